@@ -1,0 +1,1 @@
+"""Whole runs: training, evaluation and live benchmarks. Only the command line imports this."""
