@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 LAYOUTS = ("rc", "rr", "cr", "cc")
+# Selector files depend on the order of ITEM_BYTES and SCALES: add to them at the end.
 ITEM_BYTES = {
     "bfloat16": 2,
     "float16": 2,
@@ -21,6 +22,7 @@ ITEM_BYTES = {
     "float8_e5m2fnuz": 1,
     "int8": 1,
 }
+_DTYPE_CODES = {name: code for code, name in enumerate(ITEM_BYTES)}
 SCALES = ("none", "tensor", "row")
 MAX_SIZE = 2**40
 FULL_ALIGNMENT = 16  # bytes: the widest access of one thread, and what TMA asks for
@@ -82,7 +84,7 @@ class Problem(NamedTuple):
             variant = _checked_variant(variant, dtype)
         sizes = _size("m", m), _size("n", n), _size("k", k), _size("batch", batch)
         packed = cls(*sizes, layout, dtype, bool(bias), None, variant)
-        return packed if alignment is None else packed.aligned(_checked_alignment(alignment))
+        return packed if alignment is None else packed.aligned(checked_alignment(alignment))
 
     def aligned(self, alignment: Alignment) -> Problem:
         """This problem with its rows starting on other boundaries."""
@@ -151,7 +153,7 @@ def _size(name: str, value: Any) -> int:
     return size
 
 
-def _checked_alignment(alignment: Sequence[int]) -> Alignment:
+def checked_alignment(alignment: Sequence[int]) -> Alignment:
     if len(alignment) != 3 or not all(type(x) is int and x > 0 for x in alignment):
         raise InputError(f"alignment takes three byte counts, for A, B and C, not {alignment!r}")
     a, b, c = map(alignment_of, alignment)
@@ -191,7 +193,7 @@ class Quantities(NamedTuple):
     n: int
     k: int
     batch: int
-    outputs: int  # batch * m * n
+    outputs: int  # batch * m * n: exact up to 2**53, and at most 2**62
     bias: int
     start_a: int  # bytes on which rows start
     start_b: int
@@ -208,17 +210,68 @@ class Quantities(NamedTuple):
     preshuffled: int
 
 
+class Form(NamedTuple):
+    """All of a problem but its sizes, as integers."""
+
+    a_by_rows: int
+    b_by_rows: int
+    dtype_code: int  # position in ITEM_BYTES
+    item_bytes: int
+    out_bytes: int
+    bias: int
+    given_a: int  # the problem's alignment; 0: packed
+    given_b: int
+    given_c: int
+    scale: int
+    fast_accum: int
+    tf32: int
+    preshuffled: int
+
+
+def form_of(problem: Problem) -> tuple[int, ...]:
+    """The fields of `Form`, in a plain tuple because that unpacks faster."""
+    _, _, _, _, layout, dtype, bias, alignment, variant = problem
+    scale, out_dtype, fast_accum, tf32, preshuffled = variant
+    return (
+        int(layout[0] == "r"), int(layout[1] == "r"),
+        _DTYPE_CODES[dtype], ITEM_BYTES[dtype], ITEM_BYTES[out_dtype or dtype],
+        int(bias), *(alignment or (0, 0, 0)),
+        SCALES.index(scale), int(fast_accum), int(tf32), int(preshuffled),
+    )  # fmt: skip
+
+
+# The exports copy and translate this function, so it keeps to the subset of Python that
+# gemmpick.selector.features describes.
+def quantity_values(m: int, n: int, k: int, batch: int, form: tuple[int, ...]) -> tuple[int, ...]:
+    """The fields of `Quantities`."""
+    (
+        a_by_rows, b_by_rows, _dtype_code, item_bytes, out_bytes, bias,
+        given_a, given_b, given_c, scale, fast_accum, tf32, preshuffled,
+    ) = form  # fmt: skip
+    product = 1.0 * batch * m * n
+    outputs = int(product) if product < 2.0**62 else 2**62
+    row_a = (k if a_by_rows else m) * item_bytes | 16
+    row_b = (n if b_by_rows else k) * item_bytes | 16
+    row_c = n * out_bytes | 16
+    packed_a = row_a & -row_a
+    packed_b = row_b & -row_b
+    packed_c = row_c & -row_c
+    start_a = given_a or packed_a
+    start_b = given_b or packed_b
+    start_c = given_c or packed_c
+    vector_a = start_a if start_a < packed_a else packed_a
+    vector_b = start_b if start_b < packed_b else packed_b
+    vector_c = start_c if start_c < packed_c else packed_c
+    return (
+        m, n, k, batch, outputs, bias,
+        start_a, start_b, start_c, start_a if start_a < start_b else start_b,
+        vector_a, vector_b, vector_c, vector_a if vector_a < vector_b else vector_b,
+        out_bytes, scale, fast_accum, tf32, preshuffled,
+    )  # fmt: skip
+
+
 def quantities(problem: Problem) -> Quantities:
-    m, n, k, batch, _, _, bias, alignment, variant = problem
-    lengths = problem.packed_alignment
-    starts = alignment or lengths
-    vectors = tuple(map(min, starts, lengths))
-    return Quantities._make((
-        m, n, k, batch, batch * m * n, int(bias),
-        *starts, min(starts[:2]), *vectors, min(vectors[:2]),
-        ITEM_BYTES[problem.out_dtype], SCALES.index(variant.scale),
-        int(variant.fast_accum), int(variant.tf32), int(variant.preshuffled),
-    ))  # fmt: skip
+    return Quantities._make(quantity_values(*problem[:4], form_of(problem)))
 
 
 class Legality(NamedTuple):

@@ -1,0 +1,173 @@
+"""The selector file: a card, its instances, and a decision tree with a ranking in each leaf."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from gemmpick.problem import Gpu, InputError, Instance
+from gemmpick.selector.features import NAMES
+
+FORMAT = "gemmpick-selector"
+VERSION = 1
+MAX_BYTES = 64 * 2**20
+
+
+class Tree(NamedTuple):
+    """The splits of a binary tree, one entry each; the root is split 0.
+
+    Split `i` goes to `left[i]` when the feature `names[feature[i]]` is at most `threshold[i]`, and
+    otherwise to `right[i]`. A child `c >= 0` is a later split (`c > i`, so every walk ends). A
+    child `c < 0` is a leaf, whose ranking is number `~c`. With no splits, ranking 0 holds always.
+    """
+
+    feature: tuple[int, ...] = ()
+    threshold: tuple[float, ...] = ()
+    left: tuple[int, ...] = ()
+    right: tuple[int, ...] = ()
+    names: tuple[str, ...] = NAMES
+
+
+class SelectorFile(NamedTuple):
+    gpu: Gpu
+    instances: tuple[Instance, ...]
+    tree: Tree
+    # Positions in `instances`, best first. A ranking may stop early, and leaves may share one.
+    rankings: tuple[tuple[int, ...], ...]
+    fallback: tuple[int, ...]  # every position once: the order after a leaf's ranking runs out
+    about: dict[str, Any]  # where the selector came from; no pick depends on it
+
+    def to_json(self) -> str:
+        # The card comes first, so that `read_gpu` need not read the rest.
+        data = {
+            "format": FORMAT,
+            "version": VERSION,
+            "gpu": self.gpu._asdict(),
+            "about": json.loads(json.dumps(self.about, sort_keys=True)),
+            "instances": [instance.to_json() for instance in self.instances],
+            "tree": _without_unused_names(self.tree)._asdict(),
+            "rankings": self.rankings,
+            "fallback": self.fallback,
+        }
+        return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> SelectorFile:
+        """Raises InputError, naming the cause, on anything but a sound selector."""
+        data = _parsed(text)
+        try:
+            file = cls(
+                _gpu(data["gpu"]),
+                tuple(map(Instance.from_json, data["instances"])),
+                Tree(*(tuple(data["tree"][field]) for field in Tree._fields)),
+                tuple(map(tuple, data["rankings"])),
+                tuple(data["fallback"]),
+                dict(data["about"]),
+            )
+            _check_instances(file)
+            _check_tree(file.tree, len(file.rankings))
+        except KeyError as error:
+            raise InputError(f"the selector is damaged: it has no {error}") from None
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"the selector is damaged: {error}") from None
+        if unknown := [name for name in file.tree.names if name not in NAMES]:
+            raise InputError(f"the selector uses the feature {unknown[0]!r}: upgrade gemmpick")
+        return file
+
+
+def read(path: str | os.PathLike[str]) -> SelectorFile:
+    with open(path, "rb") as stream:  # noqa: PTH123 (importing pathlib would slow the first pick)
+        text = stream.read(MAX_BYTES + 1)
+    try:
+        if len(text) > MAX_BYTES:
+            raise InputError(f"a selector file is at most {MAX_BYTES >> 20} MiB")
+        return SelectorFile.from_json(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_gpu(path: str | os.PathLike[str]) -> Gpu:
+    """The card that a selector is for, from the first bytes of its file."""
+    with open(path, "rb") as stream:  # noqa: PTH123
+        head = stream.read(1024)
+    try:
+        return _gpu(json.loads(head[: head.index(b"}")] + b"}}")["gpu"])
+    except (KeyError, TypeError, ValueError):
+        return read(path).gpu
+
+
+def _without_unused_names(tree: Tree) -> Tree:
+    """A file that names only what it uses opens in more releases."""
+    used = {old: new for new, old in enumerate(sorted(set(tree.feature)))}
+    return tree._replace(
+        feature=tuple(used[old] for old in tree.feature),
+        names=tuple(tree.names[old] for old in used),
+    )
+
+
+def _parsed(text: str | bytes) -> dict[str, Any]:
+    if not text.strip():
+        raise InputError("the selector file is empty")
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the file is cut off, or is not a selector's JSON ({error})") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise InputError("this is not a selector file: `gemmpick train` writes one")
+    version = data.get("version")
+    if type(version) is not int or version < 1:
+        raise InputError(f"the selector is damaged: its format version is {version!r}")
+    if version > VERSION:
+        raise InputError(
+            f"the selector has format version {version}, and this release reads up to {VERSION}: "
+            "upgrade gemmpick"
+        )
+    return data
+
+
+def _gpu(data: dict[str, Any]) -> Gpu:
+    gpu = Gpu(*(data[field] for field in Gpu._fields))
+    if not (isinstance(gpu.name, str) and _within(gpu[1:6], 0, 2**53) and 0 < gpu.sms < 2**31):
+        raise ValueError(f"{gpu} is not a card")
+    return gpu
+
+
+def _within(values: Sequence[Any], least: int, stop: int) -> bool:
+    """Whether all are ints in the range. Built-ins do the loops: the first pick waits for this."""
+    if not values:
+        return True
+    return set(map(type, values)) == {int} and least <= min(values) and max(values) < stop
+
+
+def _check_instances(file: SelectorFile) -> None:
+    count = len(file.instances)
+    if not count or len({instance.name for instance in file.instances}) != count:
+        raise ValueError("it must have instances, each with a name of its own")
+    for instance in file.instances:
+        for name, value in instance.settings:
+            finite = type(value) is float and math.isfinite(value)
+            if not (finite or isinstance(value, int | str)):
+                raise ValueError(f"parameter {name!r} of {instance.name!r} is {value!r}")
+    if not _within(file.fallback, 0, count) or sorted(file.fallback) != list(range(count)):
+        raise ValueError("the fallback order must hold every instance once")
+    if not file.rankings or not _within(list(chain.from_iterable(file.rankings)), 0, count):
+        raise ValueError("a ranking is missing, or holds an instance that is not there")
+
+
+def _check_tree(tree: Tree, rankings: int) -> None:
+    splits = len(tree.feature)
+    if not splits == len(tree.threshold) == len(tree.left) == len(tree.right):
+        raise ValueError("the tree's arrays differ in length")
+    if not _within(tree.feature, 0, len(tree.names)):
+        raise ValueError("a split is on a feature that has no name")
+    if not all(map(math.isfinite, tree.threshold)):
+        raise ValueError("a threshold is not finite")
+    for children in (tree.left, tree.right):
+        if not _within(children, -rankings, splits):
+            raise ValueError("a split leads outside the tree")
+        if any(0 <= child <= split for split, child in enumerate(children)):
+            raise ValueError("a split leads back to an earlier one")
