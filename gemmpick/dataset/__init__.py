@@ -1,0 +1,46 @@
+"""Measurements on disk, and timings from elsewhere.
+
+pandas and pyarrow are loaded on first use, so that a measuring worker pays only for the records.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
+
+if TYPE_CHECKING:
+    from gemmpick.dataset.content import Dataset
+    from gemmpick.dataset.loading import load
+    from gemmpick.dataset.merging import merge
+    from gemmpick.dataset.parquet import save
+    from gemmpick.dataset.recorder import Recorder
+
+BUNDLED = Path(__file__).parent / "bundled" / "h100.parquet"
+
+__all__ = [
+    "BUNDLED",
+    "Dataset",
+    "Measurement",
+    "Outcome",
+    "Recorder",
+    "Setup",
+    "Sweep",
+    "load",
+    "merge",
+    "save",
+]
+_HOMES = {
+    "Dataset": "content",
+    "Recorder": "recorder",
+    "load": "loading",
+    "merge": "merging",
+    "save": "parquet",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

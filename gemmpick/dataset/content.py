@@ -1,0 +1,202 @@
+"""A dataset in memory."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
+from gemmpick.problem import Gpu, Instance, Problem
+
+EXTERNAL = "external"  # the timing method and the family of what others measured
+TIME_COLUMNS = ("time_us", "score_us")
+TEXT_COLUMNS = ("instance", "outcome", "digest", "detail")
+ROW_COLUMNS = ("problem", *Measurement._fields)
+
+
+class Conditions(NamedTuple):
+    """How the measuring of one problem went."""
+
+    seconds: float = 0.0
+    sm_mhz: int = 0
+    throttled: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Measurements, with what made them.
+
+    Problems and instances are sorted, and each has a row. `rows` is sorted by problem, then
+    instance, with one row for a pair. Its `problem` is a position in `problems`, and its text
+    columns are categorical: the codes of `instance` are positions in `instances`. A time that was
+    not taken is NaN, as are those of every row that is not ok.
+    """
+
+    gpu: Gpu | None  # None: timings from elsewhere
+    versions: dict[str, str]
+    method: str
+    instances: dict[str, Instance]
+    problems: list[Problem]
+    counts: np.ndarray  # for each problem, its repeats in the workload
+    rows: pd.DataFrame
+    conditions: list[Conditions]
+    code: dict[str, str] = field(default_factory=dict)  # each family's newest digest
+
+    @classmethod
+    def from_sweeps(
+        cls, setup: Setup, instances: Iterable[Instance], sweeps: Iterable[Sweep]
+    ) -> Dataset:
+        """A later measurement of a problem and an instance replaces an earlier one."""
+        known = {instance.name: instance for instance in instances}
+        columns: dict[str, list[Any]] = {name: [] for name in ROW_COLUMNS}
+        texts: dict[str, str] = {}  # one object for equal strings, of which there are millions
+        problems, counts, conditions = [], [], []
+        for position, sweep in enumerate(sweep for sweep in sweeps if sweep.measurements):
+            problems.append(sweep.problem)
+            counts.append(sweep.count)
+            conditions.append(Conditions(sweep.seconds, sweep.sm_mhz, sweep.throttled))
+            columns["problem"] += [position] * len(sweep.measurements)
+            by_field = zip(*sweep.measurements, strict=True)
+            for name, values in zip(Measurement._fields, by_field, strict=True):
+                if name in TEXT_COLUMNS:
+                    columns[name] += [texts.setdefault(text, text) for text in map(str, values)]
+                else:
+                    columns[name] += values
+        newest = dict(zip(columns["instance"], columns["digest"], strict=True))
+        code = {known[name].family: digest for name, digest in newest.items()}
+        rows = pd.DataFrame({name: _column(name, columns.pop(name)) for name in ROW_COLUMNS})
+        return cls(*setup, known, problems, np.array(counts), rows, conditions, code).tidied()
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self.problems)} problems, {len(self.instances)} instances)"
+
+    def family_digests(self) -> dict[str, str]:
+        """The digest of each family's code."""
+        return dict(self.code)
+
+    def digest(self) -> str:
+        """A hash of what a trainer can see, whatever the order of rows or the file's bytes."""
+        instances = [
+            instance._replace(settings=tuple(sorted(instance.settings))).to_json()
+            for instance in self.instances.values()
+        ]
+        described = [self.gpu, self.method, self.code, instances, self.problems]
+        hashed = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
+        rows = self.rows
+        outcomes = rows["outcome"].cat.set_categories([outcome.value for outcome in Outcome])
+        for integers in (
+            self.counts,
+            rows["problem"],
+            rows["instance"].cat.codes,
+            outcomes.cat.codes,
+        ):
+            hashed.update(np.asarray(integers, "<i8").tobytes())
+        for name in TIME_COLUMNS:
+            hashed.update(np.asarray(rows[name].fillna(-1), "<f4").tobytes())
+        return hashed.hexdigest()
+
+    def sweeps(self) -> Iterator[Sweep]:
+        """One sweep for each problem, for replay."""
+        edges = np.searchsorted(self.rows["problem"], range(len(self.problems) + 1))
+        columns = [self.rows[name].array for name in Measurement._fields]
+        for position, (start, stop) in enumerate(pairwise(edges)):
+            values = zip(*(column[start:stop].tolist() for column in columns), strict=True)
+            measurements = tuple(
+                Measurement(name, Outcome(outcome), _taken(time), _taken(score), digest, detail)
+                for name, outcome, time, score, digest, detail in values
+            )
+            count = int(self.counts[position])
+            yield Sweep(self.problems[position], measurements, count, *self.conditions[position])
+
+    def where(self, keep: np.ndarray) -> Dataset:
+        """The dataset of the rows that the boolean `keep` marks."""
+        return replace(self, rows=self.rows[keep]).tidied()
+
+    def is_fresh(self) -> np.ndarray:
+        """For each row, whether its family's newest code made it."""
+        names, digests = self.rows["instance"].cat, self.rows["digest"].cat
+        newest = [self.code.get(self.instances[name].family, "") for name in names.categories]
+        return digests.categories.get_indexer(newest)[names.codes] == digests.codes.to_numpy()
+
+    def tidied(self) -> Dataset:
+        """Bring problems that repeat, and rows in any order, into the form described above."""
+        rows = self.rows
+        sources = rows["problem"].to_numpy(np.int64)
+        used = np.flatnonzero(np.bincount(sources))
+        problems = sorted({self.problems[source] for source in used}, key=_sort_key)
+        position = {problem: index for index, problem in enumerate(problems)}
+        moved = np.array([position.get(problem, -1) for problem in self.problems], np.int32)
+        names = _tight(rows["instance"]).cat
+        pairs = moved[sources].astype(np.int64) * len(names.categories) + names.codes.to_numpy()
+        _, from_end = np.unique(pairs[::-1], return_index=True)
+        last = len(pairs) - 1 - from_end
+
+        kept = pd.DataFrame({"problem": moved[sources[last]]})
+        ok = np.asarray(rows["outcome"] == Outcome.OK)[last]
+        for name in Measurement._fields:
+            column = rows[name].iloc[last].reset_index(drop=True)
+            # Times are rounded as on disk, so that saving changes nothing.
+            is_time = name in TIME_COLUMNS
+            kept[name] = column.astype("f4").astype("f8").where(ok) if is_time else _tight(column)
+
+        counts = np.ones(len(problems), np.int64)
+        np.maximum.at(counts, moved[used], np.asarray(self.counts, np.int64)[used])
+        conditions = [Conditions()] * len(problems)
+        given = np.bincount(sources)
+        for source, survivors in enumerate(np.bincount(sources[last]).tolist()):
+            if survivors:
+                old, new = conditions[moved[source]], self.conditions[source]
+                seconds = old.seconds + new.seconds * (survivors / int(given[source]))
+                throttled = old.throttled or new.throttled
+                conditions[moved[source]] = Conditions(seconds, new.sm_mhz, throttled)
+
+        instances = {name: self.instances[name] for name in names.categories}
+        if self.method == EXTERNAL:
+            instances = _legal_where_timed(instances, problems, kept[ok])
+        families = sorted({instance.family for instance in instances.values()})
+        code = {family: self.code.get(family, "") for family in families}
+        setup = self.gpu, self.versions, self.method
+        return Dataset(*setup, instances, problems, counts, kept, conditions, code)
+
+
+def _column(name: str, values: list[Any]) -> Any:
+    if name in TEXT_COLUMNS:
+        return pd.Categorical(np.array(values, object))
+    return np.array(values, float if name in TIME_COLUMNS else np.int32)
+
+
+def _tight(column: pd.Series) -> pd.Series:
+    """As a categorical whose categories are all used, and sorted."""
+    column = column.astype("category")
+    used = np.flatnonzero(np.bincount(column.cat.codes))
+    return column.cat.set_categories(pd.Index(sorted(column.cat.categories[used]), dtype=str))
+
+
+def _taken(time: float) -> float | None:
+    return time if time == time else None
+
+
+def _sort_key(problem: Problem) -> tuple[object, ...]:
+    return *problem[:7], repr(problem[7:])
+
+
+def _legal_where_timed(
+    instances: dict[str, Instance], problems: list[Problem], timed: pd.DataFrame
+) -> dict[str, Instance]:
+    """Of someone else's kernel we know only the layouts and dtypes on which it ran."""
+    kinds = sorted({(problem.layout, problem.dtype) for problem in problems})
+    kind_of = np.array([kinds.index((p.layout, p.dtype)) for p in problems], int)
+    ran = np.zeros((len(instances), len(kinds)), bool)
+    ran[timed["instance"].cat.codes, kind_of[timed["problem"]]] = True
+    narrowed = {}
+    for instance, flags in zip(instances.values(), ran, strict=True):
+        legality = instance.legality._replace(kinds=tuple(kinds[i] for i in np.flatnonzero(flags)))
+        narrowed[instance.name] = instance._replace(legality=legality)
+    return narrowed

@@ -1,0 +1,56 @@
+"""PATH.journal: a header line, then one line of JSON for each sweep not yet in the dataset file."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import cast
+
+from gemmpick.dataset.content import Dataset
+from gemmpick.dataset.header import OPENING, Header, damage_reported
+from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
+from gemmpick.problem import Gpu, InputError, Problem, Variant
+
+
+def beside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.journal")
+
+
+def line_of(sweep: Sweep) -> bytes:
+    return json.dumps(sweep._asdict(), separators=(",", ":"), default=float).encode() + b"\n"
+
+
+def read(path: Path) -> Dataset | None:
+    """The sweeps in the journal at `path`, or None if there are none."""
+    try:
+        file = path.open("rb")
+    except FileNotFoundError:
+        return None
+    with file:
+        opening = file.read(len(OPENING))
+        if not OPENING.startswith(opening):
+            raise InputError(f"{path} is not a gemmpick journal: move it away")
+        # A line without its end was being written when the collector stopped.
+        first = opening + file.readline()
+        if not first.endswith(b"\n"):
+            return None
+        header = Header.decoded(first, path)
+        setup = Setup(cast(Gpu, header.gpu), header.versions, header.method)
+        with damage_reported(path, "a sweep"):
+            dataset = Dataset.from_sweeps(setup, header.instances.values(), _sweeps(file, path))
+    return dataset if dataset.problems else None
+
+
+def _sweeps(lines: Iterable[bytes], path: Path) -> Iterator[Sweep]:
+    outcomes = {outcome.value: outcome for outcome in Outcome}
+    for number, line in enumerate(lines, start=2):
+        if not line.endswith(b"\n"):
+            return
+        with damage_reported(path, f"line {number}, which you may delete,"):
+            data = json.loads(line)
+            data["problem"][-1] = Variant(*data["problem"][-1])
+            data["problem"] = Problem.checked(*data["problem"])
+            data["measurements"] = tuple(
+                Measurement(name, outcomes[outcome], *rest)
+                for name, outcome, *rest in data["measurements"]
+            )
+            yield Sweep(**data)

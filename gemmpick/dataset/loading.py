@@ -1,0 +1,56 @@
+"""Opening whatever a user names as a dataset."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from gemmpick.dataset import journal, parquet
+from gemmpick.dataset.content import Dataset
+from gemmpick.dataset.merging import check_comparable, merge, updated
+from gemmpick.problem import InputError
+
+
+def load(paths: Sequence[Path]) -> Dataset:
+    """The merged rows of these files, less those of kernel code that has changed since."""
+    dataset = load_whole(paths)
+    fresh = dataset.is_fresh()
+    if fresh.all():
+        return dataset
+    stale = dataset.rows["instance"][~fresh]
+    families = sorted({dataset.instances[name].family for name in stale.unique()})
+    warnings.warn(
+        f"left out {len(stale):,} of {len(fresh):,} measurements, made with other code of the "
+        f"{', '.join(families)} kernels than the newest. Run `gemmpick collect` on their problems "
+        "to replace them",
+        stacklevel=2,
+    )
+    return dataset.where(fresh)
+
+
+def load_whole(paths: Sequence[Path]) -> Dataset:
+    """As `load`, with the outdated rows."""
+    return merge([_read(Path(path)) for path in paths], [str(path) for path in paths])
+
+
+def stored_at(path: Path) -> Dataset | None:
+    """What the dataset file and its journal hold together; None if neither has anything."""
+    # The journal first: a collector that ends meanwhile moves its rows into the file.
+    pending = journal.read(journal.beside(path))
+    if not path.exists() or path.stat().st_size == 0:
+        return pending
+    if not parquet.is_dataset(path):
+        raise InputError(f"{path} exists and is not a gemmpick dataset: choose another name")
+    saved = parquet.read(path)
+    if pending is None:
+        return saved
+    check_comparable(saved, pending, (str(path), "its journal"))
+    return updated(saved, pending)
+
+
+def _read(path: Path) -> Dataset:
+    dataset = stored_at(path)
+    if dataset is None and not path.exists():
+        raise InputError(f"{path}: there is no such file")
+    if dataset is None or not dataset.problems:
+        raise InputError(f"{path} is empty: it holds no measurements")
+    return dataset
