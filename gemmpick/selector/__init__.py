@@ -1,1 +1,19 @@
 """Picking a GEMM kernel for a shape. Imports only the standard library and `gemmpick.problem`."""
+
+import os
+
+from gemmpick.selector.file import read as _read
+from gemmpick.selector.installed import INSTALLED as _INSTALLED
+from gemmpick.selector.picking import Selector
+
+__all__ = ["Selector", "load", "pick", "rank"]
+
+# Bound methods, because a wrapper that passed the keywords on would double the time of a pick.
+pick = _INSTALLED.pick
+rank = _INSTALLED.rank
+selector_for = _INSTALLED.selector_for  # for the runtime; not public
+
+
+def load(path: str | os.PathLike[str]) -> Selector:
+    """The selector in a file that `gemmpick train` wrote."""
+    return Selector(_read(path))

@@ -1,0 +1,59 @@
+"""Why an instance was picked, in words."""
+
+import math
+from typing import NamedTuple
+
+from gemmpick.problem import Gpu, Instance, Problem, quantities
+from gemmpick.selector.features import NAMES, problem_features
+from gemmpick.selector.plan import Tables
+
+
+class Explanation(NamedTuple):
+    path: list[str]  # what the tree found out, one entry for each feature that it asked about
+    excluded: dict[str, list[str]]  # the names of the instances that cannot run, by the reason
+
+
+def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
+    excluded: dict[str, list[str]] = {}
+    for instance in tables.file.instances:
+        if reason := _why_excluded(instance, problem, gpu):
+            excluded.setdefault(reason, []).append(instance.name)
+    return Explanation(_path(tables, problem_features(problem, gpu)), excluded)
+
+
+def _path(tables: Tables, features: tuple[float, ...]) -> list[str]:
+    ranges: dict[int, tuple[float, float]] = {}
+    node = tables.root
+    while node >= 0:
+        feature, threshold, left, right = tables.splits[node]
+        above, at_most = ranges.get(feature, (-math.inf, math.inf))
+        if features[feature] <= threshold:
+            node, ranges[feature] = left, (above, min(at_most, threshold))
+        else:
+            node, ranges[feature] = right, (max(above, threshold), at_most)
+    return [
+        f"{NAMES[feature]} is {features[feature]:.7g}: {_range_in_words(*limits)}"
+        for feature, limits in ranges.items()
+    ]
+
+
+def _range_in_words(above: float, at_most: float) -> str:
+    limits = {"above": above, "at most": at_most}
+    return " and ".join(f"{word} {x:.7g}" for word, x in limits.items() if math.isfinite(x))
+
+
+def _why_excluded(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
+    legality = instance.legality
+    if not legality._replace(bounds=()).admits(problem):
+        return f"not known to run {problem.layout} {problem.dtype}"
+    if gpu.capability < legality.capability:
+        return f"needs compute capability {legality.capability / 10}"
+    if gpu.shared_bytes < legality.shared_bytes:
+        return f"needs more than the card's {gpu.shared_bytes} bytes of shared memory"
+    numbers = quantities(problem)
+    for name, least, most in legality.bounds:
+        value = getattr(numbers, name)
+        if not least <= value <= most:
+            limit = f"at least {least}" if value < least else f"at most {most}"
+            return f"{name} is {value}, and must be {limit}"
+    return None

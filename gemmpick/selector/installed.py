@@ -1,0 +1,64 @@
+"""The selectors that come with the package, chosen by card and loaded when first needed."""
+
+# ruff: noqa: PTH (importing pathlib would slow the first pick)
+
+import os
+from functools import cached_property
+
+from gemmpick.problem import VENDOR, Gpu
+from gemmpick.selector import cards, visible
+from gemmpick.selector.file import SelectorFile, Tree, read, read_gpu
+from gemmpick.selector.picking import Picker, Selector
+from gemmpick.selector.plan import Tables
+
+SHIPPED_FOLDER = os.path.join(os.path.dirname(__file__), "shipped")
+_VENDOR_ONLY = Tables(SelectorFile(cards.H100, (VENDOR,), Tree(), ((0,),), (0,), {}))
+
+
+class Installed(Picker):
+    """Picks from the selector files in `folders`. Of two for one card, the earlier is used."""
+
+    def __init__(self, *folders: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._folders = folders
+        self._loaded: dict[Gpu, Selector] = {}
+
+    def selector_for(self, gpu: Gpu | str | None) -> Selector | None:
+        """The card's own selector or one that it can borrow. Warns once unless it is its own."""
+        return self._selector_and_card(gpu)[0]
+
+    def serving(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu | None]:
+        selector, card = self._selector_and_card(gpu)
+        return selector.tables if selector else _VENDOR_ONLY, card
+
+    def _selector_and_card(self, gpu: Gpu | str | None) -> tuple[Selector | None, Gpu | None]:
+        matched = self._match(self._default_card if gpu is None else gpu, list(self._paths))
+        if isinstance(matched, str):
+            self._warn_unserved(matched)
+            return None, None
+        card, match = matched
+        if match not in self._loaded:
+            self._loaded[match] = Selector(read(self._paths[match]))
+        return self._loaded[match], card
+
+    @cached_property
+    def _paths(self) -> dict[Gpu, str]:
+        paths: dict[Gpu, str] = {}
+        for folder in filter(os.path.isdir, self._folders):
+            for name in sorted(os.listdir(folder)):
+                if name.endswith(".json"):
+                    path = os.path.join(folder, name)
+                    paths.setdefault(read_gpu(path), path)
+        return paths
+
+    @cached_property
+    def _default_card(self) -> Gpu | str:
+        seen = visible.first_visible()
+        if seen is None:
+            return cards.H100.name
+        if cards.named(seen.name, self._paths) or not seen.sms:
+            return seen.name
+        return cards.sketched(seen.name, seen.capability, seen.sms)
+
+
+INSTALLED = Installed(SHIPPED_FOLDER)

@@ -1,0 +1,118 @@
+"""One pick: walk the tree, then go down the leaf's ranking to an instance that is legal."""
+
+from collections.abc import Iterable, Sequence
+
+from gemmpick.problem import (
+    VENDOR,
+    VENDOR_FAMILY,
+    Gpu,
+    Instance,
+    Problem,
+    Quantities,
+    form_of,
+    quantity_values,
+)
+from gemmpick.selector.features import NAMES, shape_features
+from gemmpick.selector.file import SelectorFile
+
+Bounds = tuple[tuple[int, int, int], ...]  # (position in Quantities, least, most)
+
+
+class Tables:
+    """A selector file, arranged for walking. The exports write out the same tables."""
+
+    def __init__(self, file: SelectorFile) -> None:
+        self.file = file
+        tree = file.tree
+        positions = [NAMES.index(name) for name in tree.names]
+        features = map(positions.__getitem__, tree.feature)
+        self.splits = list(zip(features, tree.threshold, tree.left, tree.right, strict=True))
+        self.root = 0 if self.splits else ~0
+        self.bounds: list[Bounds] = [
+            tuple((Quantities._fields.index(name), least, most) for name, least, most in bounds)
+            for bounds in (instance.legality.bounds for instance in file.instances)
+        ]
+        vendors = [p for p in file.fallback if file.instances[p].family == VENDOR_FAMILY]
+        # The position of the answer when no instance is legal.
+        self.vendor = min(vendors, key=lambda p: file.instances[p] != VENDOR, default=None)
+        self._open: dict[tuple[str, str, Gpu], list[Bounds | None]] = {}
+
+    def open_to(self, layout: str, dtype: str, gpu: Gpu) -> list[Bounds | None]:
+        """Each instance's bounds, or None where the layout, dtype or card rules it out."""
+        if (key := (layout, dtype, gpu)) not in self._open:
+            legalities = (instance.legality for instance in self.file.instances)
+            self._open[key] = [
+                bounds
+                if legal.fits(gpu) and (legal.kinds is None or key[:2] in legal.kinds)
+                else None
+                for legal, bounds in zip(legalities, self.bounds, strict=True)
+            ]
+        return self._open[key]
+
+    def ranking(self, features: Sequence[float]) -> tuple[int, ...]:
+        splits, node = self.splits, self.root
+        while node >= 0:
+            feature, threshold, left, right = splits[node]
+            node = left if features[feature] <= threshold else right
+        return self.file.rankings[~node]
+
+
+class Plan:
+    """A selector narrowed to one card, and to all of a problem but its sizes."""
+
+    def __init__(self, tables: Tables, problem: Problem, gpu: Gpu | None) -> None:
+        """`gpu` is None for a card that the selector does not serve."""
+        self.tables, self.problem, self.gpu = tables, problem, gpu
+        self.picks: dict[tuple[int, int, int, int], Instance] = {}
+        self._form = form_of(problem)
+        self._sms = (gpu or tables.file.gpu).sms
+        self._instances = tables.file.instances
+        self._bounds: Sequence[Bounds | None] = [None] * len(self._instances)
+        if gpu:
+            self._bounds = tables.open_to(problem.layout, problem.dtype, gpu)
+
+    def best(self, m: int, n: int, k: int, batch: int) -> Instance:
+        numbers = quantity_values(m, n, k, batch, self._form)
+        ranking = self.tables.ranking(shape_features(numbers, self._form, self._sms))
+        return (
+            self._first_legal(ranking, numbers)
+            or self._first_legal(self.tables.file.fallback, numbers)
+            or self._vendor(m, n, k, batch)
+        )
+
+    def legal(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
+        """Every instance that can run these sizes, best first."""
+        numbers = quantity_values(m, n, k, batch, self._form)
+        ranking = self.tables.ranking(shape_features(numbers, self._form, self._sms))
+        remaining = iter(dict.fromkeys(ranking + self.tables.file.fallback))
+        found = []
+        while instance := self._first_legal(remaining, numbers):
+            found.append(instance)
+        return found
+
+    def ranked(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
+        return self.legal(m, n, k, batch) or [self._vendor(m, n, k, batch)]
+
+    def sized(self, m: int, n: int, k: int, batch: int) -> Problem:
+        problem = self.problem._replace(m=m, n=n, k=k, batch=batch)
+        return problem.aligned(problem.alignment) if problem.alignment else problem
+
+    def _first_legal(self, positions: Iterable[int], numbers: Sequence[int]) -> Instance | None:
+        all_bounds = self._bounds
+        for position in positions:
+            bounds = all_bounds[position]
+            if bounds is not None:
+                for quantity, least, most in bounds:
+                    if not least <= numbers[quantity] <= most:
+                        break
+                else:
+                    return self._instances[position]
+        return None
+
+    def _vendor(self, m: int, n: int, k: int, batch: int) -> Instance:
+        if self.tables.vendor is None:
+            raise LookupError(
+                f"no instance of this selector is known to run {self.sized(m, n, k, batch)}, and it "
+                "has no vendor instance: run `gemmpick train` on timings of such problems"
+            )
+        return self._instances[self.tables.vendor]

@@ -1,0 +1,96 @@
+"""Which card CUDA would call device 0, found without starting CUDA.
+
+Starting it takes a large part of a second, and a process that has done so cannot fork.
+"""
+
+# ruff: noqa: PTH (importing pathlib would slow the first pick)
+
+import os
+from typing import NamedTuple
+
+from gemmpick.selector import cards
+
+DRIVER_FOLDER = "/proc/driver/nvidia/gpus"
+DEVICE_FOLDER = "/dev"
+NVML = "libnvidia-ml.so.1"
+
+
+class Sighting(NamedTuple):
+    name: str
+    uuid: str
+    capability: int = 0  # 0: not asked, because the name is well known
+    sms: int = 0
+
+
+def first_visible() -> Sighting | None:
+    wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
+    # WSL has /dev/dxg in place of the driver's own files.
+    if not wanted or not any(_has_device(name) for name in ("nvidiactl", "dxg")):
+        return None
+    found = _listed_by_driver()
+    if not found or not all(cards.named(card.name) for card in found):
+        found = _listed_by_nvml() or found
+    if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        found.sort(key=_speed, reverse=True)
+    if wanted.isdecimal():
+        found = found[int(wanted) :]
+    elif not wanted.startswith("MIG-"):  # a slice's id does not say which card it is on
+        found = [card for card in found if card.uuid.startswith(wanted)]
+    return found[0] if found else None
+
+
+def _has_device(name: str) -> bool:
+    return os.path.exists(f"{DEVICE_FOLDER}/{name}")
+
+
+def _speed(card: Sighting) -> tuple[int, int]:
+    """An estimate of CUDA's default order, which puts the fastest card first."""
+    known = cards.named(card.name) or card
+    return known.capability, known.sms
+
+
+def _listed_by_driver() -> list[Sighting]:
+    """In bus order. This takes no library, where NVML takes tens of milliseconds to start."""
+    found = []
+    try:
+        for bus in sorted(os.listdir(DRIVER_FOLDER)):
+            with open(f"{DRIVER_FOLDER}/{bus}/information", errors="replace") as lines:
+                parts = (line.partition(":") for line in lines)
+                facts = {key: value.strip() for key, _, value in parts}
+            # A container may see the entries of cards that it was not given.
+            if _has_device(f"nvidia{facts['Device Minor']}"):
+                found.append(Sighting(facts["Model"], facts["GPU UUID"]))
+    except (OSError, KeyError):
+        return []
+    return found
+
+
+def _listed_by_nvml() -> list[Sighting]:
+    from ctypes import CDLL, byref, c_int, c_void_p, create_string_buffer
+
+    try:
+        nvml = CDLL(NVML)
+    except OSError:
+        return []
+    if nvml.nvmlInit_v2() != 0:
+        return []
+    found = []
+    try:
+        count = c_int()
+        nvml.nvmlDeviceGetCount_v2(byref(count))
+        for index in range(count.value):
+            device, major, minor, cores = c_void_p(), c_int(), c_int(), c_int()
+            name, uuid = create_string_buffer(96), create_string_buffer(96)
+            if nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device)) != 0:
+                continue
+            nvml.nvmlDeviceGetName(device, name, len(name))
+            nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
+            nvml.nvmlDeviceGetCudaComputeCapability(device, byref(major), byref(minor))
+            if hasattr(nvml, "nvmlDeviceGetNumGpuCores"):  # old drivers lack it
+                nvml.nvmlDeviceGetNumGpuCores(device, byref(cores))
+            capability = 10 * major.value + minor.value
+            sms = cores.value // (64 if capability <= 80 else 128)
+            found.append(Sighting(name.value.decode(), uuid.value.decode(), capability, sms))
+    finally:
+        nvml.nvmlShutdown()
+    return found
