@@ -1,0 +1,43 @@
+"""The kernel space. A new family is one module in `families`, and its name in `FAMILIES`."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.family import Family, Params
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import Gpu, Instance
+
+FAMILIES: dict[str, Family] = {
+    name: import_module(f"{__name__}.families.{name}").FAMILY
+    for name in (
+        "vendor",
+        "tiled",
+        "swapped",
+        "split_k",
+        "tma",
+        "tma_split_k",
+        "persistent_tma",
+        "repacked",
+        "gemv",
+    )
+}
+
+
+def space(more_tiles: Iterable[Params] = ()) -> tuple[Instance, ...]:
+    """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
+    adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
+    adopted = [adopt(tile) for tile in more_tiles for adopt in adopters]
+    own = [instance for family in FAMILIES.values() for instance in family.instances]
+    return tuple(dict.fromkeys(own + adopted))
+
+
+def family_digests() -> dict[str, str]:
+    return {name: code_digest(family.plan) for name, family in FAMILIES.items()}
+
+
+def binaries(instance: Instance, call: Call, gpu: Gpu) -> list[Binary]:
+    planner = FAMILIES[instance.family].plan
+    launches = planner(instance.params, call, gpu).launches if planner else ()
+    return [Binary.of(launch, gpu.capability) for launch in launches]

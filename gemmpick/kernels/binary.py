@@ -1,0 +1,74 @@
+"""Compiling a launch. Needs no GPU, so other processes can fill Triton's disk cache."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride
+from gemmpick.problem import FULL_ALIGNMENT
+
+_TRITON_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
+
+
+class Binary(NamedTuple):
+    """All that the compiler is told. Sizes are no part of it, so a new M compiles nothing."""
+
+    module: str
+    kernel: str
+    # For each parameter: its type, and its value if constant or else its known divisor.
+    parameters: tuple[tuple[str, Any], ...]
+    warps: int
+    stages: int
+    capability: int
+
+    @classmethod
+    def of(cls, launch: Launch, capability: int) -> Binary:
+        function = launch.kernel.fn
+        parameters = tuple(_parameter(launch.arguments[name]) for name in launch.kernel.arg_names)
+        return cls(
+            function.__module__,
+            function.__name__,
+            parameters,
+            launch.warps,
+            launch.stages,
+            capability,
+        )
+
+
+def _parameter(argument: object) -> tuple[str, Any]:
+    if isinstance(argument, Size):
+        return "i32", argument.multiple
+    if isinstance(argument, Stride):
+        return "i64", argument.multiple
+    if isinstance(argument, Pointer):
+        return "*" + _TRITON_TYPES[argument.dtype], FULL_ALIGNMENT if argument.aligned else 1
+    if isinstance(argument, Descriptor):
+        return f"tensordesc<{_TRITON_TYPES[argument.pointer.dtype]}{list(argument.block)}>", 1
+    return "constexpr", argument
+
+
+@cache
+def compiled(binary: Binary) -> Any:
+    """Triton's compiled kernel, from its disk cache where it is there."""
+    kernel = getattr(import_module(binary.module), binary.kernel)
+    signature, constants, hints = {}, {}, {}
+    for position, (kind, value) in enumerate(binary.parameters):
+        name = kernel.arg_names[position]
+        signature[name] = kind
+        if kind == "constexpr":
+            constants[name] = value
+        elif value > 1:
+            hints[position,] = [["tt.divisibility", value]]
+    options = {
+        "num_warps": binary.warps,
+        "num_stages": binary.stages,
+        "launch_pdl": constants.get("OVERLAP", False),
+    }
+    target = GPUTarget("cuda", binary.capability, 32)
+    return triton.compile(ASTSource(kernel, signature, constants, hints), target, options)

@@ -1,0 +1,91 @@
+"""What every GEMM kernel does around its main loop: find its tile, then finish and store it."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from gemmpick.kernels.family import Params
+from gemmpick.kernels.plan import Call, Pointer, Size, Slot, ceil_div
+from gemmpick.problem import Gpu, Problem
+
+
+@triton.jit
+def await_inputs(OVERLAP: tl.constexpr) -> None:
+    """With programmatic dependent launch, no memory may be touched before this."""
+    if OVERLAP:
+        gdc_wait()
+        gdc_launch_dependents()
+
+
+@triton.jit
+def locate(
+    tile: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    GROUP_M: tl.constexpr,
+) -> tl.tensor:
+    """Batch entry, first row and first column. Tiles go in bands of rows, to share B in L2."""
+    tiles_m = tl.cdiv(m, BLOCK_M)
+    tiles_n = tl.cdiv(n, BLOCK_N)
+    entry = tile // (tiles_m * tiles_n)
+    tile -= entry * (tiles_m * tiles_n)
+    band = tile // (GROUP_M * tiles_n)
+    tile -= band * (GROUP_M * tiles_n)
+    height = tl.minimum(tiles_m - band * GROUP_M, GROUP_M)
+    column = tile // height
+    return entry, (band * GROUP_M + tile - column * height) * BLOCK_M, column * BLOCK_N
+
+
+@triton.jit
+def load_bias(bias: tl.tensor, bias_n: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    """`bias_n` is zero where there is no bias, so that one binary serves both cases."""
+    return tl.load(bias + columns, mask=columns < bias_n, other=0.0)
+
+
+@triton.jit
+def store(
+    values: tl.tensor,
+    c: tl.tensor,
+    c_row: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    m: tl.tensor,
+    c_n: tl.tensor,
+) -> None:
+    inside = (rows[:, None] < m) & (columns[None, :] < c_n)
+    tl.store(c + rows[:, None] * c_row + columns[None, :], values.to(c.dtype.element_ty), inside)
+
+
+def tile_count(params: Params, problem: Problem) -> int:
+    tiles_m = ceil_div(problem.m, params["block_m"])
+    return problem.batch * tiles_m * ceil_div(problem.n, params["block_n"])
+
+
+def tile_arguments(params: Params, call: Call) -> dict[str, Any]:
+    return {
+        "BLOCK_M": params["block_m"],
+        "BLOCK_N": params["block_n"],
+        "BLOCK_K": params["block_k"],
+        "GROUP_M": params.get("group_m", 8),
+        "A_ALONG_K": call.problem.layout[0] == "r",
+        "B_ALONG_K": call.problem.layout[1] == "c",
+    }
+
+
+def output_arguments(call: Call, gpu: Gpu) -> dict[str, Any]:
+    problem = call.problem
+    return call.c.arguments("c") | {
+        "c_n": Size(call.c.length, call.c.vector),
+        "bias": Pointer(Slot.BIAS, problem.out_dtype),
+        "bias_n": Size(problem.n if problem.bias else 0),
+        "OVERLAP": overlaps(gpu),
+    }
+
+
+def overlaps(gpu: Gpu) -> bool:
+    """Whether a kernel may start while the one before it drains."""
+    return gpu.capability >= 90 and not triton.knobs.runtime.interpret

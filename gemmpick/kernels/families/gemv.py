@@ -1,0 +1,59 @@
+"""One row of A against rows of a weight matrix, with no matrix unit and no shared pipeline."""
+
+import triton
+import triton.language as tl
+
+from gemmpick.kernels.device.tile import await_inputs, load_bias, output_arguments
+from gemmpick.kernels.family import ALIGNED, HALF, Family, Params, instance, tiles
+from gemmpick.kernels.plan import Call, Launch, Plan, Size, ceil_div
+from gemmpick.problem import Gpu
+
+_TILES = tiles("""
+    1x1x4096/1/8 1x2x2048/1/4 1x2x4096/1/8 1x4x512/1/2 1x4x1024/1/4 1x4x2048/1/8 1x8x1024/1/4
+    1x16x256/1/4
+""")
+
+
+@triton.jit
+def gemv(
+    a: tl.tensor, a_row: tl.tensor, a_batch: tl.tensor,
+    b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor,
+    c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
+    bias: tl.tensor, bias_n: tl.tensor, k: tl.tensor,
+    BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    blocks = tl.cdiv(c_n, BLOCK_N)
+    entry = tl.program_id(0) // blocks
+    columns = (tl.program_id(0) - entry * blocks) * BLOCK_N + tl.arange(0, BLOCK_N)
+    inner = tl.arange(0, BLOCK_K)[None, :]
+    a += entry * a_batch + inner
+    b += entry * b_batch + columns[:, None] * b_row + inner
+    total = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
+    await_inputs(OVERLAP)
+    offsets = load_bias(bias, bias_n, columns)
+    for first in range(0, k, BLOCK_K):
+        inside = inner < k - first
+        present = inside & (columns[:, None] < c_n)
+        weights = tl.load(b + first, mask=present, other=0.0, eviction_policy="evict_first")
+        total += weights.to(tl.float32) * tl.load(a + first, mask=inside, other=0.0).to(tl.float32)
+    sums = (tl.sum(total, 1) + offsets).to(c.dtype.element_ty)
+    tl.store(c + entry * c_batch + columns, sums, columns < c_n)
+
+
+def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+    problem = call.problem
+    arguments = {
+        **call.a.arguments("a"),
+        **call.b.arguments("b"),
+        **output_arguments(call, gpu),
+        "k": Size(problem.k, call.b.vector),
+        "BLOCK_N": params["block_n"],
+        "BLOCK_K": params["block_k"],
+    }
+    grid = problem.batch * ceil_div(problem.n, params["block_n"]), 1
+    return Plan((Launch(gemv, grid, arguments, params["warps"]),))
+
+
+_BOUNDS = {"m": (1, 1), "outputs": (1, 2**30), "vector_inputs": ALIGNED}
+_KINDS = tuple(kind for kind in HALF if kind[0] == "rc")
+FAMILY = Family("gemv", tuple(instance("gemv", params, _BOUNDS, _KINDS) for params in _TILES), plan)

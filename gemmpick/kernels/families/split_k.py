@@ -1,0 +1,34 @@
+"""Ordinary loads with K split over blocks, for outputs too small to fill the card."""
+
+from gemmpick.kernels.device.pointer import pointer_launch
+from gemmpick.kernels.device.split import split_plan
+from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.plan import Call, Plan
+from gemmpick.problem import Gpu
+
+_ANY_ALIGNMENT = (
+    tiles("16x16x128/3/4 32x32x64/3/4 64x16x64/3/4 64x64x64/3/4", split_k=256, fill=2)
+    + tiles("16x16x128/3/4 16x64x64/3/4 32x32x64/3/4 64x16x64/3/4", split_k=64, fill=6)
+    + tiles("16x64x64/3/4 32x32x64/3/4", split_k=8, fill=2)
+)
+_ALIGNED = (
+    tiles("16x16x256/4/4 32x32x128/6/4 64x32x128/6/4 64x64x64/6/4", split_k=128, fill=1)
+    + tiles("16x32x128/6/4 64x16x128/4/4", split_k=64, fill=2)
+    + tiles("16x64x128/8/4 32x64x128/8/4", split_k=64, fill=1, swap=1)
+    + tiles("16x64x128/4/4 32x64x128/4/4", split_k=64, fill=2, swap=1)
+    + tiles("16x64x64/4/4", split_k=16, fill=4, swap=1)
+)
+
+
+def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+    return split_plan(pointer_launch, params, call, gpu)
+
+
+FAMILY = Family(
+    "split_k",
+    (
+        *(instance("split_k", params, {}) for params in _ANY_ALIGNMENT),
+        *(instance("split_k", params, {"vector_inputs": ALIGNED}) for params in _ALIGNED),
+    ),
+    plan,
+)

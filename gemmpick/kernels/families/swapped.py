@@ -1,0 +1,22 @@
+"""C transposed, as B'A'. For small M, this lets N fill the 64 rows of the matrix unit."""
+
+from gemmpick.kernels.families.tiled import plan
+from gemmpick.kernels.family import ALIGNED, Family, instance, tiles
+
+_ANY_ALIGNMENT = tiles("16x64x64/4/4 16x128x32/3/4 32x64x64/4/4", swap=1)
+_ALIGNED = tiles(
+    """
+    16x32x256/5/2 16x64x128/4/4 16x64x128/8/4 16x64x256/5/4 16x128x64/4/4 16x128x128/5/4
+    32x64x128/4/4 32x64x128/8/4 32x64x256/4/4 32x128x128/5/4 64x128x64/4/4
+    """,
+    swap=1,
+)
+
+FAMILY = Family(
+    "swapped",
+    (
+        *(instance("swapped", params, {}) for params in _ANY_ALIGNMENT),
+        *(instance("swapped", params, {"vector_inputs": ALIGNED}) for params in _ALIGNED),
+    ),
+    plan,
+)

@@ -1,0 +1,37 @@
+"""One block for each tile of C, with ordinary loads."""
+
+from gemmpick.kernels.device.pointer import pointer_launch
+from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.plan import Call, Plan
+from gemmpick.problem import Gpu, Instance
+
+_ANY_ALIGNMENT = tiles("""
+    16x16x16/2/1 16x16x64/3/2 16x16x128/3/4 16x16x256/3/4 16x32x64/3/4 16x64x32/3/4 16x64x64/3/4
+    16x128x16/2/4 32x32x16/2/2 32x32x32/3/4 32x32x64/3/4 32x32x128/3/8 32x64x64/3/8
+    32x128x16/2/4 64x16x32/3/4 64x16x64/3/4 64x32x64/3/4 64x64x16/2/4 64x64x32/3/4 64x64x64/3/4
+    64x128x32/3/4 128x16x16/2/4 128x64x32/3/4 128x128x32/3/8
+""")
+# Element by element, the loads of these would not fit in the registers.
+_ALIGNED = tiles("""
+    16x16x256/6/4 16x16x512/4/4 16x32x128/6/4 16x32x256/5/4 16x64x128/5/4 16x128x64/4/4
+    32x16x256/5/4 32x32x128/6/4 32x32x256/4/4 32x64x128/5/4
+    64x16x128/6/4 64x16x256/4/4 64x32x64/8/4 64x32x128/6/4 64x64x64/6/4 64x64x128/5/4
+    64x128x64/3/4 64x128x64/6/4 128x32x64/4/4 128x64x64/3/4 128x64x64/6/4 128x128x64/3/8
+    128x128x64/5/8 128x256x64/4/8
+""")
+
+
+def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+    return Plan((pointer_launch(params, call, gpu),))
+
+
+def _aligned(params: Params) -> Instance:
+    return instance("tiled", params, {"vector_inputs": ALIGNED})
+
+
+FAMILY = Family(
+    "tiled",
+    (*(instance("tiled", params, {}) for params in _ANY_ALIGNMENT), *map(_aligned, _ALIGNED)),
+    plan,
+    adopt=_aligned,
+)

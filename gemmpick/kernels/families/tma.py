@@ -1,0 +1,34 @@
+"""One block for each tile of C, with TMA loads. C may have any alignment."""
+
+from gemmpick.kernels.device.tma import tma_launch
+from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.plan import Call, Plan
+from gemmpick.problem import Gpu
+
+_TILES = tiles(
+    """
+    16x32x256/6/2 32x32x256/5/4 64x16x128/8/4 64x16x256/5/4 64x32x128/8/4 64x32x256/4/4
+    64x64x64/4/4 64x64x64/8/4 64x64x128/6/4 64x128x64/3/4 64x128x64/4/4 64x128x64/8/4
+    64x128x128/4/4 64x256x64/5/4 128x32x128/5/4 128x64x64/4/4 128x64x64/8/4 128x64x128/4/4
+    128x64x128/4/8 128x128x32/4/4 128x128x64/3/4 128x128x64/3/8 128x128x64/6/4 128x128x64/6/8
+    128x128x128/3/8 128x256x64/4/8 256x64x64/5/8 256x128x64/4/8
+    """,
+    tma=1,
+) + tiles(
+    """
+    16x64x64/6/4 16x64x128/3/4 16x64x128/5/4 16x64x128/8/4 16x64x256/5/4 16x128x64/4/4
+    16x128x128/3/4 16x128x128/6/4 16x256x64/6/4 32x64x128/4/4 32x64x128/8/4 32x64x256/4/4
+    32x128x64/5/4 32x128x128/5/4 32x256x64/6/4 64x128x64/4/4 64x128x128/4/8 64x256x64/5/8
+    """,
+    tma=1,
+    swap=1,
+)
+
+
+def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+    return Plan((tma_launch(params, call, gpu),))
+
+
+FAMILY = Family(
+    "tma", tuple(instance("tma", params, {"start_inputs": ALIGNED}) for params in _TILES), plan
+)
