@@ -1,0 +1,40 @@
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
+
+
+def command(
+    files: Annotated[list[Path], typer.Argument(help="Scripts, logs, tuning results or tables.")],
+    layout: Annotated[str, typer.Option(help="Where a file gives none: rc, rr, cr or cc.")] = "rc",
+    dtype: Annotated[str, typer.Option(help="Where a file gives none.")] = "bfloat16",
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, itself a workload.")] = False,
+) -> None:
+    """List the distinct GEMMs in some files.
+
+    Formats are recognised by content, and nothing in a file is run.
+
+    Example: gemmpick workloads tunableop_results0.csv --csv
+    """
+    from gemmpick.cli.output import print_table, remarks
+    from gemmpick.cli.workload_files import load_workload
+    from gemmpick.workloads.listing import COLUMNS, listing_rows
+    from gemmpick.workloads.spreadsheet import write_csv
+
+    workload = load_workload(files, layout, dtype)
+    records = sum(form.count for form in workload.forms)
+    problems = sum(1 for _ in workload.listing())
+    summary = f"Distinct problems: {problems:,}. Records read: {records:,}."
+    if csv:
+        write_csv(sys.stdout, COLUMNS, listing_rows(workload))
+        remarks.print(summary)
+        return
+    rows = list(islice(listing_rows(workload), _ROWS_SHOWN))
+    used = [i for i in range(len(COLUMNS)) if any(row[i] != "" for row in rows)]
+    print_table(summary, [COLUMNS[i] for i in used], ([row[i] for i in used] for row in rows))
+    if problems > _ROWS_SHOWN:
+        remarks.print(f"These are the first {_ROWS_SHOWN:,}; --csv lists them all.")

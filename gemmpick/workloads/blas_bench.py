@@ -1,0 +1,128 @@
+"""hipblaslt-bench and rocblas-bench: commands, YAML lines and result tables."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from gemmpick.problem import ITEM_BYTES
+from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
+from gemmpick.workloads.shell import Command, is_commented, refuse_hidden_arguments
+from gemmpick.workloads.spreadsheet import Header, Row
+from gemmpick.workloads.table import PlainTable
+
+_PRECISIONS = {"hipblaslt-bench": "f16_r", "rocblas-bench": "f32_r"}
+_ALIASES = {
+    "sizem": "m", "sizen": "n", "sizek": "k", "transposea": "transa", "transposeb": "transb",
+    "r": "precision", "f": "function", "rocblas_function": "function", "batch": "batch_count",
+}  # fmt: skip
+_GEMM_FLAGS = {"m", "n", "k", "function", "precision", "a_type", "transa", "transb"}
+_FUNCTION = re.compile(r"matmul|(?:rocblas_)?([hsdcz]?)gemm(?:_strided)?(?:_batched)?(?:_ex)?")
+_FLAG = re.compile(r"--?[A-Za-z]")
+_FLAG_RUN = re.compile(
+    r"""(?<!\S)(?:--?[A-Za-z]\w*+\s*+(?:(?!--?[A-Za-z]|\S{0,99}bench)[^\s#|;&<>]++\s*+)?)++"""
+)
+_MAPPING = re.compile(r"\{([^{}]*+)\}")
+_PAIR = re.compile(r"""(?<!\w)(\w++)["']?\s*+:\s*+["']?([^\s,"']*+)""")
+_RESULT_ROW = re.compile(r"[\s>|]*+([NTC],\s*+[NTC],.*)")
+_OFF = ("0", "false")
+
+
+def command_gemm(program: str, words: Sequence[str]) -> Gemm | None:
+    """From the words after the program's name. None where they ask for no run."""
+    flags: dict[str, str] = {}
+    loose = []
+    waiting = None  # the flag that the next word may be the value of
+    for word in words:
+        if _FLAG.match(word):
+            name, equals, value = word.lstrip("-").partition("=")
+            name = name if len(name) == 1 else name.lower()  # -M is not -m
+            name = _ALIASES.get(name, name)
+            waiting = None if equals or name in flags else name
+            flags.setdefault(name, value)
+        elif waiting:
+            flags[waiting], waiting = word, None
+        else:
+            loose.append(word)
+    if not flags.keys() >= set("mnk"):
+        refuse_hidden_arguments(loose)
+    if "yaml" in flags:
+        raise Skipped("the problems are in a YAML file, which can be given too", flags["yaml"])
+    if flags.keys().isdisjoint(_GEMM_FLAGS) or "help" in flags or "h" in flags:
+        return None
+    return _gemm({"m": "128", "n": "128", "k": "128", "precision": _PRECISIONS[program]} | flags)
+
+
+def unnamed_commands(line: str) -> Iterator[Command]:
+    """rocBLAS's own scripts call the program `${bench}`, so its flags have to give it away."""
+    previous_end = 0
+    for run in _FLAG_RUN.finditer(line):
+        if "--transposeA" in run[0] and re.search(r"(?:-f|--function)\s++gemm", run[0]):
+            yield Command("rocblas-bench", run[0], is_commented(line, previous_end, run.start()))
+        previous_end = run.end()
+
+
+def yaml_records(line: str) -> Iterator[Record | Skipped]:
+    """`- { function: matmul, M: 8, ... }`."""
+    previous_end = 0
+    for mapping in _MAPPING.finditer(line):
+        pairs = ((name.lower(), value) for name, value in _PAIR.findall(mapping[1]))
+        flags = {_ALIASES.get(name, name): value for name, value in pairs}
+        if "function" in flags and not flags.keys().isdisjoint("mnk"):
+            try:
+                commented = is_commented(line, previous_end, mapping.start())
+                yield Record(_gemm(flags), literal(flags.get("call_count", "1")), None, commented)
+            except Skipped as skipped:
+                yield skipped
+        previous_end = mapping.end()
+
+
+class Results:
+    """The tables that the programs print, among other output, after each run."""
+
+    def __init__(self) -> None:
+        self.command: Gemm | None = None  # the latest one
+        self.table: PlainTable | None = None
+
+    def read_header(self, line: str) -> bool:
+        start = line.find("transA,transB,")
+        header = Header(line[start:].strip("| \n").split(","), ",")
+        if start < 0 or not all(name in header for name in ("m", "n", "k", "us")):
+            return False
+        self.table = PlainTable(header)
+        return True
+
+    def read_row(self, number: int, line: str) -> Record | None:
+        if not (self.table and (found := _RESULT_ROW.match(line))):
+            return None
+        row = Row(self.table.header, found[1].rstrip("| ").split(","), number)
+        record = next(self.table.records(row))
+        # rocBLAS prints no type, and the command has been counted already.
+        command, gemm = self.command, record.gemm
+        if command and command[:5] == gemm[:5] and gemm.dtype in (None, command.dtype):
+            return Record(command, 0, record.time_us)
+        return record
+
+
+def _gemm(flags: Mapping[str, str]) -> Gemm:
+    name = flags.get("function", "matmul")
+    function = _FUNCTION.fullmatch(name)
+    if not function or flags.get("grouped_gemm", "0").lower() not in _OFF:
+        raise Skipped("the operation is not a single GEMM", "grouped_gemm" if function else name)
+    m, n, k = (literal(flags.get(size, "")) for size in "mnk")
+    precision = function[1] or flags.get("precision", "")
+    a, b = (
+        Operand(
+            flags.get(f"{x}_type", precision),
+            blas_order(flags.get(f"trans{x}", "N")),
+            literal(flags.get(f"ld{x}", "0")),
+        )
+        for x in "ab"
+    )
+    out_type = flags.get("d_type") or flags.get("c_type", "")
+    out = Operand(out_type, "c", literal(flags.get("ldd") or flags.get("ldc", "0")))
+    gemm = product((m, n, k, literal(flags.get("batch_count", "1"))), a, b, out)
+    scale = {"": "tensor", "1": "tensor", "2": "row"}.get(flags.get("scalea", "0"))
+    return gemm._replace(
+        bias=flags.get("bias_vector", "0").lower() not in _OFF,
+        scale=scale if ITEM_BYTES.get(gemm.dtype or "") == 1 else None,
+        tf32="xf32" in flags.get("compute_type", "") or flags.get("math_mode") == "1",
+    )

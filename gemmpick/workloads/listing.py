@@ -1,0 +1,44 @@
+"""A workload as rows, which the plain table reader reads back."""
+
+from collections.abc import Iterator
+
+from gemmpick.problem import Problem
+from gemmpick.workloads.table import FORM_COLUMNS, FORM_SEPARATOR
+from gemmpick.workloads.workload import Form, Workload
+
+KEY_COLUMNS = (*Problem._fields[:7], "count")
+COLUMNS = (*KEY_COLUMNS, *FORM_COLUMNS, "time_us", "commented", "source")
+
+
+def listing_rows(workload: Workload) -> Iterator[list[object]]:
+    """One row for each (m, n, k, batch, layout, dtype, bias). Unsaid values are empty."""
+    for forms in workload.listing():
+        first = forms[0]
+        cells = _form_cells(first)
+        form_counts = ""
+        if len(forms) > 1:
+            cells = [
+                FORM_SEPARATOR.join(values) if len(set(values)) > 1 else values[0]
+                for values in zip(*map(_form_cells, forms), strict=True)
+            ]
+            form_counts = FORM_SEPARATOR.join(str(form.count) for form in forms)
+        times = [form.time_us for form in forms if form.time_us]
+        yield [
+            *first.problem[:7],
+            sum(form.count for form in forms),
+            *cells,
+            form_counts,
+            f"{min(times):.7g}" if times else "",
+            all(form.commented for form in forms) or "",
+            f"{first.path}:{first.line}",
+        ]
+
+
+def _form_cells(form: Form) -> list[str]:
+    problem = form.problem
+    scale, out_dtype, *flags = problem.variant
+    if problem.dtype.startswith("float8"):  # here an empty cell would read back as the default
+        out_dtype = problem.out_dtype
+    elif scale == "none":
+        scale = ""
+    return [str(value or "") for value in (*form.leading, scale, out_dtype, *flags)]

@@ -1,0 +1,110 @@
+"""Handing each line of a script or log to the reader of its format."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from gemmpick.problem import InputError
+from gemmpick.workloads import blas_bench, ckprofiler, cublaslt, cutlass, mnk_log, shell, tunableop
+from gemmpick.workloads.record import Gemm, Record, Skipped
+from gemmpick.workloads.text import MAX_LINE_CHARS, Line
+
+MAX_FILE_EXPANSION = 1_000_000  # problems from all the ranges and lists of one file
+
+Found = Iterator[Record | Skipped]
+
+_NEW_LOG_LINE = re.compile(r"\[(?:cublasLt|HIPBLASLT)\]|" + cublaslt.LEVEL.pattern)
+
+
+def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
+    """Whole lines, from backslash continuations and wrapped trace lines."""
+    held: Line | None = None  # a traced call that may go on
+    for number, text in _continued(lines):
+        if held and not _NEW_LOG_LINE.search(text):
+            number, text = held[0], held[1].rstrip("| \n") + text.lstrip("> |\t")
+        elif held:
+            yield held
+        held = (number, text) if "[Trace]" in text and cublaslt.is_wrapped(text) else None
+        if not held:
+            yield number, text
+    if held:
+        yield held
+
+
+def _continued(lines: Iterator[Line]) -> Iterator[Line]:
+    for number, text in lines:
+        parts, length = [], 0
+        while "\\" in text and (part := text.rstrip("| \t\n")).endswith("\\"):
+            if not (parts or " -" in text or any(shell.commands(text))):
+                break  # not a command: perhaps a table's row that ends in a Windows folder
+            parts.append(part[:-1])
+            length += len(part)
+            if length > MAX_LINE_CHARS:
+                raise InputError(f"line {number} continues past {MAX_LINE_CHARS:,} characters")
+            text = next(lines, (0, ""))[1].lstrip("#>|")
+        yield number, "".join([*parts, text]) if parts else text
+
+
+class LogReader:
+    """Reads one file. Some formats need to remember its earlier lines."""
+
+    def __init__(self) -> None:
+        self._blocks = mnk_log.Blocks()
+        self._results = blas_bench.Results()
+        self._expanded = 0
+
+    def claims_header(self, line: str) -> bool:
+        """Whether the line heads a table that is printed in the middle of other output."""
+        return "transA,transB," in line and self._results.read_header(line)
+
+    def records(self, number: int, line: str) -> Found:
+        # Substring tests come first, because most lines of a log hold nothing.
+        try:
+            if result := self._results.read_row(number, line):
+                yield result
+                return
+        except Skipped as skipped:
+            yield skipped
+        if "TunableOp_" in line:
+            yield from tunableop.records(line)
+        if "[Trace]" in line:
+            yield from cublaslt.records(line)
+        if "rofiler" in line or "-bench" in line or "--transposeA" in line:
+            yield from self._commands(number, line)
+        if "function" in line and (found := list(blas_bench.yaml_records(line))):
+            yield from found
+        elif ":" in line and ("K:" in line or "k:" in line or " :" in line or " iter " in line):
+            yield from self._blocks.records(line)
+
+    def _commands(self, number: int, line: str) -> Found:
+        is_unnamed = "--transposeA" in line and "rocblas-bench" not in line
+        for command in blas_bench.unnamed_commands(line) if is_unnamed else shell.commands(line):
+            try:
+                for gemm in self._gemms(command):
+                    yield (
+                        Record(gemm, 1, None, command.commented) if isinstance(gemm, Gemm) else gemm
+                    )
+            except Skipped as skipped:
+                yield skipped
+            except InputError as error:
+                raise InputError(f"line {number}: {error}") from None
+
+    def _gemms(self, command: shell.Command) -> Iterator[Gemm | Skipped]:
+        if command.program.endswith("tlass_profiler"):
+            total, gemms = cutlass.command_gemms(command.words)
+            self._expanded += total if total > 1 else 0
+            if self._expanded > MAX_FILE_EXPANSION:
+                raise InputError(
+                    f"the file's ranges expand past the limit of {MAX_FILE_EXPANSION:,} problems"
+                )
+            yield from gemms
+        elif gemm := _single_gemm(command):
+            self._results.command = gemm
+            yield gemm
+
+
+@lru_cache(maxsize=4096)  # libraries log every call, so the same commands come again and again
+def _single_gemm(command: shell.Command) -> Gemm | None:
+    if command.program == "ckProfiler":
+        return ckprofiler.command_gemm(command.words)
+    return blas_bench.command_gemm(command.program, command.words)

@@ -1,0 +1,54 @@
+"""Numbers as spreadsheets save them. A refusal is a `ValueError` that says why."""
+
+import re
+from decimal import Decimal
+
+_DECORATION = str.maketrans("", "", " \u00a0\u202f\u2009'\u2019_")
+_SPACED = re.compile(r"[+-]?\d{1,3}(?:[ \u00a0\u202f\u2009'\u2019_]\d{3})+(?:[.,]\d+)?")
+_GROUPED = {
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"),
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
+}
+_NUMBER = re.compile(r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,3})?")
+_NOT_FINITE = ("inf", "+inf", "-inf", "infinity", "nan")
+
+
+def whole_number(text: str, delimiter: str) -> int:
+    plain, mark = _plain(text)
+    if _may_be_grouped(text, mark):
+        # "4,096" is whole only if grouped; "4,000" is whole either way.
+        if (mark, delimiter) == (".", ",") or (delimiter != "," and text.endswith("000")):
+            raise ValueError("which is ambiguous: write it with no thousands separator")
+        return int(text.replace(mark, ""))
+    if not _NUMBER.fullmatch(plain) or (value := Decimal(plain)) != int(value):
+        raise ValueError("which is not a whole number")
+    if "e" in plain.lower() and len(value.as_tuple().digits) <= value.adjusted():
+        raise ValueError("which may have been rounded: save the column with all its digits")
+    return int(value)
+
+
+def real_number(text: str, delimiter: str) -> tuple[float, str]:
+    """The value, and the decimal mark that was taken for it ("" if it has none)."""
+    if text.lower() in _NOT_FINITE:
+        return float(text), ""
+    plain, mark = _plain(text)
+    if delimiter == "," == mark and _may_be_grouped(text, mark):
+        return float(text.replace(",", "")), "."
+    if not _NUMBER.fullmatch(plain):
+        raise ValueError("which is not a number")
+    return float(plain), mark
+
+
+def _may_be_grouped(text: str, mark: str) -> bool:
+    return bool(mark) and text[-4:-3] == mark and bool(_GROUPED[mark].fullmatch(text))
+
+
+def _plain(text: str) -> tuple[str, str]:
+    """`text` as Python spells it, and its decimal mark. A lone mark is taken as the decimal one."""
+    if _SPACED.fullmatch(text):
+        text = text.translate(_DECORATION)
+    if text.count(",") + text.count(".") > 1:
+        for separator, mark in (",", "."), (".", ","):
+            if _GROUPED[separator].fullmatch(text):
+                return text.replace(separator, "").replace(",", "."), mark
+    return text.replace(",", "."), "," if "," in text else "." if "." in text else ""

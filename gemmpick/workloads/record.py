@@ -1,0 +1,185 @@
+"""What a file says about one GEMM, and how that becomes a `Problem`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from gemmpick.problem import ITEM_BYTES, MAX_SIZE, PLAIN, InputError, Problem, Variant
+from gemmpick.workloads.text import quoted
+
+Leading = tuple[int | None, int | None, int | None]  # of A, B and C, in elements; None: packed
+PACKED: Leading = (None, None, None)
+FP8_SCALE, FP8_OUT_DTYPE = "row", "bfloat16"
+
+# The tools' names for a type never clash, so one table serves them all.
+_SPELLINGS = {
+    "float16": "half fp16 f16 f16_r h r_16f half_t f16_t",
+    "bfloat16": "bf16 bf16_r r_16bf bhalf_t bf16_t",
+    "float32": "float fp32 f32 f32_r s r_32f tf32 xf32_r",
+    "float64": "double fp64 f64 f64_r d r_64f",
+    "int8": "i8 s8 i8_r r_8i int8_t",
+    "float8_e4m3fn": "fp8 f8 float8 e4m3 fe4m3 fp8_e4m3 float8_e4m3 f8_r r_8f_e4m3 f8_t",
+    "float8_e4m3fnuz": "f8_fnuz_r r_8f_e4m3_fnuz",
+    "float8_e5m2": "bf8 e5m2 fe5m2 fp8_e5m2 bf8_r r_8f_e5m2 bf8_t",
+    "float8_e5m2fnuz": "bf8_fnuz_r r_8f_e5m2_fnuz",
+}
+_DTYPES = {word: name for name, words in _SPELLINGS.items() for word in (name, *words.split())}
+_FLIPPED = {"r": "c", "c": "r", "?": "?"}
+
+
+class Skipped(InputError):
+    """A record that gives no problem. Workloads count these by `reason` and read on."""
+
+    def __init__(self, reason: str, example: str = "") -> None:
+        super().__init__(f"{reason}: {quoted(example)}" if example else reason)
+        self.reason = reason
+
+
+class Operand(NamedTuple):
+    """A matrix as it enters the product, after any transposition."""
+
+    type: str = ""  # as the file spells it
+    order: str = "?"  # r, c or unknown
+    leading: int | None = None
+
+    def transposed(self) -> Operand:
+        return Operand(self.type, _FLIPPED[self.order], self.leading)
+
+
+class Gemm(NamedTuple):
+    """A GEMM in our convention. "?" and None stand for what the file does not say."""
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    layout: str = "??"
+    dtype: str | None = None
+    bias: bool = False
+    leading: Leading = PACKED
+    scale: str | None = None
+    out_dtype: str | None = None
+    fast_accum: bool = False
+    tf32: bool = False
+    preshuffled: bool = False
+    b_dtype: str | None = None  # only where it differs from A's
+    swapped: bool = False  # the file's m is our n
+
+    def problem(self, layout: str = "rc", dtype: str = "bfloat16") -> Problem:
+        """The full problem, with the defaults filling in what the file left out."""
+        return self.resolved(layout, dtype)[0]
+
+    def resolved(self, layout: str, dtype: str) -> tuple[Problem, Leading, list[str]]:
+        """The problem, its padded leading dimensions, and what was assumed on the way."""
+        if not all(0 < size <= MAX_SIZE for size in self[:4]):
+            raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, self[:4])))
+        remarks = []
+        if "?" in self.layout:
+            remarks.append(f"no layout given, so {layout} fills in")
+            layout = "".join(
+                default if said == "?" else said
+                for said, default in zip(self.layout, layout, strict=True)
+            )
+        else:
+            layout = self.layout
+        if self.dtype is None:
+            remarks.append(f"no dtype given, so {dtype} fills in")
+        dtype = self.dtype or dtype
+        if self.b_dtype:
+            remarks.append(f"A is {dtype} and B is {self.b_dtype}, so A's type is used")
+        variant = self._variant(dtype, remarks)
+        problem = Problem.checked(*self[:4], layout, dtype, self.bias, None, variant)
+        leading = self._padding(problem, remarks)
+        if leading != PACKED:
+            items = ITEM_BYTES[dtype], ITEM_BYTES[dtype], ITEM_BYTES[problem.out_dtype]
+            rows = zip(leading, problem.row_lengths, items, strict=True)
+            starts = [(stride or length) * item for stride, length, item in rows]
+            problem = Problem.checked(*problem[:7], starts, variant)
+        return problem, leading, remarks
+
+    def _variant(self, dtype: str, remarks: list[str]) -> Variant:
+        scale, out_dtype = self.scale, self.out_dtype
+        if dtype.startswith("float8"):
+            if scale is None:
+                remarks.append(f"no scale mode given for fp8, so {FP8_SCALE} fills in")
+            if out_dtype is None:
+                remarks.append(f"no output type given for fp8, so {FP8_OUT_DTYPE} fills in")
+            scale, out_dtype = scale or FP8_SCALE, out_dtype or FP8_OUT_DTYPE
+        variant = Variant(
+            scale or "none",
+            None if out_dtype == dtype else out_dtype,
+            self.fast_accum,
+            self.tf32 and dtype == "float32",
+            self.preshuffled,
+        )
+        return PLAIN if variant == PLAIN else variant  # one object for a million plain problems
+
+    def _padding(self, problem: Problem, remarks: list[str]) -> Leading:
+        if self.leading == PACKED:
+            return PACKED
+        m, n, k, _, layout = problem[:5]
+        row_counts = m if layout[0] == "r" else k, k if layout[1] == "r" else n, m
+        padded: list[int | None] = []
+        for stride, length, rows in zip(self.leading, problem.row_lengths, row_counts, strict=True):
+            padded.append(stride if stride and stride > length else None)
+            if stride and 0 < stride < length and rows > 1:
+                remarks.append("a leading dimension is shorter than its row, so it is ignored")
+        a, b, c = padded
+        return (a, b, c) if a or b or c else PACKED
+
+
+class Record(NamedTuple):
+    """One mention of a GEMM in a file."""
+
+    gemm: Gemm
+    repeats: int = 1  # 0: only a further timing of an earlier record
+    time_us: float | None = None
+    commented: bool = False
+
+
+def product(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Operand) -> Gemm:
+    """`out = a @ b` with sizes m, n, k and batch, turned so that the output is row-major."""
+    m, n, k, batch = sizes
+    swapped = out.order == "c"
+    if swapped:  # the same bytes, read as row-major, are the transpose: B' @ A'
+        m, n, a, b = n, m, b.transposed(), a.transposed()
+    a_dtype, b_dtype = input_dtype(a.type), input_dtype(b.type)
+    return Gemm(
+        m, n, k, batch, _LAYOUTS[a.order, b.order], a_dtype or b_dtype,
+        leading=(a.leading, b.leading, out.leading),
+        out_dtype=known_dtype(out.type),
+        tf32=a.type.lower() in ("tf32", "xf32_r"),
+        b_dtype=b_dtype if a_dtype and b_dtype != a_dtype else None,
+        swapped=swapped,
+    )  # fmt: skip
+
+
+_LAYOUTS = {(a, b): a + b for a in _FLIPPED for b in _FLIPPED}  # shared, not built per record
+
+
+def blas_order(transpose: str) -> str:
+    """The order in which a column-major operand enters the product, given BLAS's N, T or C."""
+    if transpose.upper() not in ("N", "T", "C"):
+        raise Skipped("a transpose is not N, T or C", transpose)
+    return "c" if transpose.upper() == "N" else "r"
+
+
+def known_dtype(spelling: str) -> str | None:
+    return _DTYPES.get(spelling.lower().removeprefix("torch."))
+
+
+def input_dtype(spelling: str) -> str | None:
+    """Our name for an input's type; None if the file gives none."""
+    dtype = known_dtype(spelling)
+    if spelling and dtype is None:
+        raise Skipped("the input type is not one that gemmpick knows", spelling)
+    return dtype
+
+
+def literal(word: str) -> int:
+    """An integer argument. Variables are never expanded."""
+    if word.isascii() and word.removeprefix("-").isdigit() and len(word) <= 20:
+        return int(word)
+    raise Skipped(
+        "an argument is a variable" if "$" in word else "an argument is not an integer", word
+    )

@@ -1,0 +1,216 @@
+"""Tables as people and spreadsheets save them: any delimiter, titles above, gaps between."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import TextIO
+
+from gemmpick.problem import InputError
+from gemmpick.workloads.numerals import real_number, whole_number
+from gemmpick.workloads.text import Line, quoted
+
+_DELIMITERS = ",;\t| "
+_MAX_HEADER_CHARS = 20_000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), True)
+_TRUTH |= dict.fromkeys(("", "false", "f", "no", "n", "none", "falsch", "faux", "falso"), False)
+_DIGIT = re.compile(r"\d")
+_AMBIGUOUS = -1  # the position of a name that two columns have
+
+
+def column_name(header: str) -> str:
+    """`" Batch Count "` -> `"batch_count"`."""
+    return "_".join(header.strip(" \t\ufeff#*`'\"").lower().replace("-", " ").split())
+
+
+class Header:
+    """Column names, and what has been learnt about the cells beneath them."""
+
+    def __init__(self, cells: Sequence[str], delimiter: str) -> None:
+        self.names = [column_name(cell) for cell in cells]
+        self.delimiter = delimiter
+        self.decimal_mark = ""
+        self.positions: dict[str, int] = {}
+        for position, name in enumerate(self.names):
+            self.positions[name] = _AMBIGUOUS if name in self.positions else position
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.positions
+
+    def first_of(self, *names: str) -> str:
+        """The first of `names` that is a column, else the first of them."""
+        return next((name for name in names if name in self.positions), names[0])
+
+
+class Row:
+    """One row's cells by column name. An absent column reads as an empty cell."""
+
+    __slots__ = ("cells", "header", "line")
+
+    def __init__(self, header: Header, cells: list[str], line: int) -> None:
+        self.header, self.cells, self.line = header, cells, line
+
+    def text(self, name: str) -> str:
+        position = self.header.positions.get(name, len(self.cells))
+        if position == _AMBIGUOUS:
+            raise InputError(f"two columns are named {quoted(name)}: rename one")
+        return self.cells[position].strip() if position < len(self.cells) else ""
+
+    def integer(self, name: str, default: int | None = None, least: int = 1) -> int:
+        """With no default, an empty cell is an error."""
+        text = self.text(name)
+        if not text and default is not None:
+            return default
+        try:
+            plain = text.isdecimal() and len(text) < 20
+            value = int(text) if plain else whole_number(text.lstrip("'"), self.header.delimiter)
+        except ValueError as error:
+            raise self.error(name, str(error)) from None
+        if value < least:
+            raise self.error(name, f"but must be at least {least}")
+        return value
+
+    def number(self, name: str) -> float | None:
+        """None for an empty cell. "inf" and "nan" are numbers."""
+        if not (text := self.text(name)):
+            return None
+        try:
+            value, mark = real_number(text.lstrip("'"), self.header.delimiter)
+        except ValueError as error:
+            raise self.error(name, str(error)) from None
+        earlier = self.header.decimal_mark = self.header.decimal_mark or mark
+        if mark and mark != earlier:
+            raise self.error(name, f"but earlier rows have {earlier!r} as the decimal mark")
+        return value
+
+    def boolean(self, name: str) -> bool:
+        """A word, or a number such as a vector's length. Empty and 0 are false."""
+        truth = _TRUTH.get(self.text(name).lower())
+        if truth is not None:
+            return truth
+        if not _DIGIT.search(self.text(name)):
+            raise self.error(name, "but must be true or false")
+        return self.integer(name, least=0) > 0
+
+    def error(self, name: str, complaint: str) -> InputError:
+        text = self.text(name)
+        cell = f"{quoted(text)}, {complaint}" if text else "empty"
+        return InputError(f"line {self.line}: {name} is {cell}")
+
+
+class Table:
+    """The rows under a header, read as they are asked for."""
+
+    def __init__(
+        self, header: Header, required: Sequence[str], lines: Iterator[Line], pasted: bool
+    ) -> None:
+        self.header = header  # replaced if another header follows further down
+        self._required = required
+        self._lines = lines
+        self._pasted = pasted
+        self._line = 0
+
+    def rows(self, on_stray: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
+        """Empty rows are dropped; comments, footers and totals go to `on_stray(line, text)`."""
+        for line, cells in self._cells():
+            row = Row(self.header, cells, line)
+            if row.text(self._required[0]).isdecimal() or self._is_data(row, on_stray):
+                width = len(self.header.names)
+                if len(cells) > width and "".join(cells[width:]).strip():
+                    raise InputError(
+                        f"line {line} has {len(cells)} cells under {width} columns: "
+                        f"quote any cell that contains {self.header.delimiter!r}"
+                    )
+                yield row
+
+    def holds(self, text: str) -> bool:
+        """Whether a line has a number in each required column."""
+        row = Row(self.header, _split(self._cleaned(text), self.header.delimiter), 0)
+        return all(row.text(name)[:1].isdecimal() for name in self._required)
+
+    def _is_data(self, row: Row, on_stray: Callable[[int, str], None]) -> bool:
+        filled = [cell.strip() for cell in row.cells if cell.strip(" \t\u00a0-:")]
+        if not filled:
+            return False
+        header = Header(row.cells, self.header.delimiter)
+        if all(name in header for name in self._required):
+            self.header = header
+            return False
+        is_remark = filled[0].lower().startswith(("#", "//", "total", "sum", "grand total"))
+        numbers = [_DIGIT.search(row.text(name)) for name in self._required]
+        if len(filled) == 1 or is_remark or not any(numbers):
+            on_stray(row.line, " ".join(filled))
+            return False
+        return True
+
+    def _cells(self) -> Iterator[tuple[int, list[str]]]:
+        texts = self._texts()
+        for text in texts:
+            line = self._line
+            if '"' not in text:
+                yield line, _split(text, self.header.delimiter)
+                continue
+            try:  # a quoted cell may run on over further lines
+                cells = next(_reader(chain([text], texts), self.header.delimiter))
+            except csv.Error as error:
+                raise InputError(f"line {line}: a quote is never closed ({error})") from None
+            if self._line > line and any(map(self.holds, "".join(cells).split("\n")[1:])):
+                raise InputError(f"line {line}: a quote is not closed before the next row")
+            yield line, cells
+
+    def _texts(self) -> Iterator[str]:
+        for self._line, text in self._lines:
+            yield self._cleaned(text)
+
+    def _cleaned(self, text: str) -> str:
+        return _unpasted(text) if self._pasted else text
+
+
+def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k")) -> Table | None:
+    """Read up to the first line that names all the `required` columns, which hold numbers."""
+    words = ("[ _-]".join(map(re.escape, name.split("_"))) for name in required)
+    mentions = [re.compile(rf"\b{word}\b", re.IGNORECASE).search for word in words]
+    for _, text in lines:
+        if len(text) > _MAX_HEADER_CHARS or not all(mention(text) for mention in mentions):
+            continue
+        for delimiter in _DELIMITERS:
+            # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
+            pasted = delimiter != "|" and text.lstrip().startswith((">", "|"))
+            header = Header(_split(_unpasted(text) if pasted else text, delimiter), delimiter)
+            is_prose = delimiter == " " and header.names[0] not in required
+            if all(name in header for name in required) and not is_prose:
+                return Table(header, required, lines, pasted)
+    return None
+
+
+def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gains a leading apostrophe."""
+    csv.writer(stream, lineterminator="\n").writerows(
+        [f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in chain([header], rows)
+    )
+
+
+def unguarded(text: str) -> str:
+    """A cell without the apostrophe that `write_csv` gave it."""
+    return text[1:] if text[:1] == "'" and _is_formula(text[1:]) else text
+
+
+def _is_formula(cell: object) -> bool:
+    return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+
+
+def _unpasted(text: str) -> str:
+    return text.lstrip("> |").rstrip("| \n")
+
+
+def _reader(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
+
+
+def _split(text: str, delimiter: str) -> list[str]:
+    if '"' in text and len(text) <= csv.field_size_limit():
+        return next(_reader([text.strip("\n")], delimiter))
+    return text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)

@@ -1,0 +1,43 @@
+"""The problems that some files hold, with how often and where each was seen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from gemmpick.problem import Problem
+from gemmpick.workloads.record import Leading
+
+
+@dataclass(slots=True)
+class Form:
+    """One full problem with one set of leading dimensions."""
+
+    problem: Problem
+    leading: Leading
+    path: Path  # where it was first seen
+    line: int
+    count: int = 0
+    time_us: float | None = None  # the least that the files report
+    commented: bool = True  # seen only in commented-out commands
+
+
+@dataclass
+class Workload:
+    forms: list[Form]  # in the order first seen
+    notes: list[str]  # what was skipped and why, and which defaults filled in
+
+    @cached_property
+    def counts(self) -> dict[Problem, int]:
+        """The repeats of each full problem, alignment and variant included."""
+        counts: dict[Problem, int] = {}
+        for form in self.forms:
+            counts[form.problem] = counts.get(form.problem, 0) + form.count
+        return counts
+
+    def listing(self) -> Iterator[list[Form]]:
+        """The forms of each (m, n, k, batch, layout, dtype, bias), the key that listings count."""
+        groups: dict[object, list[Form]] = {}
+        for form in self.forms:
+            groups.setdefault(form.problem[:7], []).append(form)
+        return iter(groups.values())
