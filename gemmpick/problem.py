@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 LAYOUTS = ("rc", "rr", "cr", "cc")
@@ -154,7 +154,8 @@ def _size(name: str, value: Any) -> int:
 
 
 def checked_alignment(alignment: Sequence[int]) -> Alignment:
-    if len(alignment) != 3 or not all(type(x) is int and x > 0 for x in alignment):
+    three = isinstance(alignment, Sized) and len(alignment) == 3
+    if not three or not all(type(x) is int and x > 0 for x in alignment):
         raise InputError(f"alignment takes three byte counts, for A, B and C, not {alignment!r}")
     a, b, c = map(alignment_of, alignment)
     return a, b, c

@@ -1,6 +1,7 @@
 """The selectors that come with the package, chosen by card and loaded when first needed."""
 
-# ruff: noqa: PTH (importing pathlib would slow the first pick)
+# Importing pathlib would slow the first pick.
+# ruff: noqa: PTH118, PTH120, PTH208
 
 import os
 from functools import cached_property
@@ -19,24 +20,24 @@ class Installed(Picker):
     """Picks from the selector files in `folders`. Of two for one card, the earlier is used."""
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
-        super().__init__()
+        super().__init__(_VENDOR_ONLY)
         self._folders = folders
         self._loaded: dict[Gpu, Selector] = {}
 
     def selector_for(self, gpu: Gpu | str | None) -> Selector | None:
         """The card's own selector or one that it can borrow. Warns once unless it is its own."""
-        return self._selector_and_card(gpu)[0]
+        try:
+            return self._selector_and_card(gpu)[0]
+        except LookupError as reason:
+            self._warn_unserved(str(reason))
+            return None
 
-    def serving(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu | None]:
+    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         selector, card = self._selector_and_card(gpu)
-        return selector.tables if selector else _VENDOR_ONLY, card
+        return selector.tables, card
 
-    def _selector_and_card(self, gpu: Gpu | str | None) -> tuple[Selector | None, Gpu | None]:
-        matched = self._match(self._default_card if gpu is None else gpu, list(self._paths))
-        if isinstance(matched, str):
-            self._warn_unserved(matched)
-            return None, None
-        card, match = matched
+    def _selector_and_card(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
+        card, match = self._match(self._default_card if gpu is None else gpu, list(self._paths))
         if match not in self._loaded:
             self._loaded[match] = Selector(read(self._paths[match]))
         return self._loaded[match], card

@@ -24,7 +24,7 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.plan import Plan, Tables
 
 REMEMBERED = 65536  # picks and plans; past this, all are forgotten
-_ADVICE = "To make one, run `gemmpick collect` on that card, then `gemmpick train`."
+_ADVICE = "For tuned picks, run `gemmpick collect` on that card, then `gemmpick train`."
 
 
 def default_variant(dtype: str) -> Variant:
@@ -39,12 +39,12 @@ class Options(NamedTuple):
     dtype: Any
     bias: bool
     gpu: Gpu | str | None
-    alignment: Sequence[int] | None
-    scale: str | None
-    out_dtype: Any
-    fast_accum: bool
-    tf32: bool
-    preshuffled: bool
+    alignment: Sequence[int] | None = None
+    scale: str | None = None
+    out_dtype: Any = None
+    fast_accum: bool = False
+    tf32: bool = False
+    preshuffled: bool = False
 
     def unsized_problem(self) -> Problem:
         default = default_variant(dtype_name(self.dtype))
@@ -63,9 +63,10 @@ class Options(NamedTuple):
 
 
 class Picker:
-    """`pick` and `rank`, over the selector that `serving` gives for a card."""
+    """`pick` and `rank`, over the selector that `matching` gives for a card."""
 
-    def __init__(self) -> None:
+    def __init__(self, unmatched: Tables) -> None:
+        self._unmatched = unmatched  # its vendor instance answers for a card with no selector
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._remembered = 0
         self._warned: set[str] = set()
@@ -144,17 +145,24 @@ class Picker:
         with suppress(KeyError, TypeError):
             return self._plans[options]
         problem = options.unsized_problem()
-        tables, card = self.serving(options.gpu)
-        if card and tables.vendor is not None:
-            self._warn_if_uncovered(tables.file, problem)
-        plan = Plan(tables, problem, card)
+        try:
+            tables, card = self.matching(options.gpu)
+        except LookupError as reason:
+            if self._unmatched.vendor is None:
+                raise LookupError(f"{reason}, and no vendor instance to pick. {_ADVICE}") from None
+            self._warn_unserved(str(reason))
+            plan = Plan(self._unmatched, problem, None)
+        else:
+            if tables.vendor is not None:
+                self._warn_if_uncovered(tables.file, problem)
+            plan = Plan(tables, problem, card)
         with suppress(TypeError):  # a valid option that cannot be hashed is only slower
             self._plans[tuple(options)] = plan
             self._count_remembered()
         return plan
 
-    def serving(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu | None]:
-        """The selector for `gpu`, and the card; None for the card if only the vendor will do."""
+    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+        """The selector that serves `gpu`, and the card. LookupError says why there is none."""
         raise NotImplementedError
 
     def _count_remembered(self) -> None:
@@ -162,15 +170,16 @@ class Picker:
         if self._remembered > REMEMBERED:
             self._plans, self._remembered = {}, 0
 
-    def _match(self, gpu: Gpu | str, offered: Sequence[Gpu]) -> tuple[Gpu, Gpu] | str:
-        """The card and the one whose selector serves it, or else why there is none."""
+    def _match(self, gpu: Gpu | str, offered: Sequence[Gpu]) -> tuple[Gpu, Gpu]:
+        """The card, and the one among `offered` whose selector serves it."""
         card = cards.named(gpu, offered) if isinstance(gpu, str) else _checked_card(gpu)
         if card is None:
-            return f"the GPU {gpu!r} is not known (short names: {', '.join(cards.SHORT_NAMES)})"
+            known = ", ".join(cards.SHORT_NAMES)
+            raise LookupError(f"there is no selector for the unknown card {gpu!r} (known: {known})")
         match = cards.best_match(card, offered)
         if match is None:
             others = ", ".join(other.name for other in offered) or "none"
-            return f"there is no selector for {card.name} (there is for: {others})"
+            raise LookupError(f"there is no selector for {card.name} (on offer: {others})")
         if not cards.is_same(card, match):
             self._warn(
                 f"{card.name} with {card.sms} SMs has no selector of its own, and borrows that of "
@@ -207,22 +216,17 @@ class Selector(Picker):
     """The picks of one selector file. Here `gpu=None` means the card that it was made for."""
 
     def __init__(self, file: SelectorFile) -> None:
-        super().__init__()
         self.file = file
         self.tables = Tables(file)
+        super().__init__(self.tables)
 
     def ranking(self, problem: Problem, gpu: Gpu | None = None) -> list[Instance]:
         """Every legal instance, best first, with no match rule, warning or last resort."""
         return Plan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
 
-    def serving(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu | None]:
-        matched = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
-        if not isinstance(matched, str):
-            return self.tables, matched[0]
-        if self.tables.vendor is None:
-            raise LookupError(f"{matched}, and this selector has no vendor instance. {_ADVICE}")
-        self._warn_unserved(matched)
-        return self.tables, None
+    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+        card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
+        return self.tables, card
 
     def __repr__(self) -> str:
         return f"<Selector for {self.file.gpu.name}, {len(self.file.instances)} instances>"

@@ -112,7 +112,7 @@ class Plan:
     def _vendor(self, m: int, n: int, k: int, batch: int) -> Instance:
         if self.tables.vendor is None:
             raise LookupError(
-                f"no instance of this selector is known to run {self.sized(m, n, k, batch)}, and it "
-                "has no vendor instance: run `gemmpick train` on timings of such problems"
+                f"no instance of this selector is known to run {self.sized(m, n, k, batch)}, and "
+                "it has no vendor instance: run `gemmpick train` on timings of such problems"
             )
         return self._instances[self.tables.vendor]

@@ -3,7 +3,8 @@
 Starting it takes a large part of a second, and a process that has done so cannot fork.
 """
 
-# ruff: noqa: PTH (importing pathlib would slow the first pick)
+# Importing pathlib would slow the first pick.
+# ruff: noqa: PTH110, PTH123, PTH208
 
 import os
 from typing import NamedTuple
