@@ -105,13 +105,9 @@ class Dataset:
     def sweeps(self) -> Iterator[Sweep]:
         """One sweep for each problem, for replay."""
         edges = np.searchsorted(self.rows["problem"], range(len(self.problems) + 1))
-        columns = [self.rows[name].array for name in Measurement._fields]
+        columns = [_plain(self.rows[name]) for name in Measurement._fields]
         for position, (start, stop) in enumerate(pairwise(edges)):
-            values = zip(*(column[start:stop].tolist() for column in columns), strict=True)
-            measurements = tuple(
-                Measurement(name, Outcome(outcome), _taken(time), _taken(score), digest, detail)
-                for name, outcome, time, score, digest, detail in values
-            )
+            measurements = tuple(map(Measurement, *(column[start:stop] for column in columns)))
             count = int(self.counts[position])
             yield Sweep(self.problems[position], measurements, count, *self.conditions[position])
 
@@ -179,8 +175,12 @@ def _tight(column: pd.Series) -> pd.Series:
     return column.cat.set_categories(pd.Index(sorted(column.cat.categories[used]), dtype=str))
 
 
-def _taken(time: float) -> float | None:
-    return time if time == time else None
+def _plain(column: pd.Series) -> np.ndarray:
+    """The values as a `Measurement` holds them."""
+    if column.name in TIME_COLUMNS:
+        return column.to_numpy(object, na_value=None)
+    kind = Outcome if column.name == "outcome" else str
+    return np.array([kind(text) for text in column.cat.categories], object)[column.cat.codes]
 
 
 def _sort_key(problem: Problem) -> tuple[object, ...]:

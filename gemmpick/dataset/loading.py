@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gemmpick.dataset import journal, parquet
 from gemmpick.dataset.content import Dataset
+from gemmpick.dataset.foreign.reading import read_timings
 from gemmpick.dataset.merging import check_comparable, merge, updated
 from gemmpick.problem import InputError
 
@@ -29,14 +30,19 @@ def load(paths: Sequence[Path]) -> Dataset:
 
 def load_whole(paths: Sequence[Path]) -> Dataset:
     """As `load`, with the outdated rows."""
-    return merge([_read(Path(path)) for path in paths], [str(path) for path in paths])
+    paths = [Path(path) for path in paths]
+    foreign = [path for path in paths if _is_foreign(path)]
+    datasets = {str(path): _read(path) for path in paths if path not in foreign}
+    if foreign:
+        datasets[", ".join(map(str, foreign))] = read_timings(foreign)
+    return merge(list(datasets.values()), list(datasets))
 
 
 def stored_at(path: Path) -> Dataset | None:
     """What the dataset file and its journal hold together; None if neither has anything."""
     # The journal first: a collector that ends meanwhile moves its rows into the file.
     pending = journal.read(journal.beside(path))
-    if not path.exists() or path.stat().st_size == 0:
+    if _is_vacant(path):
         return pending
     if not parquet.is_dataset(path):
         raise InputError(f"{path} exists and is not a gemmpick dataset: choose another name")
@@ -45,6 +51,14 @@ def stored_at(path: Path) -> Dataset | None:
         return saved
     check_comparable(saved, pending, (str(path), "its journal"))
     return updated(saved, pending)
+
+
+def _is_foreign(path: Path) -> bool:
+    return not _is_vacant(path) and not parquet.is_dataset(path)
+
+
+def _is_vacant(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and path.stat().st_size == 0)
 
 
 def _read(path: Path) -> Dataset:

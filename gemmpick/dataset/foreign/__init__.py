@@ -1,0 +1,1 @@
+"""Timings that others measured: one reader for each format."""

@@ -1,0 +1,77 @@
+"""The CSV report of the CUTLASS profiler."""
+
+import math
+
+from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.records import Outcome
+from gemmpick.problem import Param, Problem
+from gemmpick.workloads import cutlass
+from gemmpick.workloads.spreadsheet import Row
+
+# Chosen at launch, so the kernel's name does not tell such runs apart. With their defaults.
+_LAUNCH_OPTIONS = {
+    "split_k_slices": "1",
+    "split_k_mode": "serial",
+    "raster_order": "heuristic",
+    "swizzle_size": "1",
+    "use_pdl": "false",
+}
+_RUNTIME_CLUSTER = "_0x0x1_"
+_WARPS = ("warps_m", "warps_n", "warps_k")
+_CLUSTER = ("cluster_m", "cluster_n", "cluster_k")
+_FAILURES = {"incorrect": Outcome.WRONG, "not_supported": Outcome.INFEASIBLE}
+
+
+class CutlassReport:
+    problem_columns = ("operationkind", "m", "n", "k", "batch_count", "a", "b", "c", "d")
+    kernel_columns = (
+        "provider", "operation", "c", "d", "cta_m", "cta_n", "cta_k", "stages",
+        *_WARPS, *_CLUSTER, *_LAUNCH_OPTIONS,
+    )  # fmt: skip
+
+    def __init__(self, remarks: Remarks) -> None:
+        self._remarks = remarks
+
+    def problem(self, row: Row) -> tuple[Problem, int]:
+        return self._remarks.resolved(cutlass.report_gemm(row)), 1
+
+    def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
+        if row.text("provider").lower() not in ("", "cutlass"):
+            return row.text("provider"), {}
+        first, second = "nm" if cutlass.report_gemm(row).swapped else "mn"
+        sizes = {
+            "block_m": _size(row, f"cta_{first}"),
+            "block_n": _size(row, f"cta_{second}"),
+            "block_k": _size(row, "cta_k"),
+            "stages": _size(row, "stages"),
+            "warps": math.prod(_size(row, column) for column in _WARPS),
+            "cluster_m": _size(row, f"cluster_{first}"),
+            "cluster_n": _size(row, f"cluster_{second}"),
+            "split_k": _size(row, "split_k_slices"),
+        }
+        return _name(row), {key: size for key, size in sizes.items() if size}
+
+    def timing(self, row: Row) -> tuple[float, Outcome]:
+        if time := cutlass.report_time_us(row):
+            return time, Outcome.OK
+        return math.nan, _FAILURES.get(row.text("disposition").lower(), Outcome.CRASHED)
+
+    def finish(self) -> None:
+        """A report leaves nothing to say at its end."""
+
+
+def _size(row: Row, column: str) -> int:
+    return row.integer(column, 0, least=0)
+
+
+def _name(row: Row) -> str:
+    """The kernel, then the profiler's flags that repeat the run."""
+    if not (kernel := row.text("operation")):
+        raise row.error("operation", "")
+    options = _LAUNCH_OPTIONS | dict.fromkeys(_CLUSTER if _RUNTIME_CLUSTER in kernel else (), "")
+    flags = [
+        f"--{option}={value}"
+        for option, default in options.items()
+        if (value := row.text(option).lower()) not in ("", default)
+    ]
+    return " ".join([kernel, *flags])

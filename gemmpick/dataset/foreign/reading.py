@@ -1,0 +1,151 @@
+"""Recognising each file by its content, and handing it to the reader of its format."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from gemmpick.dataset import parquet
+from gemmpick.dataset.content import Dataset
+from gemmpick.dataset.foreign.ckprofiler import CkOutput
+from gemmpick.dataset.foreign.cutlass import CutlassReport
+from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.foreign.table import TimingsTable, lacking
+from gemmpick.dataset.foreign.timings import MAX_TIMINGS, Timings
+from gemmpick.problem import InputError
+from gemmpick.workloads.cutlass import is_report
+from gemmpick.workloads.record import Skipped
+from gemmpick.workloads.spreadsheet import Header, Row, find_table
+from gemmpick.workloads.text import MAX_FILE_BYTES, Line, open_lines
+
+MAX_LINES = 2 * MAX_TIMINGS
+
+_FORMATS = (
+    "gemmpick datasets, tables with the columns m, n, k, instance and time_us, CUTLASS profiler "
+    "reports, and ckProfiler's output"
+)
+_REMEMBERED_SPELLINGS = 100_000
+_PARQUET_BATCH = 4096
+
+
+def read_timings(paths: Sequence[Path]) -> Dataset:
+    """The files are pooled, so that repeats in different ones count towards one median."""
+    timings = Timings()
+    for path in paths:
+        remarks = Remarks()
+        (_read_parquet if parquet.is_parquet(path) else _read_text)(path, timings, remarks)
+        remarks.warn(path)
+    return timings.dataset(", ".join(map(str, paths)))
+
+
+def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
+    before = len(timings)
+    profiler: CkOutput | None = CkOutput(timings, remarks)
+    cause = "the file is empty"
+
+    def watched(lines: Iterator[Line]) -> Iterator[Line]:
+        """Until a table begins, any line may be the profiler's."""
+        nonlocal cause
+        for number, text in lines:
+            if number > MAX_LINES:
+                raise InputError(f"more than the limit of {MAX_LINES:,} lines")
+            if profiler and text.strip():
+                profiler.read(number, text)
+                if cause == "the file is empty":
+                    cause = "no line names the columns m, n and k"
+            yield number, text
+
+    def skip_stray(line: int, text: str) -> None:
+        remarks.skip(line, Skipped("the line is not a row of the table", text))
+
+    with open_lines(path) as numbered:
+        lines = watched(numbered)
+        while table := find_table(lines):
+            cause = "" if is_report(table.header) else lacking(table.header)
+            if not cause:
+                profiler, cause = None, "the table has no rows"
+                _read_rows(table.rows(skip_stray), timings, remarks)
+        if profiler:
+            profiler.finish()
+            if profiler.has_summaries:
+                cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
+        if len(timings) == before:
+            raise _nothing_found(remarks, cause)
+
+
+def _read_parquet(path: Path, timings: Timings, remarks: Remarks) -> None:
+    before = len(timings)
+    with parquet.opened(path) as file:
+        try:
+            header = Header(file.schema_arrow.names, ",")
+            cause = "" if is_report(header) else lacking(header)
+            if not cause:
+                _read_rows(_parquet_rows(file, header), timings, remarks)
+            if len(timings) == before:
+                raise _nothing_found(remarks, cause or "the table has no rows")
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+
+def _parquet_rows(file: Any, header: Header) -> Iterator[Row]:
+    """As text, so that a table means the same in either form."""
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+    if file.metadata.num_rows > MAX_TIMINGS:
+        raise InputError(f"more than the limit of {MAX_TIMINGS:,} timings")
+    if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
+        raise InputError(f"the table is over the limit of {MAX_FILE_BYTES / 2**30:g} GiB")
+    line = 0
+    for batch in file.iter_batches(_PARQUET_BATCH):
+        columns = [["" if x is None else str(x) for x in column.to_pylist()] for column in batch]
+        for cells in zip(*columns, strict=True):
+            line += 1
+            yield Row(header, list(cells), line)
+
+
+def _nothing_found(remarks: Remarks, cause: str) -> InputError:
+    return InputError(
+        f"no timings found: {'; '.join(remarks.skips()) or cause}. Known formats: {_FORMATS}"
+    )
+
+
+def _read_rows(rows: Iterable[Row], timings: Timings, remarks: Remarks) -> None:
+    section = None
+    for row in rows:
+        if section is None or row.header is not section.header:
+            if section:
+                section.reader.finish()
+            section = _Section(row.header, timings, remarks)
+        try:
+            section.add(row)
+        except Skipped as skipped:
+            remarks.skip(row.line, skipped)
+    if section:
+        section.reader.finish()
+
+
+class _Section:
+    """The rows under one header. Problems and kernels recur, so each spelling is read once."""
+
+    def __init__(self, header: Header, timings: Timings, remarks: Remarks) -> None:
+        self.header = header
+        self.reader = CutlassReport(remarks) if is_report(header) else TimingsTable(header, remarks)
+        self._timings = timings
+        self._problem_cells = self._cells_of(self.reader.problem_columns)
+        self._kernel_cells = self._cells_of(self.reader.kernel_columns)
+        self._problems: dict[object, int] = {}
+        self._kernels: dict[object, int] = {}
+
+    def add(self, row: Row) -> None:
+        row.cells += [""] * (len(self.header.names) - len(row.cells))
+        problem, kernel = self._problem_cells(row.cells), self._kernel_cells(row.cells)
+        if problem not in self._problems:
+            if len(self._problems) >= _REMEMBERED_SPELLINGS:
+                self._problems.clear()
+            self._problems[problem] = self._timings.problem(*self.reader.problem(row))
+        if kernel not in self._kernels:
+            self._kernels[kernel] = self._timings.kernel(*self.reader.kernel(row))
+        self._timings.add(self._problems[problem], self._kernels[kernel], *self.reader.timing(row))
+
+    def _cells_of(self, columns: Sequence[str]) -> itemgetter:
+        positions = [at for at, name in enumerate(self.header.names) if name in columns]
+        return itemgetter(*positions or [0])

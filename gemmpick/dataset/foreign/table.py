@@ -1,0 +1,118 @@
+"""A timings table: a problem, an instance and a time in each row."""
+
+import math
+import re
+from contextlib import suppress
+
+from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.records import Outcome
+from gemmpick.problem import InputError, Param, Problem
+from gemmpick.workloads.numerals import real_number, whole_number
+from gemmpick.workloads.spreadsheet import Header, Row, column_name, unguarded
+from gemmpick.workloads.table import PlainTable
+from gemmpick.workloads.text import quoted
+
+_PARAM = "param_"
+_MICROSECONDS = {"time_us": 1.0, "time_ms": 1e3}
+_OUTCOMES = (
+    {outcome.value: outcome for outcome in Outcome}
+    | dict.fromkeys(("", "success", "pass", "passed"), Outcome.OK)
+    | dict.fromkeys(("fail", "failed", "error"), Outcome.CRASHED)
+    | {"incorrect": Outcome.WRONG, "unsupported": Outcome.INFEASIBLE, "timeout": Outcome.TIMED_OUT}
+)
+_ABSENT = ("", "nan", "na", "n/a", "#n/a", "null", "-")
+_FLAGS = {"true": 1, "false": 0}
+_FAILURE = re.compile(r"[A-Za-z#]|\D*$")  # "failed", "error 700", "#DIV/0!", a dash
+_GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+def lacking(header: Header) -> str:
+    """Why this is not the header of a timings table; "" if it is."""
+    if missing := [name for name in ("m", "n", "k", "instance") if name not in header]:
+        return f"there is no column {missing[0]}"
+    if header.first_of(*_MICROSECONDS) not in header:
+        return "there is no column time_us (or time_ms)"
+    return ""
+
+
+class TimingsTable:
+    """Reads the rows under one header."""
+
+    def __init__(self, header: Header, remarks: Remarks) -> None:
+        if complaint := lacking(header):
+            raise InputError(f"under a later header, {complaint}")
+        self._remarks = remarks
+        self._plain = PlainTable(header)
+        self._time = header.first_of(*_MICROSECONDS)
+        self._outcome = header.first_of("outcome", "status")
+        self._count = header.first_of("count", "call_count")
+        self._params = [name for name in header.names if name.startswith(_PARAM)]
+        self.kernel_columns = ["instance", *self._params]
+        own = {self._time, self._outcome, *self.kernel_columns}
+        unread = [name for name in self._plain.unread_columns if name not in own]
+        self.problem_columns = [name for name in header.names if name not in own.union(unread)]
+        if unread:
+            remarks.note(f"columns not read: {', '.join(map(quoted, unread))}")
+        self._delimiter = header.delimiter
+        self._mark_is_plain = False
+        self._has_whole_times = False
+        self._doubtful_time: tuple[str, float] | None = None
+
+    def problem(self, row: Row) -> tuple[Problem, int]:
+        """With its count."""
+        count = row.integer(self._count, 1)
+        if count > 2**53:
+            raise row.error(self._count, "but must be at most 2**53")
+        return self._remarks.resolved(self._plain.gemm(row)), count
+
+    def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
+        if not (name := unguarded(row.text("instance"))):
+            raise row.error("instance", "")
+        return name, {
+            column.removeprefix(_PARAM): _param(text, self._delimiter)
+            for column in self._params
+            if (text := row.text(column)).lower() not in _ABSENT
+        }
+
+    def timing(self, row: Row) -> tuple[float, Outcome]:
+        said = row.text(self._outcome)
+        outcome = _OUTCOMES.get(said and column_name(said))
+        if outcome is None:
+            raise row.error(self._outcome, f"but must be one of {', '.join(Outcome)}")
+        text = row.text(self._time)
+        if _FAILURE.match(text):
+            return math.nan, outcome
+        time = row.number(self._time) or 0.0
+        if not self._mark_is_plain:
+            self._watch_mark(text, time)
+        return time * _MICROSECONDS[self._time], outcome
+
+    def finish(self) -> None:
+        """Say how times like 1,234 were read, where no other row showed what the mark means."""
+        if not self._doubtful_time or self._mark_is_plain:
+            return
+        text, time = self._doubtful_time
+        # Whole times beside it suggest thousands; if every time has the mark, decimals.
+        if self._has_whole_times == (time < 1000) and (self._delimiter != "," or "," in text):
+            self._remarks.note(
+                f"the time {text} is read as {time:g}. If that is wrong, save times like 1234.5"
+            )
+
+    def _watch_mark(self, text: str, time: float) -> None:
+        if text.isdecimal():
+            self._has_whole_times = True
+        elif _GROUPED_OR_DECIMAL.fullmatch(text):
+            self._doubtful_time = text, time
+        else:
+            self._mark_is_plain = "," in text or "." in text
+
+
+def _param(text: str, delimiter: str) -> Param:
+    with suppress(ValueError):
+        return whole_number(text, delimiter)
+    if delimiter != "," or "," not in text:  # among commas, 2,1 is a pair
+        with suppress(ValueError):
+            number, _ = real_number(text, delimiter)
+            if math.isfinite(number):
+                return number
+    return _FLAGS.get(text.lower(), unguarded(text))

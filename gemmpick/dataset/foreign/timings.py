@@ -1,0 +1,163 @@
+"""Pooling what the readers find into a dataset."""
+
+import math
+import re
+import warnings
+from array import array
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
+from gemmpick.dataset.records import Outcome
+from gemmpick.problem import VENDOR_FAMILY, InputError, Instance, Param, Problem
+
+MAX_TIMINGS = 10_000_000
+MAX_PROBLEMS = 500_000
+MAX_INSTANCES = 50_000
+MAX_NAME_LENGTH = 1_000
+
+Settings = tuple[tuple[str, Param], ...]
+
+# The library's own choice, as in `cuBLAS` or `aten::mm`; not one of its kernels, as in `rocblas_17`.
+_VENDOR_CALL = re.compile(
+    r"(vendor|cublas(lt)?|hipblas(lt)?|rocblas|onednn|(one)?mkl|(py)?torch|aten|extern_kernels)"
+    r"([\W_]*(lt|aten|default|(b|add|badd|scaled_)?mm|matmul|linear|[sdh]?gemm(_?ex)?))*",
+    re.IGNORECASE,
+)
+# Among repeats the first of these decides: one wrong result condemns, one failure to run does not.
+_PRECEDENCE = (Outcome.WRONG, Outcome.OK, Outcome.INFEASIBLE, Outcome.TIMED_OUT, Outcome.CRASHED)
+_RANKS = {outcome: rank for rank, outcome in enumerate(_PRECEDENCE)}
+_QUALIFIERS = ((), ("layout",), ("dtype",), ("layout", "dtype"))
+_SHORTEST_US, _LONGEST_US = 1e-30, 1e30  # within float32
+
+
+class Timings:
+    """A reader numbers each problem and kernel, then adds its times by those numbers."""
+
+    def __init__(self) -> None:
+        self._problems: dict[Problem, int] = {}
+        self._counts: dict[int, int] = {}
+        self._kernels: dict[tuple[str, Settings], int] = {}
+        self._numbers = array("i")  # problem, kernel and rank of each timing
+        self._times = array("d")
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def problem(self, problem: Problem, count: int = 1) -> int:
+        number = self._problems.setdefault(problem, len(self._problems))
+        _check_limit(len(self._problems), MAX_PROBLEMS, "problems")
+        self._counts[number] = max(count, self._counts.get(number, 1))
+        return number
+
+    def kernel(self, name: str, params: dict[str, Param]) -> int:
+        _check_limit(len(name), MAX_NAME_LENGTH, "characters in an instance's name")
+        number = self._kernels.setdefault((name, tuple(params.items())), len(self._kernels))
+        _check_limit(len(self._kernels), MAX_INSTANCES, "instances")
+        return number
+
+    def add(self, problem: int, kernel: int, time_us: float, outcome: Outcome = Outcome.OK) -> None:
+        """A time that no run can have taken makes the outcome a failure."""
+        if outcome is Outcome.OK and not _SHORTEST_US < time_us < _LONGEST_US:
+            outcome = Outcome.CRASHED
+        self._numbers.extend((problem, kernel, _RANKS[outcome]))
+        self._times.append(time_us if outcome is Outcome.OK else math.nan)
+        _check_limit(len(self._times), MAX_TIMINGS, "timings")
+
+    def dataset(self, source: str) -> Dataset:
+        """`source` names the files, for messages."""
+        problems = list(self._problems)
+        given = pd.DataFrame(
+            np.array(self._numbers).reshape(-1, 3), columns=["problem", "kernel", "rank"]
+        ).assign(time_us=np.array(self._times))
+        failures = int((given["rank"] != _RANKS[Outcome.OK]).sum())
+        if failures == len(given):
+            raise InputError(
+                f"{source}: none of the {len(given):,} timings is usable: each is marked as "
+                "failed, or is blank, infinite or not above zero"
+            )
+        instances, given["instance"] = self._instances(given, source)
+        pairs = given.groupby(["problem", "instance"], observed=True, as_index=False)
+        rows = pairs.agg(time_us=("time_us", "median"), rank=("rank", "min"))
+        rows["outcome"] = pd.Categorical.from_codes(rows["rank"], list(map(str, _PRECEDENCE)))
+        blank = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), [""])
+        rows = rows.assign(score_us=math.nan, digest=blank, detail=blank)
+        if failures:
+            warnings.warn(
+                f"{source}: {failures:,} of {len(given):,} timings count as failures: they are "
+                "marked so, or are blank, infinite or not above zero",
+                stacklevel=2,
+            )
+        if repeats := len(given) - len(rows):
+            warnings.warn(
+                f"{source}: {repeats:,} of {len(given):,} timings repeat a problem and an "
+                "instance; the median is used",
+                stacklevel=2,
+            )
+        counts = np.array(list(self._counts.values()))
+        conditions = [Conditions()] * len(problems)
+        return Dataset(None, {}, EXTERNAL, instances, problems, counts, rows, conditions).tidied()
+
+    def _instances(
+        self, given: pd.DataFrame, source: str
+    ) -> tuple[dict[str, Instance], pd.Categorical]:
+        """The instances, and that of each timing.
+
+        A table of kernels for each layout may use a name once in each. Then every name gets its
+        layout, so that files with different parts of that table agree on the names.
+        """
+        kinds: dict[tuple[str, str], Problem] = {(p.layout, p.dtype): p for p in self._problems}
+        numbers = {kind: number for number, kind in enumerate(kinds)}
+        kind_of = np.array([numbers[p.layout, p.dtype] for p in self._problems])
+        use_of, codes = pd.factorize(given["kernel"] * len(kinds) + kind_of[given["problem"]])
+        kernels, examples = list(self._kernels), list(kinds.values())
+        uses = [(*kernels[code // len(kinds)], examples[code % len(kinds)]) for code in codes]
+        for qualifiers in _QUALIFIERS:
+            names = [
+                "@".join([name, *(getattr(example, field) for field in qualifiers)])
+                if settings and not _VENDOR_CALL.fullmatch(name)
+                else name
+                for name, settings, example in uses
+            ]
+            params, conflict = _pooled(names, [settings for _, settings, _ in uses])
+            if not conflict:
+                break
+        else:
+            raise InputError(f"{source}: {conflict}. Give different kernels different names")
+        if qualifiers:
+            warnings.warn(
+                f"{source}: an instance's parameters differ with the {' and '.join(qualifiers)}, "
+                f"which is therefore added to the names, as in {max(names, key=_qualified)!r}",
+                stacklevel=2,
+            )
+        instances = {
+            name: Instance(
+                name, VENDOR_FAMILY if _VENDOR_CALL.fullmatch(name) else EXTERNAL, (*own.items(),)
+            )
+            for name, own in params.items()
+        }
+        return instances, pd.Categorical(names).take(use_of)
+
+
+def _qualified(name: str) -> bool:
+    return "@" in name
+
+
+def _pooled(
+    names: Sequence[str], settings: Sequence[Settings]
+) -> tuple[dict[str, dict[str, Param]], str]:
+    """The parameters of each name, and the first contradiction among them."""
+    params: dict[str, dict[str, Param]] = {}
+    for name, pairs in zip(names, settings, strict=True):
+        own = params.setdefault(name, {})
+        for key, value in pairs:
+            if own.setdefault(key, value) != value:
+                return {}, f"{name!r} has {key} {own[key]!r} in one row and {value!r} in another"
+    return params, ""
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"more than the limit of {limit:,} {what}")
