@@ -1,0 +1,121 @@
+import math
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gemmpick.cli import extras
+from gemmpick.cli.evaluation import print_evaluation
+from gemmpick.cli.output import print_json, remarks, results
+from gemmpick.files import replacing
+from gemmpick.problem import Gpu, InputError
+from gemmpick.selector import cards
+
+
+def command(
+    datasets: Annotated[
+        list[Path] | None,
+        Argument(help="Datasets or timings tables. Default: the bundled H100 dataset."),
+    ] = None,
+    out: Annotated[Path, Option(help="The selector file to write.")] = Path("selector.json"),
+    tracking_uri: Annotated[
+        str | None,
+        Option(help="MLflow's store. Default: MLFLOW_TRACKING_URI, or sqlite:///mlflow.db."),
+    ] = None,
+    split: Annotated[
+        str, Option(metavar="mnk|nk", help="Hold out by shape, or by whole weight matrix.")
+    ] = "mnk",
+    holdout: Annotated[float, Option(help="The share of shapes held out, up to 0.9.")] = 0.15,
+    seed: Annotated[int, Option(min=0, max=2**31 - 1, help="For the split and the models.")] = 0,
+    gpu: Annotated[
+        str | None, Option(help="The card that a timings table was measured on, such as A100.")
+    ] = None,
+    sms: Annotated[int | None, Option(min=1, max=10**6, help="Its SMs or compute units.")] = None,
+    bandwidth_gbs: Annotated[float | None, Option(help="Its memory bandwidth, GB/s.")] = None,
+    tflops: Annotated[float | None, Option(help="Its dense 16-bit TFLOPS.")] = None,
+    shared_bytes: Annotated[
+        int | None, Option(min=1, max=2**40, help="Its shared memory or LDS for one block.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Train a selector, score it on held-out shapes, and log the run to MLflow.
+
+    Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
+    """
+    extras.require("train")
+    from gemmpick.dataset import BUNDLED, load
+    from gemmpick.experiments.tracking import Tracker
+    from gemmpick.experiments.training import train
+    from gemmpick.models.settings import Settings
+    from gemmpick.models.split import Split
+
+    paths = datasets or [BUNDLED]
+    shapes = Split.checked(split, holdout, seed)
+    _check_writable(out, paths)
+    dataset = load(paths)
+    figures = dict(sms=sms, bandwidth_gbs=bandwidth_gbs, tflops=tflops, shared_bytes=shared_bytes)
+    card = _card(dataset.gpu, gpu, {k: v for k, v in figures.items() if v is not None})
+    tracker = Tracker(tracking_uri)
+
+    remarks.print(
+        f"Training on {len(dataset.problems):,} problems and {len(dataset.instances):,} "
+        f"instances ({len(dataset.rows):,} measurements) ..."
+    )
+    trained = train(dataset, card, shapes, Settings(seed=seed))
+    with replacing(out) as draft:
+        draft.write_bytes(trained.file.to_json().encode())
+    run_id = None
+    try:
+        run_id = tracker.log(trained, out)
+    finally:
+        _print(trained.report | {"selector": str(out), "run_id": run_id}, json)
+
+
+def _check_writable(out: Path, datasets: list[Path]) -> None:
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder: name the selector file")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in datasets):
+        raise InputError(f"--out {out} is the dataset itself: choose another name")
+    try:
+        TemporaryFile(dir=next(up for up in out.absolute().parents if up.exists())).close()
+    except OSError as error:
+        raise InputError(f"--out {out} cannot be written: {error.strerror}") from None
+
+
+def _card(measured: Gpu | None, name: str | None, figures: dict[str, Any]) -> Gpu:
+    """The dataset's own card, or the one that the options describe."""
+    if measured:
+        if figures or (name and cards.named(name, [measured]) != measured):
+            raise InputError(
+                f"the dataset was measured on {measured.name}: options that describe a card are "
+                "for timings tables only"
+            )
+        return measured
+    for field, value in figures.items():
+        if not (math.isfinite(value) and value >= 0.001):
+            raise InputError(f"{_option(field)} must be a positive number, not {value}")
+    if known := name and cards.named(name):
+        return known._replace(**figures)
+    fields = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")
+    if assumed := [f"{_option(f)} {getattr(cards.H100, f)}" for f in fields if f not in figures]:
+        reason = f"The card {name!r} is not known" if name else "No --gpu was named"
+        remarks.print(f"{reason}: assuming an H100's {' '.join(assumed)}.")
+    return cards.H100._replace(name=name or "unnamed GPU", capability=0, **figures)
+
+
+def _option(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _print(report: dict[str, Any], json: bool) -> None:
+    if json:
+        print_json(report)
+        return
+    print_evaluation(report)
+    results.print(
+        f"\nWrote {report['selector']}, which picks among {report['portfolio']} of "
+        f"{report['instances']} instances."
+    )
+    if report["run_id"]:
+        results.print(f"Logged as MLflow run {report['run_id']}.")

@@ -1,0 +1,40 @@
+"""Other ways to pick, learnt from the same training problems as the selector."""
+
+import numpy as np
+from sklearn.neighbors import NearestNeighbors
+
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Problem, quantities
+
+_UNLIKE = 4  # a difference of layout, width or alignment counts as this many doublings of a size
+
+
+def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
+    """Where a baseline's choice was not timed it moves down its own ranking, as a selector does."""
+    efficiency = training.efficiency
+    overall = np.average(efficiency, axis=0, weights=training.emphasis)
+    nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(_places(training.problems))
+    neighbours = nearest.kneighbors(_places(test.problems), return_distance=False)[:, 0]
+    costs = {}
+    if test.vendor is not None:
+        costs["vendor"] = np.where(np.arange(len(overall)) == test.vendor, 0, np.inf)
+    costs |= {
+        "best_single": -overall,
+        "nearest_neighbour": -np.where(training.timed, 1 + efficiency, overall)[neighbours],
+        "xgboost": regressor.log_times(test.problems, range(len(test.instances))),
+    }
+    legal = legal_pairs(test.problems, test.instances)
+    scored = {name: Scores.of(test, np.where(legal, cost, np.inf)) for name, cost in costs.items()}
+    return {name: scores for name, scores in scored.items() if len(scores)}
+
+
+def _places(problems: list[Problem]) -> np.ndarray:
+    def traits(problem: Problem) -> list[int]:
+        numbers = quantities(problem)
+        aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
+        return [*(side == "r" for side in problem.layout), ITEM_BYTES[problem.dtype], *aligned]
+
+    sizes = np.log2(np.maximum([problem[:4] for problem in problems], 1))
+    return np.hstack([sizes, _UNLIKE * np.array([traits(problem) for problem in problems])])

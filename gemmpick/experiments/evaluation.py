@@ -1,0 +1,115 @@
+"""How close a selector's picks come to the tuned ones, from stored timings."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gemmpick.dataset import Dataset
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.split import Split
+from gemmpick.models.timings import Timings
+from gemmpick.problem import FULL_ALIGNMENT, InputError, Problem, quantities
+from gemmpick.selector import cards
+from gemmpick.selector.file import SelectorFile
+
+Report = dict[str, Any]
+_WORST_LISTED = 10
+
+
+def shape_class(problem: Problem) -> str:
+    """The first that applies."""
+    numbers = quantities(problem)
+    if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:
+        return "unaligned"
+    if problem.batch > 1:
+        return "batched"
+    if min(problem.m, problem.n) <= 32:
+        return "skinny"
+    if problem.k >= 8 * max(problem.m, problem.n):
+        return "deep"
+    return "small" if problem.flops < 1e9 else "medium" if problem.flops < 1e11 else "large"
+
+
+_GROUPINGS: dict[str, Callable[[Problem], str]] = {
+    "layout": lambda problem: problem.layout,
+    "dtype": lambda problem: problem.dtype,
+    "shape_class": shape_class,
+}
+
+
+def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
+    """On the dataset that `file` was trained on, only the held-out problems are scored."""
+    _warn_of_differences(dataset, file)
+    timings, scored_on = Timings.of(dataset), "all"
+    if held_out_only or dataset.digest() == file.about.get("dataset"):
+        held_out = _recorded_split(file).held_out(timings.problems)
+        if held_out.any():
+            timings, scored_on = timings.where(held_out), "held_out"
+        elif held_out_only:
+            raise InputError("the selector's split holds out none of these problems")
+        else:
+            scored_on = "training"
+    return report(Scores.of_selector(timings, file), len(timings.problems), scored_on)
+
+
+def report(scores: Scores, offered: int, scored_on: str) -> Report:
+    """`offered` counts the problems that were to be scored."""
+    failed = scores.timings.failed[np.arange(len(scores)), scores.first] & (scores.first >= 0)
+    return scores.summary() | {
+        "scored_on": scored_on,
+        "unscored": offered - len(scores),
+        "first_choice_untimed": scores.share(scores.first != scores.picked),
+        "first_choice_failed": scores.share(failed),
+        "by": {name: _grouped(scores, key) for name, key in _GROUPINGS.items()},
+        "worst": _worst(scores),
+    }
+
+
+def _grouped(scores: Scores, key: Callable[[Problem], str]) -> Report:
+    keys = np.array([key(problem) for problem in scores.timings.problems])
+    return {name: scores.where(keys == name).summary() for name in np.unique(keys).tolist()}
+
+
+def _worst(scores: Scores) -> list[Report]:
+    efficiency, instances = scores.efficiency, scores.timings.instances
+    tuned = scores.tuned
+    picked_us, tuned_us = scores.us(scores.picked), scores.us(tuned)
+    return [
+        {
+            "problem": str(scores.timings.problems[row]),
+            "efficiency": float(efficiency[row]),
+            "picked": instances[scores.picked[row]].name,
+            "picked_us": float(picked_us[row]),
+            "tuned": instances[tuned[row]].name,
+            "tuned_us": float(tuned_us[row]),
+        }
+        for row in np.argsort(efficiency, kind="stable")[:_WORST_LISTED]
+        if efficiency[row] < 1
+    ]
+
+
+def _recorded_split(file: SelectorFile) -> Split:
+    try:
+        split = file.about["split"]
+        return Split.checked(str(split["by"]), float(split["share"]), int(split["seed"]))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError("the selector does not say which problems were held out") from None
+
+
+def _warn_of_differences(dataset: Dataset, file: SelectorFile) -> None:
+    if dataset.gpu and not cards.is_same(dataset.gpu, file.gpu):
+        message = f"the selector is for {file.gpu.name}, and the timings are of {dataset.gpu.name}"
+        warnings.warn(message, stacklevel=3)
+    for what, key, measured in (
+        ("version", "versions", dataset.versions),
+        ("kernel code", "family_digests", dataset.family_digests()),
+    ):
+        trained = file.about.get(key)
+        for name, now in measured.items():
+            if isinstance(trained, dict) and trained.get(name, now) != now:
+                warnings.warn(
+                    f"the {name} {what} is {trained[name]} in the selector but {now} in the dataset",
+                    stacklevel=3,
+                )

@@ -1,0 +1,109 @@
+"""Scoring any way of ranking instances against stored timings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gemmpick.models.timings import Timings
+from gemmpick.problem import InputError
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.picking import Selector
+
+SLOWER = 1.05  # a pick this much slower than the vendor is a loss
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """An entry for each problem on which some ranked instance was timed."""
+
+    timings: Timings
+    first: np.ndarray  # the column of the first choice
+    picked: np.ndarray  # of the best-ranked instance that was timed
+
+    @classmethod
+    def of(cls, timings: Timings, costs: np.ndarray, first: np.ndarray | None = None) -> Scores:
+        """The lowest of a problem's `costs` is its first choice; infinity means not ranked."""
+        first = costs.argmin(axis=1) if first is None else first
+        costs = np.where(timings.timed, costs, np.inf)
+        return cls(timings, first, costs.argmin(axis=1)).where(np.isfinite(costs).any(axis=1))
+
+    @classmethod
+    def of_selector(cls, timings: Timings, file: SelectorFile) -> Scores:
+        """Instances are matched by name. `first` is -1 for one that the timings do not have."""
+        selector = Selector(file)
+        column_of = {instance.name: column for column, instance in enumerate(timings.instances)}
+        costs = np.full(timings.time_us.shape, np.inf)
+        first = np.full(len(costs), -1)
+        for row, problem in enumerate(timings.problems):
+            ranked = [column_of.get(instance.name, -1) for instance in selector.ranking(problem)]
+            known = [column for column in ranked if column >= 0]
+            costs[row, known] = range(len(known))
+            first[row] = ranked[0] if ranked else -1
+        scores = cls.of(timings, costs, first)
+        if not len(scores):
+            raise InputError(
+                f"nothing to score: no instance that the selector ranks, such as "
+                f"{file.instances[0].name!r}, was timed on these problems. The dataset has "
+                f"instances such as {timings.instances[0].name!r}. Give --selector a file that "
+                "was trained on the same instances, layouts and dtypes"
+            )
+        return scores
+
+    def __len__(self) -> int:
+        return len(self.picked)
+
+    def where(self, keep: np.ndarray) -> Scores:
+        return Scores(self.timings.where(keep), self.first[keep], self.picked[keep])
+
+    @property
+    def tuned(self) -> np.ndarray:
+        return self.timings.time_us.argmin(axis=1)
+
+    def us(self, columns: np.ndarray | int) -> np.ndarray:
+        """From the timing that did not choose the winner, where there is one."""
+        return self.timings.score_us[np.arange(len(self)), columns]
+
+    @property
+    def efficiency(self) -> np.ndarray:
+        return np.minimum(self.us(self.tuned) / self.us(self.picked), 1)
+
+    def share(self, marked: np.ndarray) -> float:
+        return float(np.average(marked, weights=self.timings.counts))
+
+    def summary(self) -> dict[str, Any]:
+        efficiency, counts = self.efficiency, self.timings.counts
+        summary: dict[str, Any] = {
+            "problems": len(self),
+            "efficiency": {
+                "mean": self.share(efficiency),
+                "p10": quantile(efficiency, counts, 0.1),
+                "p1": quantile(efficiency, counts, 0.01),
+                "min": float(efficiency.min()),
+            },
+        }
+        vendor = self.timings.vendor
+        if vendor is not None and (compared := self.timings.timed[:, vendor]).any():
+            summary["speedup"] = self.where(compared)._against(vendor)
+        return summary
+
+    def _against(self, vendor: int) -> dict[str, float]:
+        speedup = self.us(vendor) / self.us(self.picked)
+        tuned = self.us(vendor) / self.us(self.tuned)
+        return {
+            "geomean": float(np.exp(self.share(np.log(speedup)))),
+            "tuned_geomean": float(np.exp(self.share(np.log(tuned)))),
+            "min": float(speedup.min()),
+            "share_slower": self.share(speedup < 1 / SLOWER),
+        }
+
+
+def quantile(values: np.ndarray, counts: np.ndarray, share: float) -> float:
+    """As `np.quantile(np.repeat(values, counts), share)`, without the memory."""
+    order = np.argsort(values)
+    ends = np.cumsum(counts[order], dtype=float)
+    place = share * (ends[-1] - 1)
+    below, above = values[order][np.searchsorted(ends[:-1], [place // 1, place // 1 + 1], "right")]
+    return float(below + (above - below) * (place % 1))

@@ -1,0 +1,68 @@
+"""One training run: hold shapes out, fit, and score the selector file beside the baselines."""
+
+import warnings
+from typing import NamedTuple
+
+from gemmpick.dataset import Dataset
+from gemmpick.experiments.baselines import score_baselines
+from gemmpick.experiments.evaluation import Report, report
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.fitting import fit
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import Settings
+from gemmpick.models.split import FEWEST_SHAPES, Split
+from gemmpick.models.timings import Timings
+from gemmpick.problem import Gpu, InputError
+from gemmpick.selector.file import SelectorFile
+
+
+class Trained(NamedTuple):
+    file: SelectorFile
+    regressor: Regressor
+    scores: dict[str, Scores]  # of "selector" and each baseline
+    report: Report
+
+
+def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Trained:
+    whole = Timings.of(dataset)
+    _check_fit(whole, gpu)
+    usable = whole.where(whole.timed.any(axis=1))
+    suited = split.suited_to(usable.problems)
+    if split.share and not suited.share:
+        warnings.warn(
+            f"with fewer than {FEWEST_SHAPES} distinct shapes, none is held out", stacklevel=2
+        )
+    held_out = suited.held_out(usable.problems)
+    training = usable.where(~held_out)
+    test = usable.where(held_out) if suited.share else training
+
+    file, regressor = fit(training, whole, gpu, settings)
+    about = {
+        "dataset": dataset.digest(),
+        "split": suited._asdict(),
+        "settings": settings._asdict(),
+        "training_problems": len(training.problems),
+        "versions": dataset.versions,
+        "method": dataset.method,
+        "family_digests": dataset.family_digests(),
+    }
+    # What is scored is what a user would load.
+    file = SelectorFile.from_json(file._replace(about=about).to_json())
+    scores = Scores.of_selector(test, file)
+    baselines = score_baselines(training, test, regressor)
+    found = report(scores, len(test.problems), "held_out" if suited.share else "training") | {
+        "baselines": {name: baseline.summary() for name, baseline in baselines.items()},
+        "training_problems": len(training.problems),
+        "instances": len(whole.instances),
+        "portfolio": len(file.instances),
+    }
+    return Trained(file, regressor, {"selector": scores} | baselines, found)
+
+
+def _check_fit(timings: Timings, gpu: Gpu) -> None:
+    for instance, ran in zip(timings.instances, timings.timed.any(axis=0), strict=True):
+        if ran and not instance.legality.fits(gpu):
+            raise InputError(
+                f"{instance.name!r} was timed, yet needs more shared memory or a later compute "
+                f"capability than {gpu.name} is said to have: check the card's description"
+            )

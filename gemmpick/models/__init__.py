@@ -1,0 +1,1 @@
+"""From timings to a selector file: XGBoost, a portfolio of instances, and one distilled tree."""

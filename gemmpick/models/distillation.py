@@ -1,0 +1,130 @@
+"""One tree over shape features that learns XGBoost's scores, with a ranking in each leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+from gemmpick.models.settings import Settings
+from gemmpick.problem import Gpu, Problem
+from gemmpick.selector.features import problem_features
+from gemmpick.selector.file import Tree
+
+_MOST_DEPTH = 22  # bounds the time of a pick
+_LONGEST_RANKING = 20  # bounds the size of the file
+_SHORTEST_RANKING = 4
+_WORST_REGRET = 1.0
+
+Ranking = tuple[int, ...]
+
+
+class Lesson(NamedTuple):
+    """Predicted log times of problems by instances, infinite where an instance is not legal."""
+
+    features: np.ndarray
+    log_times: np.ndarray
+
+
+class Failures(NamedTuple):
+    """The problems on which an instance really failed, which ones did, and which ones ran."""
+
+    features: np.ndarray
+    failed: np.ndarray
+    ran: np.ndarray
+
+    def where(self, keep: np.ndarray) -> Failures:
+        return Failures(*(matrix[keep] for matrix in self))
+
+
+class Distilled(NamedTuple):
+    tree: Tree
+    rankings: tuple[Ranking, ...]
+    fallback: Ranking
+
+
+class _Split(NamedTuple):
+    feature: int
+    threshold: float
+    left: _Split | list[int]
+    right: _Split | list[int]
+
+
+def feature_matrix(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
+    return np.array([problem_features(problem, gpu) for problem in problems], dtype=float)
+
+
+def distil(lesson: Lesson, failures: Failures, anchor: int | None, settings: Settings) -> Distilled:
+    """`anchor` is the vendor's column: it can always run, so a ranking may end soon after it."""
+    legal = np.isfinite(lesson.log_times)
+    regret = lesson.log_times - lesson.log_times.min(axis=1, keepdims=True)
+    # scikit-learn holds features as float32.
+    features = np.minimum(lesson.features, 1e37)
+    learner = DecisionTreeRegressor(
+        max_leaf_nodes=settings.leaves,
+        max_depth=_MOST_DEPTH,
+        min_samples_leaf=2,
+        min_impurity_decrease=1e-9,
+        random_state=settings.seed,
+    ).fit(features, np.exp(-regret / settings.regret_scale))
+    nodes, leaf_of = learner.tree_, learner.apply(features)
+    regret = np.where(legal, np.minimum(regret, _WORST_REGRET), 0)
+
+    def ranked(rows: np.ndarray | slice) -> list[int]:
+        """By mean regret where legal, since a pick skips an instance where it is not."""
+        seen = legal[rows].sum(axis=0)
+        mean = regret[rows].sum(axis=0) / np.maximum(seen, 1)
+        return [column for column in np.argsort(mean, kind="stable").tolist() if seen[column]]
+
+    def grown(node: int, failures: Failures) -> _Split | list[int]:
+        if nodes.children_left[node] < 0:
+            order = ranked(np.flatnonzero(leaf_of == node))
+            if len(failures.failed):
+                return _avoiding(failures, list(dict.fromkeys(order + fallback)))
+            end = order.index(anchor) + 1 if anchor in order else len(order)
+            return order[: np.clip(end, _SHORTEST_RANKING, _LONGEST_RANKING)]
+        feature, threshold = int(nodes.feature[node]), float(nodes.threshold[node])
+        goes_left = failures.features[:, feature] <= threshold
+        left = grown(nodes.children_left[node], failures.where(goes_left))
+        right = grown(nodes.children_right[node], failures.where(~goes_left))
+        return left if left == right else _Split(feature, threshold, left, right)
+
+    # Where a leaf knows nothing of a problem, the vendor is the safe answer.
+    safe = [] if anchor is None else [anchor]
+    fallback = list(dict.fromkeys([*safe, *ranked(slice(None)), *range(legal.shape[1])]))
+    return Distilled(*_flattened(grown(0, failures)), tuple(fallback))
+
+
+def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
+    """A leaf in which those that failed come last; or several, if a problem would need one."""
+    banned = failures.failed.any(axis=0)
+    stranded = failures.ran.any(axis=1) & ~failures.ran[:, ~banned].any(axis=1)
+    differing = np.flatnonzero(np.ptp(failures.features, axis=0))
+    if stranded.any() and len(differing):
+        values = failures.features[:, differing[0]]
+        distinct = np.unique(values)
+        threshold = float(distinct[(len(distinct) - 1) // 2])
+        left = _avoiding(failures.where(values <= threshold), order)
+        right = _avoiding(failures.where(values > threshold), order)
+        return _Split(int(differing[0]), threshold, left, right)
+    order = sorted(order, key=lambda column: banned[column])
+    if not failures.ran[:, order[:_LONGEST_RANKING]].any(axis=1).all():
+        return order
+    return order[:_LONGEST_RANKING]
+
+
+def _flattened(root: _Split | list[int]) -> tuple[Tree, tuple[Ranking, ...]]:
+    splits = [root] if isinstance(root, _Split) else []
+    rankings: dict[Ranking, int] = {} if isinstance(root, _Split) else {tuple(root): 0}
+
+    def place(node: _Split | list[int]) -> int:
+        if not isinstance(node, _Split):
+            return ~rankings.setdefault(tuple(node), len(rankings))
+        splits.append(node)
+        return len(splits) - 1
+
+    # The list grows as it is read, so every child comes after its parent.
+    rows = [(s.feature, s.threshold, place(s.left), place(s.right)) for s in splits]
+    return Tree(*zip(*rows, strict=True)), tuple(rankings)

@@ -1,0 +1,147 @@
+"""What XGBoost knows of a problem and an instance together: tiles, waves, waste and traffic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gemmpick.problem import ITEM_BYTES, VENDOR_FAMILY, Gpu, Instance, Problem, quantities
+
+Columns = dict[str, np.ndarray]
+
+# No kernel ends sooner than this, so times are compared with the roofline plus a launch.
+_LAUNCH_US = 2.0
+_MOST_WARPS_PER_SM = 64
+_HALF_FLOATS = ("bfloat16", "float16")
+CATEGORIES = ("family", "instance")
+
+
+def floor_us(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
+    return np.array([gpu.roofline_us(problem) + _LAUNCH_US for problem in problems])
+
+
+class PairFeatures:
+    """Features of any (problem, instance) pairs, given by their positions."""
+
+    def __init__(self, problems: Sequence[Problem], instances: Sequence[Instance], gpu: Gpu):
+        self._problems = _problem_columns(problems, gpu)
+        self._instances = _instance_columns(instances)
+        self._gpu = gpu
+
+    def columns(self, problem_at: np.ndarray, instance_at: np.ndarray) -> Columns:
+        problem = {name: column[problem_at] for name, column in self._problems.items()}
+        instance = {name: column[instance_at] for name, column in self._instances.items()}
+        return problem | instance | _hardware_columns(problem, instance, self._gpu)
+
+
+def _problem_columns(problems: Sequence[Problem], gpu: Gpu) -> Columns:
+    numbers = [quantities(problem) for problem in problems]
+    columns = dict(zip(numbers[0]._fields, np.array(numbers, dtype=float).T, strict=True))
+    dtypes = list(ITEM_BYTES)
+    described = {
+        "a_row_major": [p.layout[0] == "r" for p in problems],
+        "b_row_major": [p.layout[1] == "r" for p in problems],
+        "item_bytes": [ITEM_BYTES[p.dtype] for p in problems],
+        # The two 16-bit floats run alike, so each learns from the other's timings.
+        "dtype": [0 if p.dtype in _HALF_FLOATS else dtypes.index(p.dtype) for p in problems],
+        "flops": [p.flops for p in problems],
+        "bytes_moved": [p.bytes_moved for p in problems],
+        "floor_us": floor_us(problems, gpu),
+        "m_power": [_power_of_two_in(p.m) for p in problems],
+        "n_power": [_power_of_two_in(p.n) for p in problems],
+        "k_power": [_power_of_two_in(p.k) for p in problems],
+    }
+    columns |= {name: np.array(values, dtype=float) for name, values in described.items()}
+    for size in ("m", "n", "k", "batch"):
+        columns[size] = np.maximum(columns[size], 1)
+    m, n, k = columns["m"], columns["n"], columns["k"]
+    return columns | {
+        "intensity": m * n * k / (m * k + n * k + m * n),
+        "m_over_n": m / n,
+        "k_over_outputs": k / (columns["batch"] * m * n),
+        "short_side": np.minimum(m, n),
+    }
+
+
+def _power_of_two_in(size: int) -> int:
+    size |= 256
+    return size & -size
+
+
+def _instance_columns(instances: Sequence[Instance]) -> Columns:
+    params = [instance.params for instance in instances]
+    columns = {
+        f"param_{name}": _numbered([own.get(name) for own in params])
+        for name in sorted({name for own in params for name in own})
+    }
+    columns["family"] = _numbered([instance.family for instance in instances])
+    columns["vendor"] = np.array([i.family == VENDOR_FAMILY for i in instances], dtype=float)
+    columns["shared_bytes"] = np.array([i.legality.shared_bytes for i in instances], dtype=float)
+    # Identity invites memorising noise, so it is given only where parameters cannot stand for it.
+    looks = [(instance.family, instance.settings) for instance in instances]
+    columns["instance"] = _numbered(
+        [
+            instance.name if "block_m" not in own or looks.count(look) > 1 else ""
+            for instance, own, look in zip(instances, params, looks, strict=True)
+        ]
+    )
+    return columns
+
+
+def _numbered(values: Sequence[object]) -> np.ndarray:
+    """Numbers as they are, words by their alphabetical place, and NaN for None."""
+    if not any(isinstance(value, str) for value in values):
+        return np.array(values, dtype=float)
+    place = {word: at for at, word in enumerate(sorted(set(map(str, values))))}
+    return np.array([None if v is None else place[str(v)] for v in values], dtype=float)
+
+
+def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
+    """NaN, which XGBoost takes as missing, wherever an instance does not give its tile."""
+    m, n, k, batch, item = (problem[name] for name in ("m", "n", "k", "batch", "item_bytes"))
+
+    def param(name: str, default: float = np.nan) -> np.ndarray:
+        values = instance.get(f"param_{name}", np.zeros_like(m))
+        return np.where(values > 0, values, default)
+
+    block_m, block_n, block_k = param("block_m"), param("block_n"), param("block_k")
+    stages, warps = param("stages", 2), param("warps", 4)
+    tiles_m, tiles_n, k_steps = np.ceil(m / block_m), np.ceil(n / block_n), np.ceil(k / block_k)
+    tiles = batch * tiles_m * tiles_n
+    wanted_splits = np.maximum(2, np.floor(param("fill") * gpu.sms / tiles))
+    splits = np.fmin(np.fmin(param("split_k", 1), k_steps), wanted_splits)
+    blocks, steps = tiles * splits, np.ceil(k_steps / splits)
+
+    step_bytes = (block_m + block_n) * block_k * item
+    shared = np.where(instance["shared_bytes"] > 0, instance["shared_bytes"], step_bytes * stages)
+    resident = np.clip(np.floor(gpu.shared_bytes / shared), 1, _MOST_WARPS_PER_SM / warps)
+    resident = np.fmin(resident, param("persistent"))
+    per_sm = np.ceil(blocks / gpu.sms)
+    waves = np.ceil(per_sm / resident)
+    busiest_steps = per_sm * steps
+    arithmetic_us = busiest_steps * block_m * block_n * block_k * item * gpu.sms / gpu.tflops / 1e6
+    traffic_us = busiest_steps * step_bytes * gpu.sms / gpu.bandwidth_gbs / 1e3
+    partials_us = (splits - 1) * problem["outputs"] * 8 / gpu.bandwidth_gbs / 1e3
+    floor = problem["floor_us"]
+    return {
+        "tiles_m": tiles_m,
+        "tiles_n": tiles_n,
+        "splits": splits,
+        "blocks_per_sm": blocks / gpu.sms,
+        "sm_fill": blocks / (per_sm * gpu.sms),
+        "resident_blocks": resident,
+        "waves": waves,
+        "wave_fill": blocks / (waves * resident * gpu.sms),
+        "used_m": m / (tiles_m * block_m),
+        "used_n": n / (tiles_n * block_n),
+        "used_k": k / (steps * splits * block_k),
+        "k_steps": steps,
+        "steps_per_stage": steps / stages,
+        "tile_area": block_m * block_n,
+        "area_per_warp": block_m * block_n / warps,
+        "bytes_in_flight": step_bytes * stages * np.minimum(blocks / gpu.sms, resident),
+        "arithmetic_over_floor": arithmetic_us / floor,
+        "traffic_over_floor": traffic_us / floor,
+        "partials_over_floor": partials_us / floor,
+        "steps_over_floor": waves * steps / floor,
+        "waves_over_floor": waves / floor,
+    }

@@ -1,0 +1,50 @@
+"""The steps from timings to a selector file."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmpick.models import portfolio, synthetic
+from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import Settings
+from gemmpick.models.timings import Timings, is_vendor
+from gemmpick.problem import Gpu
+from gemmpick.selector.file import SelectorFile
+
+_SYNTHETIC_PER_PROBLEM = 100
+
+
+class Fitted(NamedTuple):
+    file: SelectorFile
+    regressor: Regressor
+
+
+def fit(training: Timings, whole: Timings, gpu: Gpu, settings: Settings) -> Fitted:
+    """Times come from `training` alone. `whole` says only what ran where, and what failed."""
+    regressor = Regressor.fit(training, gpu, settings)
+    return Fitted(distilled(regressor, training, whole, settings), regressor)
+
+
+def distilled(
+    regressor: Regressor, training: Timings, whole: Timings, settings: Settings
+) -> SelectorFile:
+    columns = portfolio.choose(training, whole, settings.portfolio)
+    instances = tuple(whole.instances[column] for column in columns)
+    lesson = _lesson(regressor, training, columns, settings)
+    failed, ran = whole.failed[:, columns], whole.timed[:, columns]
+    failures = Failures(feature_matrix(whole.problems, regressor.gpu), failed, ran)
+    anchor = None if whole.vendor is None else columns.index(whole.vendor)
+    tree = distil(lesson, failures.where(failed.any(axis=1)), anchor, settings)
+    return SelectorFile(regressor.gpu, instances, *tree, about={})
+
+
+def _lesson(
+    regressor: Regressor, training: Timings, columns: list[int], settings: Settings
+) -> Lesson:
+    count = min(settings.synthetic_problems, _SYNTHETIC_PER_PROBLEM * len(training.problems))
+    problems = synthetic.problems_like(training, count, settings.seed)
+    log_times = regressor.log_times(problems, columns)
+    log_times -= settings.vendor_margin * is_vendor(training.instances)[columns]
+    runnable = np.isfinite(log_times).any(axis=1)
+    return Lesson(feature_matrix(problems, regressor.gpu)[runnable], log_times[runnable])

@@ -1,0 +1,119 @@
+"""XGBoost, which predicts log(time / roofline) for a problem and an instance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+
+from gemmpick.models.features import CATEGORIES, Columns, PairFeatures, floor_us
+from gemmpick.models.settings import Settings
+from gemmpick.models.timings import Timings, is_vendor, legal_pairs
+from gemmpick.problem import Gpu, Instance, Problem
+
+_CHUNK = 100_000  # pairs whose features are made at once
+_LEAST_WEIGHT = 0.03
+_VENDOR_WEIGHT = 2.0  # every pick is compared with the vendor, which has one row to a problem
+_OUTLIER = 0.15  # errors past this count linearly
+# Multiples of this add up exactly, so the model does not depend on how threads share the sums.
+_GRID = 2.0**-16
+
+
+@dataclass(frozen=True)
+class Regressor:
+    booster: xgboost.Booster
+    instances: list[Instance]
+    gpu: Gpu
+
+    @classmethod
+    def fit(cls, timings: Timings, gpu: Gpu, settings: Settings) -> Regressor:
+        problem_at, instance_at = np.nonzero(timings.timed)
+        labels = np.log(
+            timings.time_us[timings.timed] / floor_us(timings.problems, gpu)[problem_at]
+        )
+        weights = timings.emphasis[problem_at]
+        weights[is_vendor(timings.instances)[instance_at]] *= _VENDOR_WEIGHT
+        features = PairFeatures(timings.problems, timings.instances, gpu)
+        parameters = {
+            "max_depth": settings.depth,
+            "eta": settings.learning_rate,
+            "min_child_weight": min(2, len(labels) / 5000),
+            "colsample_bynode": 0.3,
+            "max_bin": 128,
+            "base_score": float(np.median(labels)),
+            "seed": settings.seed,
+        }
+        booster = xgboost.train(
+            parameters,
+            _training_matrix(features, problem_at, instance_at),
+            settings.rounds,
+            obj=_objective(labels, weights, problem_at, settings),
+        )
+        return cls(booster, timings.instances, gpu)
+
+    def log_times(self, problems: Sequence[Problem], columns: Sequence[int]) -> np.ndarray:
+        """Predicted log microseconds of the instances at `columns`; infinite where not legal."""
+        legal = legal_pairs(problems, [self.instances[column] for column in columns])
+        features = PairFeatures(problems, self.instances, self.gpu)
+        names = list(self.booster.feature_names or ())
+        predicted = np.full(legal.shape, np.inf)
+        for problem_at, at in _chunks(*np.nonzero(legal)):
+            values = _matrix(features.columns(problem_at, np.take(columns, at)), names)
+            predicted[problem_at, at] = self.booster.inplace_predict(values)
+        return predicted + np.log(floor_us(problems, self.gpu))[:, None]
+
+
+def _chunks(problem_at: np.ndarray, instance_at: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    for start in range(0, len(problem_at), _CHUNK):
+        yield problem_at[start : start + _CHUNK], instance_at[start : start + _CHUNK]
+
+
+def _matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
+    values = np.array([columns[name] for name in names]).T
+    return np.clip(values, -1e38, 1e38).astype(np.float32, order="C")
+
+
+def _training_matrix(
+    features: PairFeatures, problem_at: np.ndarray, instance_at: np.ndarray
+) -> xgboost.DMatrix:
+    every = np.array(list(features.columns(problem_at[:1], instance_at[:1])))
+    values = np.concatenate(
+        [_matrix(features.columns(*at), list(every)) for at in _chunks(problem_at, instance_at)]
+    )
+    missing = np.isnan(values)
+    varies = np.fmin.reduce(values) < np.fmax.reduce(values)
+    telling = varies | (missing.any(axis=0) & ~missing.all(axis=0))
+    telling[0] = True  # XGBoost needs one
+    names = every[telling].tolist()
+    return xgboost.DMatrix(
+        values[:, telling],
+        feature_names=names,
+        feature_types=["c" if name in CATEGORIES else "q" for name in names],
+        enable_categorical=True,
+    )
+
+
+def _objective(
+    labels: np.ndarray, weights: np.ndarray, problem_at: np.ndarray, settings: Settings
+) -> Callable[[np.ndarray, xgboost.DMatrix], tuple[np.ndarray, np.ndarray]]:
+    """A loss for picking: what counts is the order, within a problem, of those near the top."""
+    _, starts, group = np.unique(problem_at, return_index=True, return_inverse=True)
+
+    def regret(values: np.ndarray) -> np.ndarray:
+        return values - np.minimum.reduceat(values, starts)[group]
+
+    true_regret = regret(labels)
+
+    def gradients(predicted: np.ndarray, _: xgboost.DMatrix) -> tuple[np.ndarray, np.ndarray]:
+        # A slow instance matters as soon as the model takes it for a fast one.
+        distance = np.minimum(true_regret, regret(predicted)) / settings.near_best
+        weight = weights * (_LEAST_WEIGHT + 1 / (1 + distance**2))
+        error = predicted - labels
+        common = np.add.reduceat(weight * error, starts) / np.add.reduceat(weight, starts)
+        error -= settings.centring * common[group]
+        slope = weight * error / np.sqrt(1 + (error / _OUTLIER) ** 2)
+        return np.rint(slope / _GRID) * _GRID, np.rint(weight / _GRID) * _GRID
+
+    return gradients

@@ -1,0 +1,43 @@
+"""Which problems are held out: a hash of the shape decides, so new data moves no old problem."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmpick.problem import InputError, Problem
+
+FEWEST_SHAPES = 10
+
+
+class Split(NamedTuple):
+    by: str = "mnk"  # or "nk", where a held-out weight matrix is new at every m
+    share: float = 0.15
+    seed: int = 0
+
+    @classmethod
+    def checked(cls, by: str, share: float, seed: int) -> Split:
+        if by not in ("mnk", "nk"):
+            raise InputError(f"unknown split {by!r}: use mnk or nk")
+        if not 0 <= share <= 0.9:
+            raise InputError(f"the share held out must be from 0 to 0.9, not {share}")
+        return cls(by, share, seed)
+
+    def held_out(self, problems: Sequence[Problem]) -> np.ndarray:
+        return self._lots(problems) < self.share
+
+    def suited_to(self, problems: Sequence[Problem]) -> Split:
+        """With a share that leaves neither side empty, or none where shapes are too few."""
+        lots = np.unique(self._lots(problems))
+        if self.share == 0 or len(lots) < FEWEST_SHAPES:
+            return self._replace(share=0.0)
+        return self._replace(share=float(np.clip(self.share, math.nextafter(lots[0], 1), lots[-1])))
+
+    def _lots(self, problems: Sequence[Problem]) -> np.ndarray:
+        keys = (f"{self.seed} {problem[3 - len(self.by) : 3]}" for problem in problems)
+        digests = (hashlib.sha256(key.encode()).digest() for key in keys)
+        return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])

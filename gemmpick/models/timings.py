@@ -1,0 +1,119 @@
+"""A dataset as matrices, with a row for each problem and a column for each instance."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+
+import numpy as np
+
+from gemmpick.dataset import Dataset, Outcome
+from gemmpick.problem import VENDOR, VENDOR_FAMILY, InputError, Instance, Problem, quantities
+
+MAX_PAIRS = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Timings:
+    problems: list[Problem]
+    instances: list[Instance]  # legal only for the layouts and dtypes on which they ran
+    counts: np.ndarray
+    time_us: np.ndarray  # chooses winners; infinite where there is no time
+    score_us: np.ndarray  # scores them
+    failed: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Timings:
+        """An instance that was ever wrong counts as failed everywhere."""
+        problems, instances, rows = dataset.problems, list(dataset.instances.values()), dataset.rows
+        shape = len(problems), len(instances)
+        if shape[0] * shape[1] > MAX_PAIRS:
+            raise InputError(
+                f"{shape[0]:,} problems by {shape[1]:,} instances is past the limit of "
+                f"{MAX_PAIRS:,} pairs: leave out instances that never win"
+            )
+        at = rows["problem"].to_numpy(), rows["instance"].cat.codes.to_numpy()
+        time_us, score_us = np.full(shape, np.inf), np.full(shape, np.inf)
+        time_us[at] = rows["time_us"].fillna(np.inf)
+        score_us[at] = rows["score_us"].fillna(rows["time_us"]).fillna(np.inf)
+        failed = np.zeros(shape, bool)
+        failed[at] = rows["outcome"] != Outcome.OK
+        ever_wrong = np.unique(at[1][rows["outcome"] == Outcome.WRONG])
+        if wrong := [column for column in ever_wrong if instances[column] != VENDOR]:
+            names = ", ".join(instances[column].name for column in wrong)
+            warnings.warn(f"left out for giving a wrong result: {names}", stacklevel=2)
+            failed[:, wrong] = True
+        time_us[failed] = score_us[failed] = np.inf
+        if not np.isfinite(time_us).any():
+            raise InputError("the dataset has no usable timing: all failed or were wrong")
+        instances = _legal_where_timed(instances, problems, np.isfinite(time_us))
+        return cls(problems, instances, np.asarray(dataset.counts), time_us, score_us, failed)
+
+    def where(self, keep: np.ndarray) -> Timings:
+        """The problems that the boolean `keep` marks."""
+        matrices = (self.counts, self.time_us, self.score_us, self.failed)
+        problems = list(compress(self.problems, keep))
+        return Timings(problems, self.instances, *(matrix[keep] for matrix in matrices))
+
+    @property
+    def timed(self) -> np.ndarray:
+        return np.isfinite(self.time_us)
+
+    @property
+    def efficiency(self) -> np.ndarray:
+        """The best time over each time, and 0 where there is none."""
+        return self.time_us.min(axis=1, keepdims=True) / self.time_us
+
+    @property
+    def emphasis(self) -> np.ndarray:
+        """Training weights, of mean 1. Half follows counts, so no hot shape drowns the rest."""
+        return (1 + self.counts / self.counts.mean()) / 2
+
+    @property
+    def vendor(self) -> int | None:
+        """The column of torch's own call, or else of the vendor instance that was timed most."""
+        if VENDOR in self.instances:
+            return self.instances.index(VENDOR)
+        times = self.timed.sum(axis=0) * is_vendor(self.instances)
+        return int(times.argmax()) if times.any() else None
+
+
+def is_vendor(instances: Sequence[Instance]) -> np.ndarray:
+    return np.array([instance.family == VENDOR_FAMILY for instance in instances])
+
+
+def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> np.ndarray:
+    """`Legality.admits` for every pair at once."""
+    numbers = [quantities(problem) for problem in problems]
+    values = dict(zip(numbers[0]._fields, np.array(numbers).T, strict=True))
+    kinds, kind_of = kinds_of(problems)
+    legal = np.ones((len(instances), len(problems)), bool)
+    for admitted, instance in zip(legal, instances, strict=True):
+        if (allowed := instance.legality.kinds) is not None:
+            admitted &= np.array([kind in allowed for kind in kinds])[kind_of]
+        for name, least, most in instance.legality.bounds:
+            admitted &= (least <= values[name]) & (values[name] <= most)
+    return legal.T
+
+
+def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.ndarray]:
+    """The distinct (layout, dtype) pairs, and the position among them of each problem's."""
+    kinds = sorted({(problem.layout, problem.dtype) for problem in problems})
+    return kinds, np.array([kinds.index((p.layout, p.dtype)) for p in problems])
+
+
+def _legal_where_timed(
+    instances: list[Instance], problems: list[Problem], timed: np.ndarray
+) -> list[Instance]:
+    kinds, kind_of = kinds_of(problems)
+    ran = np.array([timed[kind_of == at].any(axis=0) for at in range(len(kinds))]).T
+    return [
+        instance
+        if instance == VENDOR
+        else instance._replace(
+            legality=instance.legality._replace(kinds=tuple(compress(kinds, flags)))
+        )
+        for instance, flags in zip(instances, ran, strict=True)
+    ]
