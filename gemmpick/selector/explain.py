@@ -23,9 +23,9 @@ def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
 
 def _path(tables: Tables, features: tuple[float, ...]) -> list[str]:
     ranges: dict[int, tuple[float, float]] = {}
-    node = tables.root
+    splits, node = tables.splits, tables.root
     while node >= 0:
-        feature, threshold, left, right = tables.splits[node]
+        feature, threshold, left, right = splits[node]
         above, at_most = ranges.get(feature, (-math.inf, math.inf))
         if features[feature] <= threshold:
             node, ranges[feature] = left, (above, min(at_most, threshold))

@@ -1,7 +1,5 @@
 """The selector file: a card, its instances, and a decision tree with a ranking in each leaf."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -56,7 +54,7 @@ class SelectorFile(NamedTuple):
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> SelectorFile:
+    def from_json(cls, text: str | bytes) -> "SelectorFile":
         """Raises InputError, naming the cause, on anything but a sound selector."""
         data = _parsed(text)
         try:
@@ -138,9 +136,9 @@ def _gpu(data: dict[str, Any]) -> Gpu:
 
 def _within(values: Sequence[Any], least: int, stop: int) -> bool:
     """Whether all are ints in the range. Built-ins do the loops: the first pick waits for this."""
-    if not values:
-        return True
-    return set(map(type, values)) == {int} and least <= min(values) and max(values) < stop
+    distinct = set(values)
+    inside = not distinct or (least <= min(distinct) and max(distinct) < stop)
+    return inside and type(sum(values)) is int
 
 
 def _check_instances(file: SelectorFile) -> None:

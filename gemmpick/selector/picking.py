@@ -1,16 +1,12 @@
 """`pick` and `rank`: checking what is asked, matching the card, warning once, remembering."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gemmpick.problem import (
     MAX_SIZE,
-    VENDOR_FAMILY,
     Gpu,
     InputError,
     Instance,
@@ -23,7 +19,7 @@ from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.plan import Plan, Tables
 
-REMEMBERED = 65536  # picks and plans; past this, all are forgotten
+REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick collect` on that card, then `gemmpick train`."
 
 
@@ -67,8 +63,8 @@ class Picker:
 
     def __init__(self, unmatched: Tables) -> None:
         self._unmatched = unmatched  # its vendor instance answers for a card with no selector
+        self._picks: dict[tuple[Any, ...], Instance] = {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        self._remembered = 0
         self._warned: set[str] = set()
 
     def pick(
@@ -82,33 +78,35 @@ class Picker:
         batch: int = 1,
         bias: bool = False,
         gpu: Gpu | str | None = None,
-        alignment: Sequence[int] | None = None,
-        scale: str | None = None,
-        out_dtype: Any = None,
-        fast_accum: bool = False,
-        tf32: bool = False,
-        preshuffled: bool = False,
+        **details: Any,
     ) -> Instance:
         """The instance expected to be fastest for `C[m,n] = A[m,k] @ B[k,n]`.
 
-        `alignment` is the bytes on which the rows of A, B and C start, where they are not packed.
-        For fp8, `scale` defaults to "row" and `out_dtype` to "bfloat16".
+        `details` are `alignment` (the bytes on which the rows of A, B and C start, where they are
+        not packed), `scale`, `out_dtype`, `fast_accum`, `tf32` and `preshuffled`. For fp8, `scale`
+        defaults to "row" and `out_dtype` to "bfloat16".
         """
         # 1.0 and True are equal to 1, so only true ints may be looked up.
-        if not (type(m) is int and type(n) is int and type(k) is int and type(batch) is int):
+        if not type(m) is type(n) is type(k) is type(batch) is int:
             m, n, k, batch = Problem.checked(m, n, k, batch)[:4]
-        key = layout, dtype, bias, gpu, alignment, scale, out_dtype, fast_accum, tf32, preshuffled
+        key: tuple[Any, ...] = m, n, k, batch, layout, dtype, bias, gpu
+        if details:
+            key += tuple(details.items())
         try:
-            plan = self._plans[key]
-        except (KeyError, TypeError):
-            plan = self.plan(Options(*key))
-        sizes = m, n, k, batch
-        instance = plan.picks.get(sizes)
-        if instance is None:
-            if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
-                Problem.checked(m, n, k, batch)
-            instance = plan.picks[sizes] = plan.best(m, n, k, batch)
-            self._count_remembered()
+            instance = self._picks.get(key)
+        except TypeError:  # an option is not hashable: a list for the alignment, or a mistake
+            sizes = Problem.checked(m, n, k, batch)[:4]
+            return self.plan(Options(layout, dtype, bias, gpu, **details)).best(*sizes)
+        if instance is not None:
+            return instance
+        if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
+            Problem.checked(m, n, k, batch)
+        if len(self._picks) >= REMEMBERED_PICKS:
+            self._picks, self._plans = {}, {}
+        plan = self._plans.get(key[4:])
+        if plan is None:
+            plan = self._plans[key[4:]] = self.plan(Options(layout, dtype, bias, gpu, **details))
+        instance = self._picks[key] = plan.best(m, n, k, batch)
         return instance
 
     def rank(
@@ -123,12 +121,7 @@ class Picker:
         batch: int = 1,
         bias: bool = False,
         gpu: Gpu | str | None = None,
-        alignment: Sequence[int] | None = None,
-        scale: str | None = None,
-        out_dtype: Any = None,
-        fast_accum: bool = False,
-        tf32: bool = False,
-        preshuffled: bool = False,
+        **details: Any,
     ) -> list[Instance]:
         """Up to `top` instances that can run the problem, best first. The first is `pick`'s."""
         if isinstance(top, bool) or not hasattr(top, "__index__"):
@@ -136,14 +129,9 @@ class Picker:
         if top < 1:
             raise InputError(f"top must be at least 1, not {top}")
         sizes = Problem.checked(m, n, k, batch)[:4]
-        key = layout, dtype, bias, gpu, alignment, scale, out_dtype, fast_accum, tf32, preshuffled
-        return self.plan(Options(*key)).ranked(*sizes)[:top]
+        return self.plan(Options(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
 
     def plan(self, options: Options) -> Plan:
-        if isinstance(options.alignment, list):
-            options = options._replace(alignment=tuple(options.alignment))
-        with suppress(KeyError, TypeError):
-            return self._plans[options]
         problem = options.unsized_problem()
         try:
             tables, card = self.matching(options.gpu)
@@ -151,24 +139,14 @@ class Picker:
             if self._unmatched.vendor is None:
                 raise LookupError(f"{reason}, and no vendor instance to pick. {_ADVICE}") from None
             self._warn_unserved(str(reason))
-            plan = Plan(self._unmatched, problem, None)
-        else:
-            if tables.vendor is not None:
-                self._warn_if_uncovered(tables.file, problem)
-            plan = Plan(tables, problem, card)
-        with suppress(TypeError):  # a valid option that cannot be hashed is only slower
-            self._plans[tuple(options)] = plan
-            self._count_remembered()
-        return plan
+            return Plan(self._unmatched, problem, None)
+        if tables.vendor is not None:
+            self._warn_if_uncovered(tables, problem)
+        return Plan(tables, problem, card)
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         """The selector that serves `gpu`, and the card. LookupError says why there is none."""
         raise NotImplementedError
-
-    def _count_remembered(self) -> None:
-        self._remembered += 1
-        if self._remembered > REMEMBERED:
-            self._plans, self._remembered = {}, 0
 
     def _match(self, gpu: Gpu | str, offered: Sequence[Gpu]) -> tuple[Gpu, Gpu]:
         """The card, and the one among `offered` whose selector serves it."""
@@ -190,17 +168,13 @@ class Picker:
     def _warn_unserved(self, reason: str) -> None:
         self._warn(f"{reason}, so the vendor instance is picked. {_ADVICE}")
 
-    def _warn_if_uncovered(self, file: SelectorFile, problem: Problem) -> None:
-        covered: set[tuple[str, str]] = set()
-        for instance in file.instances:
-            if instance.legality.kinds is None and instance.family != VENDOR_FAMILY:
-                return
-            covered.update(instance.legality.kinds or ())
-        if (problem.layout, problem.dtype) not in covered:
+    def _warn_if_uncovered(self, tables: Tables, problem: Problem) -> None:
+        covered = tables.covered
+        if covered is not None and (problem.layout, problem.dtype) not in covered:
             what = problem.dtype
             if any(dtype == problem.dtype for _, dtype in covered):
                 what += f" in layout {problem.layout}"
-            self._warn_unserved(f"the selector for {file.gpu.name} does not cover {what}")
+            self._warn_unserved(f"the selector for {tables.file.gpu.name} does not cover {what}")
 
     def _warn(self, message: str) -> None:
         if message in self._warned:

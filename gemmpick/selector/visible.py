@@ -13,7 +13,6 @@ from gemmpick.selector import cards
 
 DRIVER_FOLDER = "/proc/driver/nvidia/gpus"
 DEVICE_FOLDER = "/dev"
-NVML = "libnvidia-ml.so.1"
 
 
 class Sighting(NamedTuple):
@@ -30,7 +29,9 @@ def first_visible() -> Sighting | None:
         return None
     found = _listed_by_driver()
     if not found or not all(cards.named(card.name) for card in found):
-        found = _listed_by_nvml() or found
+        from gemmpick.selector import nvml  # ctypes is slow to import
+
+        found = [Sighting(*card) for card in nvml.list_cards()] or found
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         found.sort(key=_speed, reverse=True)
     if wanted.isdecimal():
@@ -63,35 +64,4 @@ def _listed_by_driver() -> list[Sighting]:
                 found.append(Sighting(facts["Model"], facts["GPU UUID"]))
     except (OSError, KeyError):
         return []
-    return found
-
-
-def _listed_by_nvml() -> list[Sighting]:
-    from ctypes import CDLL, byref, c_int, c_void_p, create_string_buffer
-
-    try:
-        nvml = CDLL(NVML)
-    except OSError:
-        return []
-    if nvml.nvmlInit_v2() != 0:
-        return []
-    found = []
-    try:
-        count = c_int()
-        nvml.nvmlDeviceGetCount_v2(byref(count))
-        for index in range(count.value):
-            device, major, minor, cores = c_void_p(), c_int(), c_int(), c_int()
-            name, uuid = create_string_buffer(96), create_string_buffer(96)
-            if nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(device)) != 0:
-                continue
-            nvml.nvmlDeviceGetName(device, name, len(name))
-            nvml.nvmlDeviceGetUUID(device, uuid, len(uuid))
-            nvml.nvmlDeviceGetCudaComputeCapability(device, byref(major), byref(minor))
-            if hasattr(nvml, "nvmlDeviceGetNumGpuCores"):  # old drivers lack it
-                nvml.nvmlDeviceGetNumGpuCores(device, byref(cores))
-            capability = 10 * major.value + minor.value
-            sms = cores.value // (64 if capability <= 80 else 128)
-            found.append(Sighting(name.value.decode(), uuid.value.decode(), capability, sms))
-    finally:
-        nvml.nvmlShutdown()
     return found

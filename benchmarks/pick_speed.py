@@ -1,0 +1,132 @@
+"""Time a pick in Python and in C, and a fresh process's first pick. Fails on a missed target.
+
+python benchmarks/pick_speed.py [SELECTOR]
+"""
+
+import argparse
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gemmpick import selector
+from gemmpick.selector.export import c_header
+from gemmpick.selector.installed import INSTALLED, SHIPPED_FOLDER
+
+ROUNDS = 21
+SHAPES = 10_000
+
+FIRST_PICK = """
+import sys, time
+before, start = set(sys.modules), time.perf_counter()
+from gemmpick import selector
+(selector.load(sys.argv[1]) if sys.argv[1:] else selector).pick(16, 4096, 4096)
+elapsed = time.perf_counter() - start
+loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+assert loaded - sys.stdlib_module_names == {"gemmpick"}, loaded - sys.stdlib_module_names
+print(elapsed)
+"""
+
+C_LOOP = r"""
+#include <inttypes.h>
+#include <stdio.h>
+#include <time.h>
+#include "selector.h"
+static int64_t shapes[SHAPES][3];
+static const char *volatile layout = "rc", *volatile dtype = "bfloat16", *volatile picked;
+int main(void) {
+    for (int i = 0; i < 3 * SHAPES; i++)
+        if (scanf("%" SCNd64, &shapes[i / 3][i % 3]) != 1) return 1;
+    for (int round = 0; round < ROUNDS; round++) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        for (int i = 0; i < SHAPES; i++)
+            picked = gemmpick_pick(shapes[i][0], shapes[i][1], shapes[i][2], layout, dtype, 1, 0);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        printf("%.9f\n", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) * 1e-9);
+    }
+}
+"""
+
+
+def new_shapes(rng):
+    """Log-uniform sizes. Half of the shapes have N and K in multiples of 64, as in models."""
+    shapes = []
+    for _ in range(SHAPES):
+        m, n, k = (round(2 ** rng.uniform(0, 17)) for _ in range(3))
+        shapes.append((m, n + -n % 64, k + -k % 64) if rng.random() < 0.5 else (m, n, k))
+    return shapes
+
+
+def python_us(picker):
+    """Medians over rounds of the mean time of a pick: on new shapes, and on shapes seen."""
+
+    def mean_us(shapes):
+        start = time.perf_counter()
+        for m, n, k in shapes:
+            picker.pick(m, n, k)
+        return (time.perf_counter() - start) / len(shapes) * 1e6
+
+    rng, asked = random.Random(0), set()
+    unseen, seen = [], []
+    for _ in range(ROUNDS):
+        shapes = [shape for shape in dict.fromkeys(new_shapes(rng)) if shape not in asked]
+        asked.update(shapes)
+        unseen.append(mean_us(shapes))
+        seen.append(mean_us(shapes[-1000:] * 10))
+    return statistics.median(unseen), statistics.median(seen)
+
+
+def first_pick_ms(path):
+    """With bytecode on disk, as pip leaves it: the first run writes it and is not counted."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        command = [sys.executable, "-c", FIRST_PICK, *filter(None, [path])]
+        seconds = [float(subprocess.check_output(command, env=env)) for _ in range(ROUNDS + 1)]
+    return statistics.median(seconds[1:]) * 1e3
+
+
+def c_us(header):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "selector.h").write_text(header)
+        (folder / "loop.c").write_text(C_LOOP)
+        sizes = [f"-DSHAPES={SHAPES}", f"-DROUNDS={ROUNDS}"]
+        subprocess.run(["gcc", "-O2", *sizes, "loop.c", "-o", "loop"], cwd=folder, check=True)
+        text = " ".join(str(size) for shape in new_shapes(random.Random(0)) for size in shape)
+        printed = subprocess.check_output([folder / "loop"], input=text, text=True)
+    return statistics.median(map(float, printed.split())) / SHAPES * 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("selector", nargs="?", help="a selector file; default: the shipped one")
+    path = parser.parse_args().selector
+    picker = selector.load(path) if path else selector
+    tables, card = (picker if path else INSTALLED).matching(None)
+    files = [Path(path)] if path else Path(SHIPPED_FOLDER).glob("*.json")
+    unseen, seen = python_us(picker)
+    rows = [
+        ("pick, new shape", unseen, 10, "us"),
+        ("pick, shape seen before", seen, 1, "us"),
+        ("import and first pick", first_pick_ms(path), 50, "ms"),
+        ("selector file", max(file.stat().st_size for file in files) / 1e6, 1, "MB"),
+    ]
+    if shutil.which("gcc"):
+        rows.append(("C pick", c_us(c_header(tables, card)), 0.3, "us"))
+    else:
+        print("The C pick is not timed: there is no gcc.")
+    print(f"{card.name}: {len(tables.file.instances)} instances, {len(tables.splits) + 1} leaves")
+    for name, value, target, unit in rows:
+        verdict = "" if value <= target else "  MISSED"
+        print(f"{name:<24}{value:8.3f} {unit}  (target {target}){verdict}")
+    sys.exit(any(value > target for _, value, target, _ in rows))
+
+
+if __name__ == "__main__":
+    main()
