@@ -36,3 +36,12 @@ def times(data, instance):
     """m -> time, for one instance."""
     rows = data.rows[data.rows["instance"] == instance]
     return {data.problems[p].m: t for p, t in zip(rows["problem"], rows["time_us"], strict=True)}
+
+
+def results(data):
+    """(problem, instance) -> its time, or the outcome where there is none."""
+    return {
+        (str(one.problem), row.instance): round(row.time_us, 3) if row.time_us else row.outcome
+        for one in data.sweeps()
+        for row in one.measurements
+    }

@@ -3,6 +3,7 @@
 import math
 
 from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.foreign.timings import VENDOR_CALL
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import Param, Problem
 from gemmpick.workloads import cutlass
@@ -36,7 +37,7 @@ class CutlassReport:
         return self._remarks.resolved(cutlass.report_gemm(row)), 1
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
-        if row.text("provider").lower() not in ("", "cutlass"):
+        if VENDOR_CALL.fullmatch(row.text("provider")):
             return row.text("provider"), {}
         first, second = "nm" if cutlass.report_gemm(row).swapped else "mn"
         sizes = {
@@ -72,6 +73,14 @@ def _name(row: Row) -> str:
     flags = [
         f"--{option}={value}"
         for option, default in options.items()
-        if (value := row.text(option).lower()) not in ("", default)
+        if (value := _option(row, option)) not in ("", default)
     ]
     return " ".join([kernel, *flags])
+
+
+def _option(row: Row, column: str) -> str:
+    """As the profiler spells it, whatever a spreadsheet made of it."""
+    text = row.text(column).lower()
+    if text and column == "use_pdl":
+        return str(row.boolean(column)).lower()
+    return str(_size(row, column)) if text[:1].isdecimal() else text

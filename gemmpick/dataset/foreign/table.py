@@ -23,6 +23,7 @@ _OUTCOMES = (
 _ABSENT = ("", "nan", "na", "n/a", "#n/a", "null", "-")
 _FLAGS = {"true": 1, "false": 0}
 _FAILURE = re.compile(r"[A-Za-z#]|\D*$")  # "failed", "error 700", "#DIV/0!", a dash
+_PLAIN = re.compile(r"\d+\.\d+", re.ASCII)
 _GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -68,11 +69,15 @@ class TimingsTable:
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         if not (name := unguarded(row.text("instance"))):
             raise row.error("instance", "")
-        return name, {
+        params = {
             column.removeprefix(_PARAM): _param(text, self._delimiter)
             for column in self._params
             if (text := row.text(column)).lower() not in _ABSENT
         }
+        for side in "block_m", "block_n", "block_k":
+            if isinstance(params.get(side), str):
+                raise row.error(_PARAM + side, "which is not a number")
+        return name, params
 
     def timing(self, row: Row) -> tuple[float, Outcome]:
         said = row.text(self._outcome)
@@ -80,6 +85,9 @@ class TimingsTable:
         if outcome is None:
             raise row.error(self._outcome, f"but must be one of {', '.join(Outcome)}")
         text = row.text(self._time)
+        # Nearly every time is like the one before, and needs none of the care below.
+        if self._mark_is_plain and row.header.decimal_mark == "." and _PLAIN.fullmatch(text):
+            return float(text) * _MICROSECONDS[self._time], outcome
         if _FAILURE.match(text):
             return math.nan, outcome
         time = row.number(self._time) or 0.0

@@ -20,10 +20,10 @@ MAX_NAME_LENGTH = 1_000
 
 Settings = tuple[tuple[str, Param], ...]
 
-# The library's own choice, as in `cuBLAS` or `aten::mm`; not one of its kernels, as in `rocblas_17`.
-_VENDOR_CALL = re.compile(
-    r"(vendor|cublas(lt)?|hipblas(lt)?|rocblas|onednn|(one)?mkl|(py)?torch|aten|extern_kernels)"
-    r"([\W_]*(lt|aten|default|(b|add|badd|scaled_)?mm|matmul|linear|[sdh]?gemm(_?ex)?))*",
+# The library's own choice, like `cuBLAS` or `aten::mm`; not one of its kernels, like `rocblas_17`.
+VENDOR_CALL = re.compile(
+    r"(vendor|cublas|hipblas|rocblas|onednn|(one)?mkl|(py)?torch|aten|extern_kernels)"
+    r"([\W_]*(lt|aten|default|(b|add|badd|scaled_)?mm|matmul|linear|[sdh]?gemm(_?ex)?)){0,4}",
     re.IGNORECASE,
 )
 # Among repeats the first of these decides: one wrong result condemns, one failure to run does not.
@@ -114,47 +114,45 @@ class Timings:
         use_of, codes = pd.factorize(given["kernel"] * len(kinds) + kind_of[given["problem"]])
         kernels, examples = list(self._kernels), list(kinds.values())
         uses = [(*kernels[code // len(kinds)], examples[code % len(kinds)]) for code in codes]
+        described = {name for name, settings in kernels if settings}
         for qualifiers in _QUALIFIERS:
             names = [
                 "@".join([name, *(getattr(example, field) for field in qualifiers)])
-                if settings and not _VENDOR_CALL.fullmatch(name)
+                if name in described and not VENDOR_CALL.fullmatch(name)
                 else name
-                for name, settings, example in uses
+                for name, _, example in uses
             ]
-            params, conflict = _pooled(names, [settings for _, settings, _ in uses])
+            params, conflict = _pooled(names, [use[:2] for use in uses])
             if not conflict:
                 break
         else:
             raise InputError(f"{source}: {conflict}. Give different kernels different names")
         if qualifiers:
+            example = next(name for name in names if "@" in name)
             warnings.warn(
                 f"{source}: an instance's parameters differ with the {' and '.join(qualifiers)}, "
-                f"which is therefore added to the names, as in {max(names, key=_qualified)!r}",
+                f"which is therefore added to the names, as in {example!r}",
                 stacklevel=2,
             )
         instances = {
             name: Instance(
-                name, VENDOR_FAMILY if _VENDOR_CALL.fullmatch(name) else EXTERNAL, (*own.items(),)
+                name, VENDOR_FAMILY if VENDOR_CALL.fullmatch(name) else EXTERNAL, (*own.items(),)
             )
             for name, own in params.items()
         }
         return instances, pd.Categorical(names).take(use_of)
 
 
-def _qualified(name: str) -> bool:
-    return "@" in name
-
-
 def _pooled(
-    names: Sequence[str], settings: Sequence[Settings]
+    names: Sequence[str], kernels: Sequence[tuple[str, Settings]]
 ) -> tuple[dict[str, dict[str, Param]], str]:
     """The parameters of each name, and the first contradiction among them."""
     params: dict[str, dict[str, Param]] = {}
-    for name, pairs in zip(names, settings, strict=True):
+    for name, (given, pairs) in zip(names, kernels, strict=True):
         own = params.setdefault(name, {})
         for key, value in pairs:
             if own.setdefault(key, value) != value:
-                return {}, f"{name!r} has {key} {own[key]!r} in one row and {value!r} in another"
+                return {}, f"{given!r} has {key} {own[key]!r} in one row and {value!r} in another"
     return params, ""
 
 
