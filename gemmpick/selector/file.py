@@ -129,16 +129,18 @@ def _parsed(text: str | bytes) -> dict[str, Any]:
 
 def _gpu(data: dict[str, Any]) -> Gpu:
     gpu = Gpu(*(data[field] for field in Gpu._fields))
-    if not (isinstance(gpu.name, str) and _within(gpu[1:6], 0, 2**53) and 0 < gpu.sms < 2**31):
+    counted = _within(gpu[1:6], 0, 2**53) and 0 < gpu.sms < 2**31
+    if not (isinstance(gpu.name, str) and counted and set(map(type, gpu[6:])) <= {int, float}):
         raise ValueError(f"{gpu} is not a card")
     return gpu
 
 
 def _within(values: Sequence[Any], least: int, stop: int) -> bool:
     """Whether all are ints in the range. Built-ins do the loops: the first pick waits for this."""
+    if set(map(type, values)) - {int}:
+        return False
     distinct = set(values)
-    inside = not distinct or (least <= min(distinct) and max(distinct) < stop)
-    return inside and type(sum(values)) is int
+    return not distinct or (least <= min(distinct) and max(distinct) < stop)
 
 
 def _check_instances(file: SelectorFile) -> None:

@@ -1,0 +1,41 @@
+import runpy
+
+import pytest
+
+from gemmpick.problem import VENDOR, Instance, Legality
+from gemmpick.selector.cards import H100
+from gemmpick.selector.file import SelectorFile, Tree
+
+WIDE = Instance("wide", "tiled", (), Legality(shared_bytes=200_000))
+TEXT = SelectorFile(H100, (VENDOR, WIDE), Tree(), ((1,),), (0, 1), {}).to_json()
+
+
+@pytest.fixture(autouse=True)
+def selector_file(tmp_path):
+    (tmp_path / "s.json").write_text(TEXT)
+
+
+def test_python(cli, tmp_path):
+    cli("export", "--to", "python", "--selector", "s.json", "--out", "new/picks.py")
+    assert runpy.run_path(tmp_path / "new/picks.py")["pick"](8, 8, 8) == "wide"
+
+
+def test_c_for_a_card_that_borrows(cli, tmp_path):
+    done = cli("export", "--to", "c", "--selector", "s.json", "--gpu", "H200", "--out", "picks.h")
+    assert '#define GEMMPICK_GPU "NVIDIA H200"' in (tmp_path / "picks.h").read_text()
+    assert "borrows" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (("--selector", "s.json"), "the selector itself"),
+        (("--selector", "absent.json"), "absent.json"),
+        (("--gpu", "T4"), "no selector for Tesla T4"),
+    ],
+)
+def test_a_mistake_gives_one_message_and_overwrites_nothing(cli, tmp_path, arguments, named):
+    done = cli("export", "--to", "c", "--out", "s.json", *arguments)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
+    assert named in done.stderr
+    assert (tmp_path / "s.json").read_text() == TEXT

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from gemmpick.problem import Instance, Legality
+from gemmpick.selector import pick
+from gemmpick.selector.cards import H100
+from gemmpick.selector.file import SelectorFile, Tree
+
+
+@pytest.fixture(autouse=True)
+def selector_file(tmp_path):
+    kinds = (("rc", "bfloat16"),)
+    instances = (
+        Instance("[bold]small", "ours", (("block_m", 16),), Legality(kinds)),
+        Instance("aligned", "ours", (), Legality(kinds, (("vector_inputs", 16, 16),))),
+    )
+    tree = Tree((0, 0), (8.0, 32.0), (~1, ~0), (1, ~1), ("m",))
+    file = SelectorFile(H100, instances, tree, ((0,), (1,)), (0, 1), {})
+    (tmp_path / "s.json").write_text(file.to_json())
+
+
+def test_the_choice_and_why(cli):
+    lines = cli("pick", 16, 64, 100, "--selector", "s.json").stdout.splitlines()
+    assert lines[0] == "[bold]small"
+    assert "  m is 16: above 8 and at most 32" in lines
+    assert "  vector_inputs is 8, and must be at least 16: aligned" in lines
+
+
+def test_json_stays_clear_of_warnings(cli):
+    done = cli("pick", 64, 64, 64, "--selector", "s.json", "--gpu", "H200", "--top", 1, "--json")
+    answer = json.loads(done.stdout)
+    assert (answer["instance"], answer["ranking"]) == ("aligned", ["aligned"])
+    assert done.stderr.count("warning:") == 1
+
+
+def test_the_default_is_the_librarys_pick(cli):
+    answer = json.loads(cli("pick", 16, 50257, 768, "--gpu", "H100", "--json").stdout)
+    assert answer["instance"] == pick(16, 50257, 768, gpu="H100").name
+
+
+def test_an_unknown_card_gets_the_vendor(cli):
+    done = cli("pick", 1, 2, 3, "--gpu", "Voodoo 2")
+    assert (done.returncode, done.stdout.split()[0]) == (0, "torch")
+    assert "Voodoo 2" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ((1, 2, 3, "--layout", "nt"), "'nt'"),
+        (("--", -1, 2, 3), "m must be from 0"),
+        ((1, 2, 3, "--selector", "absent.json"), "absent.json"),
+        ((1, 2, 3, "--selector", "s.json", "--dtype", "int8"), "1x2x3 rc int8"),
+    ],
+)
+def test_a_mistake_gives_one_message(cli, arguments, named):
+    done = cli("pick", *arguments)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
+    assert named in done.stderr

@@ -1,0 +1,172 @@
+import itertools
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from gemmpick.problem import MAX_SIZE, InputError, Instance, Legality
+from gemmpick.selector import Selector, load
+from gemmpick.selector.export import c_header, python_module
+from gemmpick.selector.file import Tree
+from gemmpick.selector.installed import SHIPPED_FOLDER
+
+pytestmark = pytest.mark.filterwarnings("ignore:the selector for")
+
+# One pick a line. It prints the name in hexadecimal, the index, and the parameter block_m.
+DRIVER = r"""
+#include "selector.h"
+#include "selector.h"
+#include <stdio.h>
+int main(void) {
+    long long m, n, k, batch, a, b, c;
+    char layout[32], dtype[32], scale[32], out[32];
+    int bias, plain;
+    gemmpick_options o;
+    while (scanf("%lld %lld %lld %31s %31s %lld %d %d %lld %lld %lld %31s %31s %d %d %d", &m, &n,
+                 &k, layout, dtype, &batch, &bias, &plain, &a, &b, &c, scale, out,
+                 &o.fast_accum, &o.tf32, &o.preshuffled) == 16) {
+        o.alignment[0] = a, o.alignment[1] = b, o.alignment[2] = c;
+        o.scale = *scale == '-' ? NULL : scale, o.out_dtype = *out == '-' ? NULL : out;
+        const gemmpick_instance *best =
+            gemmpick_pick_instance(m, n, k, layout, dtype, batch, bias, &o);
+        const gemmpick_param *param = gemmpick_find_param(best, "block_m");
+        const char *name = best ? best->name : NULL;
+        long long index = best ? best->index : -1;
+        if (plain) {
+            name = gemmpick_pick(m, n, k, layout, dtype, batch, bias);
+            index = gemmpick_pick_index(m, n, k, layout, dtype, batch, bias);
+        }
+        for (; name && *name; name++) printf("%02x", (unsigned char)*name);
+        printf(",%lld,%g\n", index, param ? param->number : -1.0);
+    }
+    return gemmpick_pick(1, 1, 1, NULL, NULL, 1, 0) != NULL;
+}
+"""
+SANITIZED = ("gcc", "-O1", "-fsanitize=undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+PLAIN = {"m": 8, "n": 64, "k": 64, "layout": "rc", "dtype": "bfloat16", "batch": 1, "bias": False}
+
+
+def driver_line(request):
+    fields = [(PLAIN | request)[name] for name in PLAIN]
+    fields += [request.keys() <= PLAIN.keys(), *(request.get("alignment") or (0, 0, 0))]
+    fields += [request.get(name) or "-" for name in ("scale", "out_dtype")]
+    fields += [request.get(flag, False) for flag in ("fast_accum", "tf32", "preshuffled")]
+    return " ".join(str(int(field) if isinstance(field, bool) else field) for field in fields)
+
+
+@pytest.fixture
+def in_c(compiled, tmp_path):
+    def picks(file, requests, compiler=SANITIZED):
+        (tmp_path / "selector.h").write_text(c_header(Selector(file).tables, file.gpu))
+        text = "\n".join(map(driver_line, requests))
+        printed = subprocess.check_output([compiled(DRIVER, *compiler)], input=text, text=True)
+        rows = (line.split(",") for line in printed.splitlines())
+        return [(bytes.fromhex(name).decode() or None, int(i), float(p)) for name, i, p in rows]
+
+    return picks
+
+
+@pytest.fixture
+def exported_module(tmp_path):
+    def write(file):
+        (path := tmp_path / "exported.py").write_text(
+            python_module(Selector(file).tables, file.gpu)
+        )
+        return path
+
+    return write
+
+
+@pytest.fixture
+def in_python(exported_module):
+    def picks(file, requests):
+        module = runpy.run_path(exported_module(file))
+        answers = []
+        for request in (PLAIN | request for request in requests):
+            try:
+                block_m = module["pick_instance"](**request).params.get("block_m", -1)
+                answers.append(
+                    (module["pick"](**request), module["pick_index"](**request), block_m)
+                )
+            except (LookupError, ValueError):
+                answers.append((None, -1, -1))
+        return answers
+
+    return picks
+
+
+@pytest.fixture(params=["in_python", "in_c"])
+def exported(request):
+    """Name, index and block_m for each request; (None, -1, -1) where there is no answer."""
+    return request.getfixturevalue(request.param)
+
+
+def expected(file, requests):
+    picker, positions = Selector(file), {i: p for p, i in enumerate(file.instances)}
+    picks = (picker.pick(**PLAIN | request) for request in requests)
+    return [(i.name, positions[i], i.params.get("block_m", -1)) for i in picks]
+
+
+@pytest.mark.parametrize("shipped", [False, True], ids=["random", "shipped"])
+def test_identical_on_10000_problems(exported, large_file, requests, shipped):
+    file = load(f"{SHIPPED_FOLDER}/h100.json").file if shipped else large_file
+    asked = [request for request, _ in requests]
+    assert exported(file, asked) == expected(file, asked)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "g++"])
+def test_optimised_c_and_cpp(in_c, large_file, requests, compiler):
+    asked = [request for request, _ in requests]
+    assert in_c(large_file, asked, (compiler, "-O2")) == expected(large_file, asked)
+
+
+def test_extreme_sizes_overflow_nothing(exported, large_file):
+    sizes = itertools.product((0, 1, 2**22 + 1, MAX_SIZE - 1, MAX_SIZE), repeat=4)
+    asked = [dict(zip(("m", "n", "k", "batch"), four, strict=True)) for four in sizes]
+    assert exported(large_file, asked) == expected(large_file, asked)
+
+
+def test_mistakes_get_no_answer(exported, small_file):
+    mistakes = [
+        {"m": -1}, {"batch": MAX_SIZE + 1}, {"layout": "r"}, {"dtype": "bf16"}, {"scale": "block"},
+        {"out_dtype": "half"}, {"alignment": (16, -2, 16)},
+    ]  # fmt: skip
+    assert exported(small_file, mistakes) == [(None, -1, -1)] * len(mistakes)
+
+
+def test_a_table_gives_its_own_indices_and_has_no_last_resort(exported, small_file):
+    instances = tuple(
+        Instance(f"ck_{layout}", "ck", settings, Legality(((layout, "bfloat16"),)))
+        for layout, settings in [("rc", (("index", 7),)), ("rr", (("index", 7.0),)), ("cr", ())]
+    )
+    table = small_file._replace(
+        instances=instances, tree=Tree(), rankings=((),), fallback=(0, 1, 2)
+    )
+    answers = exported(table, [{"layout": layout} for layout in ("rc", "rr", "cr", "cc")])
+    assert [a[:2] for a in answers] == [("ck_rc", 7), ("ck_rr", 7), ("ck_cr", -1), (None, -1)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ['"; exit(3); //', "a\\", "*/ ??/\n#error no", "''' \"\"\" $sms {0} %s", "größe 核\x017"],
+)
+def test_names_stay_text(exported, small_file, name):
+    odd = Instance(name, name, ((name, name), ("block_m", 2.5)))
+    file = small_file._replace(
+        gpu=small_file.gpu._replace(name=name), instances=(odd,), rankings=((), ()), fallback=(0,)
+    )
+    assert exported(file, [{}]) == [(name, 0, 2.5)]
+
+
+def test_c_refuses_a_name_that_it_would_cut_short(small_file):
+    file = small_file._replace(instances=(Instance("a\0b", "x"), *small_file.instances[1:]))
+    with pytest.raises(InputError, match="NUL"):
+        c_header(Selector(file).tables, file.gpu)
+
+
+def test_the_python_export_stands_alone(exported_module, small_file):
+    script = "import exported; print(exported.pick(8, 64, 64, 'rr', 'bfloat16', 1, False))"
+    folder = exported_module(small_file).parent
+    printed = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd=folder)
+    assert printed.split() == [b"skinny"]

@@ -1,0 +1,100 @@
+import json
+import re
+
+import pytest
+
+from gemmpick.problem import InputError
+from gemmpick.selector import file as selector_file
+from gemmpick.selector import load
+from gemmpick.selector.file import SelectorFile, read_gpu
+
+
+def test_round_trip_keeps_everything(large_file):
+    text = large_file.to_json()
+    again = SelectorFile.from_json(text)
+    assert again.to_json() == text
+    assert list(map(tuple, again.instances)) == list(map(tuple, large_file.instances))
+    assert (again.gpu, again.rankings) == (large_file.gpu, large_file.rankings)
+    before, after = ([f.tree.names[i] for i in f.tree.feature] for f in (large_file, again))
+    assert before == after
+
+
+def test_the_order_of_about_does_not_change_the_file(small_file):
+    abouts = {"a": 1, "b": 2}, {"b": 2, "a": 1}
+    assert len({small_file._replace(about=about).to_json() for about in abouts}) == 1
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_by_an_editor(small_file, tmp_path, encoding):
+    text = json.dumps(json.loads(small_file.to_json()), indent=2, sort_keys=True)
+    (path := tmp_path / "s.json").write_text(text, encoding, newline="\r\n")
+    assert load(path).file == small_file
+    assert read_gpu(path) == small_file.gpu
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent\.json"):
+        load(tmp_path / "absent.json")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b" \n", "empty"),
+        (b'{"format":"gemmpick-selector","ver', "cut off"),
+        (b"PAR1\xff\xfe\x80", "not a selector"),
+        (b"[" * 100_000, "not a selector"),
+        (b"[1]", "not a selector"),
+        (b'{"format":"gemmpick-selector","version":2}', "version 2.*upgrade"),
+        (b'{"format":"gemmpick-selector","version":1}', "damaged.*'gpu'"),
+    ],
+    ids=range(8),
+)
+def test_unreadable_files_name_the_file_and_the_cause(tmp_path, content, cause):
+    (path := tmp_path / "s.json").write_bytes(content)
+    for reader in (load, read_gpu):
+        with pytest.raises(InputError, match=f"{re.escape(str(path))}: .*{cause}"):
+            reader(path)
+
+
+def test_size_limit(small_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(selector_file, "MAX_BYTES", 100)
+    (path := tmp_path / "s.json").write_text(small_file.to_json())
+    with pytest.raises(InputError, match="at most"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "cause"),
+    [
+        (("tree", "left"), [0], "leads back"),
+        (("tree", "right"), [1], "outside the tree"),
+        (("tree", "right"), [-3], "outside the tree"),
+        (("tree", "right"), [-1.0], "outside the tree"),
+        (("tree", "feature"), [1], "no name"),
+        (("tree", "threshold"), [], "differ in length"),
+        (("tree", "threshold"), [float("nan")], "not finite"),
+        (("tree", "threshold"), ["1"], "damaged"),
+        (("tree", "names"), ["moon_phase"], "moon_phase.*upgrade"),
+        (("rankings",), [[1], [5]], "ranking"),
+        (("rankings",), [[1], [1.0]], "ranking"),
+        (("rankings",), [[1], [True]], "ranking"),
+        (("fallback",), [0, 0, 1, 2, 3], "every instance once"),
+        (("instances",), [], "must have instances"),
+        (("instances", 1, "name"), "tma", "name of its own"),
+        (("instances", 1, "params"), {"tile": [1]}, "'tile' of 'skinny'"),
+        (("instances", 1, "legality", "bounds"), [["luck", 0, 1]], "luck"),
+        (("gpu", "sms"), 0, "not a card"),
+        (("gpu", "sms"), "1); abort(", "not a card"),
+        (("gpu", "tflops"), [], "not a card"),
+        (("version",), "1", "version"),
+    ],
+)
+def test_damage_is_refused(small_file, place, value, cause):
+    data = holder = json.loads(small_file.to_json())
+    for step in place[:-1]:
+        holder = holder[step]
+    holder[place[-1]] = value
+    with pytest.raises(InputError, match=cause):
+        SelectorFile.from_json(json.dumps(data))

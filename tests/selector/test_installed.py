@@ -1,0 +1,87 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gemmpick import selector
+from gemmpick.problem import VENDOR, InputError
+from gemmpick.selector import cards, visible
+from gemmpick.selector.installed import SHIPPED_FOLDER, Installed
+from gemmpick.selector.visible import Sighting
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.fixture
+def folder(small_file, tmp_path):
+    for name in ("H100", "H20"):
+        file = small_file._replace(gpu=cards.named(name))
+        (tmp_path / f"{name}.json").write_text(file.to_json())
+    return tmp_path
+
+
+def test_own_selector_first_then_the_nearest_of_the_same_capability(folder):
+    installed = Installed(folder)
+    assert installed.selector_for(cards.named("H20")).file.gpu.name == "NVIDIA H20"
+    with pytest.warns(UserWarning, match="borrows") as caught:
+        assert installed.selector_for(cards.named("H100 PCIe")).file.gpu == cards.H100
+        assert installed.pick(128, 64, 64, gpu="H100 PCIe").name == "tma"
+    assert len(caught) == 1
+
+
+def test_no_selector_for_another_capability(folder):
+    installed = Installed(folder)
+    with pytest.warns(UserWarning, match="no selector for NVIDIA A100") as caught:
+        assert installed.selector_for(cards.named("A100")) is None
+        assert installed.rank(128, 64, 64, gpu="A100") == [VENDOR]
+    assert len(caught) == 1
+
+
+def test_only_the_matching_file_is_parsed(folder):
+    other = folder / "H20.json"
+    other.write_text(other.read_text()[:-100])
+    installed = Installed(folder / "absent", folder)
+    assert installed.pick(128, 64, 64, gpu="H100").name == "tma"
+    with pytest.raises(InputError, match="cut off"):
+        installed.pick(128, 64, 64, gpu="H20")
+
+
+@pytest.mark.parametrize(
+    ("seen", "card"), [(None, cards.H100), (Sighting("NVIDIA H20", "GPU-1"), cards.named("H20"))]
+)
+def test_the_default_card(folder, monkeypatch, seen, card):
+    monkeypatch.setattr(visible, "first_visible", lambda: seen)
+    assert Installed(folder).matching(None)[1] == card
+
+
+def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, monkeypatch):
+    monkeypatch.setattr(visible, "first_visible", lambda: Sighting("NVIDIA H9", "GPU-1", 90, 80))
+    with pytest.warns(UserWarning, match="H9 with 80 SMs .* borrows that of NVIDIA H20"):
+        assert Installed(folder).pick(128, 64, 64).name == "tma"
+
+
+def test_the_first_pick_loads_nothing_but_the_standard_library():
+    script = (
+        "import sys; before = set(sys.modules)\n"
+        "from gemmpick import selector; selector.pick(16, 4096, 4096)\n"
+        "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
+        "print(*loaded - sys.stdlib_module_names)"
+    )
+    root = Path(SHIPPED_FOLDER).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=root).split() == [
+        b"gemmpick"
+    ]
+
+
+def test_the_shipped_h100_selector(requests):
+    assert Path(SHIPPED_FOLDER, "h100.json").stat().st_size <= 1_000_000
+    picked = set()
+    for request, problem in requests[:3000]:
+        if problem.dtype in ("bfloat16", "float16"):
+            instance = selector.pick(**request, gpu="H100")
+            runs = instance.legality.admits(problem) and instance.legality.fits(cards.H100)
+            assert runs or instance == VENDOR
+            picked.add(instance)
+    assert VENDOR in picked
+    assert len(picked) > 5

@@ -1,0 +1,105 @@
+import ast
+import ctypes
+import inspect
+import itertools
+import platform
+
+import pytest
+
+from gemmpick.problem import Form, Quantities, form_of, quantity_values
+from gemmpick.selector.export.translate import PRELUDE, c_function
+from gemmpick.selector.features import NAMES, shape_features
+
+# Where the processor has fused multiply-add, these let the compiler use it.
+FUSING = ["-O2", "-ffp-contract=fast", *["-march=native"] * (platform.machine() == "x86_64")]
+
+
+def whole_subset(values: tuple[int, ...], unused: int) -> tuple[float, ...]:
+    """A docstring."""
+    a, b, _ignored = values
+    double = a / 7
+    double = double * 0.1 + b * 0.3
+    return (
+        a // b, a % b, -a >> 1, (b & 7) << 2, a | b, a - b, double, int(double), float(a) / b,
+        min(a, b), max(double, 0.5), a or b, a and b, a < 0 or b < 0 or a == b, not a,
+        2.0**3 if a >= double else 1e300,
+    )  # fmt: skip
+
+
+def calls_abs(a: int):
+    return (abs(a),)
+
+
+def mixes_types(a: int):
+    return (a if a else 0.5,)
+
+
+def changes_type(a: int):
+    a = a / 2
+    return (a,)
+
+
+def floors_a_float(a: int):
+    return (1.5 // a,)
+
+
+def chains(a: int):
+    return (0 < a < 9,)
+
+
+def uses_a_global(a: int):
+    return (a * FUSING,)
+
+
+@pytest.fixture
+def translated(compiled):
+    def build(function, call, count):
+        source = (
+            f"#include <stdint.h>\n{PRELUDE}{c_function(function)}"
+            "void run(const int64_t *in, double *out)"
+            f"{{ gemmpick_{function.__name__}({call}, out); }}"
+        )
+        run = ctypes.CDLL(compiled(source, "gcc", "-shared", "-fPIC", *FUSING)).run
+
+        def results(*values):
+            out = (ctypes.c_double * count)()
+            run((ctypes.c_int64 * len(values))(*values), out)
+            return tuple(out)
+
+        return results
+
+    return build
+
+
+def test_every_construct_means_the_same_in_c(translated):
+    in_c = translated(whole_subset, "in, 0", 16)
+    for a, b in itertools.product(range(-20, 21), (-9, -2, 1, 3, 2**40)):
+        assert in_c(a, b, 0) == whole_subset((a, b, 0), 0)
+
+
+def test_features_agree_to_the_bit(translated, requests):
+    in_c = translated(shape_features, f"in, in + {len(Quantities._fields)}, 114", len(NAMES))
+    for _, problem in requests:
+        form = form_of(problem)
+        numbers = quantity_values(*problem[:4], form)
+        assert in_c(*numbers, *form) == shape_features(numbers, form, 114), problem
+
+
+@pytest.mark.parametrize(
+    "function", [calls_abs, mixes_types, changes_type, floors_a_float, chains, uses_a_global]
+)
+def test_what_could_differ_in_c_is_refused(function):
+    with pytest.raises(SyntaxError, match="cannot translate"):
+        c_function(function)
+
+
+@pytest.mark.parametrize("function", [quantity_values, shape_features])
+def test_tuples_are_unpacked_under_their_fields_names(function):
+    fields = {"form": Form._fields, "numbers": Quantities._fields}
+    unpacked = {
+        node.value.id: tuple(name.id.lstrip("_") for name in node.targets[0].elts)
+        for node in ast.walk(ast.parse(inspect.getsource(function)))
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)
+    }
+    assert unpacked
+    assert unpacked.items() <= fields.items()
