@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from gemmpick.problem import ITEM_BYTES
+from gemmpick.problem import ITEM_BYTES, InputError
 from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
-from gemmpick.workloads.shell import Command, is_commented, refuse_hidden_arguments
-from gemmpick.workloads.spreadsheet import Header, Row
+from gemmpick.workloads.shell import is_commented, refuse_hidden_arguments
+from gemmpick.workloads.spreadsheet import Header, Row, split_cells, unpasted
 from gemmpick.workloads.table import PlainTable
 
 _PRECISIONS = {"hipblaslt-bench": "f16_r", "rocblas-bench": "f32_r"}
@@ -18,11 +18,14 @@ _GEMM_FLAGS = {"m", "n", "k", "function", "precision", "a_type", "transa", "tran
 _FUNCTION = re.compile(r"matmul|(?:rocblas_)?([hsdcz]?)gemm(?:_strided)?(?:_batched)?(?:_ex)?")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _FLAG_RUN = re.compile(
-    r"""(?<!\S)(?:--?[A-Za-z]\w*+\s*+(?:(?!--?[A-Za-z]|\S{0,99}bench)[^\s#|;&<>]++\s*+)?)++"""
+    r"(?<!\S)(?:--?[A-Za-z]\w*+\s*+(?:(?!--?[A-Za-z]|\S{0,99}bench)[^\s#|;&<>]++\s*+)*+)++"
 )
 _MAPPING = re.compile(r"\{([^{}]*+)\}")
 _PAIR = re.compile(r"""(?<!\w)(\w++)["']?\s*+:\s*+["']?([^\s,"']*+)""")
-_RESULT_ROW = re.compile(r"[\s>|]*+([NTC],\s*+[NTC],.*)")
+_RESULT_HEADER = re.compile(r"(?:\[\d+\]:\s*)?(transA,transB,.*)")
+_RESULT_ROW = re.compile(r'[\s>|]*+"?\w{1,5}"?, *+"?\w{1,5}"?, *+"?\w')
+_SCALES = dict.fromkeys(("", "1", "s", "scalar"), "tensor")
+_SCALES |= dict.fromkeys(("2", "v", "vector"), "row")
 _OFF = ("0", "false")
 
 
@@ -51,13 +54,15 @@ def command_gemm(program: str, words: Sequence[str]) -> Gemm | None:
     return _gemm({"m": "128", "n": "128", "k": "128", "precision": _PRECISIONS[program]} | flags)
 
 
-def unnamed_commands(line: str) -> Iterator[Command]:
+def with_program_named(line: str) -> str:
     """rocBLAS's own scripts call the program `${bench}`, so its flags have to give it away."""
-    previous_end = 0
-    for run in _FLAG_RUN.finditer(line):
-        if "--transposeA" in run[0] and re.search(r"(?:-f|--function)\s++gemm", run[0]):
-            yield Command("rocblas-bench", run[0], is_commented(line, previous_end, run.start()))
-        previous_end = run.end()
+
+    def named(run: re.Match[str]) -> str:
+        is_gemm = "--transposeA" in run[0] and re.search(r"(?:-f|--function)\s++gemm", run[0])
+        is_named = "rocblas-bench" in line[max(0, run.start() - 20) : run.start()]
+        return f"rocblas-bench {run[0]}" if is_gemm and not is_named else run[0]
+
+    return _FLAG_RUN.sub(named, line)
 
 
 def yaml_records(line: str) -> Iterator[Record | Skipped]:
@@ -83,18 +88,27 @@ class Results:
         self.table: PlainTable | None = None
 
     def read_header(self, line: str) -> bool:
-        start = line.find("transA,transB,")
-        header = Header(line[start:].strip("| \n").split(","), ",")
-        if start < 0 or not all(name in header for name in ("m", "n", "k", "us")):
+        if not (found := _RESULT_HEADER.match(unpasted(line))):
             return False
-        self.table = PlainTable(header)
-        return True
+        header = Header(found[1].split(","), ",")
+        is_result = all(name in header for name in ("m", "n", "k", "us"))
+        self.table = PlainTable(header) if is_result else None
+        return is_result
 
-    def read_row(self, number: int, line: str) -> Record | None:
-        if not (self.table and (found := _RESULT_ROW.match(line))):
+    def read_row(self, number: int, line: str) -> Record | Skipped | None:
+        if not (self.table and _RESULT_ROW.match(line)):
             return None
-        row = Row(self.table.header, found[1].rstrip("| ").split(","), number)
-        record = next(self.table.records(row))
+        row = Row(self.table.header, split_cells(unpasted(line), ","), number)
+        try:
+            if len(row.cells) < len(row.header.names):
+                return Skipped("the result row is cut off", line.strip())
+            if row.boolean("grouped_gemm"):
+                return Skipped("the operation is not a single GEMM", "grouped_gemm")
+            record = next(self.table.records(row))
+        except Skipped as skipped:
+            return skipped
+        except InputError:  # other output may have been printed into the row
+            return Skipped("the result row is not understood", line.strip())
         # rocBLAS prints no type, and the command has been counted already.
         command, gemm = self.command, record.gemm
         if command and command[:5] == gemm[:5] and gemm.dtype in (None, command.dtype):
@@ -120,7 +134,7 @@ def _gemm(flags: Mapping[str, str]) -> Gemm:
     out_type = flags.get("d_type") or flags.get("c_type", "")
     out = Operand(out_type, "c", literal(flags.get("ldd") or flags.get("ldc", "0")))
     gemm = product((m, n, k, literal(flags.get("batch_count", "1"))), a, b, out)
-    scale = {"": "tensor", "1": "tensor", "2": "row"}.get(flags.get("scalea", "0"))
+    scale = _SCALES.get(flags.get("scalea", "0").lower())
     return gemm._replace(
         bias=flags.get("bias_vector", "0").lower() not in _OFF,
         scale=scale if ITEM_BYTES.get(gemm.dtype or "") == 1 else None,

@@ -14,10 +14,13 @@ LEVEL = re.compile(r"\[(Trace|Api|Info|Hints|Error)\]")
 
 _MAX_CALL_CHARS = 4000
 _DESCRIPTOR = re.compile(r"([abcd]|compute)desc=\[([^\[\]]*+)\]", re.IGNORECASE)
-_MATRIX = re.compile(r"type=(\w+?)rows=(\d{1,18})cols=(\d{1,18})(?:ld=(\d{1,18}))?", re.IGNORECASE)
-_ORDER = re.compile(r"order=\w*?ORDER_(ROW|COL\d*)", re.IGNORECASE)
+_MATRIX = re.compile(
+    r"type=(\w{1,40}?)rows=(\d{1,18})cols=(\d{1,18})(?:ld=(\d{1,18}))?", re.IGNORECASE
+)
+_ORDER = re.compile(r"order=\w{0,12}?ORDER_(ROW|COL\d*)", re.IGNORECASE)
 _BATCH = re.compile(r"batch_?count=(\d{1,18})", re.IGNORECASE)
 _BIAS = re.compile(r"(?i:epilogue)=[A-Z_]*BIAS")
+_TRANSPOSED = "(?:[a-z]+blas_)?(?:op_)?[tc]"
 _NOISE = str.maketrans("", "", " \t*`\\")
 
 
@@ -27,7 +30,8 @@ def is_wrapped(line: str) -> bool:
     if start < 0 or len(line) - start > _MAX_CALL_CHARS:
         return False
     compute = line.find("computeDesc=[", start)
-    return compute < 0 or line.find("]", compute) < 0
+    is_open = compute < 0 or line.find("]", compute) < 0
+    return is_open and "blaslt" in line[max(0, start - 40) : start + 40].lower()
 
 
 def records(line: str) -> Iterator[Record | Skipped]:
@@ -55,9 +59,9 @@ def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> Gemm:
     out, m, n = _matrix(out_fields)
     settings = compute.lower()
     k = a_cols
-    if re.search("transa=[a-z_]*?op_[tc]", settings):
+    if re.search(f"transa={_TRANSPOSED}", settings):
         a, k = a.transposed(), a_rows
-    if re.search("transb=[a-z_]*?op_[tc]", settings):
+    if re.search(f"transb={_TRANSPOSED}", settings):
         b = b.transposed()
     batch = max(map(int, _BATCH.findall(f"{a_fields} {b_fields} {out_fields}")), default=1)
     gemm = product((m, n, k, batch), a, b, out)
@@ -66,7 +70,6 @@ def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> Gemm:
         bias=bool(_BIAS.search(compute)),
         # The library's default is one scale a tensor, and defaults are not printed.
         scale=("row" if "outer_vec" in settings else "tensor") if is_fp8 else None,
-        fast_accum=is_fp8 and bool(re.search("fastaccum(?:ulation)?(?:mode)?=1", settings)),
         tf32="tf32" in settings or "32xf" in settings,
     )
 

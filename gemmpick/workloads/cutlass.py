@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gemmpick.problem import InputError
-from gemmpick.workloads.record import Gemm, Operand, Skipped, literal, product
+from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, literal, product
 from gemmpick.workloads.shell import refuse_hidden_arguments
 from gemmpick.workloads.spreadsheet import Header, Row
 
@@ -48,7 +48,7 @@ def command_gemms(words: Sequence[str]) -> tuple[int, Iterator[Gemm | Skipped]]:
 
 
 def is_report(header: Header) -> bool:
-    return "operationkind" in header or all(name in header for name in ("a", "b", "runtime"))
+    return "operationkind" in header or ("a" in header and "b" in header)
 
 
 def report_gemm(row: Row) -> Gemm:
@@ -65,6 +65,14 @@ def report_time_us(row: Row) -> float | None:
     trusted = ran and row.text("disposition").lower() in ("passed", "not_verified")
     milliseconds = row.number("runtime") if trusted else None
     return milliseconds * 1e3 if milliseconds else None
+
+
+def report_record(row: Row) -> Record:
+    gemm = report_gemm(row)
+    try:
+        return Record(gemm, 1, report_time_us(row))
+    except InputError:  # such as "n/a": a workload can do without the time
+        return Record(gemm)
 
 
 def _expanded(ranges: list[list[range]], tensors: list[list[str]]) -> Iterator[Gemm | Skipped]:

@@ -151,4 +151,4 @@ def _from_rows(rows: Iterator[Row]) -> Iterator[TableInstance]:
 
 
 def _param(text: str) -> Param:
-    return int(text) if re.fullmatch(r"-?\d{1,18}", text) else text
+    return int(whole[1]) if (whole := re.fullmatch(r"(-?\d{1,18})(?:[.,]0{1,2})?", text)) else text

@@ -13,14 +13,23 @@ MAX_FILE_EXPANSION = 1_000_000  # problems from all the ranges and lists of one 
 
 Found = Iterator[Record | Skipped]
 
+# Most lines of a log hold nothing, and these words are quick to look for.
+_BLOCK_HINTS = ("K:", "k:", "K :", "k :", "] iter ")
+_HINTS = (
+    *("TunableOp_", "[Trace]", "rofiler", "-bench", "--transposeA", "transA,", "function"),
+    *_BLOCK_HINTS,
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
+_MAX_WRAPS = 40
 _NEW_LOG_LINE = re.compile(r"\[(?:cublasLt|HIPBLASLT)\]|" + cublaslt.LEVEL.pattern)
 
 
 def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
-    """Whole lines, from backslash continuations and wrapped trace lines."""
+    """Whole lines, from backslash continuations and wrapped traces, without colour codes."""
     held: Line | None = None  # a traced call that may go on
-    for number, text in _continued(lines):
-        if held and not _NEW_LOG_LINE.search(text):
+    plain = ((n, _COLOUR.sub("", text) if "\x1b" in text else text) for n, text in lines)
+    for number, text in _continued(plain):
+        if held and number - held[0] <= _MAX_WRAPS and not _NEW_LOG_LINE.search(text):
             number, text = held[0], held[1].rstrip("| \n") + text.lstrip("> |\t")
         elif held:
             yield held
@@ -33,7 +42,8 @@ def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
 
 def _continued(lines: Iterator[Line]) -> Iterator[Line]:
     for number, text in lines:
-        parts, length = [], 0
+        parts: list[str] = []
+        length = 0
         while "\\" in text and (part := text.rstrip("| \t\n")).endswith("\\"):
             if not (parts or " -" in text or any(shell.commands(text))):
                 break  # not a command: perhaps a table's row that ends in a Windows folder
@@ -41,7 +51,8 @@ def _continued(lines: Iterator[Line]) -> Iterator[Line]:
             length += len(part)
             if length > MAX_LINE_CHARS:
                 raise InputError(f"line {number} continues past {MAX_LINE_CHARS:,} characters")
-            text = next(lines, (0, ""))[1].lstrip("#>|")
+            following = (text for _, text in lines if text.strip() != "|")  # a web page's cell wall
+            text = next(following, "").lstrip("#>|")
         yield number, "".join([*parts, text]) if parts else text
 
 
@@ -53,32 +64,33 @@ class LogReader:
         self._results = blas_bench.Results()
         self._expanded = 0
 
+    def may_read(self, line: str) -> bool:
+        return self._results.table is not None or any(map(line.__contains__, _HINTS))
+
     def claims_header(self, line: str) -> bool:
         """Whether the line heads a table that is printed in the middle of other output."""
         return "transA,transB," in line and self._results.read_header(line)
 
     def records(self, number: int, line: str) -> Found:
-        # Substring tests come first, because most lines of a log hold nothing.
-        try:
-            if result := self._results.read_row(number, line):
-                yield result
-                return
-        except Skipped as skipped:
-            yield skipped
-        if "TunableOp_" in line:
-            yield from tunableop.records(line)
+        if result := self._results.read_row(number, line):
+            yield result
+            return
+        if "TunableOp_" in line and (rows := list(tunableop.records(line))):
+            yield from rows
+            return  # newer versions describe the same GEMM again, as YAML
         if "[Trace]" in line:
             yield from cublaslt.records(line)
         if "rofiler" in line or "-bench" in line or "--transposeA" in line:
             yield from self._commands(number, line)
         if "function" in line and (found := list(blas_bench.yaml_records(line))):
             yield from found
-        elif ":" in line and ("K:" in line or "k:" in line or " :" in line or " iter " in line):
+        elif any(map(line.__contains__, _BLOCK_HINTS)):
             yield from self._blocks.records(line)
 
     def _commands(self, number: int, line: str) -> Found:
-        is_unnamed = "--transposeA" in line and "rocblas-bench" not in line
-        for command in blas_bench.unnamed_commands(line) if is_unnamed else shell.commands(line):
+        if "--transposeA" in line and ("$" in line or "rocblas-bench" not in line):
+            line = blas_bench.with_program_named(line)
+        for command in shell.commands(line):
             try:
                 for gemm in self._gemms(command):
                     yield (

@@ -86,7 +86,7 @@ class _FileReader:
                 self._head.append(text[:1000])
             # A table's row stays a row, even if one of its cells quotes a command.
             claimed = False
-            if not (self._table and self._table.holds(text)):
+            if logs.may_read(text) and not (self._table and self._table.holds(text)):
                 claimed = logs.claims_header(text)
                 for found in logs.records(number, text):
                     self._add(number, found)
@@ -96,7 +96,7 @@ class _FileReader:
 
     def _row_records(self, row: Row) -> Iterator[Record]:
         if cutlass.is_report(row.header):
-            yield Record(cutlass.report_gemm(row), 1, cutlass.report_time_us(row))
+            yield cutlass.report_record(row)
             return
         if not self._plain or self._plain.header is not row.header:
             self._plain = PlainTable(row.header)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
-from gemmpick.problem import ITEM_BYTES, MAX_SIZE, PLAIN, InputError, Problem, Variant
+from gemmpick.problem import ITEM_BYTES, MAX_SIZE, InputError, Problem, Variant, alignment_of
 from gemmpick.workloads.text import quoted
 
 Leading = tuple[int | None, int | None, int | None]  # of A, B and C, in elements; None: packed
@@ -24,6 +25,7 @@ _SPELLINGS = {
     "float8_e5m2fnuz": "bf8_fnuz_r r_8f_e5m2_fnuz",
 }
 _DTYPES = {word: name for name, words in _SPELLINGS.items() for word in (name, *words.split())}
+_Value = TypeVar("_Value")
 _FLIPPED = {"r": "c", "c": "r", "?": "?"}
 
 
@@ -71,7 +73,7 @@ class Gemm(NamedTuple):
 
     def resolved(self, layout: str, dtype: str) -> tuple[Problem, Leading, list[str]]:
         """The problem, its padded leading dimensions, and what was assumed on the way."""
-        if not all(0 < size <= MAX_SIZE for size in self[:4]):
+        if min(self[:4]) < 1 or max(self[:4]) > MAX_SIZE:
             raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, self[:4])))
         remarks = []
         if "?" in self.layout:
@@ -93,9 +95,9 @@ class Gemm(NamedTuple):
         if leading != PACKED:
             items = ITEM_BYTES[dtype], ITEM_BYTES[dtype], ITEM_BYTES[problem.out_dtype]
             rows = zip(leading, problem.row_lengths, items, strict=True)
-            starts = [(stride or length) * item for stride, length, item in rows]
-            problem = Problem.checked(*problem[:7], starts, variant)
-        return problem, leading, remarks
+            a, b, c = (alignment_of((stride or length) * item) for stride, length, item in rows)
+            problem = problem.aligned((a, b, c))
+        return Problem._make(map(_shared, problem)), _shared(leading), remarks
 
     def _variant(self, dtype: str, remarks: list[str]) -> Variant:
         scale, out_dtype = self.scale, self.out_dtype
@@ -105,14 +107,8 @@ class Gemm(NamedTuple):
             if out_dtype is None:
                 remarks.append(f"no output type given for fp8, so {FP8_OUT_DTYPE} fills in")
             scale, out_dtype = scale or FP8_SCALE, out_dtype or FP8_OUT_DTYPE
-        variant = Variant(
-            scale or "none",
-            None if out_dtype == dtype else out_dtype,
-            self.fast_accum,
-            self.tf32 and dtype == "float32",
-            self.preshuffled,
-        )
-        return PLAIN if variant == PLAIN else variant  # one object for a million plain problems
+        tf32 = self.tf32 and dtype == "float32"
+        return Variant(scale or "none", out_dtype, self.fast_accum, tf32, self.preshuffled)
 
     def _padding(self, problem: Problem, remarks: list[str]) -> Leading:
         if self.leading == PACKED:
@@ -145,16 +141,19 @@ def product(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Opera
         m, n, a, b = n, m, b.transposed(), a.transposed()
     a_dtype, b_dtype = input_dtype(a.type), input_dtype(b.type)
     return Gemm(
-        m, n, k, batch, _LAYOUTS[a.order, b.order], a_dtype or b_dtype,
+        m, n, k, batch, a.order + b.order, a_dtype or b_dtype,
         leading=(a.leading, b.leading, out.leading),
         out_dtype=known_dtype(out.type),
-        tf32=a.type.lower() in ("tf32", "xf32_r"),
+        tf32="tf32" in (a.type + b.type).lower(),
         b_dtype=b_dtype if a_dtype and b_dtype != a_dtype else None,
         swapped=swapped,
     )  # fmt: skip
 
 
-_LAYOUTS = {(a, b): a + b for a in _FLIPPED for b in _FLIPPED}  # shared, not built per record
+@lru_cache(maxsize=4096, typed=True)
+def _shared(value: _Value) -> _Value:
+    """An equal object that is in use already, so that a million problems stay small."""
+    return value
 
 
 def blas_order(transpose: str) -> str:

@@ -10,11 +10,12 @@ _PROGRAM = re.compile(
     r"""(ckProfiler|(?:cu|hy)tlass_profiler|(?:hipblaslt|rocblas)-bench)(?:\.exe)?["']?(?=\s)"""
 )
 # A quote that opens a value belongs to the command; any other closes the string round it.
+# "\ #" is what remains of a commented-out continuation when newlines are lost.
 _ARGUMENTS = re.compile(
-    r"""(?:[^#|;&<>"'`]++|(?<==)(["'])[^"']{0,999}+\1|(?<=\s)(["'])[^"'\s]{1,999}+\2)*+"""
+    r"""(?:[^#|;&<>"'`]++|(?<=\\ )#|(?<==)(["'])[^"']{0,999}+\1|(?<=\s)(["'])[^"'\s]{1,999}+\2)*+"""
 )
 _COMMENT = re.compile(r"(?<![^\s|>])#")  # not the end of a root prompt
-_UNQUOTED = str.maketrans("", "", "\"'\\()")
+_UNQUOTED = str.maketrans("", "", "\"'\\()#")
 
 
 class Command(NamedTuple):

@@ -18,6 +18,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), True)
 _TRUTH |= dict.fromkeys(("", "false", "f", "no", "n", "none", "falsch", "faux", "falso"), False)
 _DIGIT = re.compile(r"\d")
+# A comment or a total, but not a spreadsheet's error value such as #DIV/0!, #N/A or ####.
+_REMARK = re.compile(
+    r"\s*+(?:#(?!#*+$|N/A|[^!?]{1,9}[!?]$)|//|(?:grand |sub)?(?:total|sum)s?:?\s*+$)", re.IGNORECASE
+)
 _AMBIGUOUS = -1  # the position of a name that two columns have
 
 
@@ -117,7 +121,8 @@ class Table:
         """Empty rows are dropped; comments, footers and totals go to `on_stray(line, text)`."""
         for line, cells in self._cells():
             row = Row(self.header, cells, line)
-            if row.text(self._required[0]).isdecimal() or self._is_data(row, on_stray):
+            is_plain = row.text(self._required[0]).isdecimal() and not _REMARK.match(cells[0])
+            if is_plain or self._is_data(row, on_stray):
                 width = len(self.header.names)
                 if len(cells) > width and "".join(cells[width:]).strip():
                     raise InputError(
@@ -128,7 +133,7 @@ class Table:
 
     def holds(self, text: str) -> bool:
         """Whether a line has a number in each required column."""
-        row = Row(self.header, _split(self._cleaned(text), self.header.delimiter), 0)
+        row = Row(self.header, split_cells(self._cleaned(text), self.header.delimiter), 0)
         return all(row.text(name)[:1].isdecimal() for name in self._required)
 
     def _is_data(self, row: Row, on_stray: Callable[[int, str], None]) -> bool:
@@ -139,9 +144,11 @@ class Table:
         if all(name in header for name in self._required):
             self.header = header
             return False
-        is_remark = filled[0].lower().startswith(("#", "//", "total", "sum", "grand total"))
+        is_labelled = all(row.text(name).isdecimal() for name in self._required)
+        if is_labelled and filled[0][0] == "#" and filled[0][1:].isdecimal():  # as in #3
+            return True
         numbers = [_DIGIT.search(row.text(name)) for name in self._required]
-        if len(filled) == 1 or is_remark or not any(numbers):
+        if len(filled) == 1 or _REMARK.match(filled[0]) or not any(numbers):
             on_stray(row.line, " ".join(filled))
             return False
         return True
@@ -151,22 +158,24 @@ class Table:
         for text in texts:
             line = self._line
             if '"' not in text:
-                yield line, _split(text, self.header.delimiter)
+                yield line, split_cells(text, self.header.delimiter)
                 continue
             try:  # a quoted cell may run on over further lines
                 cells = next(_reader(chain([text], texts), self.header.delimiter))
             except csv.Error as error:
                 raise InputError(f"line {line}: a quote is never closed ({error})") from None
-            if self._line > line and any(map(self.holds, "".join(cells).split("\n")[1:])):
+            inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
+            if self._line > line and any(map(self.holds, inner_lines)):
                 raise InputError(f"line {line}: a quote is not closed before the next row")
             yield line, cells
 
     def _texts(self) -> Iterator[str]:
-        for self._line, text in self._lines:
+        for line, text in self._lines:
+            self._line = line
             yield self._cleaned(text)
 
     def _cleaned(self, text: str) -> str:
-        return _unpasted(text) if self._pasted else text
+        return unpasted(text) if self._pasted else text
 
 
 def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k")) -> Table | None:
@@ -179,7 +188,7 @@ def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k"))
         for delimiter in _DELIMITERS:
             # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
             pasted = delimiter != "|" and text.lstrip().startswith((">", "|"))
-            header = Header(_split(_unpasted(text) if pasted else text, delimiter), delimiter)
+            header = Header(split_cells(unpasted(text) if pasted else text, delimiter), delimiter)
             is_prose = delimiter == " " and header.names[0] not in required
             if all(name in header for name in required) and not is_prose:
                 return Table(header, required, lines, pasted)
@@ -202,7 +211,8 @@ def _is_formula(cell: object) -> bool:
     return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
 
 
-def _unpasted(text: str) -> str:
+def unpasted(text: str) -> str:
+    """A line without the `> ` or `| ... | |` that a web page put round it."""
     return text.lstrip("> |").rstrip("| \n")
 
 
@@ -210,7 +220,7 @@ def _reader(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
     return csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
 
 
-def _split(text: str, delimiter: str) -> list[str]:
+def split_cells(text: str, delimiter: str) -> list[str]:
     if '"' in text and len(text) <= csv.field_size_limit():
-        return next(_reader([text.strip("\n")], delimiter))
+        return next(_reader([text.rstrip("\n")], delimiter))
     return text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)

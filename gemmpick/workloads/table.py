@@ -71,15 +71,16 @@ class PlainTable:
 
     def records(self, row: Row) -> Iterator[Record]:
         count = row.integer(self._name["count"], 1)
+        time_us = self._time_us(row)
         for form, repeats in _forms(row, count):
-            yield Record(self.gemm(form), repeats, self._time_us(row), row.boolean("commented"))
+            yield Record(self.gemm(form), repeats, time_us, row.boolean("commented"))
 
     def _time_us(self, row: Row) -> float | None:
         try:
             time = row.number(self._time)
-        except InputError:  # such as "n/a": a failed run still names a problem
+        except InputError:  # such as "n/a": a run that failed still names a problem
             return None
-        return time and time * _MICROSECONDS[self._time]
+        return time * _MICROSECONDS[self._time] if time else None
 
     def _orders(self, row: Row) -> str:
         """Of A, B and the output."""

@@ -37,7 +37,9 @@ class Workload:
 
     def listing(self) -> Iterator[list[Form]]:
         """The forms of each (m, n, k, batch, layout, dtype, bias), the key that listings count."""
-        groups: dict[object, list[Form]] = {}
+        firsts: dict[object, Form] = {}
+        others: dict[object, list[Form]] = {}  # apart, as most keys have none
         for form in self.forms:
-            groups.setdefault(form.problem[:7], []).append(form)
-        return iter(groups.values())
+            if firsts.setdefault(key := form.problem[:7], form) is not form:
+                others.setdefault(key, []).append(form)
+        return ([first, *others.get(key, ())] for key, first in firsts.items())
