@@ -110,6 +110,6 @@ def _warn_of_differences(dataset: Dataset, file: SelectorFile) -> None:
         for name, now in measured.items():
             if isinstance(trained, dict) and trained.get(name, now) != now:
                 warnings.warn(
-                    f"the {name} {what} is {trained[name]} in the selector but {now} in the dataset",
+                    f"the {name} {what} is {trained[name]} in the selector but {now} in the data",
                     stacklevel=3,
                 )

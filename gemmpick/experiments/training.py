@@ -3,6 +3,8 @@
 import warnings
 from typing import NamedTuple
 
+import numpy as np
+
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, report
@@ -26,7 +28,7 @@ class Trained(NamedTuple):
 def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Trained:
     whole = Timings.of(dataset)
     _check_fit(whole, gpu)
-    usable = whole.where(whole.timed.any(axis=1))
+    usable = whole.where(np.isfinite(whole.time_us.min(axis=1)))
     suited = split.suited_to(usable.problems)
     if split.share and not suited.share:
         warnings.warn(
@@ -60,7 +62,7 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Train
 
 
 def _check_fit(timings: Timings, gpu: Gpu) -> None:
-    for instance, ran in zip(timings.instances, timings.timed.any(axis=0), strict=True):
+    for instance, ran in zip(timings.instances, timings.timed.sum(axis=0), strict=True):
         if ran and not instance.legality.fits(gpu):
             raise InputError(
                 f"{instance.name!r} was timed, yet needs more shared memory or a later compute "

@@ -99,7 +99,7 @@ def distil(lesson: Lesson, failures: Failures, anchor: int | None, settings: Set
 
 def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
     """A leaf in which those that failed come last; or several, if a problem would need one."""
-    banned = failures.failed.any(axis=0)
+    banned = failures.failed.sum(axis=0) > 0
     stranded = failures.ran.any(axis=1) & ~failures.ran[:, ~banned].any(axis=1)
     differing = np.flatnonzero(np.ptp(failures.features, axis=0))
     if stranded.any() and len(differing):

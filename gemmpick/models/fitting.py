@@ -35,7 +35,7 @@ def distilled(
     failed, ran = whole.failed[:, columns], whole.timed[:, columns]
     failures = Failures(feature_matrix(whole.problems, regressor.gpu), failed, ran)
     anchor = None if whole.vendor is None else columns.index(whole.vendor)
-    tree = distil(lesson, failures.where(failed.any(axis=1)), anchor, settings)
+    tree = distil(lesson, failures.where(failed.sum(axis=1) > 0), anchor, settings)
     return SelectorFile(regressor.gpu, instances, *tree, about={})
 
 

@@ -13,7 +13,7 @@ class Settings(NamedTuple):
     near_best: float = 0.15  # the regret at which a row's weight is halved
     # Portfolio and distillation
     portfolio: int = 64
-    synthetic_problems: int = 40_000
+    synthetic_problems: int = 80_000
     leaves: int = 4096
-    regret_scale: float = 0.1  # the tree spends its splits on regrets up to about this
+    regret_scale: float = 0.2  # the tree spends its splits on regrets up to about this
     vendor_margin: float = 0.005  # the predicted gain that it takes to leave the vendor

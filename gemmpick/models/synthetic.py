@@ -5,10 +5,10 @@ import numpy as np
 from gemmpick.models.timings import Timings
 from gemmpick.problem import ITEM_BYTES, Problem
 
-_RESIZED = 0.6  # the chance that a size changes
+_RESIZED = 0.5  # the chance that a size changes
 _SPREAD = 0.8  # by this many doublings, as a standard deviation
 _REALIGNED = 0.15  # the chance that an aligned size takes another divisor
-_REFORMED = 0.4  # the chance that layout, dtype and bias come from another problem
+_REFORMED = 0.25  # the chance that layout, dtype and bias come from another problem
 _ALIGNED_DIVISORS = (16, 32, 64, 128, 256)
 
 

@@ -1,4 +1,5 @@
 import math
+import os
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated, Any
@@ -11,6 +12,8 @@ from gemmpick.cli.output import print_json, remarks, results
 from gemmpick.files import replacing
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards
+
+_FIGURES = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")
 
 
 def command(
@@ -44,6 +47,8 @@ def command(
     Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
     """
     extras.require("train")
+    # XGBoost's threads spin as they wait, which is several times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments.tracking import Tracker
     from gemmpick.experiments.training import train
@@ -54,8 +59,8 @@ def command(
     shapes = Split.checked(split, holdout, seed)
     _check_writable(out, paths)
     dataset = load(paths)
-    figures = dict(sms=sms, bandwidth_gbs=bandwidth_gbs, tflops=tflops, shared_bytes=shared_bytes)
-    card = _card(dataset.gpu, gpu, {k: v for k, v in figures.items() if v is not None})
+    figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
+    card = _card(dataset.gpu, gpu, {field: value for field, value in figures if value is not None})
     tracker = Tracker(tracking_uri)
 
     remarks.print(
@@ -97,8 +102,7 @@ def _card(measured: Gpu | None, name: str | None, figures: dict[str, Any]) -> Gp
             raise InputError(f"{_option(field)} must be a positive number, not {value}")
     if known := name and cards.named(name):
         return known._replace(**figures)
-    fields = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")
-    if assumed := [f"{_option(f)} {getattr(cards.H100, f)}" for f in fields if f not in figures]:
+    if assumed := [f"{_option(f)} {getattr(cards.H100, f)}" for f in _FIGURES if f not in figures]:
         reason = f"The card {name!r} is not known" if name else "No --gpu was named"
         remarks.print(f"{reason}: assuming an H100's {' '.join(assumed)}.")
     return cards.H100._replace(name=name or "unnamed GPU", capability=0, **figures)
