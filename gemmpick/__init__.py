@@ -2,7 +2,7 @@
 
 from gemmpick.problem import Gpu, Instance, Problem
 
-_RUNTIME = ("candidates", "linear", "matmul")
+_RUNTIME = ("candidates", "linear", "matmul", "scaled_mm")
 __all__ = ["Gpu", "Instance", "Problem"]
 
 

@@ -1,6 +1,6 @@
 """The kernel space. A new family is one module in `families`, and its name in `FAMILIES`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib import import_module
 
 from gemmpick.kernels.binary import Binary
@@ -25,10 +25,10 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def space(more_tiles: Iterable[Params] = ()) -> tuple[Instance, ...]:
+def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
     """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
     adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
-    adopted = [adopt(tile) for tile in more_tiles for adopt in adopters]
+    adopted = [instance for adopt in adopters for instance in adopt(more_tiles)]
     own = [instance for family in FAMILIES.values() for instance in family.instances]
     return tuple(dict.fromkeys(own + adopted))
 

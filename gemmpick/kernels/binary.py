@@ -13,7 +13,12 @@ from triton.compiler import ASTSource
 from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride
 from gemmpick.problem import FULL_ALIGNMENT
 
-_TRITON_TYPES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32"}
+_TRITON_TYPES = {
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "float32": "fp32",
+    "float8_e4m3fn": "fp8e4nv",
+}
 
 
 class Binary(NamedTuple):

@@ -10,11 +10,10 @@ from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, Legality
 
 Params = dict[str, Any]
 Bounds = dict[str, tuple[int, int]]
-Kinds = tuple[tuple[str, str], ...]
 
-HALF: Kinds = tuple((layout, dtype) for dtype in ("bfloat16", "float16") for layout in LAYOUTS)
 UNBOUNDED = 2**62
-ALIGNED = (16, 16)
+WIDE_LOADS: Bounds = {"vector_inputs": (16, 16)}
+TMA_LOADS: Bounds = {"start_inputs": (16, 16)}
 # Indices inside the kernels are 32-bit, and only offsets are 64-bit.
 INDEXABLE: Bounds = {
     "m": (1, 2**30),
@@ -28,13 +27,30 @@ _SHORT_NAMES = {"stages": "s", "warps": "w", "group_m": "g", "split_k": "k", "fi
 _SHORT_NAMES |= {"persistent": "p", "subtiles": "e"}
 
 
+class Elements(NamedTuple):
+    """Inputs of one width. A tile's shared memory depends on it, so each has its own instances."""
+
+    suffix: str
+    layouts: tuple[str, ...]
+    dtypes: tuple[str, ...]
+    capability: int
+    variants: Bounds
+
+
+_UNSCALED: Bounds = {"scale": (0, 0), "preshuffled": (0, 0)}
+HALF = Elements("", LAYOUTS, ("bfloat16", "float16"), 80, _UNSCALED | {"out_bytes": (2, 2)})
+FP32 = Elements("fp32", LAYOUTS, ("float32",), 80, _UNSCALED | {"out_bytes": (4, 4)})
+_SCALED: Bounds = {"scale": (1, 2), "preshuffled": (0, 0), "batch": (1, 1), "out_bytes": (2, 4)}
+FP8 = Elements("fp8", ("rc",), ("float8_e4m3fn",), 89, _SCALED)
+
+
 class Family(NamedTuple):
     name: str
     instances: tuple[Instance, ...]
     # None for the vendor, whose call is torch's own.
     plan: Callable[[Params, Call, Gpu], Plan] | None
-    # Makes an instance of a tile from elsewhere, in the families that take any tile.
-    adopt: Callable[[Params], Instance] | None = None
+    # Makes instances of tiles from elsewhere, in the families that take any tile.
+    adopt: Callable[[Iterable[Params]], tuple[Instance, ...]] | None = None
 
 
 def tiles(rows: str, **common: int) -> list[Params]:
@@ -44,27 +60,35 @@ def tiles(rows: str, **common: int) -> list[Params]:
     return [dict(zip(names, row, strict=True)) | common for row in numbers]
 
 
-def instance(
-    family: str,
-    params: Params,
-    bounds: Bounds,
-    kinds: Kinds = HALF,
-    staging_bytes: int = 0,
-) -> Instance:
-    """`staging_bytes` is shared memory that the output holds while the pipeline is full."""
+def is_triton_tile(params: Params) -> bool:
+    sides = {params["block_m"], params["block_n"], params["block_k"]}
+    return sides <= {16, 32, 64, 128, 256, 512} and params["warps"] in (1, 2, 4, 8, 16)
+
+
+def instances(
+    family: str, every: Iterable[Params], bounds: Bounds, elements: Elements = HALF
+) -> tuple[Instance, ...]:
+    return tuple(_instance(family, params, bounds, elements) for params in every)
+
+
+def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -> Instance:
     block_m, block_n, block_k = params["block_m"], params["block_n"], params["block_k"]
     words = [family, f"{block_m}x{block_n}x{block_k}"]
     words += [f"{short}{params[name]}" for name, short in _SHORT_NAMES.items() if name in params]
     if params.get("swap") and family != "swapped":
         words.append("swap")
-    item_bytes = max(ITEM_BYTES[dtype] for _, dtype in kinds)
-    pipeline = params["stages"] * (block_m + block_n) * block_k * item_bytes
+    if elements.suffix:
+        words.append(elements.suffix)
+    pipeline = params["stages"] * (block_m + block_n) * block_k * ITEM_BYTES[elements.dtypes[0]]
+    if "subtiles" in params:  # a 16-bit output is staged while the pipeline is full
+        bounds = bounds | {"out_bytes": (2, 2)}
+        pipeline += 2 * block_m * block_n // params["subtiles"]
     # After the last step, the output is transposed through the pipeline's memory.
-    shared_bytes = max(pipeline + staging_bytes, min(block_m * block_n * 4, 2**16))
+    shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16))
     legality = Legality(
-        kinds,
-        _intersect(INDEXABLE, _worth_trying(params), bounds),
-        capability=90 if params.get("tma") else 80,
+        tuple((layout, dtype) for dtype in elements.dtypes for layout in elements.layouts),
+        _intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
+        capability=90 if params.get("tma") else elements.capability,
         shared_bytes=shared_bytes + _BARRIER_BYTES,
     )
     return Instance("_".join(words), family, tuple(params.items()), legality)
@@ -78,8 +102,8 @@ def _worth_trying(params: Params) -> Bounds:
         bounds["m"] = (1, 8 * block_m)
     elif block_m < 64:
         bounds["m"] = (1, 64 * block_m)
-    if block_n < 64:
-        bounds["n"] = (1, UNBOUNDED if params.get("swap") or block_m < 64 else 64 * block_n)
+    if block_n < 64 <= block_m:
+        bounds["outputs"] = (1, 2048 * block_m * block_n)
     if "split_k" in params:
         bounds["k"] = (3 * block_k, UNBOUNDED)
         bounds["outputs"] = (1, 128 * params["fill"] * block_m * block_n)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,26 +11,20 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.kernels import FAMILIES
 from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.operands import Operands, vendor_product
 from gemmpick.kernels.plan import Call, Descriptor, Launch, Plan, Pointer, Size, Slot, Stride
 from gemmpick.problem import Gpu, Instance
 
-# Takes A, B, C and the bias or None, as matrices or batches of them, on the current device.
-Runner = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor | None], object]
+Runner = Callable[[Operands], object]
 
 
 def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
-    """Compiles what is not compiled yet. The caller has checked the instance's legality."""
+    """For the current device. Compiles what it must. The caller has checked the legality."""
     planner = FAMILIES[instance.family].plan
     if planner is None:
-        return _vendor
+        return partial(vendor_product, fast_accum=call.problem.variant.fast_accum)
     plan = planner(instance.params, call, gpu)
     return _interpreted(plan) if triton.knobs.runtime.interpret else _direct(plan, gpu)
-
-
-def _vendor(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, bias: torch.Tensor | None) -> object:
-    if a.dim() == 2:
-        return torch.mm(a, b, out=c) if bias is None else torch.addmm(bias, a, b, out=c)
-    return torch.bmm(a, b, out=c) if bias is None else torch.baddbmm(bias, a, b, out=c)
 
 
 class _Tiles(NamedTuple):
@@ -84,14 +78,12 @@ def _direct(plan: Plan, gpu: Gpu) -> Runner:
     scratch_bytes = plan.scratch_bytes
     current_stream = torch._C._cuda_getCurrentRawStream
 
-    def run(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, bias: torch.Tensor | None) -> None:
-        addresses = [a.data_ptr(), b.data_ptr(), c.data_ptr(), 0, 0]
-        if bias is not None:
-            addresses[Slot.BIAS] = bias.data_ptr()
+    def run(operands: Operands) -> None:
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in operands]
         if scratch_bytes:
             # From torch's allocator on each call, which makes it safe across streams and graphs.
-            scratch = c.new_empty(scratch_bytes, dtype=torch.uint8)
-            addresses[Slot.SCRATCH] = scratch.data_ptr()
+            scratch = operands.c.new_empty(scratch_bytes, dtype=torch.uint8)
+            addresses.append(scratch.data_ptr())
         stream = current_stream(device)
         for start in starts:
             start(addresses, stream)
@@ -102,9 +94,9 @@ def _direct(plan: Plan, gpu: Gpu) -> Runner:
 def _interpreted(plan: Plan) -> Runner:
     """Under TRITON_INTERPRET, where kernels take tensors and run on the CPU."""
 
-    def run(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, bias: torch.Tensor | None) -> None:
-        scratch = c.new_full((plan.scratch_bytes,), 255, dtype=torch.uint8)  # all NaN
-        tensors = a, b, c, c if bias is None else bias, scratch
+    def run(operands: Operands) -> None:
+        scratch = operands.c.new_full((plan.scratch_bytes,), 255, dtype=torch.uint8)  # all NaN
+        tensors = [operands.c if tensor is None else tensor for tensor in operands]
 
         def resolve(argument: object) -> object:
             if isinstance(argument, Descriptor):

@@ -15,7 +15,9 @@ class Slot(IntEnum):
     B = 1
     C = 2
     BIAS = 3
-    SCRATCH = 4
+    SCALE_A = 4
+    SCALE_B = 5
+    SCRATCH = 6
 
 
 class Pointer(NamedTuple):

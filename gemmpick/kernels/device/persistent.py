@@ -3,7 +3,14 @@
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.device.tile import await_inputs, load_bias, locate, store, tile_count
+from gemmpick.kernels.device.tile import (
+    await_inputs,
+    load_bias,
+    load_scales,
+    locate,
+    store,
+    tile_count,
+)
 from gemmpick.kernels.device.tma import fetch, tma_arguments
 from gemmpick.kernels.family import Params
 from gemmpick.kernels.plan import Call, Launch, Size
@@ -32,10 +39,12 @@ def persistent_gemm(
     a: tl.tensor, a_step: tl.tensor, b: tl.tensor, b_step: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
     bias: tl.tensor, bias_n: tl.tensor,
+    scale_a: tl.tensor, scale_b: tl.tensor, scale_step: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor, tiles: tl.tensor,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     A_ALONG_K: tl.constexpr, B_ALONG_K: tl.constexpr,
     HALVES: tl.constexpr, TMA_STORE: tl.constexpr, OVERLAP: tl.constexpr,
+    PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
 ) -> None:  # fmt: skip
     blocks = tl.num_programs(0)
     # The stores count tiles on their own. Sharing the loads' counter would stall the pipeline.
@@ -47,9 +56,12 @@ def persistent_gemm(
         for step in range(tl.cdiv(k, BLOCK_K)):
             of_a = fetch(a, entry * a_step, row, step * BLOCK_K, A_ALONG_K, True)
             of_b = fetch(b, entry * b_step, column, step * BLOCK_K, B_ALONG_K, False)
-            total = tl.dot(of_a, of_b, total)
+            total = tl.dot(of_a, of_b, total, PRECISION, max_num_imprecise_acc=PROMOTE)
         stored += blocks
         entry, row, column = locate(stored, m, n, BLOCK_M, BLOCK_N, GROUP_M)
+        if scale_a is not None:
+            total *= load_scales(scale_a, scale_step, row + tl.arange(0, BLOCK_M), m)[:, None]
+            total *= load_scales(scale_b, scale_step, column + tl.arange(0, BLOCK_N), n)[None, :]
         if HALVES:  # half the staging memory, which buys another stage
             total, last = total.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1).split()
         _write(total, entry, row, column, c, c_row, c_batch, c_n, m, bias, bias_n, TMA_STORE)
@@ -72,7 +84,3 @@ def persistent_launch(params: Params, call: Call, gpu: Gpu) -> Launch:
         arguments["bias"] = None  # here even an empty bias would be paid for on every tile
     grid = min(tiles, params["persistent"] * gpu.sms), 1
     return Launch(persistent_gemm, grid, arguments, params["warps"], params["stages"])
-
-
-def staging_bytes(params: Params) -> int:
-    return 2 * params["block_m"] * params["block_n"] // params["subtiles"]

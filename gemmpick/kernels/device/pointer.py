@@ -6,6 +6,7 @@ import triton.language as tl
 from gemmpick.kernels.device.tile import (
     await_inputs,
     load_bias,
+    load_scales,
     locate,
     output_arguments,
     store,
@@ -41,9 +42,11 @@ def pointer_gemm(
     b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
     bias: tl.tensor, bias_n: tl.tensor,
+    scale_a: tl.tensor, scale_b: tl.tensor, scale_step: tl.tensor,
     m: tl.tensor, n: tl.tensor, k: tl.tensor,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     A_ALONG_K: tl.constexpr, B_ALONG_K: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+    PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
 ) -> None:  # fmt: skip
     entry, row, column = locate(tl.program_id(0), m, n, BLOCK_M, BLOCK_N, GROUP_M)
     split, splits = tl.program_id(1), tl.num_programs(1)
@@ -54,8 +57,14 @@ def pointer_gemm(
     b += entry * b_batch
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
-    if BLOCK_N <= 64:  # early, to hide its latency, where there are registers to spare
+    # Loading these early hides their latency, where there are registers to hold them.
+    EARLY: tl.constexpr = SWAP or BLOCK_N <= 64
+    if EARLY:
         offsets = load_bias(bias, bias_n, columns)
+    if scale_a is not None:
+        row_scales = load_scales(scale_a, scale_step, rows, m)
+        if EARLY:
+            column_scales = load_scales(scale_b, scale_step, columns, n)
     for first in range(split * BLOCK_K, k, splits * BLOCK_K):
         if SWAP:
             left = _load(b, b_row, columns[:, None], n, inner[None, :], first, k, B_ALONG_K)
@@ -63,11 +72,15 @@ def pointer_gemm(
         else:
             left = _load(a, a_row, rows[:, None], m, inner[None, :], first, k, A_ALONG_K)
             right = _load(b, b_row, columns[None, :], n, inner[:, None], first, k, B_ALONG_K)
-        total = tl.dot(left, right, total)
-    if BLOCK_N > 64:
+        total = tl.dot(left, right, total, PRECISION, max_num_imprecise_acc=PROMOTE)
+    if not EARLY:
         offsets = load_bias(bias, bias_n, columns)
     if SWAP:
         total = tl.trans(total)
+    if scale_a is not None:
+        if not EARLY:
+            column_scales = load_scales(scale_b, scale_step, columns, n)
+        total = total * row_scales[:, None] * column_scales[None, :]
     c += (entry * splits + split) * c_batch
     store(total + offsets[None, :], c, c_row, rows, columns, m, c_n)
 

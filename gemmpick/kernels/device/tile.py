@@ -47,6 +47,14 @@ def load_bias(bias: tl.tensor, bias_n: tl.tensor, columns: tl.tensor) -> tl.tens
 
 
 @triton.jit
+def load_scales(
+    scales: tl.tensor, step: tl.tensor, positions: tl.tensor, size: tl.tensor
+) -> tl.tensor:
+    """`step` is zero where one scale serves the whole tensor."""
+    return tl.load(scales + positions * step, mask=positions < size, other=0.0)
+
+
+@triton.jit
 def store(
     values: tl.tensor,
     c: tl.tensor,
@@ -66,7 +74,15 @@ def tile_count(params: Params, problem: Problem) -> int:
 
 
 def tile_arguments(params: Params, call: Call) -> dict[str, Any]:
+    variant = call.problem.variant
+    scaled = variant.scale != "none"
     return {
+        "scale_a": Pointer(Slot.SCALE_A, "float32") if scaled else None,
+        "scale_b": Pointer(Slot.SCALE_B, "float32") if scaled else None,
+        "scale_step": Size(int(variant.scale == "row")) if scaled else None,
+        # Triton's defaults are TF32, and fp8 sums that stay in the matrix unit's short accumulator.
+        "PRECISION": "tf32" if variant.tf32 else "ieee",
+        "PROMOTE": min(128, params["block_k"]) if scaled and not variant.fast_accum else None,
         "BLOCK_M": params["block_m"],
         "BLOCK_N": params["block_n"],
         "BLOCK_K": params["block_k"],

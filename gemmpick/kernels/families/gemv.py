@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from gemmpick.kernels.device.tile import await_inputs, load_bias, output_arguments
-from gemmpick.kernels.family import ALIGNED, HALF, Family, Params, instance, tiles
+from gemmpick.kernels.family import HALF, WIDE_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Launch, Plan, Size, ceil_div
 from gemmpick.problem import Gpu
 
@@ -54,6 +54,5 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
     return Plan((Launch(gemv, grid, arguments, params["warps"]),))
 
 
-_BOUNDS = {"m": (1, 1), "outputs": (1, 2**30), "vector_inputs": ALIGNED}
-_KINDS = tuple(kind for kind in HALF if kind[0] == "rc")
-FAMILY = Family("gemv", tuple(instance("gemv", params, _BOUNDS, _KINDS) for params in _TILES), plan)
+_BOUNDS = WIDE_LOADS | {"m": (1, 1), "outputs": (1, 2**30)}
+FAMILY = Family("gemv", instances("gemv", _TILES, _BOUNDS, HALF._replace(layouts=("rc",))), plan)

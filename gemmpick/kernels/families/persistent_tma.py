@@ -1,7 +1,7 @@
 """Resident blocks that walk the tiles, with TMA loads, and TMA stores where C allows them."""
 
-from gemmpick.kernels.device.persistent import persistent_launch, staging_bytes
-from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.device.persistent import persistent_launch
+from gemmpick.kernels.family import FP8, TMA_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import Gpu
 
@@ -14,6 +14,11 @@ _TILES = (
     + tiles("64x128x64/4/4 128x64x64/4/4 128x128x32/4/8", tma=1, persistent=2, subtiles=1)
     + tiles("64x64x64/4/4 64x128x32/4/4", tma=1, persistent=3, subtiles=1)
 )
+_FP8 = (
+    tiles("128x128x128/5/8", tma=1, persistent=1, subtiles=1)
+    + tiles("128x256x128/4/8", tma=1, persistent=1, subtiles=2)
+    + tiles("64x128x128/4/4 128x64x128/4/4", tma=1, persistent=2, subtiles=1)
+)
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
@@ -22,11 +27,7 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
 
 FAMILY = Family(
     "persistent_tma",
-    tuple(
-        instance(
-            "persistent_tma", params, {"start_inputs": ALIGNED}, staging_bytes=staging_bytes(params)
-        )
-        for params in _TILES
-    ),
+    instances("persistent_tma", _TILES, TMA_LOADS)
+    + instances("persistent_tma", _FP8, TMA_LOADS, FP8),
     plan,
 )

@@ -6,11 +6,11 @@ The copy is one pass over memory. Unaligned loads would be paid for on every reu
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.device.persistent import persistent_launch, staging_bytes
+from gemmpick.kernels.device.persistent import persistent_launch
 from gemmpick.kernels.device.split import split_plan
 from gemmpick.kernels.device.tile import await_inputs, overlaps
 from gemmpick.kernels.device.tma import tma_launch
-from gemmpick.kernels.family import Family, Params, instance, tiles
+from gemmpick.kernels.family import Family, Params, instances, tiles
 from gemmpick.kernels.plan import (
     Call,
     Launch,
@@ -102,16 +102,5 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
     return Plan((*copies, *product.launches), product.scratch_bytes)
 
 
-FAMILY = Family(
-    "repacked",
-    tuple(
-        instance(
-            "repacked",
-            params | {"tma": 1, "repack": 1},
-            {"start_inputs": (1, 8)},
-            staging_bytes=staging_bytes(params) if "persistent" in params else 0,
-        )
-        for params in _TILES
-    ),
-    plan,
-)
+_COPYING = [params | {"tma": 1, "repack": 1} for params in _TILES]
+FAMILY = Family("repacked", instances("repacked", _COPYING, {"start_inputs": (1, 8)}), plan)

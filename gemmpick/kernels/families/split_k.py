@@ -2,7 +2,7 @@
 
 from gemmpick.kernels.device.pointer import pointer_launch
 from gemmpick.kernels.device.split import split_plan
-from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.family import FP8, FP32, WIDE_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import Gpu
 
@@ -18,6 +18,10 @@ _ALIGNED = (
     + tiles("16x64x128/4/4 32x64x128/4/4", split_k=64, fill=2, swap=1)
     + tiles("16x64x64/4/4", split_k=16, fill=4, swap=1)
 )
+_FP32 = tiles("16x16x64/3/4 16x32x32/3/2 32x32x32/3/4 64x64x32/3/4", split_k=128, fill=3)
+_FP8 = tiles("16x64x256/8/4", split_k=64, fill=1, swap=1) + tiles(
+    "16x64x256/4/4 32x64x256/4/4", split_k=64, fill=2, swap=1
+)
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
@@ -26,9 +30,9 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
 
 FAMILY = Family(
     "split_k",
-    (
-        *(instance("split_k", params, {}) for params in _ANY_ALIGNMENT),
-        *(instance("split_k", params, {"vector_inputs": ALIGNED}) for params in _ALIGNED),
-    ),
+    instances("split_k", _ANY_ALIGNMENT, {})
+    + instances("split_k", _ALIGNED, WIDE_LOADS)
+    + instances("split_k", _FP32, {}, FP32)
+    + instances("split_k", _FP8, WIDE_LOADS, FP8),
     plan,
 )

@@ -1,7 +1,7 @@
 """C transposed, as B'A'. For small M, this lets N fill the 64 rows of the matrix unit."""
 
 from gemmpick.kernels.families.tiled import plan
-from gemmpick.kernels.family import ALIGNED, Family, instance, tiles
+from gemmpick.kernels.family import FP8, WIDE_LOADS, Family, instances, tiles
 
 _ANY_ALIGNMENT = tiles("16x64x64/4/4 16x128x32/3/4 32x64x64/4/4", swap=1)
 _ALIGNED = tiles(
@@ -11,12 +11,12 @@ _ALIGNED = tiles(
     """,
     swap=1,
 )
+_FP8 = tiles("16x64x256/4/4 16x64x256/8/4 16x64x512/5/4 32x64x256/4/4 32x64x256/8/4", swap=1)
 
 FAMILY = Family(
     "swapped",
-    (
-        *(instance("swapped", params, {}) for params in _ANY_ALIGNMENT),
-        *(instance("swapped", params, {"vector_inputs": ALIGNED}) for params in _ALIGNED),
-    ),
+    instances("swapped", _ANY_ALIGNMENT, {})
+    + instances("swapped", _ALIGNED, WIDE_LOADS)
+    + instances("swapped", _FP8, WIDE_LOADS, FP8),
     plan,
 )

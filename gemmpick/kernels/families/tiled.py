@@ -1,9 +1,9 @@
 """One block for each tile of C, with ordinary loads."""
 
 from gemmpick.kernels.device.pointer import pointer_launch
-from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.family import FP8, FP32, WIDE_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Plan
-from gemmpick.problem import Gpu, Instance
+from gemmpick.problem import Gpu
 
 _ANY_ALIGNMENT = tiles("""
     16x16x16/2/1 16x16x64/3/2 16x16x128/3/4 16x16x256/3/4 16x32x64/3/4 16x64x32/3/4 16x64x64/3/4
@@ -19,19 +19,20 @@ _ALIGNED = tiles("""
     64x128x64/3/4 64x128x64/6/4 128x32x64/4/4 128x64x64/3/4 128x64x64/6/4 128x128x64/3/8
     128x128x64/5/8 128x256x64/4/8
 """)
+_FP32 = tiles("16x16x64/3/4 16x32x32/3/2 32x32x32/3/4 32x64x32/3/4 64x64x32/3/4 128x64x16/3/8")
+_FP8 = tiles("16x16x512/6/4 16x32x512/5/4 32x32x256/6/4 64x16x256/6/4 64x32x256/6/4 64x64x128/6/4")
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
     return Plan((pointer_launch(params, call, gpu),))
 
 
-def _aligned(params: Params) -> Instance:
-    return instance("tiled", params, {"vector_inputs": ALIGNED})
-
-
 FAMILY = Family(
     "tiled",
-    (*(instance("tiled", params, {}) for params in _ANY_ALIGNMENT), *map(_aligned, _ALIGNED)),
+    instances("tiled", _ANY_ALIGNMENT, {})
+    + instances("tiled", _ALIGNED, WIDE_LOADS)
+    + instances("tiled", _FP32, {}, FP32)
+    + instances("tiled", _FP8, WIDE_LOADS, FP8),
     plan,
-    adopt=_aligned,
+    adopt=lambda foreign: instances("tiled", foreign, WIDE_LOADS),
 )

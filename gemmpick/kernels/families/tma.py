@@ -1,7 +1,7 @@
 """One block for each tile of C, with TMA loads. C may have any alignment."""
 
 from gemmpick.kernels.device.tma import tma_launch
-from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.family import FP8, FP32, TMA_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import Gpu
 
@@ -23,6 +23,22 @@ _TILES = tiles(
     tma=1,
     swap=1,
 )
+_TF32 = tiles("64x32x64/6/4 64x64x32/6/4 128x64x32/4/4 128x128x32/3/8 128x256x32/4/8", tma=1)
+_FP8 = tiles(
+    """
+    64x16x256/8/4 64x32x256/8/4 64x64x128/4/4 64x64x256/6/4 64x128x128/3/4 64x128x128/4/4
+    64x128x128/8/4 128x64x128/4/4 128x64x128/8/8 128x128x128/3/8 128x128x128/6/8 128x256x128/4/8
+    """,
+    tma=1,
+) + tiles(
+    """
+    16x64x128/6/4 16x64x256/3/4 16x64x256/5/4 16x64x256/8/4 16x64x512/5/4 16x128x128/4/4
+    16x128x256/6/8 32x64x256/4/4 32x64x256/8/4 32x128x128/5/4 32x128x256/5/8 64x128x128/4/8
+    64x128x256/4/8
+    """,
+    tma=1,
+    swap=1,
+)
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
@@ -30,5 +46,9 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
 
 
 FAMILY = Family(
-    "tma", tuple(instance("tma", params, {"start_inputs": ALIGNED}) for params in _TILES), plan
+    "tma",
+    instances("tma", _TILES, TMA_LOADS)
+    + instances("tma", _TF32, TMA_LOADS | {"tf32": (1, 1)}, FP32)
+    + instances("tma", _FP8, TMA_LOADS, FP8),
+    plan,
 )

@@ -2,7 +2,7 @@
 
 from gemmpick.kernels.device.split import split_plan
 from gemmpick.kernels.device.tma import tma_launch
-from gemmpick.kernels.family import ALIGNED, Family, Params, instance, tiles
+from gemmpick.kernels.family import FP8, TMA_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import Gpu
 
@@ -14,6 +14,12 @@ _TILES = (
     + tiles("16x64x128/5/4 32x64x128/4/4 32x128x64/5/4", tma=1, split_k=64, fill=2, swap=1)
     + tiles("16x64x128/3/4", tma=1, split_k=16, fill=3, swap=1)
 )
+_FP8 = (
+    tiles("64x64x256/6/4 64x128x128/8/4 128x128x128/6/8", tma=1, split_k=64, fill=1)
+    + tiles("64x64x128/4/4 64x128x128/4/4", tma=1, split_k=64, fill=2)
+    + tiles("16x64x256/8/4 32x64x256/8/4", tma=1, split_k=64, fill=1, swap=1)
+    + tiles("16x64x256/5/4 32x64x256/4/4", tma=1, split_k=64, fill=2, swap=1)
+)
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
@@ -22,6 +28,6 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
 
 FAMILY = Family(
     "tma_split_k",
-    tuple(instance("tma_split_k", params, {"start_inputs": ALIGNED}) for params in _TILES),
+    instances("tma_split_k", _TILES, TMA_LOADS) + instances("tma_split_k", _FP8, TMA_LOADS, FP8),
     plan,
 )

@@ -1,0 +1,1 @@
+"""Benchmarking the kernel space. Only the worker process touches the GPU."""

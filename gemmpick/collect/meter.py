@@ -1,0 +1,21 @@
+"""The interface between whoever wants timings and whatever produces them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from gemmpick.dataset import Setup, Sweep
+from gemmpick.problem import Instance, Problem
+
+
+class Job(NamedTuple):
+    problem: Problem
+    instances: tuple[Instance, ...]
+    finalists: tuple[str, ...] = ()  # timed again and scored, however they screen
+
+
+class Meter(Protocol):
+    @property
+    def setup(self) -> Setup: ...
+
+    def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
+        """A sweep for each job, in any order, until `time.monotonic()` passes `deadline`."""

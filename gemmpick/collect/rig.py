@@ -1,0 +1,124 @@
+"""What runs in the measuring process: check every instance of a job, then time it."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import metadata
+
+import pynvml
+import torch
+import triton
+
+from gemmpick.collect.meter import Job
+from gemmpick.collect.race import race
+from gemmpick.collect.timing import METHOD, SpacedTimer
+from gemmpick.collect.trial import Trial, memory_needed
+from gemmpick.collect.worker import beat
+from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
+from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.card import describe
+from gemmpick.kernels.launch import runner
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import VENDOR_FAMILY, InputError
+
+_GRAPH_US = 200  # enough calls for the events' resolution not to matter
+_MOST_CALLS = 10
+_LONG_US = 500  # from here on, fewer rounds
+_THROTTLES = (
+    pynvml.nvmlClocksThrottleReasonSwPowerCap
+    | pynvml.nvmlClocksThrottleReasonHwSlowdown
+    | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+)
+
+
+class Rig:
+    """The first visible card, ready to measure."""
+
+    device = torch.device("cuda")
+
+    def __init__(self) -> None:
+        if not torch.cuda.is_available() or torch.version.hip:
+            raise InputError(
+                f"no NVIDIA GPU is visible to torch {torch.__version__}: measuring needs one. "
+                "`gemmpick train` and `gemmpick evaluate` work from stored timings"
+            )
+        if triton.knobs.runtime.interpret:
+            raise InputError("TRITON_INTERPRET is set, and interpreted kernels cannot be timed")
+        pynvml.nvmlInit()
+        uuid = torch.cuda.get_device_properties(0).uuid
+        self._nvml = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        self.setup = Setup(describe(0), _versions(), METHOD)
+        self.timer = SpacedTimer(self.setup.gpu)
+
+    @staticmethod
+    def build(binary: Binary) -> None:
+        compiled.__wrapped__(binary)  # for the disk cache; this process keeps nothing
+
+    def clock(self) -> tuple[int, bool]:
+        """The SM clock in MHz, and whether power or heat is holding it down."""
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml)
+        megahertz = pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
+        return megahertz, bool(reasons & _THROTTLES)
+
+    def sweep(self, job: Job) -> Sweep:
+        began = time.monotonic()
+        gpu, call = self.setup.gpu, Call.of(job.problem)
+        if torch.cuda.memory_reserved() + memory_needed(job.problem) > gpu.memory_bytes / 2:
+            torch.cuda.empty_cache()
+        floor_us = gpu.roofline_us(job.problem) + 3
+        calls = min(_MOST_CALLS, max(1, round(_GRAPH_US / floor_us)))
+        torch.backends.cuda.matmul.allow_tf32 = job.problem.variant.tf32
+        trial = Trial(call, calls, self.device)
+        self.timer.calibrate(calls)
+        failures, stopwatches = [], {}
+        for step, instance in enumerate(job.instances):
+            beat(step)
+            try:
+                run = runner(instance, call, gpu)
+                right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
+            except (triton.OutOfResources, torch.OutOfMemoryError) as error:
+                detail = str(error).partition(". ")[0]
+                failures.append(Measurement(instance.name, Outcome.INFEASIBLE, None, detail=detail))
+                continue
+            if right:
+                stopwatch = self.timer.stopwatch([partial(run, each) for each in trial.sets])
+                stopwatches[instance.name] = partial(_watched, step, stopwatch)
+            else:
+                failures.append(Measurement(instance.name, Outcome.WRONG, None))
+        rounds = 3 if floor_us > _LONG_US else 5
+        times, scores = race(stopwatches, job.finalists, rounds, random.Random(str(job.problem)))
+        timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
+        return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
+
+
+def _watched(step: int, stopwatch: Callable[[], float]) -> float:
+    beat(step)
+    return stopwatch()
+
+
+def _versions() -> dict[str, str]:
+    wheels = metadata.distributions()
+    cublas = [wheel.version for wheel in wheels if "cublas" in (wheel.name or "")]
+    return {
+        "driver": pynvml.nvmlSystemGetDriverVersion(),
+        "torch": str(torch.__version__),
+        "triton": triton.__version__,
+        "cuda": str(torch.version.cuda),
+        "cublas": max(cublas, default="system"),
+    }
+
+
+@cache
+def _rig(kind: type[Rig]) -> Rig:
+    return kind()
+
+
+def setup_of(kind: type[Rig]) -> Setup:
+    return _rig(kind).setup
+
+
+def sweep_on(kind: type[Rig], job: Job) -> Sweep:
+    return _rig(kind).sweep(job)

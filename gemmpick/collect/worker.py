@@ -1,0 +1,120 @@
+"""A process that runs functions for us, and is replaced when it dies or hangs."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from gemmpick.dataset import Outcome
+from gemmpick.problem import InputError
+
+Result = TypeVar("Result")
+NO_STEP = -1
+
+# Workers are forked from a server that has done the slow imports, so a new one starts at once.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["gemmpick.collect.preload"])
+_pulse: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
+
+
+def beat(step: int = NO_STEP) -> None:
+    """Called in a worker: restarts the timeout, and names the step that a failure is laid to."""
+    _pulse[:] = step, time.monotonic()
+
+
+class WorkerLostError(Exception):
+    def __init__(self, outcome: Outcome, step: int, detail: str) -> None:
+        super().__init__(detail)
+        self.outcome, self.step, self.detail = outcome, step, detail
+
+
+class OutOfTimeError(Exception):
+    """The caller's deadline passed, through no fault of the work."""
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._process: Any = None
+        self._pulse = _context.RawArray("d", 2)
+
+    def call(
+        self, work: Callable[[], Result], timeout: float, deadline: float = math.inf
+    ) -> Result:
+        """Run `work` there. It may go `timeout` seconds without a `beat`."""
+        if self._process is None:
+            self._start()
+        self._pulse[:] = NO_STEP, time.monotonic()
+        try:
+            self._pipe.send(work)
+            while not self._pipe.poll(0.05):
+                if time.monotonic() > deadline:
+                    self.stop()
+                    raise OutOfTimeError
+                if time.monotonic() > self._pulse[1] + timeout:
+                    raise self._lost(Outcome.TIMED_OUT, f"no answer in {timeout:g} s")
+            result, error = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join(1)
+            detail = f"the worker ended with status {self._process.exitcode}"
+            raise self._lost(Outcome.CRASHED, detail) from None
+        if isinstance(error, InputError):
+            raise error
+        if error:  # the CUDA context may be poisoned, so the process is not trusted again
+            raise self._lost(Outcome.CRASHED, error)
+        return result
+
+    def kill(self) -> None:
+        """Safe from any thread. Ends what the worker started too, such as a stuck assembler."""
+        if (process := self._process) is not None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self.kill()
+            self._process.join()
+            self._pipe.close()
+            self._process = None
+
+    def _start(self) -> None:
+        self._pipe, far_end = _context.Pipe()
+        process = _context.Process(target=_serve, args=(far_end, self._pulse), daemon=True)
+        process.start()
+        self._process = process
+        far_end.close()
+
+    def _lost(self, outcome: Outcome, detail: str) -> WorkerLostError:
+        self.stop()
+        return WorkerLostError(outcome, int(self._pulse[0]), detail)
+
+
+def _serve(pipe: Connection, pulse: Any) -> None:
+    global _pulse
+    _pulse = pulse
+    os.setsid()  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_follow_parent, daemon=True).start()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            work = pipe.recv()
+            try:
+                pipe.send((work(), None))
+            except InputError as error:
+                pipe.send((None, error))
+            except Exception as error:
+                pipe.send((None, f"{type(error).__name__}: {error}"[:500]))
+
+
+def _follow_parent() -> None:
+    """Leave no orphan, even when the parent is killed outright."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.killpg(0, signal.SIGKILL)

@@ -1,0 +1,51 @@
+"""The tensors of one call, and torch's own product of them."""
+
+from typing import NamedTuple
+
+import torch
+
+from gemmpick.problem import PLAIN, Problem, quantities
+
+_FP8 = "float8_e4m3fn"
+
+
+class Operands(NamedTuple):
+    """In the order of `plan.Slot`."""
+
+    a: torch.Tensor
+    b: torch.Tensor
+    c: torch.Tensor
+    bias: torch.Tensor | None = None
+    scale_a: torch.Tensor | None = None
+    scale_b: torch.Tensor | None = None
+
+
+def vendor_product(operands: Operands, fast_accum: bool) -> torch.Tensor:
+    """Of matrices, or of batches of them."""
+    a, b, c, bias, scale_a, scale_b = operands
+    if scale_a is not None and scale_b is not None:
+        return torch._scaled_mm(
+            a, b, scale_a, scale_b, bias, out_dtype=c.dtype, use_fast_accum=fast_accum, out=c
+        )
+    if a.dim() == 2:
+        return torch.mm(a, b, out=c) if bias is None else torch.addmm(bias, a, b, out=c)
+    return torch.bmm(a, b, out=c) if bias is None else torch.baddbmm(bias, a, b, out=c)
+
+
+def vendor_refusal(problem: Problem) -> str | None:
+    """Why `vendor_product`, which all else is measured against, cannot run the problem."""
+    variant = problem.variant
+    if problem.dtype not in ("bfloat16", "float16", "float32", _FP8):
+        return f"there are no kernels for {problem.dtype}"
+    if variant.preshuffled:
+        return "there are no kernels for preshuffled weights"
+    if problem.dtype != _FP8:
+        plain = variant._replace(tf32=False) == PLAIN
+        return None if plain else "only fp8 takes scales, fast accumulation or another output dtype"
+    if variant.scale == "none" or problem.out_dtype not in ("bfloat16", "float16", "float32"):
+        return "fp8 needs scales, and an output of 16 or 32 bits"
+    numbers = quantities(problem)
+    aligned = numbers.vector_inputs == numbers.start_c == 16 and problem.n % 16 == 0
+    if problem.layout != "rc" or problem.batch != 1 or not aligned:
+        return "torch takes fp8 only unbatched, in layout rc, with N and K multiples of 16"
+    return None
