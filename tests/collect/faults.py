@@ -1,0 +1,103 @@
+"""Instances that fail in every way, and a rig that can run the real sweep on the CPU."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import triton
+import triton.language as tl
+
+from gemmpick import kernels
+from gemmpick.collect.rig import Rig
+from gemmpick.dataset import Setup
+from gemmpick.kernels.families import tiled
+from gemmpick.kernels.family import Family
+from gemmpick.kernels.plan import Launch, Plan, Pointer, Slot
+from gemmpick.problem import Instance
+from gemmpick.selector.cards import H100
+from tests.conftest import HAS_GPU
+
+# Workers leave notes here. They inherit the name, so it is set before any of them starts.
+if "FAULT_NOTES" not in os.environ:
+    os.environ["FAULT_NOTES"] = tempfile.mkdtemp(prefix="gemmpick-faults-")
+GOOD = next(each for each in kernels.space() if each.name == "tiled_64x64x32_s3_w4")
+
+
+def faulty(fault):
+    return Instance(fault, "faulty", (*GOOD.settings, ("fault", fault)))
+
+
+@triton.jit
+def stray_store(c):
+    tl.store(c + 2**45, 0.0)
+
+
+def plan(params, call, gpu):
+    fault, measuring = params["fault"], os.environ.get("MEASURING") == str(os.getpid())
+    [launch] = tiled.plan(params, call, gpu).launches
+    if fault == "skips_last_tile":
+        launch = launch._replace(grid=(launch.grid[0] - 1, 1))
+    if fault == "illegal_access":
+        launch = Launch(stray_store, (1, 1), {"c": Pointer(Slot.C, call.problem.dtype)}, 1)
+    if fault in ("hangs_in_compile", "fails_to_compile", "compiles_on_retry"):
+        marker = {"hangs_in_compile": 101, "fails_to_compile": 102, "compiles_on_retry": 103}
+        launch = launch._replace(arguments=launch.arguments | {"GROUP_M": marker[fault]})
+    if fault == "exits" and measuring:
+        os._exit(9)
+    if fault == "hangs_in_launch" and measuring:
+        hang()
+    return Plan((launch,))
+
+
+def note_folder():
+    return Path(os.environ["FAULT_NOTES"])
+
+
+def hang():
+    (note_folder() / f"hung-{os.getpid()}").touch()
+    time.sleep(3600)
+
+
+FAMILY = Family("faulty", (), plan)
+
+
+class WallClock:
+    def calibrate(self, calls):
+        pass
+
+    def stopwatch(self, calls):
+        began = time.perf_counter()
+        calls[0]()
+        microseconds = 1e6 * (time.perf_counter() - began)
+        return lambda: microseconds
+
+
+class FaultyRig(Rig):
+    device = torch.device("cuda" if HAS_GPU else "cpu")
+
+    def __init__(self):
+        kernels.FAMILIES["faulty"] = FAMILY
+        os.environ["MEASURING"] = str(os.getpid())
+        if HAS_GPU:
+            super().__init__()
+        else:
+            self.setup = Setup(H100._replace(name="interpreter"), {}, "wall clock")
+            self.timer = WallClock()
+
+    @staticmethod
+    def build(binary):
+        if ("constexpr", 101) in binary.parameters:
+            hang()
+        if ("constexpr", 102) in binary.parameters:
+            raise RuntimeError("the assembler failed")
+        tried = note_folder() / "tried"
+        if ("constexpr", 103) in binary.parameters and not tried.exists():
+            tried.touch()
+            raise FileNotFoundError("a file vanished from the cache")
+        if HAS_GPU:
+            Rig.build(binary)
+
+    def clock(self):
+        return super().clock() if HAS_GPU else (0, False)

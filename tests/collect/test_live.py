@@ -1,0 +1,115 @@
+"""Real worker processes, on the card where there is one and under the interpreter elsewhere."""
+
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from gemmpick import kernels
+from gemmpick.collect.live import LiveMeter
+from gemmpick.collect.meter import Job
+from gemmpick.problem import VENDOR, Problem
+from tests.collect import faults
+from tests.collect.faults import GOOD, FaultyRig, faulty
+from tests.conftest import ROOT
+
+PROBLEM = Problem(129, 129, 64, dtype="float16")
+TIMEOUT = 6
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _faulty_family():
+    kernels.FAMILIES["faulty"] = faults.FAMILY
+    yield
+    del kernels.FAMILIES["faulty"]
+
+
+@pytest.fixture(scope="module")
+def meter():
+    with LiveMeter(TIMEOUT, FaultyRig) as live:
+        yield live
+
+
+def outcomes(meter, *instances):
+    [sweep] = meter.measure([Job(PROBLEM, instances)], math.inf)
+    rows = {each.instance: each for each in sweep.measurements}
+    assert len(rows) == len(sweep.measurements)
+    assert all((each.time_us is not None) == (each.outcome == "ok") for each in rows.values())
+    return [rows[each.name].outcome for each in instances]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except FileNotFoundError:
+        return False
+
+
+def hung(folder):
+    return [int(note.name.removeprefix("hung-")) for note in folder.glob("hung-*")]
+
+
+def test_an_earlier_instance_cannot_hide_a_gap(meter):
+    """R07"""
+    assert outcomes(meter, GOOD, faulty("skips_last_tile"), VENDOR) == ["ok", "wrong", "ok"]
+
+
+def test_a_tile_too_large_for_shared_memory(meter):
+    """R13"""
+    tile = {"block_m": 256, "block_n": 256, "block_k": 128, "stages": 4, "warps": 8}
+    huge = kernels.space([tile])[-1]
+    assert outcomes(meter, huge, GOOD) == ["infeasible", "ok"]
+
+
+@pytest.mark.parametrize(
+    "fault", ["exits", "fails_to_compile", pytest.param("illegal_access", marks=pytest.mark.gpu)]
+)
+def test_a_crash_costs_one_row(meter, fault):
+    """R14"""
+    assert outcomes(meter, GOOD, faulty(fault), VENDOR) == ["ok", "crashed", "ok"]
+
+
+def test_a_fault_of_the_compile_cache_is_retried(meter):
+    """R20"""
+    assert outcomes(meter, faulty("compiles_on_retry")) == ["ok"]
+    assert (faults.note_folder() / "tried").exists()
+
+
+def test_hangs_time_out_and_leave_no_process(meter):
+    """R15"""
+    stuck = faulty("hangs_in_compile"), faulty("hangs_in_launch")
+    assert outcomes(meter, *stuck, GOOD) == ["timed_out", "timed_out", "ok"]
+    pids = hung(faults.note_folder())
+    assert len(pids) == 2 and not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize("fault", ["hangs_in_compile", "hangs_in_launch"])
+def test_the_deadline_ends_stuck_work_and_blames_no_instance(fault):
+    """R19: the timeout is an hour, so only the deadline can end this."""
+    with LiveMeter(3600, FaultyRig) as live:
+        jobs = [Job(PROBLEM, (faulty(fault),))]
+        assert list(live.measure(jobs, time.monotonic() + 1)) == []
+    assert not any(map(is_running, hung(faults.note_folder())))
+
+
+def test_a_killed_collector_leaves_no_worker(tmp_path):
+    script = (
+        "from tests.collect.test_live import *\n"
+        "kernels.FAMILIES['faulty'] = faults.FAMILY\n"
+        "outcomes(LiveMeter(3600, FaultyRig), faulty('hangs_in_launch'))"
+    )
+    environment = os.environ | {"FAULT_NOTES": str(tmp_path)}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, env=environment) as parent:
+        while not hung(tmp_path):
+            assert parent.poll() is None
+            time.sleep(0.1)
+        parent.kill()
+    for _ in range(300):
+        if not is_running(*hung(tmp_path)):
+            return
+        time.sleep(0.1)
+    pytest.fail("the worker outlived its parent")

@@ -1,0 +1,136 @@
+"""What only a real card can show."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick import kernels
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.live import LiveMeter
+from gemmpick.collect.meter import Job
+from gemmpick.problem import Problem, Variant
+from tests.products import FP8, exact, matrix, one_of_each_kind, operands
+
+pytestmark = pytest.mark.gpu
+BF16 = torch.bfloat16
+
+
+def test_every_instance_on_awkward_shapes():
+    scaled = Variant("row", "bfloat16")
+    problems = [
+        Problem(1, 1000, 12296, bias=True),
+        Problem(23, 264, 1544, 3),
+        Problem(23, 263, 1543, bias=True),
+        Problem(23, 272, 1552, dtype="float8_e4m3fn", bias=True, variant=scaled),
+        Problem(23, 264, 1544, dtype="float32", variant=Variant(tf32=True)),
+    ]
+    jobs = [Job(each, tuple(contenders(each, kernels.space()))) for each in problems]
+    with LiveMeter() as meter:
+        rows = [row for sweep in meter.measure(jobs, math.inf) for row in sweep.measurements]
+    assert [row for row in rows if row.outcome != "ok"] == []
+    assert {row.instance for row in rows} == {each.name for each in kernels.space()}
+
+
+def test_offsets_past_32_bits_by_stride():
+    """R01"""
+    a = torch.zeros(2**31 + 392, dtype=BF16, device="cuda").as_strided((3, 392), (2**30, 1))
+    a.copy_(matrix(3, 392))
+    b = matrix(392, 64, "c", BF16)
+    for instance in one_of_each_kind(gemmpick.candidates(a, b)):
+        assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
+
+
+def test_offsets_past_32_bits_by_size():
+    """R01"""
+    a, b = operands(40960, 128256, 64, dtype=BF16)
+    out = torch.empty(40960, 128256, dtype=BF16, device="cuda")
+    for instance in one_of_each_kind(gemmpick.candidates(a, b)):
+        out[-64:] = torch.nan
+        gemmpick.matmul(a, b, out=out, instance=instance)
+        assert torch.equal(out[-64:], exact(a[-64:], b)), instance
+
+
+def test_padded_strides_with_odd_sizes():
+    """R02"""
+    for a, b in (
+        (matrix(50257, 256, "c", BF16, pad=47), matrix(256, 768, "r", BF16)),
+        (matrix(1024, 2048, "r", torch.float32), matrix(2048, 1953, "r", torch.float32, pad=5967)),
+    ):
+        for instance in [None, *one_of_each_kind(gemmpick.candidates(a, b))]:
+            assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
+
+
+def split_instances(a, b):
+    found = [each for each in gemmpick.candidates(a, b) if "split_k" in each.params]
+    assert found
+    return found
+
+
+def test_split_k_gives_the_same_bits_every_time():
+    """R06"""
+    a = torch.randn(16, 32768, dtype=BF16, device="cuda")
+    b = torch.randn(256, 32768, dtype=BF16, device="cuda").t()
+    for instance in split_instances(a, b):
+        results = torch.stack([gemmpick.matmul(a, b, instance=instance) for _ in range(100)])
+        assert (results == results[0]).all(), instance
+
+
+def test_fp8_sums_are_as_precise_as_torchs():
+    """R09"""
+    a, b = (torch.rand(128, 16384, device="cuda").to(FP8) for _ in range(2))
+    one = torch.ones((), device="cuda")
+    reference = a.double() @ b.double().t()
+
+    def error(instance):
+        result = gemmpick.scaled_mm(a, b.t(), one, one, out_dtype=torch.float32, instance=instance)
+        return (result - reference).abs().mean().item()
+
+    torchs = error("torch")
+    usable = [each for each in gemmpick.candidates(a, b.t()) if "persistent" not in each.params]
+    for instance in one_of_each_kind(usable):
+        assert error(instance) <= 1.05 * torchs, instance
+
+
+def test_first_call_inside_a_graph():
+    """R22"""
+    a, b = operands(192, 2880 + 8, 4096, dtype=BF16)
+    torch.matmul(a, b)  # cuBLAS cannot make its handle during a capture
+    for instance in [None, *one_of_each_kind(gemmpick.candidates(a, b))]:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            out = gemmpick.matmul(a, b, instance=instance)
+        a.random_(-1, 2)
+        graph.replay()
+        assert torch.equal(out, exact(a, b)), instance
+
+
+def test_split_k_on_two_streams_and_threads():
+    """R30"""
+
+    def wrong_results(_):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            a, b = operands(16, 256, 16384, dtype=BF16)
+            instance = split_instances(a, b)[-1]
+            results = torch.stack([gemmpick.matmul(a, b, instance=instance) for _ in range(1000)])
+            return (results != exact(a, b)).sum().item()
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(wrong_results, range(2))) == [0, 0]
+
+
+def test_a_chain_of_overlapping_launches_sees_each_result():
+    """Each kernel may start before the last has ended, and must not read its input early."""
+    x = matrix(64, 2048, "r", BF16)
+    shift = torch.eye(2048, dtype=BF16, device="cuda").roll(1, 0).t()
+    expected = x.roll(50, 1)
+    for instance in one_of_each_kind(gemmpick.candidates(x, shift)):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            y = x
+            for _ in range(50):
+                y = gemmpick.matmul(y, shift, instance=instance)
+        graph.replay()
+        assert torch.equal(y, expected), instance
