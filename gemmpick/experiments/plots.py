@@ -48,6 +48,6 @@ def _features(regressor: Regressor) -> Figure:
     figure = Figure(layout="constrained")
     axes = figure.subplots()
     axes.barh(range(len(names)), np.array([gains[name] for name in names]))
-    axes.set_yticks(range(len(names)), names, parse_math=False)  # users name their parameters
+    axes.set_yticks(range(len(names)), names)
     axes.set(xlabel="total gain")
     return figure

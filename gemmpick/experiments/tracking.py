@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import shorten
 from typing import Any
 
 from gemmpick.experiments import plots
@@ -38,7 +39,9 @@ class Tracker:
 
         self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
         self._started_ms = int(time.time() * 1000)
-        with self._reported("cannot use", f"Give --tracking-uri one like {DEFAULT_URI}"):
+        with self._reported(
+            "cannot use", "Name another with --tracking-uri, such as sqlite:///runs.db"
+        ):
             _check_database(self._uri)
             self._client = MlflowClient(self._uri)
             self._experiment = self._experiment_id()
@@ -100,7 +103,7 @@ class Tracker:
         try:
             yield
         except Exception as error:  # each kind of store raises its own driver's errors
-            cause = str(error).strip().partition("\n")[0][:400].rstrip(".")
+            cause = shorten(str(error).strip().partition("\n")[0], 400).rstrip(".")
             message = f"{failure} the MLflow store at {self._uri}: {cause}. {remedy}"
             raise InputError(re.sub(r"://[^/\s]*@", "://***@", message)) from error
 

@@ -1,6 +1,7 @@
 """What XGBoost knows of a problem and an instance together: tiles, waves, waste and traffic."""
 
 from collections.abc import Sequence
+from urllib.parse import quote
 
 import numpy as np
 
@@ -69,8 +70,9 @@ def _power_of_two_in(size: int) -> int:
 
 def _instance_columns(instances: Sequence[Instance]) -> Columns:
     params = [instance.params for instance in instances]
+    # Quoted, because XGBoost refuses some characters in a feature's name.
     columns = {
-        f"param_{name}": _numbered([own.get(name) for own in params])
+        f"param_{quote(name)}": _numbered([own.get(name) for own in params])
         for name in sorted({name for own in params for name in own})
     }
     columns["family"] = _numbered([instance.family for instance in instances])

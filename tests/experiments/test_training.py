@@ -144,6 +144,15 @@ def test_instances_without_parameters_are_learnt_by_name():
     assert "speedup" not in report
 
 
+def test_parameters_may_have_any_name_and_mixed_values():
+    odd = [Instance(f"i{at}", "any", (("<a]$", value),)) for at, value in enumerate(("x", 2, 0.5))]
+
+    def measure(_, instance):
+        return Measurement(instance.name, Outcome.OK, 5 + (instance != odd[1]))
+
+    assert first(trained(simulated.dataset(PROBLEMS[:20], measure, odd)), PROBLEMS[0]) == odd[1]
+
+
 def test_a_handful_of_problems_each_get_their_winner():
     problems = [Problem(16, 64, 4096), Problem(16, 16384, 4096), Problem(8192, 8192, 512)]
     with pytest.warns(UserWarning, match="none is held out"):

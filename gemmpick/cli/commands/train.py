@@ -64,8 +64,8 @@ def command(
     tracker = Tracker(tracking_uri)
 
     remarks.print(
-        f"Training on {len(dataset.problems):,} problems and {len(dataset.instances):,} "
-        f"instances ({len(dataset.rows):,} measurements) ..."
+        f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
+        f"instances: {len(dataset.instances):,}) ..."
     )
     trained = train(dataset, card, shapes, Settings(seed=seed))
     with replacing(out) as draft:
