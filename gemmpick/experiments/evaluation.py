@@ -7,36 +7,16 @@ from typing import Any
 import numpy as np
 
 from gemmpick.dataset import Dataset
+from gemmpick.experiments.groups import GROUPINGS
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import FULL_ALIGNMENT, InputError, Problem, quantities
+from gemmpick.problem import InputError, Problem
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
 
 Report = dict[str, Any]
 _WORST_LISTED = 10
-
-
-def shape_class(problem: Problem) -> str:
-    """The first that applies."""
-    numbers = quantities(problem)
-    if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:
-        return "unaligned"
-    if problem.batch > 1:
-        return "batched"
-    if min(problem.m, problem.n) <= 32:
-        return "skinny"
-    if problem.k >= 8 * max(problem.m, problem.n):
-        return "deep"
-    return "small" if problem.flops < 1e9 else "medium" if problem.flops < 1e11 else "large"
-
-
-_GROUPINGS: dict[str, Callable[[Problem], str]] = {
-    "layout": lambda problem: problem.layout,
-    "dtype": lambda problem: problem.dtype,
-    "shape_class": shape_class,
-}
 
 
 def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
@@ -62,7 +42,7 @@ def report(scores: Scores, offered: int, scored_on: str) -> Report:
         "unscored": offered - len(scores),
         "first_choice_untimed": scores.share(scores.first != scores.picked),
         "first_choice_failed": scores.share(failed),
-        "by": {name: _grouped(scores, key) for name, key in _GROUPINGS.items()},
+        "by": {name: _grouped(scores, key) for name, key in GROUPINGS.items()},
         "worst": _worst(scores),
     }
 

@@ -9,6 +9,7 @@ from gemmpick.kernels.device.tile import (
     load_scales,
     locate,
     output_arguments,
+    share_of_k,
     store,
     tile_arguments,
     tile_count,
@@ -49,7 +50,7 @@ def pointer_gemm(
     PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
 ) -> None:  # fmt: skip
     entry, row, column = locate(tl.program_id(0), m, n, BLOCK_M, BLOCK_N, GROUP_M)
-    split, splits = tl.program_id(1), tl.num_programs(1)
+    begin, end = share_of_k(k, BLOCK_K)
     rows = row + tl.arange(0, BLOCK_M)
     columns = column + tl.arange(0, BLOCK_N)
     inner = tl.arange(0, BLOCK_K)
@@ -65,7 +66,8 @@ def pointer_gemm(
         row_scales = load_scales(scale_a, scale_step, rows, m)
         if EARLY:
             column_scales = load_scales(scale_b, scale_step, columns, n)
-    for first in range(split * BLOCK_K, k, splits * BLOCK_K):
+    for step in range(begin, end):
+        first = step * BLOCK_K
         if SWAP:
             left = _load(b, b_row, columns[:, None], n, inner[None, :], first, k, B_ALONG_K)
             right = _load(a, a_row, rows[None, :], m, inner[:, None], first, k, A_ALONG_K)
@@ -81,7 +83,7 @@ def pointer_gemm(
         if not EARLY:
             column_scales = load_scales(scale_b, scale_step, columns, n)
         total = total * row_scales[:, None] * column_scales[None, :]
-    c += (entry * splits + split) * c_batch
+    c += (entry * tl.num_programs(1) + tl.program_id(1)) * c_batch
     store(total + offsets[None, :], c, c_row, rows, columns, m, c_n)
 
 

@@ -41,6 +41,17 @@ def locate(
 
 
 @triton.jit
+def share_of_k(k: tl.tensor, BLOCK_K: tl.constexpr) -> tl.tensor:
+    """This block's steps. They are adjacent, so that no cache line is fetched by two blocks."""
+    split, splits = tl.program_id(1), tl.num_programs(1)
+    steps = tl.cdiv(k, BLOCK_K)
+    each = steps // splits
+    longer = steps - each * splits
+    begin = split * each + tl.minimum(split, longer)
+    return begin, begin + each + (split < longer).to(tl.int32)
+
+
+@triton.jit
 def load_bias(bias: tl.tensor, bias_n: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """`bias_n` is zero where there is no bias, so that one binary serves both cases."""
     return tl.load(bias + columns, mask=columns < bias_n, other=0.0)

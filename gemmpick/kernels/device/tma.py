@@ -11,6 +11,7 @@ from gemmpick.kernels.device.tile import (
     load_scales,
     locate,
     output_arguments,
+    share_of_k,
     store,
     tile_arguments,
     tile_count,
@@ -49,7 +50,7 @@ def tma_gemm(
     PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
 ) -> None:  # fmt: skip
     entry, row, column = locate(tl.program_id(0), m, n, BLOCK_M, BLOCK_N, GROUP_M)
-    split, splits = tl.program_id(1), tl.num_programs(1)
+    begin, end = share_of_k(k, BLOCK_K)
     rows = row + tl.arange(0, BLOCK_M)
     columns = column + tl.arange(0, BLOCK_N)
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
@@ -62,7 +63,8 @@ def tma_gemm(
         row_scales = load_scales(scale_a, scale_step, rows, m)
         if EARLY:
             column_scales = load_scales(scale_b, scale_step, columns, n)
-    for first in range(split * BLOCK_K, k, splits * BLOCK_K):
+    for step in range(begin, end):
+        first = step * BLOCK_K
         of_a = fetch(a, entry * a_step, row, first, A_ALONG_K, not SWAP)
         of_b = fetch(b, entry * b_step, column, first, B_ALONG_K, SWAP)
         left = of_b if SWAP else of_a
@@ -76,7 +78,7 @@ def tma_gemm(
         if not EARLY:
             column_scales = load_scales(scale_b, scale_step, columns, n)
         total = total * row_scales[:, None] * column_scales[None, :]
-    c += (entry * splits + split) * c_batch
+    c += (entry * tl.num_programs(1) + tl.program_id(1)) * c_batch
     store(total + offsets[None, :], c, c_row, rows, columns, m, c_n)
 
 

@@ -8,10 +8,7 @@ from gemmpick.kernels.family import HALF, WIDE_LOADS, Family, Params, instances,
 from gemmpick.kernels.plan import Call, Launch, Plan, Size, ceil_div
 from gemmpick.problem import Gpu
 
-_TILES = tiles("""
-    1x1x4096/1/8 1x2x2048/1/4 1x2x4096/1/8 1x4x512/1/2 1x4x1024/1/4 1x4x2048/1/8 1x8x1024/1/4
-    1x16x256/1/4
-""")
+_TILES = tiles("1x2x2048/1/4 1x4x1024/1/4 1x8x1024/1/4 1x8x2048/1/8")
 
 
 @triton.jit

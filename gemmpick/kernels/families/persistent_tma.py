@@ -6,18 +6,18 @@ from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import Gpu
 
 _TILES = (
-    tiles("128x256x64/3/8 128x128x64/5/4 128x128x64/5/8", tma=1, persistent=1, subtiles=1)
-    + tiles("64x256x64/4/4 64x128x128/4/4 128x64x128/4/4", tma=1, persistent=1, subtiles=1)
-    + tiles("128x256x64/4/8 256x128x64/4/8", tma=1, persistent=1, subtiles=2)
+    tiles("128x256x64/3/8 128x128x64/5/4 64x256x64/4/4", tma=1, persistent=1, subtiles=1)
+    + tiles("64x64x128/6/4 64x128x128/4/4 128x64x128/4/4", tma=1, persistent=1, subtiles=1)
+    + tiles("128x128x64/6/4 128x256x64/4/8 256x128x64/4/8", tma=1, persistent=1, subtiles=2)
     + tiles("128x256x64/4/8", tma=1, persistent=1, subtiles=2, group_m=16)
     + tiles("128x128x64/3/4 128x128x32/5/4", tma=1, persistent=2, subtiles=2)
-    + tiles("64x128x64/4/4 128x64x64/4/4 128x128x32/4/8", tma=1, persistent=2, subtiles=1)
+    + tiles("64x128x64/4/4 128x64x64/4/4", tma=1, persistent=2, subtiles=1)
     + tiles("64x64x64/4/4 64x128x32/4/4", tma=1, persistent=3, subtiles=1)
 )
 _FP8 = (
     tiles("128x128x128/5/8", tma=1, persistent=1, subtiles=1)
     + tiles("128x256x128/4/8", tma=1, persistent=1, subtiles=2)
-    + tiles("64x128x128/4/4 128x64x128/4/4", tma=1, persistent=2, subtiles=1)
+    + tiles("64x128x128/4/4", tma=1, persistent=2, subtiles=1)
 )
 
 

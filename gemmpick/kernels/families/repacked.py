@@ -25,15 +25,11 @@ from gemmpick.kernels.plan import (
 from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Gpu, quantities
 
 _TILES = (
-    tiles(
-        """
-        64x32x128/8/4 64x64x64/4/4 64x64x128/6/4 64x128x64/4/4 64x128x64/8/4 128x64x64/4/4
-        128x128x64/3/4 128x128x64/6/8 128x256x64/4/8
-        """
-    )
-    + tiles("32x64x128/4/4", swap=1)
-    + tiles("64x32x128/8/4 64x64x128/6/4 128x128x64/6/8 128x256x64/4/8", split_k=128, fill=1)
+    tiles("64x32x128/8/4 64x64x64/4/4 64x64x128/6/4 128x64x64/4/4 128x128x64/3/4 128x128x64/6/8")
+    + tiles("64x32x128/8/4 64x64x128/6/4 128x128x64/6/8", split_k=128, fill=1)
+    + tiles("128x256x64/3/8", persistent=1, subtiles=1)
     + tiles("128x256x64/4/8", persistent=1, subtiles=2)
+    + tiles("64x128x64/4/4", persistent=2, subtiles=1)
     + tiles("128x128x64/3/4", persistent=2, subtiles=2)
 )
 

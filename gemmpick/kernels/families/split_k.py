@@ -9,18 +9,20 @@ from gemmpick.problem import Gpu
 _ANY_ALIGNMENT = (
     tiles("16x16x128/3/4 32x32x64/3/4 64x16x64/3/4 64x64x64/3/4", split_k=256, fill=2)
     + tiles("16x16x128/3/4 16x64x64/3/4 32x32x64/3/4 64x16x64/3/4", split_k=64, fill=6)
-    + tiles("16x64x64/3/4 32x32x64/3/4", split_k=8, fill=2)
+    + tiles("32x32x64/3/4 64x32x64/3/4", split_k=8, fill=2)
 )
 _ALIGNED = (
-    tiles("16x16x256/4/4 32x32x128/6/4 64x32x128/6/4 64x64x64/6/4", split_k=128, fill=1)
-    + tiles("16x32x128/6/4 64x16x128/4/4", split_k=64, fill=2)
+    tiles("16x16x256/4/4 64x16x128/6/4 64x32x128/6/4 64x64x64/6/4", split_k=128, fill=1)
+    + tiles("16x32x128/6/4 64x32x64/6/4 64x64x64/6/4", split_k=64, fill=2)
     + tiles("16x64x128/8/4 32x64x128/8/4", split_k=64, fill=1, swap=1)
     + tiles("16x64x128/4/4 32x64x128/4/4", split_k=64, fill=2, swap=1)
     + tiles("16x64x64/4/4", split_k=16, fill=4, swap=1)
 )
 _FP32 = tiles("16x16x64/3/4 16x32x32/3/2 32x32x32/3/4 64x64x32/3/4", split_k=128, fill=3)
-_FP8 = tiles("16x64x256/8/4", split_k=64, fill=1, swap=1) + tiles(
-    "16x64x256/4/4 32x64x256/4/4", split_k=64, fill=2, swap=1
+_FP8 = (
+    tiles("64x64x128/6/4", split_k=64, fill=1)
+    + tiles("16x64x256/8/4 32x64x128/8/4", split_k=64, fill=1, swap=1)
+    + tiles("16x64x128/8/4 16x64x256/4/4 32x64x256/4/4", split_k=64, fill=2, swap=1)
 )
 
 

@@ -6,12 +6,14 @@ from gemmpick.kernels.family import FP8, WIDE_LOADS, Family, instances, tiles
 _ANY_ALIGNMENT = tiles("16x64x64/4/4 16x128x32/3/4 32x64x64/4/4", swap=1)
 _ALIGNED = tiles(
     """
-    16x32x256/5/2 16x64x128/4/4 16x64x128/8/4 16x64x256/5/4 16x128x64/4/4 16x128x128/5/4
-    32x64x128/4/4 32x64x128/8/4 32x64x256/4/4 32x128x128/5/4 64x128x64/4/4
+    16x64x64/8/4 16x64x128/4/4 16x64x128/5/4 16x64x128/8/4 16x64x256/5/4 16x128x128/5/4
+    32x64x128/4/4 32x64x128/8/4 32x64x256/4/4 32x128x128/5/4
     """,
     swap=1,
 )
-_FP8 = tiles("16x64x256/4/4 16x64x256/8/4 16x64x512/5/4 32x64x256/4/4 32x64x256/8/4", swap=1)
+_FP8 = tiles(
+    "16x64x128/8/4 16x64x256/4/4 16x64x256/8/4 32x64x128/8/4 32x64x256/4/4 32x64x256/8/4", swap=1
+)
 
 FAMILY = Family(
     "swapped",
