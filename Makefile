@@ -1,0 +1,35 @@
+PYTHON ?= python3
+# The tests need no CUDA build of torch. On a GPU machine, name the one that is installed there.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+export OMP_WAIT_POLICY := passive
+
+.PHONY: run test lint
+
+run: .venv/train.installed
+	$(BIN)/gemmpick train
+
+test: .venv/test.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/train.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[train]'
+	$(BIN)/python -m compileall -q gemmpick
+	touch $@
+
+# A CUDA build of torch brings its own Triton. A CPU build gets the one that the data was made with.
+.venv/test.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet triton==3.6.0
+	$(BIN)/pip install --quiet --editable '.[train,gpu,dev]'
+	$(BIN)/python -m compileall -q gemmpick
+	touch $@
