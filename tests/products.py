@@ -24,18 +24,3 @@ def operands(m, n, k, layout="rc", dtype=torch.float16, batch=(), pad=0):
 def exact(a, b, bias=None):
     product = a.double() @ b.double()
     return (product if bias is None else product + bias.double()).to(a.dtype)
-
-
-def kind(instance):
-    """Instances of one kind take the same path through the same kernels."""
-    params = instance.params
-    features = ("swap", "subtiles", "persistent", "split_k")
-    return instance.family, *(params.get(name, 0) > (name == "subtiles") for name in features)
-
-
-def ours(instances):
-    return [each for each in instances if each.family != "vendor"]
-
-
-def one_of_each_kind(instances):
-    return list({kind(each): each for each in reversed(ours(instances))}.values())

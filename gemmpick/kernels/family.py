@@ -80,9 +80,9 @@ def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -
     if elements.suffix:
         words.append(elements.suffix)
     pipeline = params["stages"] * (block_m + block_n) * block_k * ITEM_BYTES[elements.dtypes[0]]
-    if "subtiles" in params:  # a 16-bit output is staged while the pipeline is full
+    if "subtiles" in params:  # a 16-bit output and its bias are staged while the pipeline is full
         bounds = bounds | {"out_bytes": (2, 2)}
-        pipeline += 2 * block_m * block_n // params["subtiles"]
+        pipeline += 2 * block_m * block_n // params["subtiles"] + 4 * block_n
     # After the last step, the output is transposed through the pipeline's memory.
     shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16))
     legality = Legality(

@@ -12,7 +12,8 @@ from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.problem import Problem, Variant
-from tests.products import FP8, exact, matrix, one_of_each_kind, operands
+from tests.kinds import one_of_each_kind
+from tests.products import FP8, exact, matrix, operands
 
 pytestmark = pytest.mark.gpu
 BF16 = torch.bfloat16

@@ -5,7 +5,8 @@ import torch
 
 import gemmpick
 from gemmpick.problem import LAYOUTS
-from tests.products import DEVICE, FP8, exact, matrix, one_of_each_kind, operands
+from tests.kinds import one_of_each_kind
+from tests.products import DEVICE, FP8, exact, matrix, operands
 
 
 def each_kind(a, b):

@@ -1,0 +1,40 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.conftest import ROOT
+
+
+def compile_for(capability, problem):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, "-m", "tests.kernels.compile_report", str(capability), problem]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report
+    return report
+
+
+@pytest.mark.parametrize(
+    ("capability", "problem"),
+    [(90, "unaligned"), (90, "fp8"), (80, "aligned"), (89, "fp8"), (100, "aligned")],
+)
+def test_declared_shared_memory_is_enough(capability, problem):
+    for name, built in compile_for(capability, problem).items():
+        assert built["spare_bytes"] >= 0, name
+        assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name
+
+
+def test_multiples_of_eight_get_wide_loads_on_hopper():
+    for name, built in compile_for(90, "aligned").items():
+        wide = "cp.async.bulk.tensor" if "tma" in name else "cp.async.cg"
+        assert ("ld.global.L1::evict_first" if "gemv" in name else wide) in built["ptx"], name
+        assert built["spare_bytes"] >= 0, name
+
+
+def test_float32_uses_no_tf32_unless_asked():
+    """R10"""
+    assert not any(".tf32" in built["ptx"] for built in compile_for(90, "fp32").values())

@@ -1,0 +1,13 @@
+"""A few instances that stand for the whole space."""
+
+
+def _kind(instance):
+    """Instances of one kind take the same path through the same kernels."""
+    params = instance.params
+    flags = (name in params for name in ("swap", "persistent", "split_k"))
+    return instance.family, params.get("subtiles"), *flags
+
+
+def one_of_each_kind(instances):
+    ours = [each for each in instances if each.family != "vendor"]
+    return list({_kind(each): each for each in reversed(ours)}.values())
