@@ -7,6 +7,7 @@ from gemmpick.problem import InputError
 _MODULES = {
     "train": ("pandas", "pyarrow", "sklearn", "xgboost", "mlflow", "matplotlib"),
     "gpu": ("torch", "triton", "pandas", "pyarrow", "pynvml"),
+    "cluster": ("ray",),
 }
 
 

@@ -1,22 +1,29 @@
 """Filling Triton's disk cache from many processes."""
 
+import errno
 import os
 import queue
+import shutil
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+
+import triton
 
 from gemmpick.collect.worker import Worker, WorkerLostError
 from gemmpick.dataset import Outcome
 from gemmpick.kernels.binary import Binary
 
 Failure = WorkerLostError | None
+_LEAST_FREE_BYTES = 16 * 2**20
 
 
 class CompilePool:
-    def __init__(self, build: Callable[[Binary], None], timeout: float) -> None:
-        # Two cores stay free for the process that measures and the one that feeds it.
-        processes = min(32, max(1, len(os.sched_getaffinity(0)) - 2))
+    def __init__(self, build: Callable[[Binary], None], timeout: float, cards: int) -> None:
+        # For each card, two cores stay free for the process that measures and its feeder.
+        processes = min(32, max(1, len(os.sched_getaffinity(0)) // cards - 2))
         self._build, self._timeout = build, timeout
         self._workers = [Worker() for _ in range(processes)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
@@ -43,17 +50,31 @@ class CompilePool:
     def _compile(self, binary: Binary) -> Failure:
         worker = self._idle.get()
         try:
-            failure = self._attempt(worker, binary)
-            # Processes that share a cache can trip over each other's files, so ask twice.
+            failure = self._attempt(worker, partial(self._build, binary))
+            # The fault may be a damaged file in the cache, so try once more without reading it.
             if failure and failure.outcome == Outcome.CRASHED and not self._closed:
-                failure = self._attempt(worker, binary)
+                failure = self._attempt(worker, partial(_build_afresh, self._build, binary))
             return failure
         finally:
             self._idle.put(worker)
 
-    def _attempt(self, worker: Worker, binary: Binary) -> Failure:
+    def _attempt(self, worker: Worker, work: Callable[[], None]) -> Failure:
         try:
-            worker.call(partial(self._build, binary), self._timeout)
+            worker.call(work, self._timeout)
         except WorkerLostError as failure:
             return failure
         return None
+
+
+def _build_afresh(build: Callable[[Binary], None], binary: Binary) -> None:
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.always_compile = True
+        build(binary)
+
+
+def require_disk_space() -> None:
+    """An assembler that finds the disk full fails as it would on a bad kernel."""
+    for folder in filter(Path.is_dir, (Path(triton.knobs.cache.dir), Path(tempfile.gettempdir()))):
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            message = "no room left for compiling: make some, and run the same command again"
+            raise OSError(errno.ENOSPC, message, str(folder))

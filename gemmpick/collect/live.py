@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import queue
 import threading
 import time
@@ -12,32 +13,38 @@ from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 
-from gemmpick.collect.compiling import CompilePool, Failure
-from gemmpick.collect.meter import Job
-from gemmpick.collect.rig import Rig, setup_of, sweep_on
+from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
+from gemmpick.collect.meter import GRACE_SECONDS, Job
+from gemmpick.collect.rig import Rig, is_shared, setup_of, sweep_on
 from gemmpick.collect.worker import NO_STEP, OutOfTimeError, Worker, WorkerLostError
 from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.kernels import binaries
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import InputError, Instance, Problem
 
-GRACE_SECONDS = 2.0  # for the problem in hand when the deadline passes
 _START_SECONDS = 180.0
+_WATCH_SECONDS = 10.0  # between looks for other processes on the card
 
 Builds = dict[Instance, list[Future[Failure]]]
 
 
 class LiveMeter:
-    """A context manager. A compile, check or timing that takes `timeout` seconds has failed."""
+    """A context manager. A compile, check or timing that takes `timeout` seconds has failed.
 
-    def __init__(self, timeout: float = 60.0, rig: type[Rig] = Rig) -> None:
+    `card` is a value for CUDA_VISIBLE_DEVICES, and `cards` meters share this machine's cores.
+    """
+
+    def __init__(
+        self, timeout: float = 60.0, rig: type[Rig] = Rig, card: str | None = None, cards: int = 1
+    ) -> None:
         self._timeout, self._rig = timeout, rig
-        self._worker = Worker()
+        self._worker = Worker(card)
+        self._next_watch = 0.0
         try:
             self.setup = self._worker.call(partial(setup_of, rig), _START_SECONDS)
         except WorkerLostError as lost:
             raise InputError(f"the GPU could not be opened: {lost}") from None
-        self._pool = CompilePool(rig.build, timeout)
+        self._pool = CompilePool(rig.build, timeout, cards)
 
     def __enter__(self) -> LiveMeter:
         return self
@@ -45,6 +52,10 @@ class LiveMeter:
     def __exit__(self, *_: object) -> None:
         self._worker.stop()
         self._pool.close()
+
+    def halt(self) -> None:
+        """Safe from any thread. From now on, every deadline counts as passed."""
+        self._worker.halted = True
 
     def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
         ready: queue.PriorityQueue[int] = queue.PriorityQueue()
@@ -54,12 +65,13 @@ class LiveMeter:
         feeder.start()
         try:
             remaining = len(jobs)
-            while remaining and time.monotonic() < deadline:
+            while remaining and time.monotonic() < deadline and not self._worker.halted:
                 with suppress(queue.Empty, OutOfTimeError):
                     index = ready.get(timeout=0.1)
                     remaining -= 1
                     if sweep := self._sweep(jobs[index], builds.pop(index), deadline):
                         yield sweep
+                        self._watch(deadline)
         finally:
             stopping.set()
             feeder.join()
@@ -71,10 +83,7 @@ class LiveMeter:
         ready: queue.PriorityQueue[int],
         stopping: threading.Event,
     ) -> None:
-        """Compile first what the most jobs share, so that the card is soon kept busy."""
-        kinds = [_binary_class(job.problem) for job in jobs]
-        order = {kind: rank for rank, (kind, _) in enumerate(Counter(kinds).most_common())}
-        for index in sorted(range(len(jobs)), key=lambda index: order[kinds[index]]):
+        for index in compile_order(jobs):
             if stopping.is_set():
                 return
             call = Call.of(jobs[index].problem)
@@ -108,8 +117,31 @@ class LiveMeter:
                     warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
                     return None
                 failed[instances[lost.step]] = lost
+        if any(failure.outcome == Outcome.CRASHED for failure in failed.values()):
+            require_disk_space()
         rows = [Measurement(i.name, f.outcome, None, detail=f.detail) for i, f in failed.items()]
         return sweep._replace(measurements=(*sweep.measurements, *rows))
+
+    def _watch(self, deadline: float) -> None:
+        if time.monotonic() < self._next_watch:
+            return
+        self._next_watch = time.monotonic() + _WATCH_SECONDS
+        with suppress(WorkerLostError):
+            ask = partial(is_shared, self._rig)
+            if self._worker.call(ask, self._timeout, deadline + GRACE_SECONDS):
+                self._next_watch = math.inf
+                warnings.warn(
+                    f"another process is using the {self.setup.gpu.name}: "
+                    "timings taken while it computes will be too long",
+                    stacklevel=2,
+                )
+
+
+def compile_order(jobs: Sequence[Job]) -> list[int]:
+    """Positions in `jobs`. What the most jobs share comes first, so that the card is soon busy."""
+    kinds = [_binary_class(job.problem) for job in jobs]
+    order = {kind: rank for rank, (kind, _) in enumerate(Counter(kinds).most_common())}
+    return sorted(range(len(jobs)), key=lambda index: order[kinds[index]])
 
 
 def _binary_class(problem: Problem) -> object:

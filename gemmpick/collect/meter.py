@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from gemmpick.dataset import Setup, Sweep
 from gemmpick.problem import Instance, Problem
 
+GRACE_SECONDS = 2.0  # for the problem in hand when the deadline passes
+
 
 class Job(NamedTuple):
     problem: Problem

@@ -63,6 +63,14 @@ class Rig:
         megahertz = pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
         return megahertz, bool(reasons & _THROTTLES)
 
+    def is_shared(self) -> bool:
+        """Counts processes, since a container sees them under other ids, or not at all."""
+        try:
+            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml)
+        except pynvml.NVMLError:
+            return False
+        return len({process.pid for process in processes}) > 1
+
     def sweep(self, job: Job) -> Sweep:
         began = time.monotonic()
         gpu, call = self.setup.gpu, Call.of(job.problem)
@@ -72,6 +80,8 @@ class Rig:
         calls = min(_MOST_CALLS, max(1, round(_GRAPH_US / floor_us)))
         torch.backends.cuda.matmul.allow_tf32 = job.problem.variant.tf32
         trial = Trial(call, calls, self.device)
+        # Makes the reference now, so that a lack of memory for it is laid to no instance.
+        trial.is_right(lambda _: None)
         self.timer.calibrate(calls)
         failures, stopwatches = [], {}
         for step, instance in enumerate(job.instances):
@@ -118,6 +128,10 @@ def _rig(kind: type[Rig]) -> Rig:
 
 def setup_of(kind: type[Rig]) -> Setup:
     return _rig(kind).setup
+
+
+def is_shared(kind: type[Rig]) -> bool:
+    return _rig(kind).is_shared()
 
 
 def sweep_on(kind: type[Rig], job: Job) -> Sweep:

@@ -41,21 +41,26 @@ class OutOfTimeError(Exception):
 
 
 class Worker:
-    def __init__(self) -> None:
+    def __init__(self, card: str | None = None) -> None:
+        self.halted = False  # another thread may set this, to end a call as its deadline would
+        self._card = card
         self._process: Any = None
         self._pulse = _context.RawArray("d", 2)
 
     def call(
         self, work: Callable[[], Result], timeout: float, deadline: float = math.inf
     ) -> Result:
-        """Run `work` there. It may go `timeout` seconds without a `beat`."""
+        """Run `work` there. It may go `timeout` seconds without a `beat`.
+
+        An InputError or a lasting OSError is no fault of the work, and is raised here as it is.
+        """
         if self._process is None:
             self._start()
         self._pulse[:] = NO_STEP, time.monotonic()
         try:
             self._pipe.send(work)
             while not self._pipe.poll(0.05):
-                if time.monotonic() > deadline:
+                if self.halted or time.monotonic() > deadline:
                     self.stop()
                     raise OutOfTimeError
                 if time.monotonic() > self._pulse[1] + timeout:
@@ -65,7 +70,7 @@ class Worker:
             self._process.join(1)
             detail = f"the worker ended with status {self._process.exitcode}"
             raise self._lost(Outcome.CRASHED, detail) from None
-        if isinstance(error, InputError):
+        if isinstance(error, InputError | OSError):
             raise error
         if error:  # the CUDA context may be poisoned, so the process is not trusted again
             raise self._lost(Outcome.CRASHED, error)
@@ -87,7 +92,8 @@ class Worker:
 
     def _start(self) -> None:
         self._pipe, far_end = _context.Pipe()
-        process = _context.Process(target=_serve, args=(far_end, self._pulse), daemon=True)
+        arguments = far_end, self._pulse, self._card
+        process = _context.Process(target=_serve, args=arguments, daemon=True)
         process.start()
         self._process = process
         far_end.close()
@@ -97,20 +103,31 @@ class Worker:
         return WorkerLostError(outcome, int(self._pulse[0]), detail)
 
 
-def _serve(pipe: Connection, pulse: Any) -> None:
+def _serve(pipe: Connection, pulse: Any, card: str | None) -> None:
     global _pulse
     _pulse = pulse
+    if card is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = card
     os.setsid()  # Ctrl-C is the parent's to handle
     threading.Thread(target=_follow_parent, daemon=True).start()
     with suppress(EOFError, BrokenPipeError):
         while True:
             work = pipe.recv()
             try:
-                pipe.send((work(), None))
-            except InputError as error:
+                pipe.send((_retried(work), None))
+            except (InputError, OSError) as error:
                 pipe.send((None, error))
             except Exception as error:
                 pipe.send((None, f"{type(error).__name__}: {error}"[:500]))
+
+
+def _retried(work: Callable[[], Result]) -> Result:
+    """Processes that share a compile cache can trip over each other's files."""
+    for _ in range(2):
+        with suppress(OSError):
+            return work()
+        time.sleep(0.1)
+    return work()
 
 
 def _follow_parent() -> None:

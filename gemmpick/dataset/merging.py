@@ -63,6 +63,15 @@ def check_comparable(one: Dataset | Setup, other: Dataset | Setup, names: tuple[
             warnings.warn(difference(f"the {library} version", *versions), stacklevel=2)
 
 
+def versions_of(setups: Sequence[Dataset | Setup]) -> dict[str, str]:
+    """Every version of each library."""
+    versions: dict[str, set[str]] = {}
+    for setup in setups:
+        for library, version in setup.versions.items():
+            versions.setdefault(library, set()).update(version.split(", "))
+    return {library: ", ".join(sorted(seen)) for library, seen in versions.items()}
+
+
 def _essentials(setup: Dataset | Setup) -> dict[str, str]:
     gpu = setup.gpu
     return {
@@ -82,13 +91,9 @@ def _joined(datasets: Sequence[Dataset]) -> Dataset:
         | {name: union_categoricals([rows[name] for rows in tables]) for name in TEXT_COLUMNS}
         | {name: np.concatenate([rows[name] for rows in tables]) for name in TIME_COLUMNS}
     )
-    versions: dict[str, set[str]] = {}
-    for dataset in datasets:
-        for library, version in dataset.versions.items():
-            versions.setdefault(library, set()).update(version.split(", "))
     return Dataset(
         datasets[0].gpu,
-        {library: ", ".join(sorted(seen)) for library, seen in versions.items()},
+        versions_of(datasets),
         datasets[0].method,
         _instances(datasets),
         [problem for dataset in datasets for problem in dataset.problems],

@@ -1,0 +1,101 @@
+"""Opening every card there is, on this machine or on a Ray cluster."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from gemmpick.collect.live import LiveMeter
+from gemmpick.collect.meter import Meter
+from gemmpick.collect.pool import Card, pooled
+from gemmpick.kernels import family_digests
+from gemmpick.problem import InputError
+
+Opened = TypeVar("Opened")
+
+
+@contextmanager
+def open_meter(ray: str | None = None, timeout: float = 60) -> Iterator[Meter]:
+    """One meter over the local GPUs, or over those of the Ray cluster at the address `ray`.
+
+    Timings of different models cannot be mixed, so only the most numerous is used.
+    """
+    with meter_per_model(ray, timeout) as (meter, *others):
+        if others:
+            unused = ", ".join(other.setup.gpu.name for other in others)
+            warnings.warn(f"using the {meter.setup.gpu.name}, and not the {unused}", stacklevel=3)
+        yield meter
+
+
+def meter_per_model(ray: str | None, timeout: float) -> AbstractContextManager[list[Meter]]:
+    """The most numerous model comes first."""
+    if ray is None:
+        return _on_this_machine(timeout)
+    return on_cluster(ray, partial(_open_on_node, timeout, family_digests()))
+
+
+@contextmanager
+def _on_this_machine(timeout: float) -> Iterator[list[Meter]]:
+    ids = _visible_ids()
+    if len(ids) <= 1:
+        with LiveMeter(timeout) as only:
+            yield [only]
+        return
+    openers = {
+        f"GPU {each}": partial(LiveMeter, timeout, card=each, cards=len(ids)) for each in ids
+    }
+    with ExitStack() as stack:
+        meters = {name: stack.enter_context(meter) for name, meter in _opened(openers).items()}
+        cards = [Card(name, meter, meter.halt) for name, meter in meters.items()]
+        yield stack.enter_context(pooled(cards))
+
+
+def _visible_ids() -> list[str]:
+    """For each card, the CUDA_VISIBLE_DEVICES that shows it alone."""
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [str(each).strip() for each in (listed.split(",") if listed else range(count))][:count]
+
+
+@contextmanager
+def on_cluster(address: str, opener: Callable[[int], Meter]) -> Iterator[list[Meter]]:
+    """`opener` runs beside each GPU, and is told how many its node has."""
+    from gemmpick.collect.cluster import remote_meters
+
+    with remote_meters(address) as remote:
+        meters = _opened({meter.name: partial(meter.open, opener) for meter in remote})
+        with pooled([Card(name, meter, meter.halt) for name, meter in meters.items()]) as pools:
+            yield pools
+
+
+def _open_on_node(timeout: float, digests: Mapping[str, str], cards: int) -> Meter:
+    here = family_digests()
+    if differing := [family for family in digests if here.get(family) != digests[family]]:
+        raise InputError(
+            f"its node has other code of the {', '.join(differing)} kernels: "
+            "install the same gemmpick on every node"
+        )
+    return LiveMeter(timeout, cards=cards)
+
+
+def _opened(openers: Mapping[str, Callable[[], Opened]]) -> dict[str, Opened]:
+    """Opens all at once. A card that fails is left out, unless they all do."""
+    threads = ThreadPoolExecutor(len(openers))
+    futures = {name: threads.submit(opener) for name, opener in openers.items()}
+    threads.shutdown(wait=False)
+    opened, failures = {}, []
+    for name, future in futures.items():
+        try:
+            opened[name] = future.result()
+        except (InputError, OSError) as error:
+            failures.append(f"{name} cannot be used: {error}")
+    if not opened:
+        raise InputError(failures[0])
+    for failure in failures:
+        warnings.warn(failure, stacklevel=2)
+    return opened
