@@ -2,7 +2,10 @@
 
 from gemmpick.problem import Gpu, Instance, Problem
 
-_RUNTIME = ("candidates", "linear", "matmul", "scaled_mm")
+_RUNTIME = (
+    *("candidates", "linear", "matmul", "scaled_mm"),
+    *("configure", "patch", "record", "unpatch", "warm_up"),
+)
 __all__ = ["Gpu", "Instance", "Problem"]
 
 

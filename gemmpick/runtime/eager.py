@@ -1,0 +1,181 @@
+"""A call outside torch.compile. A repeated one costs a look-up or two.
+
+torch's own function is right for any tensors, so the outline of a call is enough to send it there.
+Running a kernel takes a second look-up, on all else that the kernel depends on.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.cuda.graphs import _cuda_isCurrentStreamCapturing as _is_capturing
+
+from gemmpick.kernels.operands import Operands
+from gemmpick.problem import VENDOR, InputError, Instance
+from gemmpick.runtime import gradients, settings
+from gemmpick.runtime.autocast import autocast
+from gemmpick.runtime.geometry import UnsupportedError
+from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, Product
+from gemmpick.runtime.request import INTERPRETED, UNSCALED_DTYPES, uses_tf32
+from gemmpick.runtime.routes import Route, route
+
+_MOST_OUTLINES = 2**16
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_DTYPES = (*UNSCALED_DTYPES, torch.float8_e4m3fn)
+_TO_TORCH: dict[Any, Any] = {}  # in place of an outline's routes
+_is_autocast = torch._C._is_any_autocast_enabled
+_is_grad_enabled = torch.is_grad_enabled
+_float32 = torch.float32
+
+Tensors = tuple[Any, ...]  # the first of A, B, the output, the bias and the two scales
+Named = Instance | str | None
+
+
+def serves(a: Tensor) -> bool:
+    """Whether any product of this tensor might run on a kernel of ours."""
+    return settings.current.enabled and (a.is_cuda or INTERPRETED) and a.dtype in _DTYPES
+
+
+def needs_gradient(tensors: Tensors) -> bool:
+    return _is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+
+
+def run(product: Product, tensors: Tensors, options: Tensors, named: Named, form: object) -> Tensor:
+    """`form` is whatever else may change the pick, such as whether there is a bias."""
+    a, b = tensors[0], tensors[1]
+    known = settings.current.routes
+    try:
+        dtype, device = a.dtype, a.get_device()
+        outline = (
+            product, named, form, a.shape, a.stride(), b.shape, b.stride(), dtype, device,
+            dtype is _float32 and uses_tf32(dtype),
+            _is_grad_enabled() and (a.requires_grad or b.requires_grad),
+            _is_autocast(),
+            # The default stream is 0 and is never captured, which saves asking the driver.
+            a.is_cuda and torch._C._cuda_getCurrentRawStream(device) != 0 and _is_capturing(),
+        )  # fmt: skip
+        routes = known.get(outline)
+    except (AttributeError, RuntimeError, TypeError, ValueError):  # sparse, nested, symbolic, ...
+        return _decline(product, tensors, options, named, "they are not plain strided tensors")
+    if routes is _TO_TORCH:
+        return product.by_torch(*tensors, *options)
+    if routes is None:
+        if len(known) >= _MOST_OUTLINES:
+            known.clear()
+        if not settings.current.enabled or str(named) == VENDOR.name or not (named or serves(a)):
+            known[outline] = _TO_TORCH
+            return product.by_torch(*tensors, *options)
+        routes = known[outline] = {}
+    details = _details(tensors)
+    if details is None:
+        promised = named is not None or settings.current.batch_invariant
+        if promised and tensors[2] is None and torch._C._len_torch_dispatch_stack():
+            op = getattr(torch.ops.gemmpick, product.name)  # which the mode can see
+            return op(a, b, *tensors[3:], *options, named and str(named))
+        return _decline(product, tensors, options, named, "torch has to see this call")
+    if product is not SCALED_MM and tensors[2] is None and outline[-2]:
+        cast = tuple(map(autocast, tensors))
+        if any(new is not old for new, old in zip(cast, tensors, strict=True)):
+            return run(product, cast, options, named, form)
+    if needs_gradient(tensors):
+        if product is SCALED_MM or tensors[2] is not None:
+            return _decline(product, tensors, options, named, "this call has no gradient")
+        return _Differentiable.apply(product, named, form, *tensors)
+    try:
+        found = routes[details]
+    except KeyError:
+        found = routes[details] = _route(product, tensors, options, named, outline)
+    if found is None:
+        return product.by_torch(*tensors, *options)
+    if found.device is None or found.device == torch._C._cuda_getDevice():
+        return _launch(found, *tensors)
+    with torch.cuda.device(found.device):
+        return _launch(found, *tensors)
+
+
+def _details(tensors: Tensors) -> Tensors | None:
+    """What the outline leaves out. None for a subclass, or under a tracer, mode or transform."""
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        return None
+    a, b, *others = tensors
+    if type(a) not in _PLAIN_TYPES or type(b) not in _PLAIN_TYPES:
+        return None
+    try:
+        details: Tensors = (
+            a.data_ptr() & 15, b.data_ptr() & 15, a.is_neg(), b.is_neg(), b.dtype, b.device
+        )  # fmt: skip
+        for x in others:
+            if x is None:
+                details += (None,)
+            elif type(x) in _PLAIN_TYPES:
+                details += x.shape, x.stride(), x.dtype, x.device, x.data_ptr() & 15, x.is_neg()
+            else:
+                return None
+    except RuntimeError:  # no strided memory to point at
+        return None
+    return details
+
+
+def _route(
+    product: Product, tensors: Tensors, options: Tensors, named: Named, outline: Tensors
+) -> Route | None:
+    by_torch = partial(product.by_torch, *tensors, *options)
+    try:
+        found = route(product.request(*tensors, *options), named, outline[-1], by_torch)
+    except UnsupportedError as reason:
+        _refuse_if_promised(named, str(reason))
+        return None
+    # A pick for shifted tensors says nothing about the usual ones of this outline.
+    if found is None and not any(x.data_ptr() & 15 for x in tensors[:3] if x is not None):
+        settings.current.routes[outline] = _TO_TORCH
+    return found
+
+
+def _decline(
+    product: Product, tensors: Tensors, options: Tensors, named: Named, reason: str
+) -> Tensor:
+    result = product.by_torch(*tensors, *options)  # first, because torch's errors come first
+    if settings.current.enabled and str(named) != VENDOR.name:
+        _refuse_if_promised(named, reason)
+    return result
+
+
+def _refuse_if_promised(named: Named, reason: str) -> None:
+    if named is not None:
+        raise InputError(f"{named} cannot run these tensors: {reason}") from None
+    if settings.current.batch_invariant:
+        settings.warn_once(f"a product goes to torch and is not batch-invariant: {reason}", "bits")
+
+
+def _launch(found: Route, a: Tensor, b: Tensor, out: Tensor | None, *rest: Tensor | None) -> Tensor:
+    if out is None:
+        out = found.allocate()
+    else:
+        torch.autograd.graph.increment_version(out)
+    found.run(Operands(a, b, out, *rest))
+    return out
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, product: Product, named: Named, form: object, *tensors: Any) -> Tensor:
+        ctx.transposed = product is LINEAR
+        gradients.remember(ctx, tensors[0], tensors[1], tensors[3] if ctx.transposed else None)
+        # torch may return a view, and autograd would forbid changing that in place.
+        return run(product, tensors, (), named, form).detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
+        of_a, of_b, of_bias = gradients.gradients(ctx, grads[0], _multiply, ctx.transposed)
+        return (None, None, None, of_a, of_b, None, of_bias)[: len(ctx.needs_input_grad)]
+
+
+def _multiply(a: Tensor, b: Tensor) -> Tensor:
+    return run(MATMUL, (a, b, None), (), None, None)

@@ -1,0 +1,41 @@
+"""How the arguments of each public function map to torch's own, and to a request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gemmpick.runtime.request import Request
+
+# Not `F.linear`, which `patch` may replace.
+torch_linear = torch._C._nn.linear
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Product:
+    """Both functions take A, B, the output, the bias, the two scales and then any options."""
+
+    name: str
+    by_torch: Callable[..., Tensor]
+    request: Callable[..., Request]
+
+
+def _linear_request(x: Tensor, weight: Tensor, *rest: Any) -> Request:
+    # torch refuses a weight of more dimensions, and a scalar is refused here for its shape.
+    return Request(x, weight.t() if weight.dim() <= 2 else weight.new_empty(()), *rest)
+
+
+def _scaled_mm(
+    a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
+    scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, fast_accum: bool,
+) -> Tensor:  # fmt: skip
+    return torch._scaled_mm(
+        a, b, scale_a, scale_b, bias, out_dtype=out_dtype, use_fast_accum=fast_accum, out=out
+    )
+
+
+MATMUL = Product("matmul", lambda a, b, out: torch.matmul(a, b, out=out), Request)
+LINEAR = Product("linear", lambda x, w, _, bias: torch_linear(x, w, bias), _linear_request)
+SCALED_MM = Product("scaled_mm", _scaled_mm, Request)

@@ -1,0 +1,41 @@
+"""Whether a selector was made with the libraries and the kernels that run here."""
+
+from functools import cache
+from importlib import metadata
+
+import torch
+import triton
+
+from gemmpick import kernels
+from gemmpick.runtime.settings import warn_once
+from gemmpick.selector import Selector
+
+
+@cache
+def warn_if_stale(selector: Selector) -> None:
+    about = selector.file.about
+    differences = [
+        f"{name}{suffix} {recorded[name]} (here {own})"
+        for key, suffix, here in (
+            ("versions", "", _libraries),
+            ("family_digests", " kernels", kernels.family_digests),
+        )
+        if isinstance(recorded := about.get(key), dict) and recorded
+        for name, own in here().items()
+        if name in recorded and _release(recorded[name]) != _release(own)
+    ]
+    if differences:
+        warn_once(
+            f"the selector for {selector.file.gpu.name} was made with {', '.join(differences)}. "
+            "Results stay right, but its picks may be slower: `gemmpick bench` checks them"
+        )
+
+
+def _libraries() -> dict[str, str]:
+    wheels = [wheel for wheel in metadata.distributions() if "cublas" in (wheel.name or "")]
+    cublas = {"cublas": max(wheel.version for wheel in wheels)} if wheels else {}
+    return {"torch": str(torch.__version__), "triton": triton.__version__} | cublas
+
+
+def _release(version: object) -> str:
+    return str(version).partition("+")[0]

@@ -1,0 +1,21 @@
+"""The instances of the tests' selector. Each is one launch, so eager calls run it."""
+
+import torch
+
+from tests.products import DEVICE
+
+SMALL, LARGE = "tiled_16x16x16_s2_w1", "tiled_64x64x32_s3_w4"
+SMALL_FP32, SMALL_FP8 = "tiled_16x32x32_s3_w2_fp32", "tiled_64x64x64_s3_w4_fp8"
+
+
+def whole(*shape, dtype=torch.float16, grad=False):
+    """Small integers, so that every product is exact."""
+    return torch.randint(-2, 3, shape, device=DEVICE).to(dtype).requires_grad_(grad)
+
+
+def names(launches):
+    return [name for name, _ in launches]
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)

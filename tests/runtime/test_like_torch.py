@@ -1,0 +1,191 @@
+"""Whatever torch answers, a result or an error, gemmpick answers too."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+import gemmpick
+from gemmpick.runtime.geometry import UnsupportedError
+from gemmpick.runtime.request import Request
+from tests.products import DEVICE, FP8, exact, operands
+from tests.runtime.picks import SMALL, SMALL_FP8, names, same, whole
+
+SHAPES = [
+    ((5,), (5,)), ((5,), (5, 3)), ((4, 5), (5,)), ((2, 4, 5), (5,)), ((5,), (2, 5, 3)),
+    ((2, 3, 4, 5), (5, 3)), ((4, 5), (2, 5, 3)), ((2, 1, 4, 5), (1, 5, 3)), ((1, 1), (1, 1)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("left", "right"), SHAPES)
+def test_vectors_and_broadcasting_run_on_a_kernel(left, right, launches):
+    a, b = whole(*left), whole(*right)
+    result = gemmpick.matmul(a, b)
+    same(result, a @ b)
+    assert result.is_contiguous() and len(launches) == 1
+
+
+def test_what_no_kernel_can_run_goes_to_torch(launches):
+    for a, b in (
+        (whole(2, 1, 4, 5), whole(1, 3, 5, 3)),
+        (whole(8, 10)[::2, ::2], whole(5, 3)),
+        (torch._neg_view(whole(4, 5)), whole(5, 3)),
+        (whole(4, 5).double(), whole(5, 3).double()),
+        (whole(4, 5).cfloat().conj(), whole(5, 3).cfloat()),
+        (whole(4, 5).float().to_sparse(), whole(5, 3).float()),
+    ):
+        same(gemmpick.matmul(a, b), a @ b)
+    assert gemmpick.matmul(whole(4, 5).to("meta"), whole(5, 3).to("meta")).shape == (4, 3)
+    assert not launches
+
+
+@st.composite
+def views(draw, shape):
+    """Any view of this shape: permuted, padded, stepped, shifted or expanded. NaN lies between."""
+    strides, span = [0] * len(shape), draw(st.sampled_from([1, 1, 1, 1, 2]))
+    usual = list(range(len(shape)))
+    for axis in reversed(draw(st.just(usual) | st.permutations(usual))):
+        if draw(st.sampled_from([True] * 9 + [False])):
+            strides[axis] = span
+            span = span * shape[axis] + draw(st.sampled_from([0, 0, 1, 8]))
+    offset = draw(st.sampled_from([0, 0, 1, 8]))
+    memory = torch.full((offset + span,), math.nan, dtype=torch.float16, device=DEVICE)
+    stored = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
+    memory.as_strided(stored, strides, offset).copy_(whole(*stored))
+    return memory.as_strided(shape, strides, offset)
+
+
+@st.composite
+def products(draw):
+    m, n, k = (draw(st.sampled_from([1, 2, 7, 8, 16])) for _ in range(3))
+    batch = draw(st.lists(st.integers(1, 2), max_size=2))
+
+    def operand(*sides):
+        own = [draw(st.sampled_from([size, 1])) for size in batch]
+        shape = *own[draw(st.integers(0, len(own))) :], *sides
+        return draw(views(draw(st.sampled_from([shape] * 5 + [(k,)]))))
+
+    a, b = operand(m, k), operand(k, n)
+    return a, b, draw(st.none() | views((a.float() @ b.float()).shape))
+
+
+@given(products())
+def test_a_kernel_is_right_on_every_view_that_it_accepts(product):
+    a, b, out = product
+    try:
+        Request(a, b, out).call()
+    except UnsupportedError:
+        with pytest.raises(ValueError, match="cannot run these tensors"):
+            gemmpick.matmul(a, b, out=out, instance=SMALL)
+        return
+    same(gemmpick.matmul(a, b, out=out, instance=SMALL), exact(a, b))
+    if out is not None:
+        memory = out.as_strided((out.untyped_storage().nbytes() // 2,), (1,), 0)
+        assert memory.isfinite().sum() == out.numel()
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(0, 40, 30), (5, 0, 7), (5, 7, 0)])
+def test_empty_operands(m, n, k, launches):
+    """R11"""
+    x, weight, bias = whole(m, k), whole(n, k), whole(n)
+    same(gemmpick.matmul(x, weight.t()), x @ weight.t())
+    same(gemmpick.linear(x, weight, bias), F.linear(x, weight, bias))
+    assert names(launches) == []
+
+
+def test_unusual_arguments_of_linear(launches):
+    x, weight = whole(4, 5), whole(3, 5)
+    for bias in (whole(1), whole(), whole(4, 3), whole(6)[::2], whole(1).expand(3), whole(3)):
+        same(gemmpick.linear(x, weight, bias), F.linear(x, weight, bias))
+    assert len(launches) == 1
+    same(gemmpick.linear(x, weight[0]), F.linear(x, weight[0]))
+    same(gemmpick.linear(x[0], weight), F.linear(x[0], weight))
+
+
+def test_errors_are_torchs(launches):
+    a, b = whole(4, 5), whole(5, 3)
+    gemmpick.matmul(a, b)
+    for ours, torchs, arguments in (
+        *(
+            (gemmpick.matmul, torch.matmul, (a, other))
+            for other in (a, b.float(), whole(), 2, None)
+        ),
+        (gemmpick.matmul, torch.matmul, (whole(2, 4, 5), whole(3, 5, 3))),
+        (gemmpick.linear, F.linear, (a, whole(2, 3, 5))),
+        (gemmpick.linear, F.linear, (a, b.t(), whole(7))),
+        (gemmpick.linear, F.linear, (a, b.t(), whole(3).float())),
+        (gemmpick.linear, F.linear, (a, b.t(), 1.0)),
+    ):
+        with pytest.raises((RuntimeError, TypeError)) as expected:
+            torchs(*arguments)
+        with pytest.raises(expected.type) as raised:
+            ours(*arguments)
+        assert str(raised.value)[:30] == str(expected.value)[:30]
+    with pytest.raises(ValueError, match="unknown instance 'nope'"):
+        gemmpick.matmul(a, b, instance="nope")
+
+
+def test_out(launches):
+    a, b, out = whole(4, 5), whole(5, 3), whole(4, 3)
+    version = out._version
+    assert gemmpick.matmul(a, b, out=out) is out and out._version > version and launches
+    for other in (out, whole(0), whole(3, 4).t()):
+        same(gemmpick.matmul(a, b, out=other), a @ b)
+    with pytest.raises(RuntimeError, match="dtype"):
+        gemmpick.matmul(a, b, out=out.float())
+    with pytest.raises(RuntimeError, match="automatic differentiation"):
+        gemmpick.matmul(a.requires_grad_(), b, out=out)
+
+
+def test_no_route_is_reused_across_forms(launches):
+    """R28"""
+    for dtype in (torch.float16, torch.float32):
+        for layout, pad in (("rc", 0), ("rr", 0), ("rc", 3)):
+            a, b = operands(8, 8, 8, layout, dtype, pad=pad)
+            for bias in (None, whole(8, dtype=dtype)):
+                same(gemmpick.linear(a, b.t(), bias), exact(a, b, bias))
+    assert len({problem for _, problem in launches}) == 12
+
+
+def test_scaled_mm(launches):
+    a, b = operands(16, 32, 32, dtype=FP8)
+    scale, out = torch.full((), 2.0, device=DEVICE), whole(16, 32)
+    assert gemmpick.scaled_mm(a, b, scale, scale, out_dtype=out.dtype, out=out) is out
+    same(out, (4 * a.float() @ b.float()).half())
+    same(gemmpick.scaled_mm(a, b, scale, scale, out_dtype=out.dtype, instance="torch"), out)
+    assert names(launches) == [SMALL_FP8]
+    with pytest.raises((RuntimeError, ValueError), match=r"(?i)scal"):
+        gemmpick.scaled_mm(a, b, scale.expand(3), scale)
+
+
+def test_modes_transforms_and_subclasses_see_torchs_ops(launches):
+    class Marked(torch.Tensor):
+        pass
+
+    a, b = whole(4, 5), whole(5, 3)
+    gemmpick.matmul(a, b)
+    with FlopCounterMode(display=False) as counter:
+        gemmpick.matmul(a, b)
+    assert counter.get_total_flops() == 2 * 4 * 5 * 3
+    same(torch.vmap(gemmpick.matmul, (0, None))(a.expand(2, 4, 5), b)[1], a @ b)
+    same(torch.func.jvp(lambda x: gemmpick.matmul(x, b), (a,), (a,))[1], a @ b)
+    assert type(gemmpick.matmul(a.as_subclass(Marked), b)) is Marked
+    assert len(launches) == 1
+
+
+@pytest.mark.parametrize("name", ["matmul", "mm", "bmm", "nn.functional.linear"])
+def test_opinfo_samples(name, launches):
+    pytest.importorskip("expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    info = next(op for op in op_db if op.name == name and not op.variant_test_name)
+    ours = gemmpick.linear if "linear" in name else gemmpick.matmul
+    for sample in info.sample_inputs(DEVICE, torch.float32):
+        for each in (sample, sample.noncontiguous()):
+            expected = info.op(each.input, *each.args)
+            torch.testing.assert_close(ours(each.input, *each.args), expected, atol=1e-3, rtol=1e-5)
+    assert launches

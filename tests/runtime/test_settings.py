@@ -1,0 +1,145 @@
+"""What users can ask of the runtime, and what it tells them."""
+
+import logging
+import warnings
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick import kernels
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import Problem
+from gemmpick.runtime import choice, routes, settings
+from gemmpick.selector import Selector, cards
+from tests.runtime.picks import LARGE, SMALL, names, same, whole
+
+PROBLEM = Problem(4, 8, 16, dtype="float16")
+
+
+def multiply(m=4, **options):
+    x, weight = whole(m, 16), whole(8, 16)
+    same(gemmpick.linear(x, weight, **options), x @ weight.t())
+
+
+def warnings_of_three_calls():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for m in (4, 5, 40):
+            multiply(m)
+    return [str(each.message) for each in caught if each.category is UserWarning]
+
+
+def test_picks_are_logged_once_with_their_reasons(launches, caplog):
+    caplog.set_level(logging.DEBUG, "gemmpick")
+    multiply()
+    multiply()
+    pick, reasons = caplog.messages
+    assert pick == f"4x8x16 rc float16: {SMALL} (picked)"
+    assert f"{SMALL}, {LARGE}, torch" in reasons and "m is 4: at most 16" in reasons
+
+
+def test_settings_last_for_a_block(launches):
+    multiply()
+    with gemmpick.configure(pins={PROBLEM: LARGE}):
+        multiply()
+        multiply(5)
+        with gemmpick.configure(enabled=False):
+            multiply(instance=SMALL)
+    multiply()
+    assert names(launches) == [SMALL, LARGE, SMALL, SMALL]
+
+
+def test_bad_settings_are_named_and_change_nothing(launches, tmp_path):
+    with pytest.raises(ValueError, match="unknown instance 'nope'"):
+        gemmpick.configure(enabled=False, pins={PROBLEM: "nope"})
+    with pytest.raises(FileNotFoundError):
+        gemmpick.configure(enabled=False, selector=tmp_path / "missing.json")
+    gemmpick.configure(pins={PROBLEM: "tiled_16x32x32_s3_w2_fp32"})
+    with pytest.raises(ValueError, match="cannot run 4x8x16"):
+        multiply()
+
+
+def test_environment(monkeypatch):
+    monkeypatch.setenv("GEMMPICK_BATCH_INVARIANT", "1")
+    monkeypatch.setenv("GEMMPICK_DISABLE", "0")
+    assert settings._from_environment() == settings.Settings(batch_invariant=True)
+    monkeypatch.setenv("GEMMPICK_DISABLE", "True")
+    assert not settings._from_environment().enabled
+    monkeypatch.setenv("GEMMPICK_DISABLE", "maybe")
+    with pytest.raises(ValueError, match="GEMMPICK_DISABLE must be 0 or 1"):
+        settings._from_environment()
+
+
+def test_the_first_three_picks_are_timed_once(launches, monkeypatch):
+    times = [3.0, 1.0, 2.0]
+    monkeypatch.setattr(routes, "do_bench", lambda work, **_: (work(), times.pop(0))[1])
+    for _ in range(2):
+        gemmpick.configure(time_picks=True)
+        multiply()
+    assert not times and names(launches) == [SMALL, LARGE, LARGE, LARGE]
+
+
+def test_batch_invariance_takes_one_instance_for_every_m(launches):
+    """R25"""
+    gemmpick.configure(batch_invariant=True)
+    for m in (1, 17, 70):
+        multiply(m)
+    assert names(launches) == [LARGE] * 3
+    with pytest.warns(UserWarning, match="not batch-invariant"):
+        gemmpick.linear(whole(8, 32)[::2, ::2], whole(8, 16))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("k", [4096, 4095])
+def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
+    monkeypatch.setattr(choice, "_selector", lambda gpu: None)
+    gemmpick.configure(batch_invariant=True)
+    problems = [Problem(m, 4096, k, dtype=dtype) for m in (1, 17, 2048, 131072)]
+    assert len({choice.required(problem, cards.named("A100")) for problem in problems}) == 1
+
+
+def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, monkeypatch):
+    def failing(*_):
+        raise RuntimeError("ptxas fatal")
+
+    monkeypatch.setattr(routes, "runner", failing)
+    [message] = warnings_of_three_calls()
+    assert SMALL in message and "ptxas fatal" in message
+
+
+def test_other_versions_warn_once_naming_both(launches, selector_file):
+    """R26"""
+    digests = kernels.family_digests()
+    about = {"versions": {"torch": torch.__version__}, "family_digests": digests}
+    gemmpick.configure(selector=Selector(selector_file._replace(about=about)))
+    assert warnings_of_three_calls() == []
+    about = {"versions": {"triton": "3.1.0"}, "family_digests": digests | {"tma": "0ld"}}
+    gemmpick.configure(selector=Selector(selector_file._replace(about=about)))
+    [message] = warnings_of_three_calls()
+    assert "triton 3.1.0 (here 3." in message and f"0ld (here {digests['tma']})" in message
+
+
+@pytest.mark.parametrize("borrows", [True, False])
+def test_another_card_warns_once_naming_both(borrows, launches, selector_file):
+    """R27"""
+    own = selector_file.gpu
+    other = own._replace(name="Other", sms=114, capability=own.capability if borrows else 75)
+    gemmpick.configure(selector=Selector(selector_file._replace(gpu=other)))
+    [message] = warnings_of_three_calls()
+    assert "Other" in message and own.name in message
+    assert len(launches) == 3 * borrows
+
+
+def test_eager_calls_keep_torch_where_the_launch_costs_more_than_it_wins(monkeypatch):
+    """R21"""
+    monkeypatch.setattr(choice, "INTERPRETED", False)
+
+    def pays(name, *sizes):
+        call = Call.of(Problem(*sizes))
+        return choice.pays_for_its_launch(settings.instance_of(name), call, cards.H100)
+
+    tma, split = "tma_64x64x64_s4_w4", "split_k_16x16x128_s3_w4_k256_f2"
+    assert pays(LARGE, 1, 4096, 4096)
+    assert not pays(split, 1, 4096, 4096) and not pays(tma, 1024, 1024, 1024)
+    assert pays(tma, 8192, 8192, 8192) and pays(tma, 32, 50257, 768)
