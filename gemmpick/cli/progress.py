@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,8 @@ _LOG_SECONDS = 15  # between lines, where there is no terminal to draw a bar on
 
 
 class SweepProgress:
+    """Adds up every run that reports to it, from any thread."""
+
     def __init__(self, deadline: float = math.inf) -> None:
         self.jobs = self.done = 0
         self.outcomes: Counter[str] = Counter()
@@ -27,6 +30,8 @@ class SweepProgress:
         self._began = self._logged = time.monotonic()
         columns = BarColumn(), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=remarks, disable=not remarks.is_terminal)
+        self._task = self._bar.add_task("compiling", total=None)
+        self._lock = threading.Lock()
 
     def __enter__(self) -> SweepProgress:
         self._bar.start()
@@ -37,12 +42,14 @@ class SweepProgress:
             self._bar.stop()
 
     def start(self, jobs: Sequence[Job]) -> None:
-        self.jobs, self._began = len(jobs), time.monotonic()
-        self._task = self._bar.add_task("compiling", total=self.jobs)
+        with self._lock:
+            self.jobs += len(jobs)
+            self._bar.update(self._task, total=self.jobs)
 
     def advance(self, sweep: Sweep) -> None:
-        self.done += 1
-        self.outcomes.update(each.outcome.value for each in sweep.measurements)
+        with self._lock:
+            self.done += 1
+            self.outcomes.update(each.outcome.value for each in sweep.measurements)
         now = time.monotonic()
         left = (now - self._began) / self.done * (self.jobs - self.done)
         minutes, seconds = divmod(round(max(0, min(left, self._deadline - now))), 60)

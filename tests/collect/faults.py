@@ -1,10 +1,14 @@
 """Instances that fail in every way, and a rig that can run the real sweep on the CPU."""
 
+import errno
 import os
+import signal
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import pynvml
 import torch
 import triton
 import triton.language as tl
@@ -23,6 +27,13 @@ from tests.conftest import HAS_GPU
 if "FAULT_NOTES" not in os.environ:
     os.environ["FAULT_NOTES"] = tempfile.mkdtemp(prefix="gemmpick-faults-")
 GOOD = next(each for each in kernels.space() if each.name == "tiled_64x64x32_s3_w4")
+# A fault of compiling reaches the compiler as this value of a constant.
+MARKERS = {
+    "hangs_in_compile": 101,
+    "fails_to_compile": 102,
+    "compiles_on_retry": 103,
+    "fills_the_cache": 104,
+}
 
 
 def faulty(fault):
@@ -41,9 +52,14 @@ def plan(params, call, gpu):
         launch = launch._replace(grid=(launch.grid[0] - 1, 1))
     if fault == "illegal_access":
         launch = Launch(stray_store, (1, 1), {"c": Pointer(Slot.C, call.problem.dtype)}, 1)
-    if fault in ("hangs_in_compile", "fails_to_compile", "compiles_on_retry"):
-        marker = {"hangs_in_compile": 101, "fails_to_compile": 102, "compiles_on_retry": 103}
-        launch = launch._replace(arguments=launch.arguments | {"GROUP_M": marker[fault]})
+    if fault in MARKERS:
+        launch = launch._replace(arguments=launch.arguments | {"GROUP_M": MARKERS[fault]})
+    if fault == "exhausts_the_card" and measuring:
+        if not HAS_GPU:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 1024.00 GiB")
+        torch.empty(2**40, dtype=torch.uint8, device="cuda")
+    if fault == "exhausts_the_host" and measuring:
+        os.kill(os.getpid(), signal.SIGKILL)  # as the kernel does to the largest process
     if fault == "exits" and measuring:
         os._exit(9)
     if fault == "hangs_in_launch" and measuring:
@@ -85,6 +101,7 @@ class FaultyRig(Rig):
         else:
             self.setup = Setup(H100._replace(name="interpreter"), {}, "wall clock")
             self.timer = WallClock()
+            self._nvml = None
 
     @staticmethod
     def build(binary):
@@ -96,8 +113,19 @@ class FaultyRig(Rig):
         if ("constexpr", 103) in binary.parameters and not tried.exists():
             tried.touch()
             raise FileNotFoundError("a file vanished from the cache")
+        if ("constexpr", 104) in binary.parameters:
+            raise OSError(errno.ENOSPC, "No space left on device", "cache")
         if HAS_GPU:
             Rig.build(binary)
 
     def clock(self):
         return super().clock() if HAS_GPU else (0, False)
+
+
+class CrowdedRig(FaultyRig):
+    """The driver lists two processes, under the ids of another namespace."""
+
+    def __init__(self):
+        super().__init__()
+        listed = [SimpleNamespace(pid=pid) for pid in (4_000_001, 4_000_002)]
+        pynvml.nvmlDeviceGetComputeRunningProcesses = lambda card: listed

@@ -2,10 +2,13 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,8 +17,8 @@ from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.problem import VENDOR, Problem
 from tests.collect import faults
-from tests.collect.faults import GOOD, FaultyRig, faulty
-from tests.conftest import ROOT
+from tests.collect.faults import GOOD, CrowdedRig, FaultyRig, faulty
+from tests.conftest import HAS_GPU, ROOT
 
 PROBLEM = Problem(129, 129, 64, dtype="float16")
 TIMEOUT = 6
@@ -66,7 +69,13 @@ def test_a_tile_too_large_for_shared_memory(meter):
 
 
 @pytest.mark.parametrize(
-    "fault", ["exits", "fails_to_compile", pytest.param("illegal_access", marks=pytest.mark.gpu)]
+    "fault",
+    [
+        "exits",
+        "exhausts_the_host",
+        "fails_to_compile",
+        pytest.param("illegal_access", marks=pytest.mark.gpu),
+    ],
 )
 def test_a_crash_costs_one_row(meter, fault):
     """R14"""
@@ -77,6 +86,29 @@ def test_a_fault_of_the_compile_cache_is_retried(meter):
     """R20"""
     assert outcomes(meter, faulty("compiles_on_retry")) == ["ok"]
     assert (faults.note_folder() / "tried").exists()
+
+
+def test_running_out_of_memory_costs_one_row(meter):
+    assert outcomes(meter, GOOD, faulty("exhausts_the_card"), VENDOR) == ["ok", "infeasible", "ok"]
+
+
+def test_a_full_compile_cache_is_laid_to_no_instance(meter, monkeypatch):
+    with pytest.raises(OSError, match="No space left"):
+        outcomes(meter, GOOD, faulty("fills_the_cache"))
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=4096))
+    with pytest.raises(OSError, match="no room left for compiling"):
+        outcomes(meter, GOOD, faulty("fails_to_compile"))
+
+
+@pytest.mark.parametrize(("rig", "expected"), [(FaultyRig, 0), (CrowdedRig, 1)])
+def test_another_process_on_the_card_is_warned_of_once(rig, expected):
+    """With no card, NVML fails in the first rig."""
+    if HAS_GPU and not expected:
+        pytest.skip("the other tests' workers are on the card")
+    with LiveMeter(60, rig) as live, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert outcomes(live, VENDOR) == outcomes(live, VENDOR) == ["ok"]
+    assert sum("another process is using" in str(each.message) for each in caught) == expected
 
 
 def test_hangs_time_out_and_leave_no_process(meter):
@@ -96,18 +128,20 @@ def test_the_deadline_ends_stuck_work_and_blames_no_instance(fault):
     assert not any(map(is_running, hung(faults.note_folder())))
 
 
-def test_a_killed_collector_leaves_no_worker(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_an_ended_collector_leaves_no_worker(tmp_path, ending):
     script = (
         "from tests.collect.test_live import *\n"
         "kernels.FAMILIES['faulty'] = faults.FAMILY\n"
-        "outcomes(LiveMeter(3600, FaultyRig), faulty('hangs_in_launch'))"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "with LiveMeter(3600, FaultyRig) as live: outcomes(live, faulty('hangs_in_launch'))"
     )
     environment = os.environ | {"FAULT_NOTES": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-c", script], cwd=ROOT, env=environment) as parent:
         while not hung(tmp_path):
             assert parent.poll() is None
             time.sleep(0.1)
-        parent.kill()
+        parent.send_signal(ending)
     for _ in range(300):
         if not is_running(*hung(tmp_path)):
             return

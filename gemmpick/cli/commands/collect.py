@@ -1,9 +1,12 @@
 import math
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from gemmpick.cli.extras import require
 from gemmpick.cli.output import remarks, results
@@ -11,6 +14,7 @@ from gemmpick.problem import LAYOUTS, InputError, Problem, dtype_name
 
 _DEFAULT_SAMPLE = 1000
 _MOST_SAMPLED = 1_000_000
+_MOST_MODELS = 64  # collected at once
 
 
 def command(
@@ -39,8 +43,11 @@ def command(
     timeout: Annotated[
         float, Option(min=1, help="Seconds that one compile or launch may take.")
     ] = 60,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Use this Ray cluster: HOST:PORT or auto.")
+    ] = None,
 ) -> None:
-    """Benchmark the kernel space on this GPU. Run again, it resumes.
+    """Benchmark the kernel space on every GPU here. Run again, it resumes.
 
     Example: gemmpick collect --sample 500 --minutes 5 --out h100.parquet
     """
@@ -48,12 +55,15 @@ def command(
         raise InputError(f"--minutes must be more than 0, not {minutes}")
     deadline = time.monotonic() + 60 * minutes
     require("gpu")
+    if ray is not None:
+        require("cluster")
     from gemmpick import kernels
     from gemmpick.cli.progress import SweepProgress
     from gemmpick.cli.workload_files import load_workload
     from gemmpick.collect import shapes
     from gemmpick.collect.collector import collect
-    from gemmpick.collect.live import LiveMeter
+    from gemmpick.collect.meters import meter_per_model
+    from gemmpick.collect.outputs import dataset_paths
     from gemmpick.workloads import read_workload
 
     layouts = [Problem.checked(1, 1, 1, layout=each).layout for each in layout or LAYOUTS]
@@ -66,10 +76,34 @@ def command(
         counts.setdefault(problem, 1)
     space = kernels.space(_tiles_of(instances) if instances else ())
 
-    with LiveMeter(timeout) as meter, SweepProgress(deadline) as progress:
-        collect(meter, counts, space, out, deadline, progress.start, progress.advance)
+    try:
+        # The meters close first, which ends the threads; each then writes its dataset.
+        with (
+            ThreadPoolExecutor(_MOST_MODELS) as threads,
+            meter_per_model(ray, timeout) as meters,
+            SweepProgress(deadline) as progress,
+        ):
+            paths = dataset_paths(out, [meter.setup.gpu for meter in meters])
+            runs = [
+                partial(
+                    collect, meter, counts, space, path, deadline, progress.start, progress.advance
+                )
+                for meter, path in zip(meters, paths, strict=True)
+            ]
+            others = [threads.submit(run) for run in runs[1:]]
+            runs[0]()
+            for other in others:
+                other.result()
+    except KeyboardInterrupt:
+        remarks.print(
+            "Interrupted. What was measured is saved: the same command goes on from here."
+        )
+        raise Exit(128 + signal.SIGINT) from None
+    written = ", ".join(map(str, paths))
     outcomes = ", ".join(f"{count:,} {name}" for name, count in progress.outcomes.items())
-    results.print(f"Measured {progress.done:,} problems into {out}: {outcomes or 'nothing new'}.")
+    results.print(
+        f"Measured {progress.done:,} problems into {written}: {outcomes or 'nothing new'}."
+    )
     if left := progress.jobs - progress.done:
         results.print(f"{left:,} remain. The same command goes on from here.")
 

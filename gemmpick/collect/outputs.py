@@ -1,0 +1,21 @@
+"""Where each GPU model's timings go."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gemmpick.dataset import journal
+from gemmpick.problem import Gpu
+
+
+def dataset_paths(out: Path, models: Sequence[Gpu]) -> list[Path]:
+    """`out` for a lone model, unless it began a dataset of its own beside other models."""
+    names = [gpu.name for gpu in models]
+    paths = []
+    for gpu in models:
+        label = gpu.name if names.count(gpu.name) == 1 else f"{gpu.name} {gpu.sms} SMs"
+        words = "-".join(re.findall(r"[a-z0-9]+", label.lower().removeprefix("nvidia")))
+        own = out.parent / f"{out.stem}-{words}{out.suffix}"
+        is_begun = own.exists() or journal.beside(own).exists()
+        paths.append(own if len(models) > 1 or (is_begun and not out.exists()) else out)
+    return paths

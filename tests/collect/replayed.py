@@ -1,0 +1,40 @@
+"""Made-up timings of the real kernel space. Run as a module, this is gemmpick replaying them."""
+
+import os
+import random
+from contextlib import nullcontext
+from functools import cache, partial
+
+from gemmpick import kernels
+from gemmpick.collect import shapes
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.replay import ReplayMeter
+from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
+from tests.dataset.samples import SETUP
+
+PROBLEMS = shapes.sample(20, 0, ("bfloat16", "float16"))  # those of `collect --sample 20`
+COUNTS = dict.fromkeys(PROBLEMS, 1)
+TILE = {"block_m": 16, "block_n": 512, "block_k": 16, "stages": 3, "warps": 2}
+
+
+@cache
+def timings(tiles=False):
+    """Each problem took one second."""
+    space, rng = kernels.space([TILE] if tiles else []), random.Random(0)
+
+    def sweep(problem):
+        names = [each.name for each in contenders(problem, space)]
+        rows = tuple(Measurement(name, Outcome.OK, rng.randint(80, 800) / 8) for name in names)
+        return Sweep(problem, rows, seconds=1.0)
+
+    return Dataset.from_sweeps(SETUP, space, map(sweep, PROBLEMS))
+
+
+if __name__ == "__main__":
+    from gemmpick import cli
+    from gemmpick.collect import meters
+
+    replay = partial(ReplayMeter, timings(), float(os.environ.get("PACE", 0)))
+    meters._visible_ids = list
+    meters.LiveMeter = lambda timeout: nullcontext(replay())
+    cli.main()

@@ -1,0 +1,90 @@
+"""A real Ray cluster of several nodes on this machine."""
+
+import math
+import socket
+from importlib.util import find_spec
+
+import pytest
+
+from gemmpick import kernels
+from gemmpick.collect import collector, meters
+from gemmpick.collect.collector import collect
+from gemmpick.collect.live import LiveMeter
+from gemmpick.collect.meter import Job
+from gemmpick.collect.replay import ReplayMeter
+from gemmpick.dataset import load
+from gemmpick.problem import VENDOR, InputError, Problem
+from tests.collect.faults import GOOD, CrowdedRig
+from tests.collect.local_ray import local_cluster
+from tests.collect.replayed import COUNTS, timings
+from tests.conftest import HAS_GPU
+from tests.dataset.samples import results
+
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the cluster extra")
+
+
+@pytest.mark.skipif(HAS_GPU, reason="pretends to GPUs that a machine with real ones may not have")
+def test_a_node_that_ends_midway_costs_nothing(tmp_path):
+    out, stored, arrived = tmp_path / "out.parquet", timings(), []
+    with (
+        local_cluster(2, 1) as (cluster, nodes),
+        meters.on_cluster(cluster.address, lambda _: ReplayMeter(stored, 0.3)) as [meter],
+    ):
+
+        def end_a_node(sweep):
+            arrived.append(sweep.problem)
+            if len(arrived) == 4:
+                cluster.remove_node(nodes[0], allow_graceful=False)
+
+        with pytest.warns(UserWarning, match="others do its work: the Ray node") as caught:
+            collect(meter, COUNTS, kernels.space(), out, math.inf, on_sweep=end_a_node)
+        assert sum("is left out" in str(each.message) for each in caught) == 2
+        with pytest.raises(InputError, match=r"^the replayed dataset has no timings of 3x3x3"):
+            list(meter.measure([Job(Problem(3, 3, 3), (VENDOR,))], math.inf))
+    assert sorted(arrived, key=str) == sorted(COUNTS, key=str)
+    assert results(load([out])) == results(stored)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="the next test does this on the card")
+def test_an_actor_runs_the_live_meter_and_passes_on_its_warnings():
+    def opener(cards):
+        return LiveMeter(60, CrowdedRig, cards=cards)
+
+    jobs = [Job(Problem(m, 16, 16, dtype="float16"), (GOOD, VENDOR)) for m in (16, 17)]
+    with (
+        local_cluster(1) as (cluster, _),
+        meters.on_cluster(cluster.address, opener) as [meter],
+        pytest.warns(UserWarning, match="GPU 0 of 127.0.0.1.*another process"),
+    ):
+        sweeps = list(meter.measure(jobs, math.inf))
+    assert [row.outcome for each in sweeps for row in each.measurements] == ["ok"] * 4
+
+
+@pytest.mark.gpu
+def test_collect_through_ray_on_the_card(cli, tmp_path):
+    (tmp_path / "one.csv").write_text("m,n,k\n1024,1024,256\n")
+    with local_cluster(1) as (cluster, _):
+        done = cli("collect", "--workload", "one.csv", "--out", "d", "--ray", cluster.address)
+    assert done.returncode == 0, done.stderr
+    outcomes = load([tmp_path / "d"]).rows["outcome"]
+    assert (outcomes == "ok").sum() > 20
+    assert set(outcomes) <= {"ok", "infeasible"}
+
+
+def test_a_node_with_other_kernels_is_refused():
+    with pytest.raises(InputError, match="other code of the tma kernels"):
+        meters._open_on_node(60, collector.family_digests() | {"tma": "older"}, 1)
+
+
+@pytest.mark.parametrize(
+    ("address", "cause"),
+    [("127.0.0.1:{port}", "refused"), ("local", "HOST:PORT"), ("", "HOST:PORT")],
+)
+def test_an_address_with_no_cluster(address, cause):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with (
+            pytest.raises(InputError, match=f"cannot join a Ray cluster .*{cause}"),
+            meters.open_meter(address.format(port=deaf.getsockname()[1])),
+        ):
+            pass

@@ -1,0 +1,63 @@
+import random
+from functools import partial
+
+import pytest
+
+from gemmpick.collect.race import race
+
+
+def run(speeds, favoured=(), seed=0, slowdown=lambda call: 1.0):
+    """Also gives every timing that was taken, in order."""
+    log = []
+
+    def stopwatch(name):
+        log.append((name, speeds[name] * slowdown(len(log))))
+        return log[-1][1]
+
+    stopwatches = {name: partial(stopwatch, name) for name in speeds}
+    return *race(stopwatches, favoured, 5, random.Random(seed)), log
+
+
+def test_finalists_take_turns_in_changing_order():
+    *_, log = run(dict.fromkeys("abcdef", 10.0))
+    turns = [tuple(name for name, _ in log[at : at + 6]) for at in range(0, len(log), 6)]
+    assert all(sorted(turn) == list("abcdef") for turn in turns)
+    assert len(set(turns)) > len(turns) / 2
+
+
+def test_the_slow_are_timed_once_unless_favoured():
+    speeds = {f"fast{i}": 10 + i / 10 for i in range(12)} | {"slow": 50.0, "torch": 60.0}
+    times, scores, log = run(speeds, favoured=["torch", "absent"])
+    assert times == speeds
+    assert set(scores) == {f"fast{i}" for i in range(8)} | {"torch"}
+    names = [name for name, _ in log]
+    assert (names.count("slow"), names.count("fast11"), names.count("fast0")) == (1, 3, 13)
+
+
+def test_no_timing_both_chooses_and_scores():
+    times, scores, log = run(dict.fromkeys("abc", 1.0), slowdown=lambda call: 1000.0 + call)
+    choosing, scoring = log[:-15], log[-15:]
+    assert set(times.items()) <= set(choosing)
+    assert set(scores.items()) <= set(scoring)
+    assert len(scores) == 3
+
+
+@pytest.mark.parametrize("drift", [0.001, -0.001])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_drifting_clock_does_not_choose_the_winner(drift, order):
+    """R17: over the race the clock moves by a quarter, and the winner leads by 3%."""
+    speeds = dict([(f"k{i}", 100.0 * 1.03**i) for i in range(100)][::order])
+    for seed in range(20):
+        times, scores, _ = run(speeds, seed=seed, slowdown=lambda call: 1 + drift * call)
+        finalists = {name: times[name] for name in scores}
+        assert min(finalists, key=finalists.get) == min(scores, key=scores.get) == "k0"
+
+
+def test_one_lucky_timing_does_not_win():
+    for lucky in range(8):
+        luck = partial(lambda at, call: 0.9 if call == at else 1.0, lucky)
+        assert run({"a": 10.0, "b": 10.5}, slowdown=luck)[0] == {"a": 10.0, "b": 10.5}
+
+
+def test_no_contender():
+    assert run({}) == ({}, {}, [])
