@@ -95,6 +95,10 @@ class Rig:
                 continue
             if right:
                 stopwatch = self.timer.stopwatch([partial(run, each) for each in trial.sets])
+                # A graph's first replay stalls for up to 30 us. That would hide a short winner from
+                # the race, while a longer one stays close enough to be timed again.
+                if calls == _MOST_CALLS:
+                    stopwatch()
                 stopwatches[instance.name] = partial(_watched, step, stopwatch)
             else:
                 failures.append(Measurement(instance.name, Outcome.WRONG, None))
