@@ -1,4 +1,4 @@
-"""Logging a training run to MLflow."""
+"""Logging runs to MLflow."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import shorten
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gemmpick.experiments import plots
-from gemmpick.experiments.training import Trained
 from gemmpick.problem import InputError
+from gemmpick.selector.file import SelectorFile
+
+if TYPE_CHECKING:
+    from gemmpick.experiments.training import Trained
 
 EXPERIMENT = "gemmpick"
-DEFAULT_URI = "sqlite:///mlflow.db"
+SELECTOR_ARTIFACT = "selector.json"
 # MLflow's own defaults would retry a wrong address for minutes.
 _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
@@ -32,76 +35,103 @@ _DEFAULTS = {
 class Tracker:
     """Connects when it is made, so that a bad URI is refused before any training."""
 
-    def __init__(self, uri: str | None = None) -> None:
+    def __init__(self, uri: str | None = None, home: Path | None = None) -> None:
+        """With no URI here or in the environment, the store is in `home`, or in this folder."""
         # MLflow reads these as it is imported.
         os.environ.update(_DEFAULTS | os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"})
         from mlflow import MlflowClient
 
-        self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
+        self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
+        self._artifacts = None
+        if not self._uri:
+            self._uri = f"sqlite:///{Path(home or '', 'mlflow.db')}"
+            self._artifacts = str(home / "mlruns") if home else None
         self._started_ms = int(time.time() * 1000)
-        with self._reported(
+        with self.reported(
             "cannot use", "Name another with --tracking-uri, such as sqlite:///runs.db"
         ):
             _check_database(self._uri)
-            self._client = MlflowClient(self._uri)
+            self.client = MlflowClient(self._uri, self._uri)
             self._experiment = self._experiment_id()
 
     def log(self, trained: Trained, selector: Path) -> str:
         """Returns the run's id. `selector` is where the selector is already saved."""
-        with self._reported("could not log to", f"The selector is saved in {selector}"):
-            run = self._client.create_run(self._experiment, self._started_ms).info.run_id
-            status = "FAILED"
-            try:
-                self._log_values(run, trained)
-                self._log_files(run, trained)
-                status = "FINISHED"
-            finally:
-                self._client.set_terminated(run, status)
+        saved = f"The selector is saved in {selector}"
+        with self.reported("could not log to", saved), self._run() as run:
+            self._log_selector(run, trained.file, trained.report)
+            self._log_models(run, trained)
+            for number, trial in enumerate(trained.trials, 1):
+                tags = {"mlflow.parentRunId": run, "mlflow.runName": f"trial {number}"}
+                with self._run(tags) as nested:
+                    params = {"settings": trial.settings._asdict()}
+                    self._log_values(nested, params, {"validation": trial.validation})
         return run
+
+    def log_selector(self, file: SelectorFile, report: dict[str, Any]) -> str:
+        with self._run() as run:
+            self._log_selector(run, file, report)
+        return run
+
+    @contextmanager
+    def _run(self, tags: dict[str, str] | None = None) -> Iterator[str]:
+        run = self.client.create_run(self._experiment, self._started_ms, tags).info.run_id
+        status = "FAILED"
+        try:
+            yield run
+            status = "FINISHED"
+        finally:
+            self.client.set_terminated(run, status)
 
     def _experiment_id(self) -> str:
         from mlflow import MlflowException
 
-        found = self._client.get_experiment_by_name(EXPERIMENT)
+        found = self.client.get_experiment_by_name(EXPERIMENT)
         if found is None:
             try:
-                return self._client.create_experiment(EXPERIMENT)
+                return self.client.create_experiment(EXPERIMENT, self._artifacts)
             except MlflowException:
                 # Another run may have made it meanwhile.
-                if (found := self._client.get_experiment_by_name(EXPERIMENT)) is None:
+                if (found := self.client.get_experiment_by_name(EXPERIMENT)) is None:
                     raise
         if found.lifecycle_stage != "active":
             raise ValueError(f"its experiment {EXPERIMENT!r} is deleted, and must be restored")
         return found.experiment_id
 
-    def _log_values(self, run: str, trained: Trained) -> None:
+    def _log_selector(self, run: str, file: SelectorFile, report: dict[str, Any]) -> None:
+        about = file.about | {"gpu": file.gpu._asdict()}
+        about["dataset_digest"] = about.pop("dataset")
+        self._log_values(run, about, report)
+        self.client.log_text(run, file.to_json(), SELECTOR_ARTIFACT)
+        self.client.log_dict(run, report, "evaluation.json")
+
+    def _log_values(self, run: str, about: Mapping[str, Any], figures: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param
 
-        about = trained.file.about | {"gpu": trained.file.gpu._asdict()}
-        about["dataset_digest"] = about.pop("dataset")
         params = [Param(name, str(value)) for name, value in _flattened(about)]
         now = int(time.time() * 1000)
         metrics = [
             Metric(name, value, now, 0)
-            for name, value in _flattened(trained.report)
+            for name, value in _flattened(figures)
             if isinstance(value, int | float)
         ]
-        self._client.log_batch(run, metrics, params)
+        self.client.log_batch(run, metrics, params)
 
-    def _log_files(self, run: str, trained: Trained) -> None:
+    def _log_models(self, run: str, trained: Trained) -> None:
+        from gemmpick.experiments import plots  # slow to import, and only training draws
+
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            (folder / "selector.json").write_text(trained.file.to_json(), encoding="utf-8")
             trained.regressor.booster.save_model(folder / "xgboost.ubj")
             for name, figure in plots.figures(trained).items():
                 figure.savefig(folder / f"{name}.png")
-            self._client.log_artifacts(run, scratch)
-        self._client.log_dict(run, trained.report, "evaluation.json")
+            self.client.log_artifacts(run, scratch)
 
     @contextmanager
-    def _reported(self, failure: str, remedy: str) -> Iterator[None]:
+    def reported(self, failure: str, remedy: str) -> Iterator[None]:
         try:
             yield
+        except InputError:
+            raise
         except Exception as error:  # each kind of store raises its own driver's errors
             cause = shorten(str(error).strip().partition("\n")[0], 400).rstrip(".")
             message = f"{failure} the MLflow store at {self._uri}: {cause}. {remedy}"

@@ -9,6 +9,7 @@ from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, report
 from gemmpick.experiments.scoring import Scores
+from gemmpick.experiments.search import Trial, search
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
@@ -23,9 +24,11 @@ class Trained(NamedTuple):
     regressor: Regressor
     scores: dict[str, Scores]  # of "selector" and each baseline
     report: Report
+    trials: list[Trial]
 
 
-def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Trained:
+def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: int = 0) -> Trained:
+    """With `tries`, the best of that many settings is used, of which `settings` is the first."""
     whole = Timings.of(dataset)
     _check_fit(whole, gpu)
     usable = whole.where(np.isfinite(whole.time_us.min(axis=1)))
@@ -38,6 +41,9 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Train
     training = usable.where(~held_out)
     test = usable.where(held_out) if suited.share else training
 
+    trials = search(training, gpu, split, settings, tries) if tries else []
+    if trials:
+        settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
     file, regressor = fit(training, whole, gpu, settings)
     about = {
         "dataset": dataset.digest(),
@@ -58,7 +64,12 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings) -> Train
         "instances": len(whole.instances),
         "portfolio": len(file.instances),
     }
-    return Trained(file, regressor, {"selector": scores} | baselines, found)
+    if trials:
+        found["search"] = [
+            {"settings": own._asdict(), "validation": validation, "chosen": own is settings}
+            for own, validation in trials
+        ]
+    return Trained(file, regressor, {"selector": scores} | baselines, found, trials)
 
 
 def _check_fit(timings: Timings, gpu: Gpu) -> None:

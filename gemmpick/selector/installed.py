@@ -1,7 +1,7 @@
-"""The selectors that come with the package, chosen by card and loaded when first needed."""
+"""The user's selectors and the package's, chosen by card and loaded when first needed."""
 
 # Importing pathlib would slow the first pick.
-# ruff: noqa: PTH118, PTH120, PTH208
+# ruff: noqa: PTH111, PTH117, PTH118, PTH120, PTH208
 
 import os
 from functools import cached_property
@@ -13,14 +13,26 @@ from gemmpick.selector.picking import Picker, Selector
 from gemmpick.selector.plan import Tables
 
 SHIPPED_FOLDER = os.path.join(os.path.dirname(__file__), "shipped")
-_VENDOR_ONLY = Tables(SelectorFile(cards.H100, (VENDOR,), Tree(), ((0,),), (0,), {}))
+VENDOR_ONLY = SelectorFile(cards.H100, (VENDOR,), Tree(), ((0,),), (0,), {})
+
+
+def data_folder() -> str:
+    """Where `gemmpick tune` keeps its work. The XDG rules say to ignore a relative path."""
+    home = os.environ.get("XDG_DATA_HOME", "")
+    if not os.path.isabs(home):
+        home = os.path.expanduser("~/.local/share")
+    return os.path.join(home, "gemmpick")
+
+
+def user_folder() -> str:
+    return os.path.join(data_folder(), "selectors")
 
 
 class Installed(Picker):
     """Picks from the selector files in `folders`. Of two for one card, the earlier is used."""
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
-        super().__init__(_VENDOR_ONLY)
+        super().__init__(Tables(VENDOR_ONLY))
         self._folders = folders
         self._loaded: dict[Gpu, Selector] = {}
 
@@ -31,6 +43,11 @@ class Installed(Picker):
         except LookupError as reason:
             self._warn_unserved(str(reason))
             return None
+
+    def file_for(self, gpu: Gpu) -> SelectorFile | None:
+        """As `selector_for`, with no warning."""
+        match = cards.best_match(gpu, self._paths)
+        return read(self._paths[match]) if match else None
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         selector, card = self._selector_and_card(gpu)
@@ -49,7 +66,9 @@ class Installed(Picker):
             for name in sorted(os.listdir(folder)):
                 if name.endswith(".json"):
                     path = os.path.join(folder, name)
-                    paths.setdefault(read_gpu(path), path)
+                    gpu = read_gpu(path)
+                    if not any(cards.is_same(gpu, earlier) for earlier in paths):
+                        paths[gpu] = path
         return paths
 
     @cached_property
@@ -62,4 +81,4 @@ class Installed(Picker):
         return cards.sketched(seen.name, seen.capability, seen.sms)
 
 
-INSTALLED = Installed(SHIPPED_FOLDER)
+INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)

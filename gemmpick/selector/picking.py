@@ -20,7 +20,7 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.plan import Plan, Tables
 
 REMEMBERED_PICKS = 65536  # past this, all are forgotten
-_ADVICE = "For tuned picks, run `gemmpick collect` on that card, then `gemmpick train`."
+_ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
 
 
 def default_variant(dtype: str) -> Variant:

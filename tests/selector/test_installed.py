@@ -7,7 +7,7 @@ import pytest
 from gemmpick import selector
 from gemmpick.problem import VENDOR, InputError
 from gemmpick.selector import cards, visible
-from gemmpick.selector.installed import SHIPPED_FOLDER, Installed
+from gemmpick.selector.installed import SHIPPED_FOLDER, VENDOR_ONLY, Installed, user_folder
 from gemmpick.selector.visible import Sighting
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -36,6 +36,24 @@ def test_no_selector_for_another_capability(folder):
         assert installed.selector_for(cards.named("A100")) is None
         assert installed.rank(128, 64, 64, gpu="A100") == [VENDOR]
     assert len(caught) == 1
+
+
+def test_the_users_selector_comes_first_however_the_card_is_described(folder):
+    (own := folder / "own").mkdir()
+    card = cards.H100._replace(bandwidth_gbs=3352)
+    (own / "card.json").write_text(VENDOR_ONLY._replace(gpu=card).to_json())
+    for asked in ("H100", cards.H100, card):
+        assert Installed(own, folder).selector_for(asked).file.instances == (VENDOR,)
+
+
+@pytest.mark.parametrize(
+    ("setting", "home"),
+    [("/data", "/data"), ("", "/me/.local/share"), ("relative", "/me/.local/share")],
+)
+def test_the_users_folder(monkeypatch, setting, home):
+    monkeypatch.setenv("HOME", "/me")
+    monkeypatch.setenv("XDG_DATA_HOME", setting)
+    assert user_folder() == f"{home}/gemmpick/selectors"
 
 
 def test_only_the_matching_file_is_parsed(folder):

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
-from gemmpick.cli.output import print_json, remarks, results
+from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.files import replacing
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards
@@ -31,6 +31,9 @@ def command(
     ] = "mnk",
     holdout: Annotated[float, Option(help="The share of shapes held out, up to 0.9.")] = 0.15,
     seed: Annotated[int, Option(min=0, max=2**31 - 1, help="For the split and the models.")] = 0,
+    search: Annotated[
+        int, Option(min=0, max=1000, metavar="N", help="Try N settings on validation shapes.")
+    ] = 0,
     gpu: Annotated[
         str | None, Option(help="The card that a timings table was measured on, such as A100.")
     ] = None,
@@ -67,7 +70,7 @@ def command(
         f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
         f"instances: {len(dataset.instances):,}) ..."
     )
-    trained = train(dataset, card, shapes, Settings(seed=seed))
+    trained = train(dataset, card, shapes, Settings(seed=seed), search)
     with replacing(out) as draft:
         draft.write_bytes(trained.file.to_json().encode())
     run_id = None
@@ -116,6 +119,8 @@ def _print(report: dict[str, Any], json: bool) -> None:
     if json:
         print_json(report)
         return
+    if "search" in report:
+        _print_search(report["search"])
     print_evaluation(report)
     results.print(
         f"\nWrote {report['selector']}, which picks among {report['portfolio']} of "
@@ -123,3 +128,18 @@ def _print(report: dict[str, Any], json: bool) -> None:
     )
     if report["run_id"]:
         results.print(f"Logged as MLflow run {report['run_id']}.")
+
+
+def _print_search(trials: list[dict[str, Any]]) -> None:
+    first = trials[0]["settings"]
+    varied = [name for name in first if any(t["settings"][name] != first[name] for t in trials)]
+    rows = (
+        [
+            *(trial["settings"][name] for name in varied),
+            *(f"{trial['validation']['efficiency'][figure]:.4f}" for figure in ("mean", "p10")),
+            "chosen" if trial["chosen"] else "",
+        ]
+        for trial in trials
+    )
+    print_table("Efficiency on validation shapes", [*varied, "mean", "p10", ""], rows)
+    results.print()

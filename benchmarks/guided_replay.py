@@ -1,0 +1,137 @@
+"""Efficiency against the cost of measuring, for each way of collecting, on replayed timings.
+
+    python benchmarks/guided_replay.py [DATASET] [--seeds N]
+
+With a DATASET of another card, the starting model learns from the bundled 16-bit problems and the
+DATASET is replayed. With none, it learns from the bundled 16-bit problems of the layouts rr, cr
+and cc, and the bundled rc problems are replayed. Each seed sets other shapes aside to score on.
+"""
+
+import argparse
+import math
+import os
+import random
+from dataclasses import replace
+from pathlib import Path
+
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+import numpy as np
+
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.meter import Job
+from gemmpick.collect.replay import ReplayMeter
+from gemmpick.dataset import BUNDLED, load
+from gemmpick.experiments.guidance import Guide, starting_model
+from gemmpick.experiments.ledger import timings_of
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import Settings
+from gemmpick.models.split import Split
+from gemmpick.models.timings import Timings
+from gemmpick.models.transfer import Adapted, on_columns, usable
+from gemmpick.problem import ITEM_BYTES, VENDOR
+
+AUDIT_SHARE = 0.3
+SHORTLIST = 12  # as many instances as the guide times on a shape
+SCRATCH = "exhaustive, no starting model"
+
+
+def guided(prior, pool, meter, seed):
+    guide, sweeps, measured = Guide(prior, pool, seed), [], None
+    while jobs := guide.next_round(measured):
+        sweeps += meter.measure(jobs, math.inf)
+        measured = usable(timings_of(sweeps, meter.setup, prior.instances))
+    return sweeps
+
+
+def unguided(prior, pool, meter, seed, most):
+    draw = random.Random(seed)
+    jobs = []
+    for problem in draw.sample(pool, len(pool)):
+        others = [each for each in contenders(problem, prior.instances) if each != VENDOR]
+        jobs.append(Job(problem, (VENDOR, *draw.sample(others, min(len(others), most - 1)))))
+    return list(meter.measure(jobs, math.inf))
+
+
+def efficiency(model, audit):
+    costs = model.log_times(audit.problems, range(len(audit.instances)))
+    found = Scores.of(audit, costs).summary()["efficiency"]
+    return found["mean"], found["p10"]
+
+
+def curves(prior, whole, meter, seed):
+    """(strategy, measurements) -> (replayed seconds, mean, p10), at doubling budgets."""
+    held_out = Split(share=AUDIT_SHARE, seed=seed).held_out(whole.problems)
+    audit, pool = whole.where(held_out), whole.where(~held_out).problems
+    everything = unguided(prior, pool, meter, seed, len(prior.instances))
+    runs = {
+        "guided": guided(prior, pool, meter, seed),
+        "random": unguided(prior, pool, meter, seed, SHORTLIST),
+        "exhaustive": everything,
+        SCRATCH: everything,
+    }
+    points = {("starting model", 0): (0, *efficiency(prior, audit))}
+    for name, sweeps in runs.items():
+        spent = np.cumsum([len(sweep.measurements) for sweep in sweeps])
+        budget = 400
+        while budget <= spent[-1]:
+            taken = sweeps[: np.searchsorted(spent, budget, "right")]
+            timings = usable(timings_of(taken, meter.setup, prior.instances))
+            timings = replace(timings, instances=prior.instances)
+            if name == SCRATCH:
+                model = Regressor.fit(timings, prior.gpu, Settings(seed=seed))
+            else:
+                model = Adapted.of(prior, timings, seed)
+            points[name, budget] = sum(s.seconds for s in taken), *efficiency(model, audit)
+            budget *= 2
+    return points
+
+
+def print_savings(means):
+    """Against each exhaustive curve's best point, the first guided point that is as good."""
+    ours = {b: m for (name, b), m in means.items() if name in ("starting model", "guided")}
+    for rival in ("exhaustive", SCRATCH):
+        theirs = {budget: mean for (name, budget), mean in means.items() if name == rival}
+        level = min(max(theirs.values()), max(ours.values()))
+        needs = [min(b for b, mean in curve.items() if mean >= level) for curve in (ours, theirs)]
+        print(f"A mean of {level:.4f} takes {needs[0]:,} guided; {rival}: {needs[1]:,}")
+
+
+def datasets(path):
+    """What to start from, and what to replay. They share no shape."""
+
+    def part(dataset, wanted):
+        marks = np.array([ITEM_BYTES[p.dtype] == 2 and wanted(p) for p in dataset.problems])
+        return dataset.where(marks[dataset.rows["problem"]])
+
+    bundled = load([BUNDLED])
+    replayed = part(load([path]) if path else bundled, lambda p: bool(path) or p.layout == "rc")
+    shapes = {problem[:3] for problem in replayed.problems}
+    return part(bundled, lambda problem: problem[:3] not in shapes), replayed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", nargs="?", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+
+    known, replayed = datasets(options.dataset)
+    space = list(replayed.instances.values())
+    whole = usable(on_columns(Timings.of(replayed), space))
+    prior = starting_model(Timings.of(known), known.gpu, replayed.gpu, space)
+    meter = ReplayMeter(replayed)
+
+    print(f"Starting from {len(known.problems):,} problems; replaying {len(whole.problems):,}.")
+    runs = [curves(prior, whole, meter, seed) for seed in range(options.seeds)]
+    print(f"{'strategy':30} measurements  GPU seconds    mean     p10")
+    means = {}
+    for point in (point for point in runs[0] if all(point in run for run in runs)):
+        seconds, means[point], p10 = np.mean([run[point] for run in runs], axis=0)
+        print(f"{point[0]:30} {point[1]:12,} {seconds:12.1f}  {means[point]:.4f}  {p10:.4f}")
+    print_savings(means)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gemmpick.cli import extras
+from gemmpick.cli.output import results
+from gemmpick.cli.registry_options import Card, TrackingUri
+from gemmpick.problem import InputError
+
+
+def command(
+    gpu: Card = None,
+    version: Annotated[
+        int | None, Option(min=1, max=2**31 - 1, help="Default: the champion.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Write this file, and install nothing.")] = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Install a selector from MLflow's model registry.
+
+    Example: gemmpick fetch --gpu H200 --tracking-uri http://localhost:5000
+    """
+    extras.require("train")
+    from gemmpick.experiments import user_selectors
+    from gemmpick.experiments.registry import Registry, open_store
+
+    if out and out.is_dir():
+        raise InputError(f"--out {out} is a folder: name the selector file")
+    registry = Registry.of_card(open_store(tracking_uri), gpu)
+    if not (version := version or registry.champion()):
+        raise InputError(f"{registry.name} has no champion: name a version with --version")
+    if not (out or registry.was_promoted(version)):
+        raise InputError(
+            f"version {version} of {registry.name} did not pass its audit, so it cannot be "
+            "installed. --out writes it to a file"
+        )
+    file = registry.selector(version)
+    path = user_selectors.write(file, out) if out else user_selectors.install(file)
+    results.print(f"{'Wrote' if out else 'Installed'} version {version} of {registry.name}: {path}")

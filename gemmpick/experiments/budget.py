@@ -1,0 +1,44 @@
+"""Fitting a run into the time that the user gave it."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+Result = TypeVar("Result")
+
+_MOST_GROWTH = 8  # beyond this, one timing says too little about the next
+_LEAST_GROWTH = 1.5
+_CAUTION = 0.7  # work grows a little faster than its size
+
+
+class Budget(NamedTuple):
+    """Moments are those of `time.monotonic`."""
+
+    began: float
+    seconds: float
+
+    @property
+    def audit_end(self) -> float:
+        """Most of this goes on compiling, which the rest of the run then need not do."""
+        return self.began + 0.45 * self.seconds
+
+    @property
+    def measuring_end(self) -> float:
+        return self.began + self.seconds - min(0.2 * self.seconds, 120)
+
+    @property
+    def training_end(self) -> float:
+        return self.began + self.seconds - min(0.03 * self.seconds, 10)
+
+
+def largest_by(deadline: float, work: Callable[[int], Result], least: int, most: int) -> Result:
+    """Does `work` at growing sizes while the last one's time says that the next will fit."""
+    size = min(least, most)
+    while True:
+        began = time.monotonic()
+        result = work(size)
+        now = time.monotonic()
+        affordable = int(size * min(_MOST_GROWTH, _CAUTION * (deadline - now) / (now - began)))
+        if size == most or affordable < min(most, _LEAST_GROWTH * size):
+            return result
+        size = min(most, affordable)

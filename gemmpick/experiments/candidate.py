@@ -1,0 +1,94 @@
+"""The training half of `tune`: from what was measured to a selector."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmpick.dataset import Dataset, Sweep
+from gemmpick.experiments.budget import largest_by
+from gemmpick.experiments.ledger import timings_of
+from gemmpick.experiments.tuning import Measured, Request
+from gemmpick.experiments.user_selectors import shipped
+from gemmpick.models.fitting import distilled
+from gemmpick.models.settings import Settings
+from gemmpick.models.timings import Timings, kinds_of
+from gemmpick.models.transfer import Adapted, some, usable
+from gemmpick.problem import InputError, Instance, Problem
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.grafting import grafted
+
+FEWEST_AUDITED = 20
+_FIRST_LESSON = 1000
+_LESSON_PER_PARENT = 12
+_MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
+
+
+class Candidate(NamedTuple):
+    file: SelectorFile  # with no winners in it yet
+    winners: dict[Problem, Instance]
+    audit: Timings
+    workload: Timings
+
+
+def candidate(measured: Measured, request: Request) -> Candidate:
+    """Of the audit set, only what ran and what failed reaches the selector, and never a time."""
+    setup, space = measured.setup, request.space.instances
+    sweeps = measured.guided + measured.workload
+    whole = timings_of(measured.audit + sweeps, setup, space)
+    if whole is None:
+        raise _too_little(0, 0)
+    audit, training, workload = (
+        _part(whole, each) for each in (measured.audit, sweeps, measured.workload)
+    )
+    if len(audit.problems) < FEWEST_AUDITED or not training.problems:
+        raise _too_little(len(audit.problems), len(training.problems))
+    learnt = some(training, int(_MOST_LEARNT_PER_SECOND * request.budget.seconds))
+    model = Adapted.of(measured.prior, learnt)
+    # Where the audit set has nothing to say, the shipped selector keeps its picks.
+    kinds = {*kinds_of(audit.problems)[0]}
+    random = np.random.default_rng(0)
+    typical = [*dict.fromkeys([*request.pool, *training.problems])]
+    typical = [typical[at] for at in random.permutation(len(typical))]
+
+    def taught(size: int) -> SelectorFile:
+        parents = [*typical[: size // _LESSON_PER_PARENT], *some(workload, size // 100).problems]
+        lesson = Settings(synthetic_problems=size)
+        return distilled(model, _predicted(model, parents), whole, lesson)
+
+    most = min(Settings().synthetic_problems, 100 * len(typical))
+    file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, most)
+    about = {
+        "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
+        "started_from": request.known.gpu and request.known.gpu.name,
+        "training_problems": len(learnt.problems),
+        "versions": setup.versions,
+        "method": setup.method,
+        "family_digests": dict(request.space.digests),
+    }
+    fastest = [whole.instances[column] for column in workload.time_us.argmin(axis=1)]
+    return Candidate(
+        grafted(file._replace(about=about), kinds, shipped(setup.gpu)),
+        dict(zip(workload.problems, fastest, strict=True)),
+        audit,
+        workload,
+    )
+
+
+def _too_little(audited: int, others: int) -> InputError:
+    return InputError(
+        f"too little was timed to train and check a selector: {audited} audit problems, of at "
+        f"least {FEWEST_AUDITED}, and {others} others. Timings and compiled kernels are kept: "
+        "run the command again, or give it more --minutes"
+    )
+
+
+def _part(whole: Timings, sweeps: list[Sweep]) -> Timings:
+    problems = {sweep.problem for sweep in sweeps}
+    return usable(whole.where(np.array([problem in problems for problem in whole.problems])))
+
+
+def _predicted(model: Adapted, problems: list[Problem]) -> Timings:
+    """Guided timings have gaps, and the portfolio must weigh every instance on every problem."""
+    times = np.exp(model.log_times(problems, range(len(model.instances))))
+    counts, failed = np.ones(len(problems), int), np.zeros(times.shape, bool)
+    return usable(Timings(problems, model.instances, counts, times, times, failed))

@@ -1,0 +1,97 @@
+"""Choosing what to measure next: the shapes and instances on which models disagree."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.meter import Job
+from gemmpick.models.features import floor_us
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import Settings
+from gemmpick.models.timings import Timings
+from gemmpick.models.transfer import Adapted, on_columns, some, usable
+from gemmpick.problem import VENDOR, Gpu, Instance, Problem
+
+_LIKELY, _EXPLORED = 9, 2  # instances timed on a shape, beside the vendor
+_CONSIDERED = 3  # shapes looked at for each one measured
+_RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
+_MEMBERS = 3
+_MOST_MEMBER_PROBLEMS = 1500
+_FIRST_ROUND, _LARGEST_ROUND = 32, 600
+_OVERHEAD_US = 300  # a call this long doubles what a sweep costs
+
+
+def starting_model(
+    timings: Timings, measured_on: Gpu, gpu: Gpu, space: Sequence[Instance]
+) -> Regressor:
+    """Learns from another card's timings, and predicts all of `space` with `gpu`'s figures."""
+    known = replace(usable(on_columns(timings, space)), instances=list(space))
+    return replace(Regressor.fit(known, measured_on, Settings()), gpu=gpu)
+
+
+class Guide:
+    """Hands out each shape of `pool` once, in rounds that double what is known."""
+
+    def __init__(self, prior: Regressor, pool: Sequence[Problem], seed: int = 0) -> None:
+        self._prior = prior
+        self._pool = list(pool)
+        self._random = np.random.default_rng(seed)
+
+    def next_round(self, measured: Timings | None) -> list[Job]:
+        """Empty once the pool is spent. `measured` has the prior's columns."""
+        done = set(measured.problems if measured else ())
+        pool = [problem for problem in self._pool if problem not in done]
+        if not pool:
+            return []
+        count = int(np.clip(len(done), _FIRST_ROUND, _LARGEST_ROUND))
+        problems = [pool[at] for at in self._random.permutation(len(pool))[: _CONSIDERED * count]]
+        opinions = self._opinions(problems, measured)
+        cost = 1 + floor_us(problems, self._prior.gpu) / _OVERHEAD_US
+        worth = _disagreement(opinions) / cost
+        worth[: round(_RANDOM_SHARE * count)] = np.inf
+        # In the random order, so that a round which is cut short keeps its mix.
+        chosen = self._random.permutation(np.argsort(-worth, kind="stable")[:count])
+        jobs = [self._job(problems[at], opinions[:, at]) for at in chosen]
+        taken = {job.problem for job in jobs}
+        self._pool = [problem for problem in pool if problem not in taken]
+        return jobs
+
+    def shortlists(self, problems: Sequence[Problem]) -> list[Job]:
+        """A job for each of `problems`, with the instances that the prior thinks likeliest."""
+        opinions = self._opinions(problems, None)
+        return [self._job(problem, opinions[:, at]) for at, problem in enumerate(problems)]
+
+    def _opinions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
+        """Each model's log time over its best, by problem and instance."""
+        columns = range(len(self._prior.instances))
+        expected = self._prior.log_times(problems, columns)
+        opinions = [expected]
+        if measured:
+            # An instance that has not been timed yet must stay in the running.
+            measured = replace(measured, instances=self._prior.instances)
+            count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
+            opinions = []
+            for seed in self._random.integers(2**31, size=_MEMBERS).tolist():
+                member = Adapted.of(self._prior, some(measured, count, seed), seed)
+                opinions.append(expected + member.corrections(problems, columns))
+        times = np.array(opinions)
+        return np.minimum(times - times.min(axis=2, keepdims=True), 10)
+
+    def _job(self, problem: Problem, opinions: np.ndarray) -> Job:
+        space = self._prior.instances
+        allowed = set(contenders(problem, space)) - {VENDOR}
+        hopeful = opinions.mean(axis=0) - 2 * opinions.std(axis=0)
+        ranked = [space[at] for at in np.argsort(hopeful, kind="stable") if space[at] in allowed]
+        rest = ranked[_LIKELY:]
+        # The further down the ranking, the less likely.
+        lots = self._random.exponential(size=len(rest)) * np.arange(_LIKELY, _LIKELY + len(rest))
+        explored = [rest[at] for at in np.argsort(lots)[:_EXPLORED]]
+        return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
+
+
+def _disagreement(opinions: np.ndarray) -> np.ndarray:
+    """What is at stake on each problem: how much each model thinks the others' picks lose."""
+    rows = np.arange(opinions.shape[1])
+    return np.mean([opinions[:, rows, picks] for picks in opinions.argmin(axis=2)], axis=(0, 1))

@@ -1,0 +1,60 @@
+"""The gate: a selector is champion, and installed, only if the audit set shows it no worse."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gemmpick.experiments import user_selectors
+from gemmpick.experiments.candidate import Candidate
+from gemmpick.experiments.registry import Registry
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.timings import Timings
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.grafting import with_winners
+from gemmpick.selector.installed import VENDOR_ONLY
+
+Report = dict[str, Any]
+
+
+def promote(candidate: Candidate, registry: Registry) -> Report:
+    """Where the new tree loses, the current one is tried with the workload's winners added."""
+    gpu = candidate.file.gpu
+    rivals = {"current": user_selectors.serving(gpu), "torch": VENDOR_ONLY._replace(gpu=gpu)}
+    if champion := registry.champion():
+        file = registry.selector(champion)._replace(gpu=gpu)
+        if file != rivals["current"]:  # as when another machine shares the registry
+            rivals["champion"] = file
+
+    report = _tried(candidate, rivals, registry)
+    if report["promoted"] or not candidate.winners:
+        return report
+    kept = rivals["current"]
+    kept = kept._replace(about=kept.about | {"dataset": candidate.file.about["dataset"]})
+    second = _tried(candidate._replace(file=kept), rivals, registry)
+    return second | {"refused_tree": report} if second["promoted"] else report
+
+
+def _tried(candidate: Candidate, rivals: Mapping[str, SelectorFile], registry: Registry) -> Report:
+    # What is scored is what a user would load.
+    file = SelectorFile.from_json(with_winners(candidate.file, candidate.winners).to_json())
+    audit = _compared(candidate.audit, file, rivals)
+    mean = audit["efficiency"]["mean"]
+    lost_to = [name for name, its in audit["rivals"].items() if mean < its["efficiency"]["mean"]]
+    report = audit | {"gpu": file.gpu.name, "promoted": not lost_to, "lost_to": lost_to}
+    if candidate.winners:
+        workload = candidate.workload
+        timed = {"instances_timed": float(np.median(workload.timed.sum(axis=1)))}
+        report["workload"] = _compared(workload, file, rivals) | timed
+
+    version, run = registry.register(file, report)
+    report |= {"model": registry.name, "version": version, "run_id": run, "selector": None}
+    if not lost_to:
+        registry.promote(version)
+        report["selector"] = str(user_selectors.install(file))
+    return report
+
+
+def _compared(timings: Timings, file: SelectorFile, rivals: Mapping[str, SelectorFile]) -> Report:
+    others = {name: Scores.of_selector(timings, each).summary() for name, each in rivals.items()}
+    return Scores.of_selector(timings, file).summary() | {"rivals": others}

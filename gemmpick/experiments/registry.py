@@ -1,0 +1,108 @@
+"""Selectors in MLflow's model registry: a model for each card, one version of it `champion`."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AbstractContextManager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gemmpick.experiments.tracking import SELECTOR_ARTIFACT, Tracker
+from gemmpick.experiments.user_selectors import card_key
+from gemmpick.problem import Gpu, InputError
+from gemmpick.selector import cards, visible
+from gemmpick.selector.file import SelectorFile, read
+from gemmpick.selector.installed import data_folder
+
+CHAMPION = "champion"
+_PREFIX = "gemmpick-"
+_REPLACED = "replaced"  # a version's tag, set as it is promoted: the champion before it, or 0
+
+
+def open_store(uri: str | None) -> Tracker:
+    """The default is in the data folder, so that a rollback finds it from anywhere."""
+    return Tracker(uri, Path(data_folder()))
+
+
+class Registry:
+    """One card's versions."""
+
+    def __init__(self, store: Tracker, gpu: Gpu) -> None:
+        self._store, self._client = store, store.client
+        self.gpu = gpu
+        self.name = _PREFIX + card_key(gpu)
+
+    @classmethod
+    def of_card(cls, store: Tracker, name: str | None) -> Registry:
+        """Of a card that has versions. None means the first visible one."""
+        with _reported(store):
+            models = store.client.search_registered_models(f"name LIKE '{_PREFIX}%'", 1000)
+            offered = [Gpu(**json.loads(m.tags["gpu"])) for m in models if "gpu" in m.tags]
+        offered.sort(key=lambda gpu: -gpu.sms)  # a whole card before a slice of it
+        listed = ", ".join(gpu.name for gpu in offered) or "none"
+        if name is None:
+            if (seen := visible.first_visible()) is None:
+                raise InputError(f"no GPU is visible: name one with --gpu (registered: {listed})")
+            name = seen.name
+        if (gpu := cards.named(name, offered)) is None or gpu not in offered:
+            raise InputError(
+                f"no selector is registered for {name} (registered: {listed}). Run `gemmpick tune` "
+                "on that card, or name another store with --tracking-uri"
+            )
+        return cls(store, gpu)
+
+    def champion(self) -> int | None:
+        with _reported(self._store):
+            version = (model := self._model()) and model.aliases.get(CHAMPION)
+        return int(version) if version else None
+
+    def register(self, file: SelectorFile, report: dict[str, Any]) -> tuple[int, str]:
+        """Logs a run. Returns the new version and the run's id."""
+        with _reported(self._store):
+            run = self._store.log_selector(file, report)
+            if self._model() is None:
+                tags = {"gpu": json.dumps(self.gpu._asdict())}
+                self._client.create_registered_model(self.name, tags)
+            source = f"{self._client.get_run(run).info.artifact_uri}/{SELECTOR_ARTIFACT}"
+            return int(self._client.create_model_version(self.name, source, run).version), run
+
+    def promote(self, version: int) -> None:
+        replaced = str(self.champion() or 0)
+        with _reported(self._store):
+            self._client.set_model_version_tag(self.name, str(version), _REPLACED, replaced)
+        self.set_champion(version)
+
+    def set_champion(self, version: int | None) -> None:
+        with _reported(self._store):
+            if version is None:
+                self._client.delete_registered_model_alias(self.name, CHAMPION)
+            else:
+                self._client.set_registered_model_alias(self.name, CHAMPION, str(version))
+
+    def was_promoted(self, version: int) -> bool:
+        return _REPLACED in self._version(version).tags or version == self.champion()
+
+    def predecessor(self, version: int) -> int | None:
+        return int(self._version(version).tags.get(_REPLACED, 0)) or None
+
+    def selector(self, version: int) -> SelectorFile:
+        run = self._version(version).run_id
+        with _reported(self._store), TemporaryDirectory() as scratch:
+            file = read(self._client.download_artifacts(run, SELECTOR_ARTIFACT, scratch))
+        if not cards.is_same(file.gpu, self.gpu):
+            raise InputError(f"version {version} of {self.name} is for the {file.gpu.name}")
+        return file
+
+    def _model(self) -> Any:
+        with _reported(self._store):
+            found = self._client.search_registered_models(f"name = '{self.name}'")
+            return self._client.get_registered_model(self.name) if found else None
+
+    def _version(self, version: int) -> Any:
+        with _reported(self._store):
+            return self._client.get_model_version(self.name, str(version))
+
+
+def _reported(store: Tracker) -> AbstractContextManager[None]:
+    return store.reported("cannot use the registry of", "The installed selector is unchanged")

@@ -1,0 +1,50 @@
+"""Trying hyperparameters on validation shapes, which are taken from the training shapes."""
+
+import random
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from gemmpick.experiments.scoring import Scores
+from gemmpick.models.fitting import fit
+from gemmpick.models.settings import Settings
+from gemmpick.models.split import FEWEST_SHAPES, Split
+from gemmpick.models.timings import Timings
+from gemmpick.problem import Gpu, InputError
+
+_VALIDATION_SHARE = 0.2
+
+
+class Trial(NamedTuple):
+    settings: Settings
+    validation: dict[str, Any]
+
+
+def search(training: Timings, gpu: Gpu, split: Split, first: Settings, tries: int) -> list[Trial]:
+    # Another seed, because no training shape has a low lot under the split's own.
+    inner = Split(split.by, _VALIDATION_SHARE, split.seed + 1).suited_to(training.problems)
+    if not inner.share:
+        raise InputError(f"--search needs at least {FEWEST_SHAPES} distinct training shapes")
+    held_out = inner.held_out(training.problems)
+    learnt, validation = training.where(~held_out), training.where(held_out)
+    return [
+        Trial(each, Scores.of_selector(validation, fit(learnt, training, gpu, each).file).summary())
+        for each in islice(_near(first), tries)
+    ]
+
+
+def _near(first: Settings) -> Iterator[Settings]:
+    draw = random.Random(first.seed)
+
+    def scaled(value: float, most: float) -> float:
+        return float(f"{value * most ** draw.uniform(-1, 1):.2g}")
+
+    yield first
+    while True:
+        yield first._replace(
+            rounds=max(1, round(scaled(first.rounds, 2))),
+            depth=max(1, first.depth + draw.randint(-2, 2)),
+            learning_rate=min(1, scaled(first.learning_rate, 2)),
+            near_best=scaled(first.near_best, 3),
+            regret_scale=scaled(first.regret_scale, 3),
+        )

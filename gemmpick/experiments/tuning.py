@@ -1,0 +1,136 @@
+"""The measuring half of `tune`: the audit set, the workload, then guided rounds."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmpick.collect.meter import Job, Meter
+from gemmpick.dataset import Dataset, Setup, Sweep
+from gemmpick.experiments.budget import Budget, largest_by
+from gemmpick.experiments.guidance import Guide, starting_model
+from gemmpick.experiments.ledger import Ledger, Space, timings_of
+from gemmpick.experiments.user_selectors import card_key, serving
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.timings import Timings
+from gemmpick.models.transfer import some, usable
+from gemmpick.problem import ITEM_BYTES, Gpu, Problem
+from gemmpick.selector.installed import data_folder
+from gemmpick.selector.picking import Selector
+
+_WORKLOAD_SHARE = 0.7  # of the measuring time that the audit set leaves
+_FIRST_PRIOR_PROBLEMS = 150
+_WORKLOAD_BATCH = 1000
+
+
+class Request(NamedTuple):
+    workload: Mapping[Problem, int]
+    audit: Sequence[Problem]
+    pool: Sequence[Problem]  # the guide chooses among these
+    space: Space
+    known: Dataset  # another card's timings, to start from
+    budget: Budget
+
+
+class Measured(NamedTuple):
+    """All that this run and earlier ones have measured. No audit shape is among the others."""
+
+    setup: Setup
+    prior: Regressor
+    audit: list[Sweep]
+    workload: list[Sweep]
+    guided: list[Sweep]
+
+
+def timings_folder(setup: Setup, space: Space) -> Path:
+    """Timings that cannot be compared, as after a change of torch or kernels, are kept apart."""
+    comparable = [setup.method, *map(setup.versions.get, ("torch", "triton", "cublas"))]
+    comparable += [*sorted(map(str, space.instances)), *sorted(space.digests.values())]
+    digest = hashlib.sha256(repr(comparable).encode()).hexdigest()[:8]
+    return Path(data_folder(), "timings", f"{card_key(setup.gpu)}-{digest}")
+
+
+def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measured:
+    setup, budget = meter.setup, request.budget
+    folder = timings_folder(setup, request.space)
+    with ExitStack() as stack:
+        audit, workload, guided = (
+            stack.enter_context(Ledger.opened(folder / name, meter, request.space))
+            for name in ("audit.parquet", "workload.parquet", "guided.parquet")
+        )
+        # Not waited for on leaving, so that Ctrl-C saves the timings at once.
+        background = ThreadPoolExecutor(1)
+        starting = background.submit(_prior, request, setup.gpu)
+        background.shutdown(wait=False)
+
+        seen = {*request.known.problems, *request.workload, *_problems(workload, guided)}
+        trained = {problem[:3] for problem in seen}
+        jobs = audit.exhaustive(each for each in request.audit if each[:3] not in trained)
+        say(f"Compiling, and timing every instance on {len(jobs):,} audit problems ...")
+        audit.measure(jobs, budget.audit_end)
+        audited = [sweep for sweep in audit.sweeps if sweep.problem[:3] not in trained]
+
+        reserved = {each[:3] for each in (*request.audit, *_problems(audit), *request.workload)}
+        prior = starting.result()
+        guide = Guide(prior, [each for each in request.pool if each[:3] not in reserved])
+        if request.workload:
+            say(f"Timing the workload's {len(request.workload):,} problems ...")
+            _measure_workload(workload, guide, request, setup.gpu)
+
+        while (began := time.monotonic()) < budget.measuring_end:
+            so_far = timings_of(guided.sweeps + workload.sweeps, setup, request.space.instances)
+            if not (jobs := guide.next_round(so_far and usable(so_far))):
+                break
+            thought = time.monotonic() - began
+            say(f"Timing the likeliest instances on {len(jobs):,} more problems ...")
+            guided.measure(jobs, budget.measuring_end)
+            if time.monotonic() + 3 * thought > budget.measuring_end:
+                break
+    return Measured(setup, prior, audited, workload.sweeps, guided.sweeps)
+
+
+def _problems(*ledgers: Ledger) -> list[Problem]:
+    return [sweep.problem for ledger in ledgers for sweep in ledger.sweeps]
+
+
+def _prior(request: Request, gpu: Gpu) -> Regressor:
+    known, measured_on = Timings.of(request.known), request.known.gpu or gpu
+    widths = {ITEM_BYTES[problem.dtype] for problem in (*request.pool, *request.workload)}
+    alike = np.array([ITEM_BYTES[problem.dtype] in widths for problem in known.problems])
+    known = known.where(alike) if alike.any() else known
+    return largest_by(
+        request.budget.audit_end,
+        lambda count: starting_model(some(known, count), measured_on, gpu, request.space.instances),
+        _FIRST_PRIOR_PROBLEMS,
+        len(known.problems),
+    )
+
+
+def _measure_workload(ledger: Ledger, guide: Guide, request: Request, gpu: Gpu) -> None:
+    """A shortlist for every problem, then the whole space. Those that cost the user most lead."""
+    counts, now = request.workload, time.monotonic()
+    deadline = now + _WORKLOAD_SHARE * (request.budget.measuring_end - now)
+    problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
+    current, done = Selector(serving(gpu)), set(_problems(ledger))
+    by_name = {instance.name: instance for instance in request.space.instances}
+
+    def with_current_pick(job: Job) -> Job:
+        picks = (by_name.get(each.name) for each in current.ranking(job.problem)[:1])
+        legal = [each for each in picks if each and each.legality.admits(job.problem)]
+        instances = tuple(dict.fromkeys((*job.instances, *legal)))
+        return Job(job.problem, instances, (*job.finalists, *map(str, legal)))
+
+    def shortlisted(batch: Sequence[Problem]) -> list[Job]:
+        new = [problem for problem in batch if problem not in done]
+        return guide.shortlists(new) if new else []
+
+    for jobs_of in (shortlisted, ledger.exhaustive):
+        for start in range(0, len(problems), _WORKLOAD_BATCH):
+            if time.monotonic() < deadline:
+                jobs = jobs_of(problems[start : start + _WORKLOAD_BATCH])
+                ledger.measure(list(map(with_current_pick, jobs)), deadline, counts)
