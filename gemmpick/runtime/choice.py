@@ -21,7 +21,7 @@ _INVARIANT_M = 128  # the one instance for every M is the pick for this M
 _ANY_SIZE = 2**30
 
 # Host microseconds of torch's whole call, and of the parts of ours.
-_TORCH_US, _CALL_US, _LAUNCH_US, _DESCRIPTOR_US, _SCRATCH_US = 14, 5, 7, 3, 3
+_TORCH_US, _CALL_US, _LAUNCH_US, _DESCRIPTOR_US, _SCRATCH_US = 14, 7, 7, 3, 3
 # What a pick tends to save, as a share of the roofline time.
 _GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
 

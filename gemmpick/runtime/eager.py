@@ -4,6 +4,7 @@ torch's own function is right for any tensors, so the outline of a call is enoug
 Running a kernel takes a second look-up, on all else that the kernel depends on.
 """
 
+import threading
 from functools import partial
 from typing import Any
 
@@ -33,41 +34,56 @@ Tensors = tuple[Any, ...]  # the first of A, B, the output, the bias and the two
 Named = Instance | str | None
 
 
+class _Thread(threading.local):
+    has_context = False
+
+
+_thread = _Thread()
+
+
 def serves(a: Tensor) -> bool:
     """Whether any product of this tensor might run on a kernel of ours."""
     return settings.current.enabled and (a.is_cuda or INTERPRETED) and a.dtype in _DTYPES
 
 
 def needs_gradient(tensors: Tensors) -> bool:
-    return _is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+    if _is_grad_enabled():
+        for x in tensors:  # a third of the time of `any`
+            if x is not None and x.requires_grad:
+                return True
+    return False
 
 
 def run(product: Product, tensors: Tensors, options: Tensors, named: Named, form: object) -> Tensor:
-    """`form` is whatever else may change the pick, such as whether there is a bias."""
+    result = attempt(product, tensors, options, named, form)
+    return product.by_torch(*tensors, *options) if result is None else result
+
+
+def attempt(
+    product: Product, tensors: Tensors, options: Tensors, named: Named, form: object
+) -> Tensor | None:
+    """None leaves the call to torch. `form` is what else may change the pick, such as a bias."""
     a, b = tensors[0], tensors[1]
     known = settings.current.routes
     try:
         dtype, device = a.dtype, a.get_device()
         outline = (
             product, named, form, a.shape, a.stride(), b.shape, b.stride(), dtype, device,
-            dtype is _float32 and uses_tf32(dtype),
+            dtype is _float32 and (uses_tf32(dtype), _is_autocast()),
             _is_grad_enabled() and (a.requires_grad or b.requires_grad),
-            _is_autocast(),
             # The default stream is 0 and is never captured, which saves asking the driver.
             a.is_cuda and torch._C._cuda_getCurrentRawStream(device) != 0 and _is_capturing(),
         )  # fmt: skip
         routes = known.get(outline)
     except (AttributeError, RuntimeError, TypeError, ValueError):  # sparse, nested, symbolic, ...
         return _decline(product, tensors, options, named, "they are not plain strided tensors")
-    if routes is _TO_TORCH:
-        return product.by_torch(*tensors, *options)
     if routes is None:
         if len(known) >= _MOST_OUTLINES:
             known.clear()
-        if not settings.current.enabled or str(named) == VENDOR.name or not (named or serves(a)):
-            known[outline] = _TO_TORCH
-            return product.by_torch(*tensors, *options)
-        routes = known[outline] = {}
+        ours = serves(a) if named is None else _is_ours(named)
+        routes = known[outline] = {} if ours else _TO_TORCH
+    if routes is _TO_TORCH:
+        return None
     details = _details(tensors)
     if details is None:
         promised = named is not None or settings.current.batch_invariant
@@ -75,7 +91,7 @@ def run(product: Product, tensors: Tensors, options: Tensors, named: Named, form
             op = getattr(torch.ops.gemmpick, product.name)  # which the mode can see
             return op(a, b, *tensors[3:], *options, named and str(named))
         return _decline(product, tensors, options, named, "torch has to see this call")
-    if product is not SCALED_MM and tensors[2] is None and outline[-2]:
+    if _is_autocast() and product is not SCALED_MM and tensors[2] is None:
         cast = tuple(map(autocast, tensors))
         if any(new is not old for new, old in zip(cast, tensors, strict=True)):
             return run(product, cast, options, named, form)
@@ -88,8 +104,13 @@ def run(product: Product, tensors: Tensors, options: Tensors, named: Named, form
     except KeyError:
         found = routes[details] = _route(product, tensors, options, named, outline)
     if found is None:
-        return product.by_torch(*tensors, *options)
-    if found.device is None or found.device == torch._C._cuda_getDevice():
+        return None
+    if found.device is None:
+        return _launch(found, *tensors)
+    if found.device == torch._C._cuda_getDevice():
+        if not _thread.has_context:  # the driver refuses TMA descriptors in a thread with none
+            torch.cuda.set_device(found.device)
+            _thread.has_context = True
         return _launch(found, *tensors)
     with torch.cuda.device(found.device):
         return _launch(found, *tensors)
@@ -104,14 +125,14 @@ def _details(tensors: Tensors) -> Tensors | None:
         or forward_ad._current_level >= 0
     ):
         return None
-    a, b, *others = tensors
+    a, b = tensors[0], tensors[1]
     if type(a) not in _PLAIN_TYPES or type(b) not in _PLAIN_TYPES:
         return None
     try:
         details: Tensors = (
             a.data_ptr() & 15, b.data_ptr() & 15, a.is_neg(), b.is_neg(), b.dtype, b.device
         )  # fmt: skip
-        for x in others:
+        for x in tensors[2:]:
             if x is None:
                 details += (None,)
             elif type(x) in _PLAIN_TYPES:
@@ -142,9 +163,13 @@ def _decline(
     product: Product, tensors: Tensors, options: Tensors, named: Named, reason: str
 ) -> Tensor:
     result = product.by_torch(*tensors, *options)  # first, because torch's errors come first
-    if settings.current.enabled and str(named) != VENDOR.name:
+    if _is_ours(named):
         _refuse_if_promised(named, reason)
     return result
+
+
+def _is_ours(named: Named) -> bool:
+    return settings.current.enabled and str(named) != VENDOR.name
 
 
 def _refuse_if_promised(named: Named, reason: str) -> None:

@@ -8,7 +8,7 @@ from gemmpick.problem import VENDOR, Instance
 from gemmpick.runtime import ops
 from gemmpick.runtime.autocast import autocast
 from gemmpick.runtime.choice import obstacle
-from gemmpick.runtime.eager import Named, needs_gradient, run, serves
+from gemmpick.runtime.eager import Named, attempt, needs_gradient, serves
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, torch_linear
 from gemmpick.runtime.request import Request, card_of
@@ -20,8 +20,9 @@ def matmul(
 ) -> Tensor:
     """As `torch.matmul`, on the picked kernel or on `instance`."""
     if not is_dynamo_compiling():
-        return run(MATMUL, (a, b, out), (), instance, out is None)
-    if out is None and _is_for_op(a, b):
+        if (result := attempt(MATMUL, (a, b, out), (), instance, out is None)) is not None:
+            return result
+    elif out is None and _is_for_op(a, b):
         return ops.matmul(autocast(a), autocast(b), _name(instance))
     return torch.matmul(a, b, out=out)
 
@@ -35,8 +36,10 @@ def linear(
 ) -> Tensor:
     """As `torch.nn.functional.linear`, on the picked kernel or on `instance`."""
     if not is_dynamo_compiling():
-        return run(LINEAR, (x, weight, None, bias), (), instance, bias is None)
-    if _is_for_op(x, weight):
+        result = attempt(LINEAR, (x, weight, None, bias), (), instance, bias is None)
+        if result is not None:
+            return result
+    elif _is_for_op(x, weight):
         return ops.linear(autocast(x), autocast(weight), autocast(bias), _name(instance))
     return torch_linear(x, weight, bias)
 
@@ -57,8 +60,9 @@ def scaled_mm(
     tensors, options = (a, b, out, bias, scale_a, scale_b), (out_dtype, bool(fast_accum))
     if not is_dynamo_compiling():
         form = options, out is None, bias is None, getattr(scale_b, "shape", None)
-        return run(SCALED_MM, tensors, options, instance, form)
-    if out is None and _is_for_op(a, b) and not needs_gradient(tensors):
+        if (result := attempt(SCALED_MM, tensors, options, instance, form)) is not None:
+            return result
+    elif out is None and _is_for_op(a, b) and not needs_gradient(tensors):
         return ops.scaled_mm(a, b, bias, scale_a, scale_b, *options, _name(instance))
     return SCALED_MM.by_torch(*tensors, *options)
 

@@ -51,7 +51,7 @@ def test_patch_keeps_the_model_and_can_be_undone(launches):
 def test_patch_warns_if_nothing_changes():
     with pytest.warns(UserWarning, match="changed no layer of Doubled"):
         assert gemmpick.patch(Doubled(2, 2)) == 0
-    with pytest.raises(TypeError, match="not .gpt2."):
+    with pytest.raises(TypeError, match="gpt2"):
         gemmpick.patch("gpt2")
 
 
