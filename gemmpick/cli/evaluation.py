@@ -4,33 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmpick.cli.output import print_table, results
+from gemmpick.experiments.report.wording import METHODS, scope
 
-_SCORED_ON = {
-    "held_out": "held-out problems, on whose shapes the selector was not trained",
-    "training": "training problems: none was held out, so these figures flatter the selector",
-    "all": "problems",
-}
 _EFFICIENCY = ("mean", "p10", "p1", "min")
-_METHODS = {
-    "vendor": "always the vendor",
-    "best_single": "best single instance",
-    "nearest_neighbour": "nearest tuned neighbour",
-    "xgboost": "XGBoost, undistilled",
-}
 
 
 def print_evaluation(report: Mapping[str, Any]) -> None:
-    results.print(f"Scored {report['problems']:,} {_SCORED_ON[report['scored_on']]}.")
-    if count := report["unscored"]:
-        results.print(f"Left out {count:,} more, on which no instance that it ranks was timed.")
-    if share := report["first_choice_untimed"]:
-        results.print(
-            f"The first choice was not timed for {share:.1%}; the next that was timed is scored."
-        )
-    if share := report["first_choice_failed"]:
-        results.print(f"The first choice is recorded as failed or wrong for {share:.1%}.")
-
-    others = {_METHODS[name]: found for name, found in report.get("baselines", {}).items()}
+    results.print("\n".join(scope(report)))
+    others = {METHODS[name]: found for name, found in report.get("baselines", {}).items()}
     _print_summaries("Efficiency: tuned time over picked time", {"selector": report} | others)
     for grouping, groups in report["by"].items():
         _print_summaries(f"By {grouping.replace('_', ' ')}", groups)

@@ -13,18 +13,28 @@ _UNLIKE = 4  # a difference of layout, width or alignment counts as this many do
 
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
     """Where a baseline's choice was not timed it moves down its own ranking, as a selector does."""
-    efficiency = training.efficiency
-    overall = np.average(efficiency, axis=0, weights=training.emphasis)
+    overall = _mean_efficiency(training)
     nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(_places(training.problems))
     neighbours = nearest.kneighbors(_places(test.problems), return_distance=False)[:, 0]
-    costs = {}
+    locally = np.where(training.timed, 1 + training.efficiency, overall)[neighbours]
+    predicted = regressor.log_times(test.problems, range(len(test.instances)))
+    return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
+
+
+def hindsight_baselines(test: Timings) -> dict[str, Scores]:
+    """With no training problems at hand, the single instance is chosen on those it is scored on."""
+    return _scored(test, hindsight=-_mean_efficiency(test))
+
+
+def _mean_efficiency(timings: Timings) -> np.ndarray:
+    return np.average(timings.efficiency, axis=0, weights=timings.emphasis)
+
+
+def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:
+    """The vendor comes first, where there is one."""
     if test.vendor is not None:
-        costs["vendor"] = np.where(np.arange(len(overall)) == test.vendor, 0, np.inf)
-    costs |= {
-        "best_single": -overall,
-        "nearest_neighbour": -np.where(training.timed, 1 + efficiency, overall)[neighbours],
-        "xgboost": regressor.log_times(test.problems, range(len(test.instances))),
-    }
+        only_vendor = np.where(np.arange(len(test.instances)) == test.vendor, 0, np.inf)
+        costs = {"vendor": only_vendor} | costs
     legal = legal_pairs(test.problems, test.instances)
     scored = {name: Scores.of(test, np.where(legal, cost, np.inf)) for name, cost in costs.items()}
     return {name: scores for name, scores in scored.items() if len(scores)}

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +13,10 @@ from gemmpick.collect.collector import contenders, measurable
 from gemmpick.collect.meter import Job, Meter
 from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.experiments.groups import GROUPINGS
+from gemmpick.experiments.scoring import SLOWER, efficiency_figures
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 
 Row = dict[str, Any]
-_SLOWER = 1.05
 
 
 def bench(
@@ -57,6 +58,10 @@ def bench(
 def _row(sweep: Sweep, picked: Instance, exhaustive: bool) -> Row:
     by_name = {each.instance: each for each in sweep.measurements}
     ours, vendor = by_name[picked.name], by_name[VENDOR.name]
+    for each in sweep.measurements:
+        if each.outcome == Outcome.WRONG and each not in (ours, vendor):
+            message = f"{each.instance}, which was not picked, is wrong on {sweep.problem}"
+            warnings.warn(message, stacklevel=3)
     row: Row = {
         "problem": str(sweep.problem),
         "instance": picked.name,
@@ -104,7 +109,7 @@ def _summary(rows: Sequence[Row]) -> dict[str, Any]:
         "geomean": statistics.geometric_mean(speedups),
         "min": min(speedups),
         "max": max(speedups),
-        "share_slower": statistics.fmean(each < 1 / _SLOWER for each in speedups),
+        "share_slower": statistics.fmean(each < 1 / SLOWER for each in speedups),
     }
     summary["share_vendor"] = statistics.fmean(row["instance"] == VENDOR.name for row in timed)
     summary["total_us"] = {
@@ -112,7 +117,6 @@ def _summary(rows: Sequence[Row]) -> dict[str, Any]:
         for name, column in (("picked", "time_us"), ("torch", "torch_us"))
     }
     if efficiencies := [row["efficiency"] for row in timed if "efficiency" in row]:
-        p10, p1, least = np.quantile(efficiencies, (0.1, 0.01, 0)).tolist()
-        mean = statistics.fmean(efficiencies)
-        summary["efficiency"] = {"mean": mean, "p10": p10, "p1": p1, "min": least}
+        once = np.ones(len(efficiencies))
+        summary["efficiency"] = efficiency_figures(np.array(efficiencies), once)
     return summary

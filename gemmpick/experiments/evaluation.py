@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,19 +19,32 @@ Report = dict[str, Any]
 _WORST_LISTED = 10
 
 
+class Part(NamedTuple):
+    scored: Timings
+    name: str  # held_out, training or all
+    training: Timings | None = None  # what the selector learnt from, where that is at hand
+
+
 def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
-    """On the dataset that `file` was trained on, only the held-out problems are scored."""
     _warn_of_differences(dataset, file)
-    timings, scored_on = Timings.of(dataset), "all"
-    if held_out_only or dataset.digest() == file.about.get("dataset"):
-        held_out = _recorded_split(file).held_out(timings.problems)
-        if held_out.any():
-            timings, scored_on = timings.where(held_out), "held_out"
-        elif held_out_only:
-            raise InputError("the selector's split holds out none of these problems")
-        else:
-            scored_on = "training"
+    timings, scored_on, _ = scored_part(dataset, file, held_out_only)
     return report(Scores.of_selector(timings, file), len(timings.problems), scored_on)
+
+
+def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Part:
+    """On the dataset that `file` was trained on, only the held-out problems are scored."""
+    timings = Timings.of(dataset)
+    trained_on = dataset.digest() == file.about.get("dataset")
+    if not (held_out_only or trained_on):
+        return Part(timings, "all")
+    held_out = _recorded_split(file).held_out(timings.problems)
+    learnt = ~held_out & timings.timed.any(axis=1)
+    training = timings.where(learnt) if trained_on and learnt.any() else None
+    if held_out.any():
+        return Part(timings.where(held_out), "held_out", training)
+    if held_out_only:
+        raise InputError("the selector's split holds out none of these problems")
+    return Part(timings, "training", training)
 
 
 def report(scores: Scores, offered: int, scored_on: str) -> Report:

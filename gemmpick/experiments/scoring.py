@@ -74,15 +74,9 @@ class Scores:
         return float(np.average(marked, weights=self.timings.counts))
 
     def summary(self) -> dict[str, Any]:
-        efficiency, counts = self.efficiency, self.timings.counts
         summary: dict[str, Any] = {
             "problems": len(self),
-            "efficiency": {
-                "mean": self.share(efficiency),
-                "p10": quantile(efficiency, counts, 0.1),
-                "p1": quantile(efficiency, counts, 0.01),
-                "min": float(efficiency.min()),
-            },
+            "efficiency": efficiency_figures(self.efficiency, self.timings.counts),
         }
         vendor = self.timings.vendor
         if vendor is not None and (compared := self.timings.timed[:, vendor]).any():
@@ -98,6 +92,15 @@ class Scores:
             "min": float(speedup.min()),
             "share_slower": self.share(speedup < 1 / SLOWER),
         }
+
+
+def efficiency_figures(efficiency: np.ndarray, counts: np.ndarray) -> dict[str, float]:
+    return {
+        "mean": float(np.average(efficiency, weights=counts)),
+        "p10": quantile(efficiency, counts, 0.1),
+        "p1": quantile(efficiency, counts, 0.01),
+        "min": float(efficiency.min()),
+    }
 
 
 def quantile(values: np.ndarray, counts: np.ndarray, share: float) -> float:

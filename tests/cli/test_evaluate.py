@@ -54,3 +54,9 @@ def test_a_bad_selector_gets_one_message(cli, tmp_path, text, message):
     done = cli("evaluate", "--selector", "bad.json")
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "bad.json" in done.stderr and message in done.stderr
+
+
+def test_a_report_never_replaces_the_dataset(evaluate, tmp_path):
+    done = evaluate(TABLE, "[red]mine", "--report", "timings.csv")
+    assert done.returncode == 1 and "is one of the inputs" in done.stderr
+    assert (tmp_path / "timings.csv").read_text() == TABLE

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.experiments.evaluation import evaluate, shape_class
+from gemmpick.experiments.evaluation import evaluate
+from gemmpick.experiments.groups import shape_class
 from gemmpick.experiments.scoring import quantile
 from gemmpick.problem import VENDOR, InputError, Instance, Problem
 from gemmpick.selector.cards import H100, named

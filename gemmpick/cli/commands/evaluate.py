@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +6,8 @@ from typer import Argument, Option
 
 from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
-from gemmpick.cli.output import print_json
+from gemmpick.cli.output import print_json, remarks
+from gemmpick.experiments.report import destination
 
 
 def command(
@@ -23,13 +25,16 @@ def command(
             "has grown since training, or is part of what was trained on.",
         ),
     ] = False,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Write a page of charts and tables too.")
+    ] = None,
     json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Score a selector's picks against the tuned ones, from stored timings.
 
     On the dataset that the selector was trained on, only held-out problems are scored.
 
-    Example: gemmpick evaluate timings.csv --selector selector.json
+    Example: gemmpick evaluate timings.csv --selector selector.json --report report.html
     """
     extras.require("train")
     from gemmpick.dataset import BUNDLED, load
@@ -37,6 +42,20 @@ def command(
     from gemmpick.selector.file import read
     from gemmpick.selector.installed import SHIPPED_FOLDER
 
-    file = read(selector or Path(SHIPPED_FOLDER, "h100.json"))
-    report = evaluate(load([dataset or BUNDLED]), file, held_out)
-    (print_json if json else print_evaluation)(report)
+    selector, dataset = selector or Path(SHIPPED_FOLDER, "h100.json"), dataset or BUNDLED
+    if report:
+        destination.check(report, (selector, dataset))
+    file, timings = read(selector), load([dataset])
+    figures = evaluate(timings, file, held_out)
+    # The page comes first, since a closed pipe ends the printing and the command with it.
+    try:
+        if report:
+            remarks.print(f"Writing {report} ...")
+            # XGBoost's threads spin as they wait, which is slow on a busy machine.
+            os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+            from gemmpick.experiments.report import page, stored
+
+            sources = {"dataset": dataset.name, "selector": selector.name}
+            page.write(stored.of_evaluation(timings, file, figures, sources), report)
+    finally:
+        (print_json if json else print_evaluation)(figures)

@@ -1,0 +1,68 @@
+"""The findings of `bench`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gemmpick import kernels
+from gemmpick.experiments.report.findings import Distribution, Findings, Result, Run
+from gemmpick.experiments.report.wording import bench_scope
+from gemmpick.problem import VENDOR, Gpu, Instance, Problem
+
+_MISSING = {
+    "efficiency": "Only the picks and torch were timed, so the tuned instance is not known. "
+    "Add --peers exhaustive to time the whole space.",
+    "predictions": "bench runs no model that predicts times. See evaluate --report.",
+    "importance": "bench sees only the picks. See evaluate --report.",
+}
+
+
+def of_bench(
+    report: Mapping[str, Any],
+    picks: Mapping[Problem, Instance],
+    gpu: Gpu,
+    sources: Mapping[str, str],
+) -> Findings:
+    """`report` is what `bench` gave for these picks. `sources` names the files."""
+    problems = {str(problem): problem for problem in picks}
+    families = {each.name: each.family for each in (*kernels.space(), *picks.values())}
+
+    def run(name: str, us: float) -> Run:
+        return Run(name, families[name], us)
+
+    results = [
+        Result(
+            problems[row["problem"]],
+            row["count"],
+            run(row["instance"], row["time_us"]),
+            run(row["tuned"], row["tuned_us"]) if "tuned" in row else None,
+            row["torch_us"],
+        )
+        for row in report["results"]
+        if "speedup" in row
+    ]
+    return Findings(
+        title=f"Picks against torch, live on {gpu.name}",
+        facts={**sources, "timing": report["method"], **report["versions"]},
+        remarks=[bench_scope(report)],
+        summary=report,
+        results=results,
+        unit="problems",
+        vendor=VENDOR.name,
+        gpu=gpu,
+        methods=_methods(results),
+        failures=[(row["problem"], row["detail"]) for row in report["results"] if "detail" in row],
+        missing=_MISSING,
+    )
+
+
+def _methods(results: Iterable[Result]) -> dict[str, Distribution]:
+    times = [(each.tuned.us, each.picked.us, each.vendor_us) for each in results if each.tuned]
+    if not times:
+        return {}
+    tuned, picked, vendor = np.array(times).T
+    return {
+        name: Distribution(np.minimum(tuned / us, 1), np.ones(len(times)))
+        for name, us in (("selector", picked), ("vendor", vendor))
+    }

@@ -1,0 +1,125 @@
+"""The findings of `train` and `evaluate`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gemmpick.dataset import Dataset
+from gemmpick.dataset.content import EXTERNAL
+from gemmpick.experiments.baselines import hindsight_baselines, score_baselines
+from gemmpick.experiments.evaluation import Report, scored_part
+from gemmpick.experiments.report.findings import (
+    Distribution,
+    Findings,
+    Importance,
+    Predictions,
+    Result,
+    Run,
+)
+from gemmpick.experiments.report.wording import scope
+from gemmpick.experiments.scoring import Scores
+from gemmpick.experiments.training import Trained
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import Settings
+from gemmpick.models.timings import Timings
+from gemmpick.problem import VENDOR, Gpu
+from gemmpick.selector.cards import H100
+from gemmpick.selector.file import SelectorFile
+
+_MISSING = {
+    "speedup": "No vendor instance, such as torch or cublas, was timed on these problems.",
+    "predictions": "A selector file holds rankings, not times. To see predictions, evaluate "
+    "on the dataset that the selector was trained on.",
+    "importance": "The selector's tree has no split: it gives every problem the same ranking.",
+    "roof": "The card's peak rates were not given to train, so no roof is drawn.",
+}
+
+
+def of_training(trained: Trained) -> Findings:
+    return _findings(trained.file, trained.report, trained.scores, trained.regressor)
+
+
+def of_evaluation(
+    dataset: Dataset, file: SelectorFile, report: Report, sources: Mapping[str, str]
+) -> Findings:
+    """`report` is what `evaluate` gave. `sources` names the files."""
+    part = scored_part(dataset, file, held_out_only=report["scored_on"] == "held_out")
+    scores = Scores.of_selector(part.scored, file)
+    facts, regressor = dict(sources), None
+    if part.training:
+        regressor = Regressor.fit(part.training, file.gpu, Settings())
+        baselines = score_baselines(part.training, scores.timings, regressor)
+        facts["XGBoost"] = "fitted again for this page, on the training part, with default settings"
+    else:
+        baselines = hindsight_baselines(scores.timings)
+    found = _findings(file, report, {"selector": scores} | baselines, regressor)
+    facts |= {"measured on": dataset.gpu.name} if dataset.gpu else {}
+    facts |= {**found.facts, "timing": dataset.method, **dataset.versions}
+    return replace(found, facts=facts, gpu=dataset.gpu or found.gpu)
+
+
+def _findings(
+    file: SelectorFile, report: Report, methods: Mapping[str, Scores], regressor: Regressor | None
+) -> Findings:
+    scores = methods["selector"]
+    timings = scores.timings
+    return Findings(
+        title=f"The selector for {file.gpu.name}, on stored timings",
+        facts={"instances": f"{len(file.instances)} to pick from, {len(timings.instances)} timed"},
+        remarks=scope(report),
+        summary=report,
+        results=_results(scores),
+        unit="calls" if timings.counts.max() > 1 else "problems",
+        vendor=(VENDOR if timings.vendor is None else timings.instances[timings.vendor]).name,
+        gpu=file.gpu if _has_known_rates(file.gpu) else None,
+        methods={
+            name: Distribution(each.efficiency, each.timings.counts)
+            for name, each in methods.items()
+        },
+        predictions=_predictions(timings, regressor) if regressor else None,
+        importance=_importance(file, regressor),
+        missing=_MISSING,
+    )
+
+
+def _results(scores: Scores) -> list[Result]:
+    timings = scores.timings
+
+    def run(row: int, column: int) -> Run:
+        name, family = timings.instances[column][:2]
+        # Others' kernels come with no family, so each stands for itself.
+        return Run(name, name if family == EXTERNAL else family, timings.score_us[row, column])
+
+    vendor = timings.vendor
+    vendor_us = np.full(len(scores), np.inf) if vendor is None else scores.us(vendor)
+    columns = timings.problems, timings.counts.tolist(), scores.picked, scores.tuned, vendor_us
+    return [
+        Result(problem, calls, run(row, picked), run(row, tuned), us if us < np.inf else None)
+        for row, (problem, calls, picked, tuned, us) in enumerate(zip(*columns, strict=True))
+    ]
+
+
+def _has_known_rates(gpu: Gpu) -> bool:
+    """`train` gives an unknown card the H100's rates, where it is told no others."""
+    assumed = gpu.tflops == H100.tflops or gpu.bandwidth_gbs == H100.bandwidth_gbs
+    return gpu.tflops > 0 and gpu.bandwidth_gbs > 0 and not (assumed and gpu.capability == 0)
+
+
+def _predictions(timings: Timings, regressor: Regressor) -> Predictions:
+    predicted = np.exp(regressor.log_times(timings.problems, range(len(timings.instances))))
+    both = timings.timed & np.isfinite(predicted)
+    return Predictions(timings.time_us[both], predicted[both])
+
+
+def _importance(file: SelectorFile, regressor: Regressor | None) -> Importance | None:
+    if regressor:
+        gains = regressor.booster.get_score(importance_type="total_gain")
+        found = Importance("XGBoost's total gain", {n: float(np.sum(g)) for n, g in gains.items()})
+    else:
+        splits = Counter(file.tree.names[feature] for feature in file.tree.feature)
+        found = Importance("the splits in the selector's tree", splits)
+    return found if found.by_feature else None

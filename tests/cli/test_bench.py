@@ -1,0 +1,129 @@
+import json
+import subprocess
+import sys
+from contextlib import nullcontext
+
+import pytest
+
+from gemmpick.cli import main
+from gemmpick.dataset import Outcome
+from gemmpick.problem import VENDOR
+from gemmpick.selector.cards import H100
+from gemmpick.selector.file import SelectorFile, Tree
+from tests.conftest import ROOT
+from tests.experiments.replayed import GAIN, LOSS, PICK, meter
+
+WORKLOAD = "m,n,k,layout,dtype,count\n16,512,256,rc,bf16,100\n256,512,256,rc,bf16,3\n"
+WITHOUT_THE_TRAINER = """
+import contextlib, sys
+sys.modules.update(xgboost=None, mlflow=None, sklearn=None)
+import gemmpick.cli, gemmpick.collect.live, tests.experiments.replayed as replayed
+gemmpick.collect.live.LiveMeter = lambda: contextlib.nullcontext(replayed.meter())
+gemmpick.cli.main()
+"""
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    workload, selector = tmp_path / "shapes.csv", tmp_path / "mine.json"
+    workload.write_text(WORKLOAD)
+    selector.write_text(SelectorFile(H100, (PICK, VENDOR), Tree(), ((0,),), (0, 1), {}).to_json())
+    return ["bench", "--workload", str(workload), "--selector", str(selector)]
+
+
+@pytest.fixture
+def bench(arguments, monkeypatch, capsys):
+    """Gives the exit status, or the message that takes its place, and standard output."""
+
+    def run(*options, failures=()):
+        monkeypatch.setattr(
+            "gemmpick.collect.live.LiveMeter", lambda: nullcontext(meter(*failures))
+        )
+        monkeypatch.setattr("sys.argv", ["gemmpick", *arguments, *map(str, options)])
+        monkeypatch.setattr("warnings.formatwarning", None)  # main sets it, and this puts it back
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_json_and_a_report_need_no_trainer(arguments, tmp_path):
+    pytest.importorskip("matplotlib")
+    options = ["--peers", "torch, exhaustive", "--json", "--report", tmp_path / "new" / "r.html"]
+    command = [sys.executable, "-c", WITHOUT_THE_TRAINER, *arguments, *options]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert (report["efficiency"]["mean"], report["total_us"]["picked"]) == (0.75, 1150)
+    assert "shapes.csv" in options[-1].read_text(encoding="utf-8")
+
+
+def test_the_table_lists_the_worst_first(bench):
+    status, out = bench()
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0 and "all 2 1.265x 0.800x 2.000x 50.0% 0%" in lines
+    assert lines[-2:] == [f"{LOSS} {PICK} 50.0 40.0 0.8", f"{GAIN} {PICK} 10.0 20.0 2.0"]
+
+
+def test_a_wrong_result_fails_the_run_and_keeps_the_figures(bench):
+    status, out = bench("--json", failures=[(LOSS, PICK, Outcome.WRONG)])
+    assert status.startswith("error: ") and f"{LOSS}, {PICK}: <b>off by 3" in status
+    assert json.loads(out)["wrong"] == 1
+
+
+def test_a_run_with_no_right_result_still_writes_its_report(bench, tmp_path):
+    pytest.importorskip("matplotlib")
+    failures = [(problem, PICK, Outcome.WRONG) for problem in (GAIN, LOSS)]
+    status, out = bench("--report", tmp_path / "r.html", failures=failures)
+    assert "no right result" in status and "2 wrong" in out
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "No right result on 2 of 2 problems" in page and "<img" not in page
+
+
+def test_a_closed_pipe_does_not_lose_the_report(bench, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setattr("gemmpick.cli.commands.bench.print_json", lambda report: sys.exit(1))
+    assert bench("--json", "--report", tmp_path / "r.html") == (1, "")
+    assert "saved" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_an_unknown_peer_is_refused(bench):
+    message = "error: unknown peer 'cutlass': use torch or exhaustive"
+    assert bench("--peers", "torch,cutlass") == (message, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("", "is a folder"),
+        ("shapes.csv", "one of the inputs"),
+        ("shapes.csv/r", "cannot be written"),
+    ],
+)
+def test_a_bad_report_path_is_refused_before_the_run(bench, tmp_path, name, cause):
+    pytest.importorskip("matplotlib")
+    status, out = bench("--report", tmp_path / name)
+    assert cause in status and not out
+
+
+def test_only_the_report_needs_matplotlib(bench, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    status, out = bench("--report", tmp_path / "r.html")
+    assert "pip install matplotlib" in status and not out
+    assert bench()[0] == 0
+
+
+def test_no_gpu_gives_one_message(cli, arguments):
+    done = cli(*arguments, "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "no NVIDIA GPU" in done.stderr
+
+
+@pytest.mark.gpu
+def test_on_a_card(cli, arguments):
+    done = cli(*arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    rows = json.loads(done.stdout)["results"]
+    assert [row["outcome"] for row in rows] == ["ok", "ok"]
+    assert all(row["roofline_us"] < row[name] for row in rows for name in ("time_us", "torch_us"))
