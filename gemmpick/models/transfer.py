@@ -12,7 +12,8 @@ from gemmpick.models.timings import Timings
 from gemmpick.problem import Instance, Problem
 
 # A correction says nothing of which instance is near the best, so all rows weigh the same.
-_CORRECTION = Settings(rounds=120, depth=5, learning_rate=0.05, near_best=1e3)
+_CORRECTION = Settings(depth=5, learning_rate=0.05, near_best=1e3, centring=0.95)
+_ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 100, 300  # few timings get a small correction
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Adapted(Regressor):
         surprise = timings.time_us / np.exp(np.where(np.isfinite(expected), expected, 0))
         surprise[np.isinf(expected)] = np.inf
         as_times = surprise * floor_us(timings.problems, prior.gpu)[:, None]
-        settings = _CORRECTION._replace(seed=seed)
+        rounds = np.clip(timings.timed.sum() // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
+        settings = _CORRECTION._replace(seed=seed, rounds=int(rounds))
         fitted = Regressor.fit(replace(timings, time_us=as_times), prior.gpu, settings)
         return cls(fitted.booster, timings.instances, prior.gpu, prior)
 
