@@ -10,6 +10,7 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from torch import nn
+from triton.runtime.cache import triton_key
 
 from gemmpick import kernels
 from gemmpick.kernels.binary import Binary, compiled
@@ -93,6 +94,7 @@ def compile_all(binaries: set[Binary]) -> None:
 
     A failure is left for the loading that follows, which reports it.
     """
+    triton_key()  # hashes Triton's own library, which every thread would otherwise do at once
     console = Console(stderr=True)
     threads = ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0))))
     try:
