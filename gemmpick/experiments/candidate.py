@@ -18,8 +18,8 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.grafting import grafted
 
 FEWEST_AUDITED = 20
-_FIRST_LESSON = 1000
-_LESSON_PER_PARENT = 12
+_FIRST_LESSON = 1200
+_LESSON_PER_PARENT = 3  # a sampled shape teaches the tree more than a variation of one does
 _MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
 
 
@@ -47,7 +47,10 @@ def candidate(measured: Measured, request: Request) -> Candidate:
     # Where the audit set has nothing to say, the shipped selector keeps its picks.
     kinds = {*kinds_of(audit.problems)[0]}
     random = np.random.default_rng(0)
-    typical = [*dict.fromkeys([*request.pool, *training.problems])]
+    reserved = {problem[:3] for problem in audit.problems}
+    typical = [
+        p for p in dict.fromkeys([*request.pool, *training.problems]) if p[:3] not in reserved
+    ]
     typical = [typical[at] for at in random.permutation(len(typical))]
 
     def taught(size: int) -> SelectorFile:
