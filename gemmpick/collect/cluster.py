@@ -104,7 +104,7 @@ def remote_meters(address: str) -> Iterator[list[RemoteMeter]]:
     try:
         if not (total := int(ray.cluster_resources().get("GPU", 0))):
             raise InputError(f"the Ray cluster at {address} has no GPU")
-        station = ray.remote(num_cpus=0, num_gpus=1)(_Station)
+        station: Any = ray.remote(num_cpus=0, num_gpus=1)(_Station)
         actors = {actor.place.remote(): actor for actor in (station.remote() for _ in range(total))}
         placed, _ = ray.wait(list(actors), num_returns=total, timeout=_PLACEMENT_SECONDS)
         meters, cause = [], "taken by other Ray jobs"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from importlib import metadata
 
 import pynvml
@@ -125,9 +125,13 @@ def _versions() -> dict[str, str]:
     }
 
 
-@cache
+_rigs: dict[type[Rig], Rig] = {}
+
+
 def _rig(kind: type[Rig]) -> Rig:
-    return kind()
+    if kind not in _rigs:
+        _rigs[kind] = kind()
+    return _rigs[kind]
 
 
 def setup_of(kind: type[Rig]) -> Setup:

@@ -1,0 +1,65 @@
+"""Kill a replayed collection 20 times at random, resume it, and compare with an unbroken one.
+
+Run: python -m benchmarks.kill_resume [DATASET]
+"""
+
+import math
+import multiprocessing
+import random
+import signal
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from benchmarks.replaying import dataset_to_replay
+from gemmpick.collect.collector import collect
+from gemmpick.collect.replay import ReplayMeter
+from gemmpick.dataset import Dataset, journal, load
+
+KILLS = 20
+REPLAY_SECONDS = 20  # of a whole run, so that work remains at the last kill
+
+
+def run(stored: Dataset, out: Path, pace: float, ready: Connection | None = None) -> None:
+    meter, counts = ReplayMeter(stored, pace), dict.fromkeys(stored.problems, 1)
+    if ready:
+        ready.send(None)  # kills are not wasted on the interpreter's start
+    collect(meter, counts, list(stored.instances.values()), out, math.inf)
+
+
+def main() -> None:
+    stored = dataset_to_replay(__doc__, problems=200)
+    pace = REPLAY_SECONDS / sum(each.seconds for each in stored.conditions)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["gemmpick.collect.collector", "gemmpick.dataset.recorder"])
+    rng = random.Random(0)
+    with tempfile.TemporaryDirectory() as folder:
+        unbroken, broken = Path(folder, "unbroken.parquet"), Path(folder, "broken.parquet")
+        run(stored, unbroken, 0)
+        saved = []
+        for _ in range(KILLS):
+            heard, ready = context.Pipe(duplex=False)
+            process = context.Process(target=run, args=(stored, broken, pace, ready))
+            process.start()
+            heard.recv()
+            time.sleep(rng.uniform(0, 2 * REPLAY_SECONDS / KILLS))
+            process.kill()
+            process.join()
+            if process.exitcode != -signal.SIGKILL:
+                sys.exit(f"a run ended by itself, with status {process.exitcode}")
+            pending = journal.read(journal.beside(broken))
+            saved.append(len(load([broken]).problems) if pending or broken.exists() else 0)
+        run(stored, broken, 0)
+        expected, found = load([unbroken]), load([broken])
+        litter = set(Path(folder).iterdir()) - {unbroken, broken}
+    same = found.rows.equals(expected.rows) and found.digest() == expected.digest()
+    print(f"problems saved after each kill, of {len(stored.problems)}: {saved}")
+    print(f"{len(found.rows):,} measurements against {len(expected.rows):,}; identical: {same}")
+    print(f"files left behind: {len(litter)}")
+    sys.exit(0 if same and not litter and saved == sorted(saved) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""What the collector's benchmarks share: a dataset to replay."""
+
+import argparse
+import random
+from pathlib import Path
+
+from gemmpick.dataset import BUNDLED, Dataset, Setup, load
+
+
+def dataset_to_replay(description: str, problems: int) -> Dataset:
+    """Problems drawn from the dataset on the command line, as if the present code had made it."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("dataset", nargs="?", type=Path, default=BUNDLED)
+    whole = load([parser.parse_args().dataset])
+    drawn = random.Random(0).sample(list(whole.sweeps()), min(problems, len(whole.problems)))
+    undated = (
+        each._replace(measurements=tuple(row._replace(digest="") for row in each.measurements))
+        for each in drawn
+    )
+    setup = Setup(whole.gpu, whole.versions, whole.method)
+    return Dataset.from_sweeps(setup, whole.instances.values(), undated)
