@@ -3,6 +3,7 @@
     python benchmarks/tune_budget.py [DATASET] [--minutes T]
 
 The problems are those of guided_replay.py. Nothing is compiled, and nothing is left installed.
+With no DATASET, the current selector is the shipped one, which was trained on the replayed shapes.
 """
 
 import argparse
