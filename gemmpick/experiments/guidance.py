@@ -28,7 +28,7 @@ def starting_model(
 ) -> Regressor:
     """Learns from another card's timings, and predicts all of `space` with `gpu`'s figures."""
     known = replace(usable(on_columns(timings, space)), instances=list(space))
-    return replace(Regressor.fit(known, measured_on, Settings()), gpu=gpu)
+    return replace(Regressor.fit(known, measured_on, Settings(network_steps=0)), gpu=gpu)
 
 
 class Guide:

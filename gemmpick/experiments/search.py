@@ -46,5 +46,5 @@ def _near(first: Settings) -> Iterator[Settings]:
             depth=max(1, first.depth + draw.randint(-2, 2)),
             learning_rate=min(1, scaled(first.learning_rate, 2)),
             near_best=scaled(first.near_best, 3),
-            regret_scale=scaled(first.regret_scale, 3),
+            lookahead=scaled(first.lookahead, 3),
         )

@@ -6,17 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
+from gemmpick.models.growing import Node, grow
 from gemmpick.models.settings import Settings
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.features import problem_features
 from gemmpick.selector.file import Tree
 
-_MOST_DEPTH = 22  # bounds the time of a pick
-_LONGEST_RANKING = 20  # bounds the size of the file
+_LONGEST_RANKING = 12  # bounds the size of the file
 _SHORTEST_RANKING = 4
-_WORST_REGRET = 1.0
+_PASSED_OVER = 0.002
 
 Ranking = tuple[int, ...]
 
@@ -60,41 +59,35 @@ def distil(lesson: Lesson, failures: Failures, anchor: int | None, settings: Set
     """`anchor` is the vendor's column: it can always run, so a ranking may end soon after it."""
     legal = np.isfinite(lesson.log_times)
     regret = lesson.log_times - lesson.log_times.min(axis=1, keepdims=True)
-    # scikit-learn holds features as float32.
-    features = np.minimum(lesson.features, 1e37)
-    learner = DecisionTreeRegressor(
-        max_leaf_nodes=settings.leaves,
-        max_depth=_MOST_DEPTH,
-        min_samples_leaf=2,
-        min_impurity_decrease=1e-9,
-        random_state=settings.seed,
-    ).fit(features, np.exp(-regret / settings.regret_scale))
-    nodes, leaf_of = learner.tree_, learner.apply(features)
-    regret = np.where(legal, np.minimum(regret, _WORST_REGRET), 0)
+    loss = 1 - np.exp(-regret)
+    # Where an instance is not legal, the pick moves on, at worst to the vendor.
+    instead = 0.5 if anchor is None else loss[:, anchor, None] + _PASSED_OVER
+    root = grow(lesson.features, np.where(legal, loss, instead), settings)
+    loss = np.where(legal, loss, 0)
 
     def ranked(rows: np.ndarray | slice) -> list[int]:
-        """By mean regret where legal, since a pick skips an instance where it is not."""
+        """By mean loss where legal, since a pick skips an instance where it is not."""
         seen = legal[rows].sum(axis=0)
-        mean = regret[rows].sum(axis=0) / np.maximum(seen, 1)
+        mean = loss[rows].sum(axis=0) / np.maximum(seen, 1)
         return [column for column in np.argsort(mean, kind="stable").tolist() if seen[column]]
 
-    def grown(node: int, failures: Failures) -> _Split | list[int]:
-        if nodes.children_left[node] < 0:
-            order = ranked(np.flatnonzero(leaf_of == node))
+    def grown(node: Node, failures: Failures) -> _Split | list[int]:
+        if node.children is None:
+            order = ranked(node.rows)
             if len(failures.failed):
                 return _avoiding(failures, list(dict.fromkeys(order + fallback)))
             end = order.index(anchor) + 1 if anchor in order else len(order)
             return order[: np.clip(end, _SHORTEST_RANKING, _LONGEST_RANKING)]
-        feature, threshold = int(nodes.feature[node]), float(nodes.threshold[node])
+        feature, threshold = node.feature, node.threshold
         goes_left = failures.features[:, feature] <= threshold
-        left = grown(nodes.children_left[node], failures.where(goes_left))
-        right = grown(nodes.children_right[node], failures.where(~goes_left))
+        left = grown(node.children[0], failures.where(goes_left))
+        right = grown(node.children[1], failures.where(~goes_left))
         return left if left == right else _Split(feature, threshold, left, right)
 
     # Where a leaf knows nothing of a problem, the vendor is the safe answer.
     safe = [] if anchor is None else [anchor]
     fallback = list(dict.fromkeys([*safe, *ranked(slice(None)), *range(legal.shape[1])]))
-    return Distilled(*_flattened(grown(0, failures)), tuple(fallback))
+    return Distilled(*_flattened(grown(root, failures)), tuple(fallback))
 
 
 def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:

@@ -1,6 +1,7 @@
 """What XGBoost knows of a problem and an instance together: tiles, waves, waste and traffic."""
 
 from collections.abc import Sequence
+from functools import partial
 from urllib.parse import quote
 
 import numpy as np
@@ -13,6 +14,13 @@ Columns = dict[str, np.ndarray]
 _LAUNCH_US = 2.0
 _MOST_WARPS_PER_SM = 64
 _HALF_FLOATS = ("bfloat16", "float16")
+_LINE_BYTES = 128
+_USUAL_TILES = (
+    *((64, side) for side in (8, 16, 32, 64, 96)),
+    *((128, side) for side in (64, 96, 128, 160, 192, 256, 320)),
+    (192, 192), (256, 96), (256, 144),
+)  # fmt: skip
+_FLOPS_PER_LOAD = 85  # under this, an SM waits for L2 and not for its matrix unit
 CATEGORIES = ("family", "instance")
 
 
@@ -24,14 +32,20 @@ class PairFeatures:
     """Features of any (problem, instance) pairs, given by their positions."""
 
     def __init__(self, problems: Sequence[Problem], instances: Sequence[Instance], gpu: Gpu):
-        self._problems = _problem_columns(problems, gpu)
-        self._instances = _instance_columns(instances)
+        self._problems = _narrow(_problem_columns(problems, gpu))
+        self._instances = _narrow(_instance_columns(instances))
         self._gpu = gpu
+        self.floor_us = self._problems["floor_us"]
 
     def columns(self, problem_at: np.ndarray, instance_at: np.ndarray) -> Columns:
         problem = {name: column[problem_at] for name, column in self._problems.items()}
         instance = {name: column[instance_at] for name, column in self._instances.items()}
         return problem | instance | _hardware_columns(problem, instance, self._gpu)
+
+
+def _narrow(columns: Columns) -> Columns:
+    """As float32, with room for the products that are made of them."""
+    return {name: np.clip(each, -1e30, 1e30).astype(np.float32) for name, each in columns.items()}
 
 
 def _problem_columns(problems: Sequence[Problem], gpu: Gpu) -> Columns:
@@ -55,12 +69,54 @@ def _problem_columns(problems: Sequence[Problem], gpu: Gpu) -> Columns:
     for size in ("m", "n", "k", "batch"):
         columns[size] = np.maximum(columns[size], 1)
     m, n, k = columns["m"], columns["n"], columns["k"]
-    return columns | {
-        "intensity": m * n * k / (m * k + n * k + m * n),
-        "m_over_n": m / n,
-        "k_over_outputs": k / (columns["batch"] * m * n),
-        "short_side": np.minimum(m, n),
+    return (
+        columns
+        | _operand_columns(columns)
+        | {
+            "vector_all": np.minimum(columns["vector_inputs"], columns["vector_c"]),
+            "start_all": np.minimum(columns["start_inputs"], columns["start_c"]),
+            "waves_64x64": columns["batch"] * np.ceil(m / 64) * np.ceil(n / 64) / gpu.sms,
+            "waves_128x128": columns["batch"] * np.ceil(m / 128) * np.ceil(n / 128) / gpu.sms,
+            "ideal_over_floor": _ideal_us(columns, gpu) / columns["floor_us"],
+            "intensity": m * n * k / (m * k + n * k + m * n),
+            "m_over_n": m / n,
+            "k_over_outputs": k / (columns["batch"] * m * n),
+            "short_side": np.minimum(m, n),
+        }
+    )
+
+
+def _operand_columns(problem: Columns) -> Columns:
+    """Each matrix's share of the bytes, and how its rows lie in cache lines."""
+    m, n, k, item = (problem[name] for name in ("m", "n", "k", "item_bytes"))
+    sides = {
+        "a": (m * k * item, np.where(problem["a_row_major"], k, m) * item),
+        "b": (n * k * item, np.where(problem["b_row_major"], n, k) * item),
+        "c": (m * n * problem["out_bytes"], n * problem["out_bytes"]),
     }
+    columns = {}
+    for name, (size, row) in sides.items():
+        start = problem[f"start_{name}"]
+        stride = (np.ceil(row / start) * start).astype(np.int64) | _LINE_BYTES
+        columns[f"line_{name}"] = (stride & -stride).astype(float)
+        columns[f"{name}_bytes"] = size * problem["batch"]
+        columns[f"{name}_share"] = columns[f"{name}_bytes"] / np.maximum(problem["bytes_moved"], 1)
+    columns["line_inputs"] = (m * np.log2(columns["line_a"]) + n * np.log2(columns["line_b"])) / (
+        m + n
+    )
+    return columns
+
+
+def _ideal_us(problem: Columns, gpu: Gpu) -> np.ndarray:
+    """The best that whole waves of any usual tile allow, which a vendor library comes close to."""
+    m, n, k, batch, item = (problem[name] for name in ("m", "n", "k", "batch", "item_bytes"))
+    times = []
+    for tile in _USUAL_TILES:
+        for rows, columns in (tile, tile[::-1]):
+            waves = np.ceil(batch * np.ceil(m / rows) * np.ceil(n / columns) / gpu.sms)
+            flops = max(rows * columns, _FLOPS_PER_LOAD * (rows + columns)) * item
+            times.append(waves * flops * np.ceil(k / 64) * 64 * gpu.sms / gpu.tflops / 1e6)
+    return np.min(times, axis=0)
 
 
 def _power_of_two_in(size: int) -> int:
@@ -97,13 +153,16 @@ def _numbered(values: Sequence[object]) -> np.ndarray:
     return np.array([None if v is None else place[str(v)] for v in values], dtype=float)
 
 
+def parameter(columns: Columns, name: str, default: float = np.nan) -> np.ndarray:
+    values = columns.get(f"param_{name}", np.zeros_like(columns["vendor"]))
+    return np.where(values > 0, values, default)
+
+
 def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
     """NaN, which XGBoost takes as missing, wherever an instance does not give its tile."""
     m, n, k, batch, item = (problem[name] for name in ("m", "n", "k", "batch", "item_bytes"))
 
-    def param(name: str, default: float = np.nan) -> np.ndarray:
-        values = instance.get(f"param_{name}", np.zeros_like(m))
-        return np.where(values > 0, values, default)
+    param = partial(parameter, instance)
 
     block_m, block_n, block_k = param("block_m"), param("block_n"), param("block_k")
     stages, warps = param("stages", 2), param("warps", 4)
@@ -135,6 +194,7 @@ def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
         "wave_fill": blocks / (waves * resident * gpu.sms),
         "used_m": m / (tiles_m * block_m),
         "used_n": n / (tiles_n * block_n),
+        "used_tile": m * n / (tiles_m * block_m * tiles_n * block_n),
         "used_k": k / (steps * splits * block_k),
         "k_steps": steps,
         "steps_per_stage": steps / stages,

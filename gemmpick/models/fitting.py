@@ -13,6 +13,7 @@ from gemmpick.problem import Gpu
 from gemmpick.selector.file import SelectorFile
 
 _SYNTHETIC_PER_PROBLEM = 100
+_SHORTLIST = 6
 
 
 class Fitted(NamedTuple):
@@ -44,7 +45,7 @@ def _lesson(
 ) -> Lesson:
     count = min(settings.synthetic_problems, _SYNTHETIC_PER_PROBLEM * len(training.problems))
     problems = synthetic.problems_like(training, count, settings.seed)
-    log_times = regressor.log_times(problems, columns)
+    log_times = regressor.log_times(problems, columns, _SHORTLIST)
     log_times -= settings.vendor_margin * is_vendor(training.instances)[columns]
     runnable = np.isfinite(log_times).any(axis=1)
     return Lesson(feature_matrix(problems, regressor.gpu)[runnable], log_times[runnable])

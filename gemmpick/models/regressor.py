@@ -1,4 +1,8 @@
-"""XGBoost, which predicts log(time / roofline) for a problem and an instance."""
+"""XGBoost, which predicts log(time / roofline) for a problem and an instance.
+
+A fitted cost model's estimate is among its features. Its prediction is averaged with that of a
+small network, which interpolates smoothly where trees take steps.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +12,19 @@ from dataclasses import dataclass
 import numpy as np
 import xgboost
 
+from gemmpick.models.costs import CostModel
 from gemmpick.models.features import CATEGORIES, Columns, PairFeatures, floor_us
+from gemmpick.models.network import Examples, Network
 from gemmpick.models.settings import Settings
 from gemmpick.models.timings import Timings, is_vendor, legal_pairs
 from gemmpick.problem import Gpu, Instance, Problem
 
-_CHUNK = 100_000  # pairs whose features are made at once
+_CHUNK = 30_000  # pairs whose features are made at once
 _LEAST_WEIGHT = 0.03
 _VENDOR_WEIGHT = 2.0  # every pick is compared with the vendor, which has one row to a problem
+_VENDOR_DRAWS = 3.0  # and the network draws its rows this much more often again
+_ROWS_PER_STEP = 15
+_OFF_THE_LIST = 0.08
 _OUTLIER = 0.15  # errors past this count linearly
 # Multiples of this add up exactly, so the model does not depend on how threads share the sums.
 _GRID = 2.0**-16
@@ -26,6 +35,8 @@ class Regressor:
     booster: xgboost.Booster
     instances: list[Instance]
     gpu: Gpu
+    costs: CostModel | None
+    network: Network | None
 
     @classmethod
     def fit(cls, timings: Timings, gpu: Gpu, settings: Settings) -> Regressor:
@@ -36,6 +47,18 @@ class Regressor:
         weights = timings.emphasis[problem_at]
         weights[is_vendor(timings.instances)[instance_at]] *= _VENDOR_WEIGHT
         features = PairFeatures(timings.problems, timings.instances, gpu)
+        closeness = timings.efficiency[timings.timed]
+        pairs = _gathered(features, problem_at, instance_at)
+        costs = network = None
+        if settings.cost_model:
+            costs = CostModel.fit(pairs, instance_at, timings, gpu)
+        if steps := min(settings.network_steps, len(labels) // _ROWS_PER_STEP):
+            chances = weights * (_LEAST_WEIGHT + 1 / (1 + (np.log(closeness) / 0.25) ** 2))
+            chances *= np.where(pairs["vendor"], _VENDOR_DRAWS, 1)
+            examples = Examples(pairs, instance_at, labels, chances)
+            network = Network.fit(examples, len(timings.instances), steps, settings.seed)
+        if costs:
+            pairs |= costs.columns(pairs, instance_at, gpu)
         parameters = {
             "max_depth": settings.depth,
             "eta": settings.learning_rate,
@@ -47,22 +70,45 @@ class Regressor:
         }
         booster = xgboost.train(
             parameters,
-            _training_matrix(features, problem_at, instance_at),
+            _training_matrix(pairs),
             settings.rounds,
             obj=_objective(labels, weights, problem_at, settings),
         )
-        return cls(booster, timings.instances, gpu)
+        return cls(booster, timings.instances, gpu, costs, network)
 
-    def log_times(self, problems: Sequence[Problem], columns: Sequence[int]) -> np.ndarray:
-        """Predicted log microseconds of the instances at `columns`; infinite where not legal."""
-        legal = legal_pairs(problems, [self.instances[column] for column in columns])
+    def log_times(
+        self, problems: Sequence[Problem], columns: Sequence[int], shortlist: int | None = None
+    ) -> np.ndarray:
+        """Predicted log microseconds of the instances at `columns`; infinite where not legal.
+
+        With `shortlist`, the cost model alone answers for all but so many of each problem's best.
+        """
+        instances = [self.instances[column] for column in columns]
+        legal = legal_pairs(problems, instances)
         features = PairFeatures(problems, self.instances, self.gpu)
         names = list(self.booster.feature_names or ())
-        predicted = np.full(legal.shape, np.inf)
-        for problem_at, at in _chunks(*np.nonzero(legal)):
-            values = _matrix(features.columns(problem_at, np.take(columns, at)), names)
-            predicted[problem_at, at] = self.booster.inplace_predict(values)
-        return predicted + np.log(floor_us(problems, self.gpu))[:, None]
+        predicted = np.full(legal.shape, np.inf, np.float32)
+        wanted = legal
+        if self.costs and shortlist and shortlist < len(columns):
+            for problem_at, at in _chunks(*np.nonzero(legal)):
+                instance_at = np.take(columns, at)
+                pairs = features.columns(problem_at, instance_at)
+                predicted[problem_at, at] = self.costs.estimate(pairs, instance_at, self.gpu)
+            cut = np.partition(predicted, shortlist, axis=1)[:, shortlist, None]
+            wanted = legal & ((predicted < cut) | np.isnan(predicted) | is_vendor(instances))
+        for problem_at, at in _chunks(*np.nonzero(wanted)):
+            instance_at = np.take(columns, at)
+            pairs = features.columns(problem_at, instance_at)
+            if self.costs:
+                pairs |= self.costs.columns(pairs, instance_at, self.gpu)
+            guess = self.booster.inplace_predict(_matrix(pairs, names))
+            if self.network:
+                guess += self.network.share * (self.network.predict(pairs, instance_at) - guess)
+            predicted[problem_at, at] = guess
+        # A rough estimate must not beat a careful one.
+        best = np.where(wanted, predicted, np.inf).min(axis=1, keepdims=True)
+        predicted = np.where(wanted, predicted, np.maximum(predicted, best + _OFF_THE_LIST))
+        return predicted + np.log(features.floor_us)[:, None]
 
 
 def _chunks(problem_at: np.ndarray, instance_at: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
@@ -75,13 +121,14 @@ def _matrix(columns: Columns, names: Sequence[str]) -> np.ndarray:
     return np.clip(values, -1e38, 1e38).astype(np.float32, order="C")
 
 
-def _training_matrix(
-    features: PairFeatures, problem_at: np.ndarray, instance_at: np.ndarray
-) -> xgboost.DMatrix:
-    every = np.array(list(features.columns(problem_at[:1], instance_at[:1])))
-    values = np.concatenate(
-        [_matrix(features.columns(*at), list(every)) for at in _chunks(problem_at, instance_at)]
-    )
+def _gathered(features: PairFeatures, problem_at: np.ndarray, instance_at: np.ndarray) -> Columns:
+    parts = [features.columns(*at) for at in _chunks(problem_at, instance_at)]
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+
+
+def _training_matrix(pairs: Columns) -> xgboost.DMatrix:
+    every = np.array(list(pairs))
+    values = _matrix(pairs, list(pairs))
     missing = np.isnan(values)
     varies = np.fmin.reduce(values) < np.fmax.reduce(values)
     telling = varies | (missing.any(axis=0) & ~missing.all(axis=0))

@@ -6,14 +6,16 @@ from typing import NamedTuple
 class Settings(NamedTuple):
     seed: int = 0
     # XGBoost
-    rounds: int = 400
+    rounds: int = 300
     depth: int = 7
     learning_rate: float = 0.1
     centring: float = 0.95  # how much of an error common to a problem's instances is forgiven
     near_best: float = 0.15  # the regret at which a row's weight is halved
+    cost_model: bool = True
+    network_steps: int = 9000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
     # Portfolio and distillation
-    portfolio: int = 64
-    synthetic_problems: int = 80_000
+    portfolio: int = 128
+    synthetic_problems: int = 300_000
     leaves: int = 4096
-    regret_scale: float = 0.2  # the tree spends its splits on regrets up to about this
+    lookahead: float = 20.0  # the worth of a split that sets instances apart and changes no pick
     vendor_margin: float = 0.005  # the predicted gain that it takes to leave the vendor

@@ -12,7 +12,9 @@ from gemmpick.models.timings import Timings
 from gemmpick.problem import Instance, Problem
 
 # A correction says nothing of which instance is near the best, so all rows weigh the same.
-_CORRECTION = Settings(depth=5, learning_rate=0.05, near_best=1e3, centring=0.95)
+_CORRECTION = Settings(
+    depth=5, learning_rate=0.05, near_best=1e3, cost_model=False, network_steps=0
+)
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 100, 300  # few timings get a small correction
 
 
@@ -32,13 +34,16 @@ class Adapted(Regressor):
         rounds = np.clip(timings.timed.sum() // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
         settings = _CORRECTION._replace(seed=seed, rounds=int(rounds))
         fitted = Regressor.fit(replace(timings, time_us=as_times), prior.gpu, settings)
-        return cls(fitted.booster, timings.instances, prior.gpu, prior)
+        return cls(fitted.booster, timings.instances, prior.gpu, None, None, prior)
 
     def corrections(self, problems: Sequence[Problem], columns: Sequence[int]) -> np.ndarray:
         return super().log_times(problems, columns) - np.log(floor_us(problems, self.gpu))[:, None]
 
-    def log_times(self, problems: Sequence[Problem], columns: Sequence[int]) -> np.ndarray:
-        return self.prior.log_times(problems, columns) + self.corrections(problems, columns)
+    def log_times(
+        self, problems: Sequence[Problem], columns: Sequence[int], shortlist: int | None = None
+    ) -> np.ndarray:
+        expected = self.prior.log_times(problems, columns, shortlist)
+        return expected + self.corrections(problems, columns)
 
 
 def on_columns(timings: Timings, space: Sequence[Instance]) -> Timings:
