@@ -30,6 +30,6 @@ $(BIN)/python:
 .venv/test.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet triton==3.6.0
-	$(BIN)/pip install --quiet --editable '.[train,gpu,dev]'
+	$(BIN)/pip install --quiet --editable '.[train,gpu,cluster,dev]'
 	$(BIN)/python -m compileall -q gemmpick
 	touch $@

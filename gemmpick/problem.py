@@ -47,6 +47,12 @@ class Variant(NamedTuple):
 
 
 PLAIN = Variant()
+FP8_SCALE, FP8_OUT_DTYPE = "row", "bfloat16"
+
+
+def default_variant(dtype: str) -> Variant:
+    """What a caller means who names only the dtype."""
+    return Variant(FP8_SCALE, FP8_OUT_DTYPE) if dtype.startswith("float8") else PLAIN
 
 
 class Problem(NamedTuple):

@@ -6,7 +6,6 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial
-from importlib import metadata
 
 import pynvml
 import torch
@@ -22,6 +21,7 @@ from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.card import describe
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.plan import Call
+from gemmpick.kernels.versions import library_versions
 from gemmpick.problem import VENDOR_FAMILY, InputError
 
 _GRAPH_US = 200  # enough calls for the events' resolution not to matter
@@ -114,15 +114,8 @@ def _watched(step: int, stopwatch: Callable[[], float]) -> float:
 
 
 def _versions() -> dict[str, str]:
-    wheels = metadata.distributions()
-    cublas = [wheel.version for wheel in wheels if "cublas" in (wheel.name or "")]
-    return {
-        "driver": pynvml.nvmlSystemGetDriverVersion(),
-        "torch": str(torch.__version__),
-        "triton": triton.__version__,
-        "cuda": str(torch.version.cuda),
-        "cublas": max(cublas, default="system"),
-    }
+    driver = pynvml.nvmlSystemGetDriverVersion()
+    return library_versions() | {"driver": driver, "cuda": str(torch.version.cuda)}
 
 
 _rigs: dict[type[Rig], Rig] = {}

@@ -118,12 +118,14 @@ class Tracker:
 
     def _log_models(self, run: str, trained: Trained) -> None:
         from gemmpick.experiments import plots  # slow to import, and only training draws
+        from gemmpick.experiments.report import page, stored
 
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
             trained.regressor.booster.save_model(folder / "xgboost.ubj")
             for name, figure in plots.figures(trained).items():
                 figure.savefig(folder / f"{name}.png")
+            page.write(stored.of_training(trained), folder / "report.html")
             self.client.log_artifacts(run, scratch)
 
     @contextmanager

@@ -10,6 +10,7 @@ from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, report
 from gemmpick.experiments.scoring import Scores
 from gemmpick.experiments.search import Trial, search
+from gemmpick.experiments.typical import typical_problems
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
@@ -44,7 +45,9 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     trials = search(training, gpu, split, settings, tries) if tries else []
     if trials:
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
-    file, regressor = fit(training, whole, gpu, settings)
+    # The sampler knows nothing of where foreign timings came from.
+    typical = typical_problems(training, suited, settings) if dataset.gpu else []
+    file, regressor = fit(training, whole, gpu, settings, typical)
     about = {
         "dataset": dataset.digest(),
         "split": suited._asdict(),

@@ -101,7 +101,7 @@ def _interpreted(plan: Plan) -> Runner:
         def resolve(argument: object) -> object:
             if isinstance(argument, Descriptor):
                 base, *geometry = argument
-                return TensorDescriptor(resolve(base), *map(list, geometry))  # type: ignore[arg-type]
+                return TensorDescriptor(resolve(base), *map(list, geometry))
             if isinstance(argument, Pointer) and argument.slot == Slot.SCRATCH:
                 return scratch[argument.offset :].view(getattr(torch, argument.dtype))
             if isinstance(argument, Pointer):

@@ -1,5 +1,6 @@
 """The steps from timings to a selector file."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from gemmpick.models.distillation import Failures, Lesson, distil, feature_matri
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
 from gemmpick.models.timings import Timings, is_vendor
-from gemmpick.problem import Gpu
+from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
 
 _SYNTHETIC_PER_PROBLEM = 100
@@ -21,18 +22,27 @@ class Fitted(NamedTuple):
     regressor: Regressor
 
 
-def fit(training: Timings, whole: Timings, gpu: Gpu, settings: Settings) -> Fitted:
-    """Times come from `training` alone. `whole` says only what ran where, and what failed."""
+def fit(
+    training: Timings, whole: Timings, gpu: Gpu, settings: Settings, typical: Sequence[Problem] = ()
+) -> Fitted:
+    """Times come from `training` alone. `whole` says only what ran where, and what failed.
+
+    `typical` are untimed problems for the tree to learn, in place of as many synthetic ones.
+    """
     regressor = Regressor.fit(training, gpu, settings)
-    return Fitted(distilled(regressor, training, whole, settings), regressor)
+    return Fitted(distilled(regressor, training, whole, settings, typical), regressor)
 
 
 def distilled(
-    regressor: Regressor, training: Timings, whole: Timings, settings: Settings
+    regressor: Regressor,
+    training: Timings,
+    whole: Timings,
+    settings: Settings,
+    typical: Sequence[Problem] = (),
 ) -> SelectorFile:
     columns = portfolio.choose(training, whole, settings.portfolio)
     instances = tuple(whole.instances[column] for column in columns)
-    lesson = _lesson(regressor, training, columns, settings)
+    lesson = _lesson(regressor, training, columns, settings, typical)
     failed, ran = whole.failed[:, columns], whole.timed[:, columns]
     failures = Failures(feature_matrix(whole.problems, regressor.gpu), failed, ran)
     anchor = None if whole.vendor is None else columns.index(whole.vendor)
@@ -41,10 +51,17 @@ def distilled(
 
 
 def _lesson(
-    regressor: Regressor, training: Timings, columns: list[int], settings: Settings
+    regressor: Regressor,
+    training: Timings,
+    columns: list[int],
+    settings: Settings,
+    typical: Sequence[Problem],
 ) -> Lesson:
     count = min(settings.synthetic_problems, _SYNTHETIC_PER_PROBLEM * len(training.problems))
-    problems = synthetic.problems_like(training, count, settings.seed)
+    problems = [
+        *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
+        *typical,
+    ]
     log_times = regressor.log_times(problems, columns, _SHORTLIST)
     log_times -= settings.vendor_margin * is_vendor(training.instances)[columns]
     runnable = np.isfinite(log_times).any(axis=1)

@@ -17,5 +17,5 @@ class Settings(NamedTuple):
     portfolio: int = 128
     synthetic_problems: int = 300_000
     leaves: int = 4096
-    lookahead: float = 20.0  # the worth of a split that sets instances apart and changes no pick
+    lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
     vendor_margin: float = 0.005  # the predicted gain that it takes to leave the vendor

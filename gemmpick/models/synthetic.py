@@ -28,8 +28,8 @@ def problems_like(training: Timings, count: int, seed: int) -> list[Problem]:
     kept = sizes.prod(axis=1, dtype=float) <= 4 * known.prod(axis=1, dtype=float).max()
     children = zip(sizes[kept].tolist(), forms[kept], styles[kept], strict=True)
     return problems + [
-        Problem(*size, *problems[form][4:7], problems[style].alignment, problems[form].variant)
-        for size, form, style in children
+        problems[form]._replace(m=m, n=n, k=k, batch=batch, alignment=problems[style].alignment)
+        for (m, n, k, batch), form, style in children
     ]
 
 

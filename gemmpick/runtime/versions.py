@@ -1,12 +1,9 @@
 """Whether a selector was made with the libraries and the kernels that run here."""
 
 from functools import cache
-from importlib import metadata
-
-import torch
-import triton
 
 from gemmpick import kernels
+from gemmpick.kernels.versions import library_versions
 from gemmpick.runtime.settings import warn_once
 from gemmpick.selector import Selector
 
@@ -17,7 +14,7 @@ def warn_if_stale(selector: Selector) -> None:
     differences = [
         f"{name}{suffix} {recorded[name]} (here {own})"
         for key, suffix, here in (
-            ("versions", "", _libraries),
+            ("versions", "", library_versions),
             ("family_digests", " kernels", kernels.family_digests),
         )
         if isinstance(recorded := about.get(key), dict) and recorded
@@ -29,12 +26,6 @@ def warn_if_stale(selector: Selector) -> None:
             f"the selector for {selector.file.gpu.name} was made with {', '.join(differences)}. "
             "Results stay right, but its picks may be slower: `gemmpick bench` checks them"
         )
-
-
-def _libraries() -> dict[str, str]:
-    wheels = [wheel for wheel in metadata.distributions() if "cublas" in (wheel.name or "")]
-    cublas = {"cublas": max(wheel.version for wheel in wheels)} if wheels else {}
-    return {"torch": str(torch.__version__), "triton": triton.__version__} | cublas
 
 
 def _release(version: object) -> str:

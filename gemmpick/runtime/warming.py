@@ -16,14 +16,13 @@ from gemmpick import kernels
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import ITEM_BYTES, Gpu, Instance, Problem
+from gemmpick.problem import ITEM_BYTES, Gpu, Instance, Problem, default_variant
 from gemmpick.runtime import choice, settings
 from gemmpick.runtime.autocast import autocast_dtype
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.patching import is_conv1d
 from gemmpick.runtime.request import INTERPRETED, card_of, uses_tf32
 from gemmpick.runtime.routes import compiled_runner, on_device
-from gemmpick.selector.picking import default_variant
 from gemmpick.workloads import read_workload
 
 # An M between these whose pick was not compiled takes a later pick that was.

@@ -13,6 +13,7 @@ from gemmpick.problem import (
     Problem,
     Variant,
     checked_alignment,
+    default_variant,
     dtype_name,
 )
 from gemmpick.selector import cards
@@ -21,11 +22,6 @@ from gemmpick.selector.plan import Plan, Tables
 
 REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
-
-
-def default_variant(dtype: str) -> Variant:
-    """What a caller means who names only the dtype: for fp8, the defaults of `scaled_mm`."""
-    return Variant("row", "bfloat16") if dtype.startswith("float8") else Variant()
 
 
 class Options(NamedTuple):

@@ -5,12 +5,20 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from gemmpick.problem import ITEM_BYTES, MAX_SIZE, InputError, Problem, Variant, alignment_of
+from gemmpick.problem import (
+    FP8_OUT_DTYPE,
+    FP8_SCALE,
+    ITEM_BYTES,
+    MAX_SIZE,
+    InputError,
+    Problem,
+    Variant,
+    alignment_of,
+)
 from gemmpick.workloads.text import quoted
 
 Leading = tuple[int | None, int | None, int | None]  # of A, B and C, in elements; None: packed
 PACKED: Leading = (None, None, None)
-FP8_SCALE, FP8_OUT_DTYPE = "row", "bfloat16"
 
 # The tools' names for a type never clash, so one table serves them all.
 _SPELLINGS = {

@@ -1,7 +1,6 @@
 import math
 import os
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -9,7 +8,7 @@ from typer import Argument, Option
 from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.output import print_json, print_table, remarks, results
-from gemmpick.files import replacing
+from gemmpick.files import check_destination, replacing
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards
 
@@ -60,7 +59,7 @@ def command(
 
     paths = datasets or [BUNDLED]
     shapes = Split.checked(split, holdout, seed)
-    _check_writable(out, paths)
+    check_destination("--out", out, paths)
     dataset = load(paths)
     figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
     card = _card(dataset.gpu, gpu, {field: value for field, value in figures if value is not None})
@@ -78,17 +77,6 @@ def command(
         run_id = tracker.log(trained, out)
     finally:
         _print(trained.report | {"selector": str(out), "run_id": run_id}, json)
-
-
-def _check_writable(out: Path, datasets: list[Path]) -> None:
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder: name the selector file")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in datasets):
-        raise InputError(f"--out {out} is the dataset itself: choose another name")
-    try:
-        TemporaryFile(dir=next(up for up in out.absolute().parents if up.exists())).close()
-    except OSError as error:
-        raise InputError(f"--out {out} cannot be written: {error.strerror}") from None
 
 
 def _card(measured: Gpu | None, name: str | None, figures: dict[str, Any]) -> Gpu:

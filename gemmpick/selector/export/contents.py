@@ -4,8 +4,7 @@ from importlib.resources import files
 from string import Template
 from typing import NamedTuple
 
-from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance
-from gemmpick.selector.picking import default_variant
+from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, default_variant
 from gemmpick.selector.plan import Bounds, Tables
 
 
