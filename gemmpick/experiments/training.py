@@ -19,6 +19,9 @@ from gemmpick.models.timings import Timings
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector.file import SelectorFile
 
+# Tables have gaps and single timings, and cross-validate better with less greedy splits.
+_TABLE_LOOKAHEAD = 4
+
 
 class Trained(NamedTuple):
     file: SelectorFile
@@ -42,6 +45,8 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     training = usable.where(~held_out)
     test = usable.where(held_out) if suited.share else training
 
+    if not dataset.gpu:
+        settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead)
     trials = search(training, gpu, split, settings, tries) if tries else []
     if trials:
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings

@@ -78,6 +78,7 @@ def _mode(pairs: Columns) -> np.ndarray:
     return (np.where(pairs["vendor"], vendors, own) + 16 * pairs["tf32"]).astype(int)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # sizes far past any card's are capped at the end
 def _terms(pairs: Columns, gpu: Gpu) -> np.ndarray:
     """Counts of what takes time, on the busiest SM. An instance with no tile gets a usual one."""
     m, n, k, batch, item = (pairs[name] for name in ("m", "n", "k", "batch", "item_bytes"))
@@ -110,4 +111,4 @@ def _terms(pairs: Columns, gpu: Gpu) -> np.ndarray:
         work * (1 - pairs["fast_accum"]),
         floor, floor * pairs["ideal_over_floor"], np.maximum(arithmetic, floor),
     )  # fmt: skip
-    return np.array(terms, np.float32).T
+    return np.fmin(np.array(terms, np.float32).T, 1e30)

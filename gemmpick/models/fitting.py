@@ -13,7 +13,8 @@ from gemmpick.models.timings import Timings, is_vendor
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
 
-_SYNTHETIC_PER_PROBLEM = 100
+_LESSON_PER_PROBLEM = 100
+_LESSON_PER_PROBLEM_ALL_SYNTHETIC = 200
 _SHORTLIST = 6
 
 
@@ -57,7 +58,8 @@ def _lesson(
     settings: Settings,
     typical: Sequence[Problem],
 ) -> Lesson:
-    count = min(settings.synthetic_problems, _SYNTHETIC_PER_PROBLEM * len(training.problems))
+    each = _LESSON_PER_PROBLEM if typical else _LESSON_PER_PROBLEM_ALL_SYNTHETIC
+    count = min(settings.synthetic_problems, each * len(training.problems))
     problems = [
         *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
         *typical,

@@ -20,7 +20,7 @@ pytest.importorskip("xgboost")
 mlflow = pytest.importorskip("mlflow")
 
 ARTIFACTS = {
-    "selector.json", "xgboost.ubj", "evaluation.json",
+    "selector.json", "xgboost.ubj", "report.html", "evaluation.json",
     "efficiency.png", "predicted.png", "features.png",
 }  # fmt: skip
 
@@ -129,7 +129,7 @@ def test_a_bad_tracking_uri_is_refused_before_training(cli, table, unused_port, 
     ("arguments", "message"),
     [
         ("absent.csv", "no such file"),
-        ("timings.csv --out timings.csv", "is the dataset itself"),
+        ("timings.csv --out timings.csv", "is one of the inputs"),
         ("timings.csv --out .", "is a folder"),
         ("timings.csv --out timings.csv/selector.json", "cannot be written"),
         ("timings.csv --split m", "unknown split 'm'"),

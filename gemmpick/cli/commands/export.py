@@ -17,7 +17,7 @@ def command(
     to: Annotated[Language, typer.Option(help="A Python module, or a header for C and C++.")],
     out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")],
     selector: Annotated[
-        Path | None, typer.Option(help="A selector file. Default: the one shipped for the card.")
+        Path | None, typer.Option(help="A selector file. Default: the card's own.")
     ] = None,
     gpu: Annotated[
         str | None,

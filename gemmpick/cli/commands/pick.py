@@ -25,7 +25,7 @@ def command(
         str | None, typer.Option(help="A card, such as H100. Default: the first visible one.")
     ] = None,
     selector: Annotated[
-        Path | None, typer.Option(help="A selector file. Default: the one shipped for the card.")
+        Path | None, typer.Option(help="A selector file. Default: the card's own.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="How many instances to rank.")] = 3,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
