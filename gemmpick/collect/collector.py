@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.shapes import GIANT
 from gemmpick.collect.trial import memory_needed
 from gemmpick.dataset import Recorder, Sweep
 from gemmpick.kernels import family_digests
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem, quantities
 
-GIANT = 3e11  # batch * m * n * k, above which only a shortlist is timed
 _SHORTLIST_TILE = 128 * 128
 
 

@@ -8,7 +8,8 @@ from itertools import islice
 from gemmpick.problem import FULL_ALIGNMENT, LAYOUTS, Problem, Variant
 
 MAX_SIDE = 131072
-_USUAL_WORK, _GIANT_WORK = 3e11, 4e12  # batch * m * n * k
+GIANT = 3e11  # batch * m * n * k, above which a problem is rationed and timed on a shortlist
+_MOST_WORK = 4e12
 _GIANT_SHARE = 0.02  # of the sample, at most: these would otherwise take nearly all the time
 _MOST_BYTES = 3e9
 _FP8 = "float8_e4m3fn"
@@ -51,12 +52,12 @@ def _problems(
         elif rng.random() < 0.08:  # rows padded to 16 bytes, as in a slice of a larger tensor
             problem = problem.aligned((FULL_ALIGNMENT,) * 3)
         work = batch * m * n * k
-        limit = _GIANT_WORK if giants < _GIANT_SHARE * made else _USUAL_WORK
+        limit = _MOST_WORK if giants < _GIANT_SHARE * made else GIANT
         fits = work <= limit and max(m, n, k) <= MAX_SIDE and problem.bytes_moved <= _MOST_BYTES
         if fits and (m, n, k) not in seen:
             seen.add((m, n, k))
             made += 1
-            giants += work > _USUAL_WORK
+            giants += work > GIANT
             yield problem
 
 
