@@ -3,7 +3,7 @@
 from gemmpick.problem import Gpu, Instance, Problem
 
 _RUNTIME = (
-    *("candidates", "linear", "matmul", "scaled_mm"),
+    *("candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
     *("configure", "patch", "record", "unpatch", "warm_up"),
 )
 __all__ = ["Gpu", "Instance", "Problem"]

@@ -6,6 +6,7 @@ import torch
 
 from gemmpick.kernels.launch import Runner
 from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.panels import shuffled, unshuffled
 from gemmpick.kernels.plan import Call, Matrix, round_up
 from gemmpick.problem import ITEM_BYTES, Problem
 
@@ -44,6 +45,8 @@ class Trial:
             )
             for copy in range(copies)
         ]
+        if problem.variant.preshuffled:
+            self.sets = [each._replace(b=shuffled(each.b)) for each in self.sets]
 
     def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
         """Whether `run` writes every element of a poisoned output, and writes it right."""
@@ -74,7 +77,7 @@ class Trial:
         margin = slack * math.sqrt(problem.k + 1)  # the root is an output's typical size
         least, most = c.new_empty(c.shape), c.new_empty(c.shape)
         wide = torch.float64 if problem.dtype == "float32" else torch.float32
-        wide_b = b.to(wide)
+        wide_b = unshuffled(b).to(wide)
         rows = max(1, _REFERENCE_ELEMENTS // (problem.batch * problem.n))
         for first in range(0, problem.m, rows):
             band = ..., slice(first, first + rows), slice(None)

@@ -21,6 +21,7 @@ FAMILIES: dict[str, Family] = {
         "persistent_tma",
         "repacked",
         "gemv",
+        "preshuffled",
     )
 }
 

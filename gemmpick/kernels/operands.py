@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from gemmpick.kernels.panels import PANEL, unshuffled
 from gemmpick.problem import PLAIN, Problem, quantities
 
 _FP8 = "float8_e4m3fn"
@@ -24,6 +25,7 @@ def vendor_product(operands: Operands, fast_accum: bool) -> torch.Tensor:
     """Of matrices, or of batches of them."""
     a, b, c, bias, scale_a, scale_b = operands
     if scale_a is not None and scale_b is not None:
+        b = unshuffled(b)
         return torch._scaled_mm(
             a, b, scale_a, scale_b, bias, out_dtype=c.dtype, use_fast_accum=fast_accum, out=c
         )
@@ -37,8 +39,8 @@ def vendor_refusal(problem: Problem) -> str | None:
     variant = problem.variant
     if problem.dtype not in ("bfloat16", "float16", "float32", _FP8):
         return f"there are no kernels for {problem.dtype}"
-    if variant.preshuffled:
-        return "there are no kernels for preshuffled weights"
+    if variant.preshuffled and (problem.dtype != _FP8 or problem.k % PANEL):
+        return f"only fp8 weights with K a multiple of {PANEL} are preshuffled"
     if problem.dtype != _FP8:
         plain = variant._replace(tf32=False) == PLAIN
         return None if plain else "only fp8 takes scales, fast accumulation or another output dtype"

@@ -5,6 +5,7 @@ from gemmpick.runtime.patching import patch, unpatch
 from gemmpick.runtime.recording import record
 from gemmpick.runtime.settings import configure
 from gemmpick.runtime.warming import warm_up
+from gemmpick.runtime.weights import preshuffle
 
 __all__ = [
     "candidates",
@@ -12,6 +13,7 @@ __all__ = [
     "linear",
     "matmul",
     "patch",
+    "preshuffle",
     "record",
     "scaled_mm",
     "unpatch",

@@ -58,7 +58,8 @@ def needs_no_compiling(instance: Instance, call: Call, gpu: Gpu) -> bool:
 def pays_for_its_launch(instance: Instance, call: Call, gpu: Gpu) -> bool:
     """Outside a CUDA graph: whether the likely gain covers the host time beyond torch's."""
     planner = kernels.FAMILIES[instance.family].plan
-    if planner is None or INTERPRETED:
+    # For a preshuffled weight, torch would first have to make a plain copy.
+    if planner is None or INTERPRETED or call.problem.variant.preshuffled:
         return True
     plan, problem = planner(instance.params, call, gpu), call.problem
     arguments = [x for launch in plan.launches for x in launch.arguments.values()]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gemmpick.kernels.panels import unshuffled
 from gemmpick.runtime.request import Request
 
 # Not `F.linear`, which `patch` may replace.
@@ -31,6 +32,7 @@ def _scaled_mm(
     a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
     scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, fast_accum: bool,
 ) -> Tensor:  # fmt: skip
+    b = unshuffled(b)
     return torch._scaled_mm(
         a, b, scale_a, scale_b, bias, out_dtype=out_dtype, use_fast_accum=fast_accum, out=out
     )

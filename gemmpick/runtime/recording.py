@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gemmpick.files import replacing
 from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.panels import is_preshuffled, stand_in
 from gemmpick.problem import ITEM_BYTES, Problem, Variant
 from gemmpick.runtime import ops
 from gemmpick.runtime.geometry import UnsupportedError, call_of
@@ -93,9 +94,10 @@ class _Recorder(TorchDispatchMode):
         if "scale_a" in given:
             scale = "tensor" if given["scale_a"].numel() == given["scale_b"].numel() == 1 else "row"
         fast_accum = bool(given.get("use_fast_accum"))
-        variant = Variant(scale, str(c.dtype), fast_accum, uses_tf32(a.dtype))
+        variant = Variant(scale, str(c.dtype), fast_accum, uses_tf32(a.dtype), is_preshuffled(b))
+        b = stand_in(b) if variant.preshuffled else b
         try:
-            call = call_of(operands, variant)
+            call = call_of(Operands(a, b, c, bias), variant)
         except UnsupportedError:  # torch multiplied packed copies
             a, b, c = (torch.empty(x.shape, dtype=x.dtype, device="meta") for x in (a, b, c))
             call = call_of(Operands(a, b, c, bias), variant)

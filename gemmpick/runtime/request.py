@@ -9,6 +9,7 @@ from torch._C import _get_fp32_precision_getter
 
 from gemmpick.kernels.card import describe
 from gemmpick.kernels.operands import Operands, vendor_refusal
+from gemmpick.kernels.panels import is_preshuffled, stand_in
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu, Variant
 from gemmpick.runtime.geometry import UnsupportedError, call_of, product_shape
@@ -30,8 +31,17 @@ class Request(NamedTuple):
     out_dtype: torch.dtype | None = None
     fast_accum: bool = False
 
+    @property
+    def preshuffled(self) -> bool:
+        return self.out_dtype is not None and is_preshuffled(self.b)
+
+    @property
+    def matrices(self) -> tuple[Tensor, Tensor]:
+        """A and B, for their shapes and addresses."""
+        return self.a, stand_in(self.b) if self.preshuffled else self.b
+
     def call(self) -> Call:
-        a, b, c, bias = self[:4]
+        (a, b), c, bias = self.matrices, self.c, self.bias
         out_dtype, shape = self.out_dtype or a.dtype, product_shape(a, b)
         given = [tensor for tensor in self[:6] if isinstance(tensor, Tensor)]
         if any(tensor.device != a.device or tensor.is_neg() for tensor in given):
@@ -47,13 +57,14 @@ class Request(NamedTuple):
         c = torch.empty(shape, dtype=out_dtype, device="meta") if c is None else c
         scale = "none" if self.out_dtype is None else self._scale_mode()
         variant = Variant(scale, str(out_dtype), self.fast_accum, uses_tf32(a.dtype))
+        variant = variant._replace(preshuffled=self.preshuffled)
         call = call_of(Operands(a, b, c, bias), variant)
         if refusal := vendor_refusal(call.problem):
             raise UnsupportedError(refusal)
         return call
 
     def _scale_mode(self) -> str:
-        a, b = self[:2]
+        a, b = self.matrices
         scales = [x for x in (self.scale_a, self.scale_b) if x is not None and x.is_contiguous()]
         if [x.dtype for x in scales] == [torch.float32] * 2 and a.dim() == b.dim() == 2:
             if [x.numel() for x in scales] == [1, 1]:

@@ -106,7 +106,7 @@ def _race(
 
 def _allocator(request: Request) -> Callable[[], Tensor]:
     a = request.a
-    shape, dtype = tuple(product_shape(a, request.b)), request.out_dtype or a.dtype
+    shape, dtype = tuple(product_shape(*request.matrices)), request.out_dtype or a.dtype
     # What Inductor's generated code allocates with: it goes around the dispatcher.
     guards: Any = torch._C._dynamo.guards
     empty = guards._empty_strided_cuda if a.is_cuda else guards._empty_strided_cpu

@@ -15,6 +15,7 @@ from triton.runtime.cache import triton_key
 from gemmpick import kernels
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.operands import vendor_refusal
+from gemmpick.kernels.panels import is_preshuffled, stand_in
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import ITEM_BYTES, Gpu, Instance, Problem, default_variant
 from gemmpick.runtime import choice, settings
@@ -128,8 +129,11 @@ def _problems(
 def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
     """Any layer with a matrix for its `weight` counts, so those of serving stacks do too."""
     weight = getattr(layer, "weight", None)
-    is_table = isinstance(layer, nn.Embedding | nn.EmbeddingBag)
-    if is_table or not isinstance(weight, torch.Tensor) or weight.dim() != 2:
+    if isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not isinstance(weight, torch.Tensor):
+        return None
+    if preshuffled := is_preshuffled(weight):
+        weight = stand_in(weight).t()
+    if weight.dim() != 2:
         return None
     dtype = autocast_dtype(weight.device, weight.dtype) if weight.itemsize > 1 else weight.dtype
     if (name := str(dtype).removeprefix("torch.")) not in ITEM_BYTES:
@@ -137,5 +141,5 @@ def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
     b = weight if is_conv1d(layer) else weight.t()
     (k, n), layout = b.shape, "rc" if b.stride(0) == 1 else "rr"
     bias = getattr(layer, "bias", None) is not None
-    variant = default_variant(name)._replace(tf32=uses_tf32(dtype))
+    variant = default_variant(name)._replace(tf32=uses_tf32(dtype), preshuffled=preshuffled)
     return weight.device, Problem.checked(0, n, k, 1, layout, name, bias, None, variant)

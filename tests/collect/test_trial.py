@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from gemmpick.collect.trial import Trial
+from gemmpick.kernels.panels import stand_in, unshuffled
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import LAYOUTS, Problem
+from gemmpick.problem import LAYOUTS, Problem, Variant
 
 
 def trial_of(problem, copies=1):
@@ -40,6 +41,17 @@ def test_what_an_earlier_run_wrote_does_not_count():
     trial = trial_of(Problem(16, 16, 16))
     assert trial.is_right(exact)
     assert not trial.is_right(lambda operands: None)
+
+
+@pytest.mark.parametrize(("read", "right"), [(unshuffled, True), (stand_in, False)])
+def test_a_preshuffled_weight_must_be_read_in_its_order(read, right):
+    def scaled(operands):
+        a, b, c, _, scale_a, scale_b = operands
+        c.copy_(a.double() @ read(b).double() * scale_a * scale_b)
+
+    variant = Variant("row", "bfloat16", preshuffled=True)
+    trial = trial_of(Problem(5, 32, 256, dtype="float8_e4m3fn", variant=variant))
+    assert trial.is_right(scaled) == right
 
 
 def test_a_forgotten_bias_fails():

@@ -15,6 +15,9 @@ PROBLEMS = {
     "aligned": Problem(1, 1000, 4104, bias=True),
     "unaligned": Problem(17, 1001, 4097, 2, "cr", "float16"),
     "fp8": Problem(8, 1024, 4096, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16")),
+    "preshuffled": Problem(
+        8, 1024, 4096, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16", preshuffled=True)
+    ),
     "fp32": Problem(8, 1024, 4096, dtype="float32"),
 }
 

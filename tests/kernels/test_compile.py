@@ -35,6 +35,12 @@ def test_multiples_of_eight_get_wide_loads_on_hopper():
         assert built["spare_bytes"] >= 0, name
 
 
+def test_preshuffled_weights_keep_the_matrix_unit_busy():
+    for name, built in compile_for(90, "preshuffled").items():
+        assert "wgmma.wait_group.sync.aligned 1" in built["ptx"], name
+        assert built["spare_bytes"] >= 0, name
+
+
 def test_float32_uses_no_tf32_unless_asked():
     """R10"""
     assert not any(".tf32" in built["ptx"] for built in compile_for(90, "fp32").values())

@@ -26,6 +26,7 @@ def test_every_instance_on_awkward_shapes():
         Problem(23, 264, 1544, 3),
         Problem(23, 263, 1543, bias=True),
         Problem(23, 272, 1552, dtype="float8_e4m3fn", bias=True, variant=scaled),
+        Problem(23, 272, 1664, dtype="float8_e4m3fn", variant=scaled._replace(preshuffled=True)),
         Problem(23, 264, 1544, dtype="float32", variant=Variant(tf32=True)),
     ]
     jobs = [Job(each, tuple(contenders(each, kernels.space()))) for each in problems]

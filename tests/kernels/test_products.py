@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import gemmpick
+from gemmpick.kernels.panels import shuffled
 from gemmpick.problem import LAYOUTS
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
@@ -114,13 +115,16 @@ def test_sides_of_one(shape, layout):
 
 
 @pytest.mark.parametrize("rowwise", [False, True])
-def test_fp8_scales_and_bias(rowwise):
-    a, b = operands(20, 144, 784, dtype=FP8)
+@pytest.mark.parametrize("preshuffled", [False, True])
+def test_fp8_scales_and_bias(rowwise, preshuffled):
+    a, b = operands(20, 144, 896 if preshuffled else 784, dtype=FP8)
     shapes = [(20, 1), (1, 144)] if rowwise else [(), ()]
     scale_a, scale_b = (2.0 ** torch.randint(-2, 2, shape, device=DEVICE) for shape in shapes)
     bias = matrix(1, 144)[0]
     expected = (a.double() @ b.double() * scale_a * scale_b + bias).half()
+    b = shuffled(b) if preshuffled else b
     for instance in each_kind(a, b):
+        assert (instance.family == "preshuffled") == preshuffled
         result = gemmpick.scaled_mm(
             a, b, scale_a, scale_b, bias=bias, out_dtype=torch.float16, instance=instance
         )

@@ -20,8 +20,10 @@ def bundled():
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
 def test_it_was_measured_on_todays_kernels(path):
     file, space = selector.load(path).file, {each.name: each for each in kernels.space()}
-    assert file.about["family_digests"] == kernels.family_digests()
+    measured = file.about["family_digests"]
+    assert measured.items() <= kernels.family_digests().items()
     for instance in file.instances:
+        assert instance.family in measured
         assert instance == space[instance.name]
         own = space[instance.name].legality
         assert instance.legality._replace(kinds=own.kinds) == own

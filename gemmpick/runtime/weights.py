@@ -1,0 +1,54 @@
+"""Preparing a weight once, for every product that follows."""
+
+import torch
+from torch import Tensor
+
+from gemmpick.kernels.operands import vendor_refusal
+from gemmpick.kernels.panels import is_preshuffled, shuffled
+from gemmpick.problem import VENDOR, InputError, Problem, default_variant
+from gemmpick.runtime import choice, settings
+from gemmpick.runtime.eager import serves
+from gemmpick.runtime.request import card_of
+
+_FP8 = "float8_e4m3fn"
+_DECODE_M = (1, 16, 64)
+
+
+def preshuffle(weight: Tensor) -> Tensor:
+    """An fp8 weight in the order that the kernels stream fastest. `scaled_mm` takes it as `b`.
+
+    K is the weight's contiguous side, so `layer.weight` and `layer.weight.t()` give the same.
+    Where the selector has no kernel for a shuffled weight of this shape, the result is the plain
+    K by N view, with one warning.
+    """
+    if not isinstance(weight, Tensor):
+        raise TypeError(f"preshuffle takes a tensor, not {weight!r}")
+    if is_preshuffled(weight):
+        return weight
+    if weight.dtype != torch.float8_e4m3fn or weight.dim() != 2 or 1 not in weight.stride():
+        raise InputError(
+            f"preshuffle takes a {_FP8} matrix that is contiguous along K, not {weight.dtype} "
+            f"of shape {tuple(weight.shape)} and strides {weight.stride()}"
+        )
+    b = weight.t() if weight.stride(1) == 1 else weight
+    if not serves(b):
+        return b
+    if reason := _obstacle(b):
+        settings.warn_once(f"preshuffle leaves a weight in its plain order: {reason}")
+        return b
+    return shuffled(b.detach())
+
+
+def _obstacle(b: Tensor) -> str | None:
+    """torch's kernel needs a plain copy on every call, so one of ours must be there to run."""
+    (k, n), gpu = b.shape, card_of(b.device, b.dtype)
+    variant = default_variant(_FP8)._replace(preshuffled=True)
+    problems = [Problem(m, n, k, dtype=_FP8, variant=variant) for m in _DECODE_M]
+    if refusal := vendor_refusal(problems[0]):
+        return refusal
+    if all(choice.shortlist(problem, gpu)[0] == VENDOR for problem in problems):
+        return (
+            f"the selector picks no kernel for it on the {gpu.name}. "
+            "`gemmpick tune --workload` with preshuffled problems times them"
+        )
+    return None
