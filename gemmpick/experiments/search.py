@@ -1,8 +1,8 @@
 """Trying hyperparameters on validation shapes, which are taken from the training shapes."""
 
 import random
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from gemmpick.experiments.scoring import Scores
@@ -10,7 +10,7 @@ from gemmpick.models.fitting import fit
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Gpu, InputError
+from gemmpick.problem import Gpu, InputError, Problem
 
 _VALIDATION_SHARE = 0.2
 
@@ -20,20 +20,27 @@ class Trial(NamedTuple):
     validation: dict[str, Any]
 
 
-def search(training: Timings, gpu: Gpu, split: Split, first: Settings, tries: int) -> list[Trial]:
+def search(
+    training: Timings, typical: Sequence[Problem], gpu: Gpu, split: Split, tried: Iterable[Settings]
+) -> list[Trial]:
+    """Each trial is fitted as the final selector will be, but sees no validation shape."""
     # Another seed, because no training shape has a low lot under the split's own.
     inner = Split(split.by, _VALIDATION_SHARE, split.seed + 1).suited_to(training.problems)
     if not inner.share:
         raise InputError(f"--search needs at least {FEWEST_SHAPES} distinct training shapes")
     held_out = inner.held_out(training.problems)
     learnt, validation = training.where(~held_out), training.where(held_out)
-    return [
-        Trial(each, Scores.of_selector(validation, fit(learnt, training, gpu, each).file).summary())
-        for each in islice(_near(first), tries)
-    ]
+    typical = list(compress(typical, ~inner.held_out(typical)))
+
+    def trial(settings: Settings) -> Trial:
+        file = fit(learnt, training, gpu, settings, typical).file
+        return Trial(settings, Scores.of_selector(validation, file).summary())
+
+    return list(map(trial, tried))
 
 
-def _near(first: Settings) -> Iterator[Settings]:
+def settings_near(first: Settings) -> Iterator[Settings]:
+    """Without end, starting with `first` itself."""
     draw = random.Random(first.seed)
 
     def scaled(value: float, most: float) -> float:

@@ -1,6 +1,7 @@
 """One training run: hold shapes out, fit, and score the selector file beside the baselines."""
 
 import warnings
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, report
 from gemmpick.experiments.scoring import Scores
-from gemmpick.experiments.search import Trial, search
+from gemmpick.experiments.search import Trial, search, settings_near
 from gemmpick.experiments.typical import typical_problems
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
@@ -47,11 +48,12 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
 
     if not dataset.gpu:
         settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead)
-    trials = search(training, gpu, split, settings, tries) if tries else []
-    if trials:
-        settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
     # The sampler knows nothing of where foreign timings came from.
     typical = typical_problems(training, suited, settings) if dataset.gpu else []
+    tried = islice(settings_near(settings), tries)
+    trials = search(training, typical, gpu, split, tried) if tries else []
+    if trials:
+        settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
     file, regressor = fit(training, whole, gpu, settings, typical)
     about = {
         "dataset": dataset.digest(),

@@ -4,6 +4,7 @@ import pytest
 
 pytest.importorskip("xgboost")
 
+from gemmpick.experiments import search, training
 from gemmpick.experiments.training import train
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import Split
@@ -33,6 +34,22 @@ def test_the_search_never_sees_a_held_out_time():
     assert len({trial.settings for trial in plain.trials}) == 4
     best = max(plain.trials, key=lambda trial: trial.validation["efficiency"]["mean"])
     assert plain.file.about["settings"] == best.settings._asdict()
+
+
+def test_trials_learn_the_samplers_shapes_but_no_validation_shape(monkeypatch):
+    fits, fit = [], search.fit
+
+    def watched(learnt, whole, gpu, settings, sampled=()):
+        fits.append((set(learnt.problems), set(sampled)))
+        return fit(learnt, whole, gpu, settings, sampled)
+
+    problems = simulated.problems(80)
+    monkeypatch.setattr(training, "typical_problems", lambda known, *_: known.problems)
+    for module in (search, training):
+        monkeypatch.setattr(module, "fit", watched)
+    train(simulated.dataset(problems), H100, Split(), QUICK, 1)
+    (in_trial, sampled_in_trial), (in_final, sampled_in_final) = fits
+    assert sampled_in_trial == in_trial < in_final == sampled_in_final
 
 
 def test_too_few_shapes_to_search():
