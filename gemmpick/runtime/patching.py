@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import MethodType, ModuleType
 
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from gemmpick.runtime.choice import log
 from gemmpick.runtime.functions import linear
@@ -14,6 +15,12 @@ from gemmpick.runtime.products import torch_linear
 class _Linear(nn.Linear):
     # A method named `forward`, so that a patched layer can still be pickled.
     def forward(self, input: Tensor) -> Tensor:
+        # `Module.__getattr__` takes as long as our dispatch, so go around it where that is safe.
+        if not is_dynamo_compiling() and type(self) is nn.Linear:
+            own, shadows = self._parameters, self.__dict__
+            registered = "weight" in own and "bias" in own
+            if registered and "weight" not in shadows and "bias" not in shadows:
+                return linear(input, own["weight"], own["bias"])  # type: ignore[arg-type]
         return linear(input, self.weight, self.bias)
 
 

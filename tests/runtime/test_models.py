@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils import parametrize, prune
 
 import gemmpick
 from gemmpick.problem import Problem, Variant
@@ -46,6 +47,33 @@ def test_patch_keeps_the_model_and_can_be_undone(launches):
     assert gemmpick.unpatch(model) == 2
     same(model(x), expected)
     assert len(launches) == 3
+
+
+def as_a_buffer(layer):
+    weight = -layer.weight
+    del layer.weight
+    layer.register_buffer("weight", weight)
+
+
+WAYS_TO_REPLACE_A_PARAMETER = {
+    "assigned": lambda layer: setattr(layer, "weight", nn.Parameter(-layer.weight, False)),
+    "shadowed": lambda layer: vars(layer).update(weight=-layer.weight),
+    "shadowed bias": lambda layer: vars(layer).update(bias=layer.bias + 1),
+    "buffer": as_a_buffer,
+    "pruned": lambda layer: prune.random_unstructured(layer, "weight", 1.0),
+    "parametrized": lambda layer: parametrize.register_parametrization(layer, "weight", nn.ReLU()),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_REPLACE_A_PARAMETER)
+def test_a_patched_layer_uses_the_parameters_that_it_has_now(launches, way):
+    layer, x = filled(nn.Linear(4, 4)), whole(3, 4).fill_(1)
+    layer.weight.fill_(-1)
+    gemmpick.patch(layer)
+    before = layer(x)
+    WAYS_TO_REPLACE_A_PARAMETER[way](layer)
+    same(layer(x), F.linear(x, layer.weight, layer.bias))
+    assert not torch.equal(layer(x), before) and len(launches) == 3
 
 
 def test_patch_warns_if_nothing_changes():
