@@ -1,6 +1,10 @@
 """What only a real card can show."""
 
 import math
+import os
+import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +16,7 @@ from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.problem import Problem, Variant
+from tests.conftest import ROOT
 from tests.kinds import one_of_each_kind
 from tests.products import FP8, exact, matrix, operands
 
@@ -34,6 +39,17 @@ def test_every_instance_on_awkward_shapes():
         rows = [row for sweep in meter.measure(jobs, math.inf) for row in sweep.measurements]
     assert [row for row in rows if row.outcome != "ok"] == []
     assert {row.instance for row in rows} == {each.name for each in kernels.space()}
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_no_family_strays_outside_its_memory():
+    """The tests with a bias run one instance of each kind, in every family."""
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+    tests = [sys.executable, "-m", "pytest", "-q", "tests/kernels/test_products.py", "-k", "bias"]
+    # In torch's cache, an access past a tensor's end would land in memory that is allocated.
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    done = subprocess.run(sanitizer + tests, cwd=ROOT, env=environment, capture_output=True)
+    assert done.returncode == 0 and b"ERROR SUMMARY: 0 errors" in done.stdout, done.stdout.decode()
 
 
 def test_offsets_past_32_bits_by_stride():
