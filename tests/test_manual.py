@@ -1,0 +1,93 @@
+"""The manual against the code. `make package` runs its examples."""
+
+import re
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from gemmpick import problem
+from gemmpick.cli import build_app
+from gemmpick.cli.commands import collect, train, tune
+from gemmpick.dataset import parquet
+from gemmpick.dataset.foreign import reading as timings_files
+from gemmpick.dataset.foreign import timings
+from gemmpick.models.timings import MAX_PAIRS
+from gemmpick.selector import file as selector_file
+from gemmpick.workloads import cutlass, instance_table, logs, reading, text
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+COMMANDS = get_command(build_app()).commands
+
+
+def reference(heading):
+    page = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    return page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+
+
+def rows(heading):
+    lines = [line for line in reference(heading).splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines[2:]]
+
+
+def amount(words):
+    number, _, unit = words.partition(" ")
+    base, _, power = number.replace(",", "").partition("^")
+    return int(base) ** int(power or 1) * {"": 1, "MiB": 2**20, "GiB": 2**30}[unit]
+
+
+def most(module, option):
+    return module.command.__annotations__[option].__metadata__[0].max
+
+
+def test_the_limits_are_the_codes():
+    assert {what: amount(limit) for what, limit in rows("Limits")} == {
+        "Each of m, n, k and batch": problem.MAX_SIZE,
+        "A workload or timings file, decompressed": text.MAX_FILE_BYTES,
+        "One line of such a file": text.MAX_LINE_CHARS,
+        "Distinct problems in a workload": reading.MAX_FORMS,
+        "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,
+        "Problems from all the ranges in one file": logs.MAX_FILE_EXPANSION,
+        "An instance table": instance_table.MAX_TABLE_CHARS,
+        "Lines in a timings file": timings_files.MAX_LINES,
+        "Timings, in all such files": timings.MAX_TIMINGS,
+        "Their problems": timings.MAX_PROBLEMS,
+        "Their instances": timings.MAX_INSTANCES,
+        "Characters in an instance's name": timings.MAX_NAME_LENGTH,
+        "Rows in a dataset": parquet.MAX_ROWS,
+        "Problems times instances, for training": MAX_PAIRS,
+        "A selector file": selector_file.MAX_BYTES,
+        "`collect --sample`": most(collect, "sample"),
+        "`train --search`": most(train, "search"),
+        "`tune --minutes`": tune._MOST_MINUTES,
+    }
+
+
+def test_every_command_is_listed():
+    assert {row[0].strip("`").split()[0] for row in rows("Commands")} == set(COMMANDS)
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS))
+def test_the_help_has_an_example_whose_options_exist(name):
+    example = COMMANDS[name].help.split(f"Example: gemmpick {name} ")[1]
+    flags = {flag for each in COMMANDS[name].params for flag in each.opts}
+    assert set(re.findall(r"--[\w-]+", example)) <= flags
+
+
+def test_every_variable_of_ours_is_listed():
+    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("gemmpick/**/*.py"))
+    listed = re.findall(r"GEMMPICK_\w+", reference("Environment variables"))
+    assert set(listed) == set(re.findall(r'"(GEMMPICK_\w+)"', source))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / (name or page.name)
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in slugs, link
