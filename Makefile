@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 export OMP_WAIT_POLICY := passive
 
-.PHONY: run test lint
+.PHONY: run test lint package
 
 run: .venv/train.installed
 	$(BIN)/gemmpick train
@@ -17,6 +17,9 @@ lint: .venv/test.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+package:
+	bash .ci/package
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,7 @@ import pytest
 _OFFLINE_FLAGS = (
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
     "--disable-background-networking", "--disable-component-update", "--window-size=1200,900",
+    "--disable-dev-shm-usage",  # a container's is small, and a tab that fills it crashes
 )  # fmt: skip
 
 
