@@ -37,6 +37,7 @@ class Header:
         self.names = [column_name(cell) for cell in cells]
         self.delimiter = delimiter
         self.decimal_mark = ""
+        self.first_row_cells = 0
         self.positions: dict[str, int] = {}
         for position, name in enumerate(self.names):
             self.positions[name] = _AMBIGUOUS if name in self.positions else position
@@ -124,6 +125,8 @@ class Table:
             is_plain = row.text(self._required[0]).isdecimal() and not _REMARK.match(cells[0])
             if is_plain or self._is_data(row, on_stray):
                 width = len(self.header.names)
+                if self.header.delimiter == " ":
+                    _check_spacing(row)
                 if len(cells) > width and "".join(cells[width:]).strip():
                     raise InputError(
                         f"line {line} has {len(cells)} cells under {width} columns: "
@@ -176,6 +179,17 @@ class Table:
 
     def _cleaned(self, text: str) -> str:
         return unpasted(text) if self._pasted else text
+
+
+def _check_spacing(row: Row) -> None:
+    """Between spaces an empty cell leaves no trace, and the next would slide into its column."""
+    header, cells = row.header, len(row.cells)
+    header.first_row_cells = header.first_row_cells or min(cells, len(header.names))
+    if cells != header.first_row_cells:
+        raise InputError(
+            f"line {row.line} has {cells} cells where {header.first_row_cells} are expected. "
+            "Spaces cannot show an empty cell or an unnamed index column: save the table as CSV"
+        )
 
 
 def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k")) -> Table | None:

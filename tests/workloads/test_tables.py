@@ -82,6 +82,8 @@ def test_columns(problems, text, expected):
         ("m;n;k\n1.000;2;3", "ambiguous"),
         ("m,n,k\n1.31E+05,2,3", "rounded"),
         ("m,n,k\n1,024,2,3", "4 cells under 3 columns"),
+        ("m n k batch count\n1 2 3 4 5\n1 2 3       5", "line 3 has 4 cells where 5"),
+        ("   m  n  k\n0  1  2  3", "an unnamed index column"),
         ('m,n,k,note\n1,2,3,"open\n4,5,6,x\n', "line 2: a quote is not closed"),
         ("m,n,k,M\n1,2,3,4", "two columns are named 'm'"),
         ("m,n,k,layout\n1,2,3,nn", "transA and transB"),

@@ -69,6 +69,8 @@ class TimingsTable:
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         if not (name := unguarded(row.text("instance"))):
             raise row.error("instance", "")
+        if "\N{REPLACEMENT CHARACTER}" in name:  # two such names could become one
+            raise row.error("instance", "which is not UTF-8 text: save the file as CSV UTF-8")
         params = {
             column.removeprefix(_PARAM): _param(text, self._delimiter)
             for column in self._params

@@ -137,6 +137,7 @@ def test_skipped_rows_are_reported(read, remarks):
         (HEAD, "the table has no rows"),
         (f"{HEAD}{ROW}a,\n", "none of the 1 timings is usable"),
         (f"{HEAD}{ROW},1\n", "line 2: instance is empty"),
+        (f"{HEAD}{ROW}größe,1\n".encode("cp1252"), "line 2: instance is .* not UTF-8"),
         (f"{HEAD}{ROW}a,12 ms\n", "line 2: time_us is '12 ms'"),
         (f"{HEAD}{ROW}a,12,5\n", "line 2 has 8 cells"),
         (f"{HEAD}{ROW}{'a' * 1001},1\n", "limit of 1,000 characters"),
