@@ -2,20 +2,30 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import torch
+import triton
 
+from gemmpick import kernels
 from tests.conftest import ROOT
 
 
-def compile_for(capability, problem):
+def report_of(program, *arguments, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.kernels.compile_report", str(capability), problem]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-m", f"tests.kernels.{program}", *arguments]
+    done = subprocess.run(
+        command, cwd=ROOT, env=environment | variables, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     assert report
     return report
+
+
+def compile_for(capability, problem):
+    return report_of("compile_report", str(capability), problem)
 
 
 @pytest.mark.parametrize(
@@ -44,3 +54,15 @@ def test_preshuffled_weights_keep_the_matrix_unit_busy():
 def test_float32_uses_no_tf32_unless_asked():
     """R10"""
     assert not any(".tf32" in built["ptx"] for built in compile_for(90, "fp32").values())
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="this torch would call the stand-in driver")
+def test_the_driver_gets_what_each_family_plans(tmp_path):
+    headers = Path(triton.__file__).parent / "backends/nvidia/include"
+    source, library = Path(__file__).with_name("recording_driver.c"), tmp_path / "libcuda.so.1"
+    options = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{headers}"]
+    subprocess.run(["gcc", *options, source, "-o", library], check=True)
+    report = report_of("launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
+    assert set(report) == {name for name, family in kernels.FAMILIES.items() if family.plan}
+    for family, launches in report.items():
+        assert launches["seen"] == launches["planned"], family
