@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from typing import Self
 
 from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
 from gemmpick.collect.meter import GRACE_SECONDS, Job
@@ -46,7 +47,7 @@ class LiveMeter:
             raise InputError(f"the GPU could not be opened: {lost}") from None
         self._pool = CompilePool(rig.build, timeout, cards)
 
-    def __enter__(self) -> LiveMeter:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import pynvml
 import torch
@@ -32,6 +33,8 @@ _THROTTLES = (
     | pynvml.nvmlClocksThrottleReasonHwSlowdown
     | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
 )
+
+Invitation = Callable[[Trial], Mapping[str, Callable[[], float]]]
 
 
 class Rig:
@@ -71,7 +74,8 @@ class Rig:
             return False
         return len({process.pid for process in processes}) > 1
 
-    def sweep(self, job: Job) -> Sweep:
+    def sweep(self, job: Job, invite: Invitation = lambda trial: {}) -> Sweep:
+        """`invite` gives the stopwatches of guests, which are timed with the finalists."""
         began = time.monotonic()
         gpu, call = self.setup.gpu, Call.of(job.problem)
         if torch.cuda.memory_reserved() + memory_needed(job.problem) > gpu.memory_bytes / 2:
@@ -103,7 +107,8 @@ class Rig:
             else:
                 failures.append(Measurement(instance.name, Outcome.WRONG, None))
         rounds = 3 if floor_us > _LONG_US else 5
-        times, scores = race(stopwatches, job.finalists, rounds, random.Random(str(job.problem)))
+        shuffler = random.Random(str(job.problem))
+        times, scores = race(stopwatches, job.finalists, rounds, shuffler, invite(trial))
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 
@@ -133,6 +138,10 @@ def setup_of(kind: type[Rig]) -> Setup:
 
 def is_shared(kind: type[Rig]) -> bool:
     return _rig(kind).is_shared()
+
+
+def ask_of(kind: type[Rig], question: Callable[[Rig], Any]) -> Any:
+    return question(_rig(kind))
 
 
 def sweep_on(kind: type[Rig], job: Job) -> Sweep:

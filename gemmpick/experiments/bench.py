@@ -1,122 +1,127 @@
-"""Picks against torch, live, in one run, with every result checked."""
+"""Picks against torch and the peers, live, in one run, with every result checked."""
 
+import hashlib
 import math
-import statistics
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from gemmpick import kernels
 from gemmpick.collect.collector import contenders, measurable
 from gemmpick.collect.meter import Job, Meter
-from gemmpick.dataset import Measurement, Outcome, Sweep
+from gemmpick.dataset import Sweep
 from gemmpick.experiments.groups import GROUPINGS
-from gemmpick.experiments.scoring import SLOWER, efficiency_figures
+from gemmpick.experiments.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS, guests
+from gemmpick.experiments.peers.figures import of_peer
+from gemmpick.experiments.peers.roofline import Roofline
+from gemmpick.experiments.peers.rows import (
+    Entry,
+    grouped,
+    outlier_jobs,
+    retimed,
+    row_of,
+    summary_of,
+)
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 
-Row = dict[str, Any]
+Pick = Callable[[Problem, Gpu], Instance]
+
+
+class BenchMeter(Meter, Protocol):
+    """Its jobs may hold guests."""
+
+    def presence(self, name: str) -> dict[str, str]: ...
+
+    def roofline(self, problems: Iterable[Problem]) -> Roofline | None: ...
+
+
+class Scope(NamedTuple):
+    peers: Sequence[str] = (TORCH,)
+    sample: int | None = None  # the most problems to run
+
+
+_TORCH_ALONE = Scope()
 
 
 def bench(
-    meter: Meter,
+    meter: BenchMeter,
     counts: Mapping[Problem, int],
-    pick: Callable[[Problem, Gpu], Instance],
-    exhaustive: bool = False,
+    pick: Pick,
+    scope: Scope = _TORCH_ALONE,
     on_start: Callable[[Sequence[Job]], None] = lambda jobs: None,
     on_sweep: Callable[[Sweep], None] = lambda sweep: None,
 ) -> dict[str, Any]:
-    """With `exhaustive`, the whole space is timed too, which gives the efficiency."""
-    gpu, space = meter.setup.gpu, kernels.space()
-    picks = {problem: pick(problem, gpu) for problem in measurable(counts, gpu)}
-    jobs = []
-    for problem, picked in picks.items():
-        if picked.family not in kernels.FAMILIES:
-            raise InputError(f"the selector picks {picked}, which is not one of gemmpick's kernels")
-        others = contenders(problem, space) if exhaustive else []
-        instances = tuple(dict.fromkeys([VENDOR, picked, *others]))
-        jobs.append(Job(problem, instances, (VENDOR.name, picked.name)))
-    on_start(jobs)
+    def measure(jobs: Sequence[Job]) -> Iterable[Sweep]:
+        on_start(jobs)
+        for sweep in meter.measure(jobs, math.inf):
+            yield sweep
+            on_sweep(sweep)
+
+    gpu = meter.setup.gpu
+    possible = measurable(counts, gpu)
+    problems = sampled(possible, scope.sample)
+    presence = {name: meter.presence(name) for name in scope.peers if name in TUNERS}
+    absent = {name: each["missing"] for name, each in presence.items() if "missing" in each}
+    for name, reason in absent.items():
+        warnings.warn(f"{name} is missing: {reason}", stacklevel=2)
+    entries = _entries(problems, gpu, pick, [name for name in scope.peers if name not in absent])
+    has_peers = any(name != TORCH for name in scope.peers)
+    roofline = meter.roofline(problems) if has_peers else None
     rows = {}
-    for sweep in meter.measure(jobs, math.inf):
-        rows[sweep.problem] = _row(sweep, picks[sweep.problem], exhaustive)
-        rows[sweep.problem]["count"] = counts[sweep.problem]
-        rows[sweep.problem]["roofline_us"] = round(gpu.roofline_us(sweep.problem), 3)
-        on_sweep(sweep)
-    rows = {problem: rows[problem] for problem in picks if problem in rows}
-    return _summary(list(rows.values())) | {
-        "unmeasured": len(counts) - len(rows),
+    for sweep in measure([entry.job(problem) for problem, entry in entries.items()]):
+        problem = sweep.problem
+        rows[problem] = row_of(sweep, entries[problem]) | {"count": counts[problem]}
+        rows[problem]["roofline_us"] = round(gpu.roofline_us(problem), 3)
+        if roofline:
+            rows[problem]["floor_us"] = roofline.us(problem)
+    if outliers := outlier_jobs(rows, entries):
+        for sweep in measure(outliers):
+            rows[sweep.problem] = retimed(rows[sweep.problem], sweep)
+    rows = {problem: rows[problem] for problem in problems if problem in rows}
+    results = list(rows.values())
+    report = summary_of(results) | {
+        "unmeasured": len(counts) - len(possible) + len(problems) - len(rows),
         "gpu": gpu.name,
         "versions": meter.setup.versions,
         "method": meter.setup.method,
-        "by": {name: _grouped(rows, key) for name, key in GROUPINGS.items()},
-        "results": list(rows.values()),
     }
+    if len(problems) < len(possible):
+        report["sampled_from"] = len(possible)
+    if roofline:
+        report["roofline"] = roofline._asdict()
+    if has_peers:
+        report["peers"] = {
+            name: presence.get(name, {}) | ({} if name in absent else of_peer(name, results))
+            for name in scope.peers
+        }
+    by = {name: grouped(rows, key) for name, key in GROUPINGS.items()}
+    return report | {"by": by, "results": results}
 
 
-def _row(sweep: Sweep, picked: Instance, exhaustive: bool) -> Row:
-    by_name = {each.instance: each for each in sweep.measurements}
-    ours, vendor = by_name[picked.name], by_name[VENDOR.name]
-    for each in sweep.measurements:
-        if each.outcome == Outcome.WRONG and each not in (ours, vendor):
-            message = f"{each.instance}, which was not picked, is wrong on {sweep.problem}"
-            warnings.warn(message, stacklevel=3)
-    row: Row = {
-        "problem": str(sweep.problem),
-        "instance": picked.name,
-        "outcome": (vendor if ours.outcome == Outcome.OK else ours).outcome.value,
-        "sm_mhz": sweep.sm_mhz,
-        "throttled": sweep.throttled,
-    }
-    if row["outcome"] != Outcome.OK:
-        failed = vendor if ours.outcome == Outcome.OK else ours
-        return row | {"detail": f"{failed.instance}: {failed.detail or failed.outcome}"}
-    time_us, torch_us = _score(ours), _score(vendor)
-    row |= {"time_us": time_us, "torch_us": torch_us, "speedup": round(torch_us / time_us, 4)}
-    if exhaustive:
-        finalists = [each for each in sweep.measurements if each.score_us]
-        tuned = min(finalists, key=lambda each: each.time_us or math.inf)
-        row |= {"tuned": tuned.instance, "tuned_us": _score(tuned)}
-        row["efficiency"] = round(min(1.0, _score(tuned) / time_us), 4)
-    return row
+def sampled(problems: Sequence[Problem], size: int | None) -> list[Problem]:
+    """The same in every run and for any order, and a smaller sample is part of a larger one."""
+    drawn = sorted(problems, key=lambda each: hashlib.sha256(str(each).encode()).digest())
+    kept = set(drawn[:size])
+    return [each for each in problems if each in kept]
 
 
-def _score(measurement: Measurement) -> float:
-    return round(measurement.score_us or math.nan, 3)
+def _entries(
+    problems: Sequence[Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
+) -> dict[Problem, Entry]:
+    def picked(problem: Problem) -> Instance:
+        if (instance := pick(problem, gpu)).family not in kernels.FAMILIES:
+            message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
+            raise InputError(message)
+        return instance
 
-
-def _grouped(rows: Mapping[Problem, Row], key: Callable[[Problem], str]) -> dict[str, Any]:
-    groups: dict[str, list[Row]] = {}
-    for problem, row in rows.items():
-        groups.setdefault(key(problem), []).append(row)
-    return {name: _summary(groups[name]) for name in sorted(groups)}
-
-
-def _summary(rows: Sequence[Row]) -> dict[str, Any]:
-    """Each distinct problem counts once, except in the totals, which follow the call counts."""
-    timed = [row for row in rows if row["outcome"] == Outcome.OK]
-    wrong = sum(row["outcome"] == Outcome.WRONG for row in rows)
-    summary: dict[str, Any] = {
-        "problems": len(rows),
-        "wrong": wrong,
-        "failed": len(rows) - len(timed) - wrong,
-    }
-    if not timed:
-        return summary
-    speedups = [row["speedup"] for row in timed]
-    summary["speedup"] = {
-        "geomean": statistics.geometric_mean(speedups),
-        "min": min(speedups),
-        "max": max(speedups),
-        "share_slower": statistics.fmean(each < 1 / SLOWER for each in speedups),
-    }
-    summary["share_vendor"] = statistics.fmean(row["instance"] == VENDOR.name for row in timed)
-    summary["total_us"] = {
-        name: sum(row["count"] * row[column] for row in timed)
-        for name, column in (("picked", "time_us"), ("torch", "torch_us"))
-    }
-    if efficiencies := [row["efficiency"] for row in timed if "efficiency" in row]:
-        once = np.ones(len(efficiencies))
-        summary["efficiency"] = efficiency_figures(np.array(efficiencies), once)
-    return summary
+    space = kernels.space() if EXHAUSTIVE in peers else ()
+    tuners = [name for name in peers if name in TUNERS]
+    few, entries = sampled(problems, SLOW_SAMPLE), {}
+    for problem in problems:
+        vendor, plain = VENDOR, None
+        if problem.variant.preshuffled:  # torch would first have to undo that, which flatters us
+            vendor = guests.on_plain_weight(VENDOR)
+            plain = guests.on_plain_weight(picked(guests.plain_twin(problem)))
+        here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]
+        entries[problem] = Entry(picked(problem), vendor, plain, here, contenders(problem, space))
+    return entries

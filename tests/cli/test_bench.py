@@ -7,6 +7,7 @@ import pytest
 
 from gemmpick.cli import main
 from gemmpick.dataset import Outcome
+from gemmpick.experiments.peers.guests import peer
 from gemmpick.problem import VENDOR
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -17,8 +18,9 @@ WORKLOAD = "m,n,k,layout,dtype,count\n16,512,256,rc,bf16,100\n256,512,256,rc,bf1
 WITHOUT_THE_TRAINER = """
 import contextlib, sys
 sys.modules.update(xgboost=None, mlflow=None, sklearn=None)
-import gemmpick.cli, gemmpick.collect.live, tests.experiments.replayed as replayed
-gemmpick.collect.live.LiveMeter = lambda: contextlib.nullcontext(replayed.meter())
+import gemmpick.cli, tests.experiments.replayed as replayed
+import gemmpick.experiments.peers.meter as live
+live.PeerMeter = lambda: contextlib.nullcontext(replayed.meter())
 gemmpick.cli.main()
 """
 
@@ -37,7 +39,7 @@ def bench(arguments, monkeypatch, capsys):
 
     def run(*options, failures=()):
         monkeypatch.setattr(
-            "gemmpick.collect.live.LiveMeter", lambda: nullcontext(meter(*failures))
+            "gemmpick.experiments.peers.meter.PeerMeter", lambda: nullcontext(meter(*failures))
         )
         monkeypatch.setattr("sys.argv", ["gemmpick", *arguments, *map(str, options)])
         monkeypatch.setattr("warnings.formatwarning", None)  # main sets it, and this puts it back
@@ -89,8 +91,22 @@ def test_a_closed_pipe_does_not_lose_the_report(bench, tmp_path, monkeypatch):
 
 
 def test_an_unknown_peer_is_refused(bench):
-    message = "error: unknown peer 'cutlass': use torch or exhaustive"
-    assert bench("--peers", "torch,cutlass") == (message, "")
+    status, out = bench("--peers", "torch,cutlass")
+    assert status.startswith("error: unknown peer 'cutlass': use torch, cublaslt, ") and not out
+
+
+@pytest.mark.filterwarnings("ignore:.* is missing")
+def test_the_table_of_peers(bench):
+    status, out = bench("--peers", "all", failures=[(LOSS, peer("inductor"), Outcome.TIMED_OUT)])
+    lines = [" ".join(line.split()) for line in out.splitlines()]
+    assert status == 0 and "nvmmh missing" in lines
+    assert "cublaslt 2 0 0.894x 0.500x 1.414x 21.7% 19.4% 0.0200 s 0.0400 s" in lines
+    assert f"inductor timed out on 1 of 2, such as {LOSS}: <b>off by 3" in lines
+
+
+def test_a_sample(bench):
+    report = json.loads(bench("--sample", 1, "--json")[1])
+    assert (report["problems"], report["sampled_from"]) == (1, 2)
 
 
 @pytest.mark.parametrize(

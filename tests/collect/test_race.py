@@ -61,3 +61,11 @@ def test_one_lucky_timing_does_not_win():
 
 def test_no_contender():
     assert run({}) == ({}, {}, [])
+
+
+def test_guests_are_scored_and_take_no_finalists_place():
+    speeds = {f"own{i}": 10 + i / 10 for i in range(12)}
+    stopwatches = {name: partial(float, us) for name, us in speeds.items()}
+    guests = {f"guest{i}": partial(float, 1 + 100 * (i == 0)) for i in range(9)}
+    times, scores = race(stopwatches, (), 5, random.Random(0), guests)
+    assert set(scores) == set(run(speeds)[1]) | set(guests) and times["guest0"] == 101

@@ -5,19 +5,24 @@ from typer import Option
 
 from gemmpick.cli.extras import require
 from gemmpick.cli.output import print_json, print_table, remarks, results
+from gemmpick.experiments import peers as known_peers
 from gemmpick.experiments.report import destination
-from gemmpick.experiments.report.wording import bench_scope
-from gemmpick.problem import Gpu, InputError, Instance, Problem
+from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
+from gemmpick.problem import Gpu, Instance, Problem
 
-_PEERS = ("torch", "exhaustive")
+_PEERS_HELP = (
+    f"{', '.join(known_peers.NAMES)} or all. `exhaustive` times our whole space. "
+    f"{', '.join(known_peers.SLOW_TUNERS)} run on {known_peers.SLOW_SAMPLE} problems at most."
+)
 _LISTED = 10
 
 
 def command(
     workload: Annotated[list[Path], Option(metavar="FILE", help="The problems to run.")],
-    peers: Annotated[
-        str, Option(metavar="NAME,...", help="`exhaustive` times the whole space too.")
-    ] = "torch",
+    peers: Annotated[str, Option(metavar="NAME,...", help=_PEERS_HELP)] = "torch",
+    sample: Annotated[
+        int | None, Option(metavar="N", min=1, help="Run N of the problems, the same every time.")
+    ] = None,
     selector: Annotated[
         Path | None, Option(metavar="FILE", help="In place of the one for this GPU.")
     ] = None,
@@ -29,21 +34,19 @@ def command(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print every result as JSON.")] = False,
 ) -> None:
-    """Time the picks against torch on this GPU, checking every result.
+    """Time the picks against torch and the peers on this GPU, checking every result.
 
     Example: gemmpick bench --workload shapes.csv
     """
-    names = [name.strip() for name in peers.split(",")]
-    if unknown := [name for name in names if name not in _PEERS]:
-        raise InputError(f"unknown peer {unknown[0]!r}: use {' or '.join(_PEERS)}")
+    names = known_peers.checked(peers.split(","))
     require("gpu")
     if page_path:
         destination.check(page_path, (*workload, selector))
     from gemmpick import selector as selectors
     from gemmpick.cli.progress import SweepProgress
     from gemmpick.cli.workload_files import load_workload
-    from gemmpick.collect.live import LiveMeter
-    from gemmpick.experiments.bench import bench
+    from gemmpick.experiments.bench import Scope, bench
+    from gemmpick.experiments.peers.meter import PeerMeter
 
     counts = load_workload(workload, layout, dtype).counts
     choose = selectors.load(selector).pick if selector else selectors.pick
@@ -56,8 +59,8 @@ def command(
         picks[problem] = choose(**keywords, gpu=gpu)
         return picks[problem]
 
-    with LiveMeter() as meter, SweepProgress() as progress:
-        report = bench(meter, counts, pick, "exhaustive" in names, progress.start, progress.advance)
+    with PeerMeter() as meter, SweepProgress() as progress:
+        report = bench(meter, counts, pick, Scope(names, sample), progress.start, progress.advance)
     # The page comes first, since a closed pipe ends the printing and the command with it.
     try:
         if page_path:
@@ -75,17 +78,22 @@ def command(
 
 
 def _print(report: dict[str, Any]) -> None:
-    results.print(bench_scope(report))
+    results.print(bench_scope(report), *bench_remarks(report), sep="\n")
     header = ["", "problems", "speed-up", "min", "max", ">5% slower", "left to torch"]
-    header += ["efficiency", "p10"] if "efficiency" in report else []
+    header += ["efficiency", "p10", "p1"] if "efficiency" in report else []
     print_table("Against torch", header, _summary_rows({"all": report}))
+    if "peers" in report:
+        columns = ["peer", "problems", "failed", "picks over peer", "worst", "peer over torch"]
+        columns += ["peer's roofline", "picks' roofline", "median tuning", "all tuning"]
+        print_table("Beside the peers", columns, map(_peer_row, report["peers"].items()))
+        results.print(*peer_remarks(report), sep="\n")
     for grouping, groups in report["by"].items():
         print_table(f"By {grouping.replace('_', ' ')}", header, _summary_rows(groups))
     timed = [row for row in report["results"] if "speedup" in row]
     worst = sorted(timed, key=lambda row: row["speedup"])[:_LISTED]
-    columns = ("problem", "instance", "time_us", "torch_us", "speedup")
+    keys = ("problem", "instance", "time_us", "torch_us", "speedup")
     header = ["problem", "picked", "µs", "torch µs", "speed-up"]
-    print_table("Worst problems", header, ([row[name] for name in columns] for row in worst))
+    print_table("Worst problems", header, ([row[name] for name in keys] for row in worst))
 
 
 def _summary_rows(summaries: dict[str, Any]) -> list[list[str]]:
@@ -96,6 +104,20 @@ def _summary_rows(summaries: dict[str, Any]) -> list[list[str]]:
             row += [f"{speedup[figure]:.3f}x" for figure in ("geomean", "min", "max")]
             row += [f"{speedup['share_slower']:.1%}", f"{summary['share_vendor']:.0%}"]
         if efficiency := summary.get("efficiency"):
-            row += [f"{efficiency[figure]:.3f}" for figure in ("mean", "p10")]
+            row += [f"{efficiency[figure]:.3f}" for figure in ("mean", "p10", "p1")]
         rows.append(row)
     return rows
+
+
+def _peer_row(peer: tuple[str, dict[str, Any]]) -> list[str]:
+    name, figures = peer
+    if "missing" in figures:
+        return [name, "missing"]
+    row = [name, f"{figures['compared']:,}", f"{figures['problems'] - figures['ok']:,}"]
+    if ahead := figures.get("our_speedup"):
+        speeds = ahead["geomean"], ahead["min"], figures["speedup"]["geomean"]
+        shares = figures.get("roofline"), figures.get("our_roofline")
+        row += [f"{each:.3f}x" for each in speeds]
+        row += [f"{each:.1%}" if each else "" for each in shares]
+        row += [f"{figures['tuning_s'][figure]:,.4f} s" for figure in ("median", "total")]
+    return row

@@ -71,3 +71,4 @@ class Findings:
     importance: Importance | None = None
     failures: Sequence[tuple[str, str]] = ()  # a problem, and what went wrong
     missing: Mapping[str, str] = field(default_factory=dict)  # a section, and why it is empty
+    peer_remarks: Sequence[str] = ()

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmpick import kernels
 from gemmpick.experiments.report.findings import Distribution, Findings, Result, Run
-from gemmpick.experiments.report.wording import bench_scope
+from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 
 _MISSING = {
@@ -36,16 +36,20 @@ def of_bench(
             problems[row["problem"]],
             row["count"],
             run(row["instance"], row["time_us"]),
-            run(row["tuned"], row["tuned_us"]) if "tuned" in row else None,
+            run(row["tuned"], _tuned_us(row)) if "tuned" in row else None,
             row["torch_us"],
         )
         for row in report["results"]
         if "speedup" in row
     ]
+    peers = report.get("peers", {})
+    versions = {
+        f"peer {name}": each["version"] for name, each in peers.items() if "version" in each
+    }
     return Findings(
         title=f"Picks against torch, live on {gpu.name}",
-        facts={**sources, "timing": report["method"], **report["versions"]},
-        remarks=[bench_scope(report)],
+        facts={**sources, "timing": report["method"], **report["versions"], **versions},
+        remarks=[bench_scope(report), *bench_remarks(report)],
         summary=report,
         results=results,
         unit="problems",
@@ -54,7 +58,14 @@ def of_bench(
         methods=_methods(results),
         failures=[(row["problem"], row["detail"]) for row in report["results"] if "detail" in row],
         missing=_MISSING,
+        peer_remarks=peer_remarks(report),
     )
+
+
+def _tuned_us(row: Mapping[str, Any]) -> float:
+    """A second timing of an outlier is scaled to the first, which the other times are from."""
+    second = row.get("retimed", row)
+    return second["tuned_us"] * (row["time_us"] / second["time_us"])
 
 
 def _methods(results: Iterable[Result]) -> dict[str, Distribution]:

@@ -16,6 +16,12 @@ _SCORED_ON = {
     "training": "training problems: none was held out, so these figures flatter the selector",
     "all": "problems",
 }
+_MISHAPS = {
+    "infeasible": "could not run",
+    "wrong": "was wrong on",
+    "crashed": "crashed on",
+    "timed_out": "timed out on",
+}
 
 
 def scope(report: Mapping[str, Any]) -> list[str]:
@@ -33,7 +39,53 @@ def scope(report: Mapping[str, Any]) -> list[str]:
 
 
 def bench_scope(report: Mapping[str, Any]) -> str:
+    whole = f", sampled from {report['sampled_from']:,}," if "sampled_from" in report else ""
     return (
-        f"{report['problems']:,} problems on {report['gpu']}: {report['wrong']} wrong, "
+        f"{report['problems']:,} problems{whole} on {report['gpu']}: {report['wrong']} wrong, "
         f"{report['failed']} failed, {report['unmeasured']} not measured."
     )
+
+
+def bench_remarks(report: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if count := report.get("retimed"):
+        first = report["first_efficiency"]
+        lines.append(
+            f"Efficiency is from a second timing for {count:,} of them, where the pick was over 5% "
+            f"slower than tuned. The first gave a mean of {first['mean']:.3f}, "
+            f"p10 {first['p10']:.3f} and p1 {first['p1']:.3f}."
+        )
+    if gain := report.get("preshuffle"):
+        lines.append(
+            f"For the {gain['problems']:,} with a preshuffled weight, torch and the peers ran on a "
+            f"plain one. The picks are {gain['geomean']:.3f}x as fast as those for a plain weight, "
+            f"from {gain['min']:.3f}x to {gain['max']:.3f}x."
+        )
+    return lines
+
+
+def peer_remarks(report: Mapping[str, Any]) -> list[str]:
+    """What the table of peers leaves unsaid."""
+    lines = []
+    if roofline := report.get("roofline"):
+        rates = ", ".join(f"{rate:,.0f} for {name}" for name, rate in roofline["tflops"].items())
+        lines.append(f"Measured roofline: {roofline['bandwidth_gbs']:,.0f} GB/s; TFLOPS: {rates}.")
+    for name, figures in report.get("peers", {}).items():
+        if "missing" in figures:
+            lines.append(f"{name} is missing: {figures['missing']}")
+        for outcome, words in _MISHAPS.items():
+            if count := figures.get(outcome):
+                cells = ((row["problem"], each) for row, each in _cells(report, name))
+                problem, first = next(pair for pair in cells if pair[1]["outcome"] == outcome)
+                why = f": {first['detail']}" if first["detail"] else ""
+                total = figures["problems"]
+                lines.append(f"{name} {words} {count:,} of {total:,}, such as {problem}{why}")
+    timed = [each for _, each in _cells(report, "tunableop") if each["outcome"] == "ok"]
+    kernels = {name for each in timed for name in each["candidates"][0]["config"]["kernels"]}
+    if timed and kernels <= {"Default"}:
+        lines.append("tunableop chose torch's default call every time, so it repeats torch's row.")
+    return lines
+
+
+def _cells(report: Mapping[str, Any], name: str) -> list[tuple[Any, Any]]:
+    return [(row, row["peers"][name]) for row in report["results"] if name in row.get("peers", ())]

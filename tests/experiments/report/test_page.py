@@ -9,8 +9,9 @@ pytest.importorskip("xgboost")
 pytest.importorskip("matplotlib")
 
 from gemmpick.dataset import Outcome, load
-from gemmpick.experiments.bench import bench
+from gemmpick.experiments.bench import Scope, bench
 from gemmpick.experiments.evaluation import evaluate
+from gemmpick.experiments.peers.guests import peer
 from gemmpick.experiments.report import live, stored
 from gemmpick.experiments.report.page import write
 from gemmpick.experiments.training import train
@@ -62,10 +63,11 @@ def show_table(show, tmp_path):
 
 @pytest.fixture
 def show_bench(show):
-    def opened(*failures, exhaustive):
+    def opened(*failures, peers=()):
         picks = dict.fromkeys(replayed.COUNTS, replayed.PICK)
         meter = replayed.meter(*failures)
-        report = bench(meter, replayed.COUNTS, lambda problem, gpu: picks[problem], exhaustive)
+        scope = Scope(("torch", *peers))
+        report = bench(meter, replayed.COUNTS, lambda problem, gpu: picks[problem], scope)
         show(live.of_bench(report, picks, H100, {}))
 
     return opened
@@ -165,7 +167,7 @@ def test_names_stay_text(page, cli, tmp_path):
 
 
 def test_bench_with_the_whole_space(page, show_bench):
-    show_bench(exhaustive=True)
+    show_bench(peers=["exhaustive"])
     assert page.each("nav b") == ["0.750", f"1.265{TIMES}", "50.0%"]
     assert page.column("methods", "mean") == ["0.750", "0.562"]
     assert "970.00 µs saved (45.8%)" in page.text("#totals")
@@ -174,8 +176,21 @@ def test_bench_with_the_whole_space(page, show_bench):
 
 
 def test_bench_against_torch_alone_with_a_wrong_result(page, show_bench):
-    show_bench((replayed.GAIN, replayed.PICK, Outcome.WRONG), exhaustive=False)
+    show_bench((replayed.GAIN, replayed.PICK, Outcome.WRONG))
     assert page.text("#failures li") == f"{replayed.GAIN} {replayed.PICK}: <b>off by 3"
     assert page.each("nav b") == ["not measured", f"0.800{TIMES}", "100.0%"]
     assert page.missing == ["tuned", "families", "predicted", "features"]
     assert "--peers exhaustive" in page.text("#tuned")
+
+
+@pytest.mark.filterwarnings("ignore:nvmmh is missing")
+def test_bench_beside_the_peers(page, show_bench):
+    crashes = [(problem, peer("inductor"), Outcome.CRASHED) for problem in replayed.COUNTS]
+    show_bench(*crashes, peers=["cublaslt", "inductor", "nvmmh"])
+    assert page.column("peers", "peer") == ["torch", "cublaslt", "inductor", "nvmmh (missing)"]
+    assert page.column("peers", "failed") == ["0", "0", "2", NO_FIGURE]
+    ahead = [f"1.265{TIMES}", f"0.894{TIMES}", NO_FIGURE, NO_FIGURE]
+    assert page.column("peers", "picks over peer") == ahead
+    assert page.column("peers", "all tuning")[1] == "40.00 ms"
+    remarks = page.text("#beside ul")
+    assert "<i>not installed" in remarks and "<b>off by 3" in remarks and "100 GB/s" in remarks

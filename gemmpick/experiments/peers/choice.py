@@ -1,0 +1,20 @@
+"""What a tuner answers."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gemmpick.kernels.launch import Runner
+
+
+class Candidate(NamedTuple):
+    run: Runner  # writes the operands' output, or returns a tensor of its own
+    config: dict[str, Any]
+
+
+class Choice(NamedTuple):
+    candidates: Sequence[Candidate]  # the race chooses, where there are several
+    seconds: float | None = None  # where choosing took less than the whole of `tune`
+
+
+class UnfitError(Exception):
+    """The peer cannot run this problem, or cannot run at all. The message says why."""

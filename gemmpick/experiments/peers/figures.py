@@ -1,0 +1,55 @@
+"""How each peer did, from the rows of a run."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gemmpick.dataset import Measurement, Outcome
+from gemmpick.experiments.peers import EXHAUSTIVE, TORCH
+
+Row = dict[str, Any]
+
+
+def cell(measurement: Measurement) -> Row:
+    """A tuner on one problem."""
+    if measurement.outcome != Outcome.OK:
+        return {"outcome": measurement.outcome.value, "detail": measurement.detail}
+    found = json.loads(measurement.detail)
+    time_us = found["candidates"][found["chosen"]]["time_us"]
+    return {"outcome": Outcome.OK.value, "time_us": time_us, **found}
+
+
+def of_peer(name: str, rows: Sequence[Row]) -> Row:
+    """Speeds are over the problems on which the peer, the pick and torch were all right."""
+    pairs = [(row, each) for row in rows if (each := _cell_in(row, name))]
+    figures: Row = {"problems": len(pairs)}
+    for outcome in Outcome:
+        figures[outcome.value] = sum(each["outcome"] == outcome for _, each in pairs)
+    timed = [(row, each) for row, each in pairs if "time_us" in row and "time_us" in each]
+    figures["compared"] = len(timed)
+    if not timed:
+        return figures
+    seconds = [each["tuning_s"] for _, each in timed]
+    figures |= {
+        "our_speedup": spread([each["time_us"] / row["time_us"] for row, each in timed]),
+        "speedup": spread([row["torch_us"] / each["time_us"] for row, each in timed]),
+        "tuning_s": {"median": statistics.median(seconds), "total": sum(seconds)},
+    }
+    if "floor_us" in timed[0][0]:
+        mean = statistics.geometric_mean
+        figures["roofline"] = mean(row["floor_us"] / each["time_us"] for row, each in timed)
+        figures["our_roofline"] = mean(row["floor_us"] / row["time_us"] for row, _ in timed)
+    return figures
+
+
+def spread(ratios: Sequence[float]) -> dict[str, float]:
+    return {"geomean": statistics.geometric_mean(ratios), "min": min(ratios), "max": max(ratios)}
+
+
+def _cell_in(row: Mapping[str, Any], name: str) -> Row | None:
+    if name == TORCH and "torch_us" in row:
+        return {"outcome": Outcome.OK, "time_us": row["torch_us"], "tuning_s": 0.0}
+    if name == EXHAUSTIVE and "tuned_us" in row:
+        return {"outcome": Outcome.OK, "time_us": row["tuned_us"], "tuning_s": row["tuning_s"]}
+    return row.get("peers", {}).get(name)

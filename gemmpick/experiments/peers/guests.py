@@ -1,0 +1,32 @@
+"""What joins a race without being one of the problem's own instances.
+
+A guest travels in a job as an instance, after the others, so that a crash is laid to it as to any.
+It always runs on a plain weight, since only our kernels can read a preshuffled one.
+"""
+
+from gemmpick.problem import Instance, Problem
+
+PEER, PLAIN = "peer", "plain"
+
+
+def is_guest(instance: Instance) -> bool:
+    return instance.family in (PEER, PLAIN)
+
+
+def plain_twin(problem: Problem) -> Problem:
+    return problem._replace(variant=problem.variant._replace(preshuffled=False))
+
+
+def peer(name: str) -> Instance:
+    return Instance(f"{PEER}:{name}", PEER, (("name", name),))
+
+
+def on_plain_weight(instance: Instance) -> Instance:
+    settings = (("family", instance.family), *instance.settings)
+    return Instance(f"{PLAIN}:{instance}", PLAIN, settings, instance.legality)
+
+
+def instance_of(guest: Instance) -> Instance:
+    """Undoes `on_plain_weight`."""
+    name = guest.name.removeprefix(f"{PLAIN}:")
+    return Instance(name, guest.params["family"], guest.settings[1:], guest.legality)
