@@ -3,11 +3,28 @@
 `C[m,n] = A[m,k] @ B[k,n]`, with C row-major. The selector imports this module, so it stays light.
 """
 
-from __future__ import annotations
-
 import operator
+from collections import namedtuple
 from collections.abc import Mapping, Sequence, Sized
-from typing import Any, NamedTuple
+
+# Importing `typing` would add a quarter to the time of a first pick. So this module and the
+# selector use these two stand-ins, and only type checkers see the real ones.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NamedTuple
+else:
+    Any = object
+
+    class _NamedTupleType(type):
+        def __new__(cls, name, _bases, body):
+            declared = type(name, (), body).__annotations__
+            defaults = [body[field] for field in declared if field in body]
+            made = namedtuple(name, declared, defaults=defaults)
+            for key in body.keys() - declared.keys():
+                setattr(made, key, body[key])
+            return made
+
+    NamedTuple = type.__new__(_NamedTupleType, "NamedTuple", (), {})
 
 LAYOUTS = ("rc", "rr", "cr", "cc")
 # Selector files depend on the order of ITEM_BYTES and SCALES: add to them at the end.
@@ -81,7 +98,7 @@ class Problem(NamedTuple):
         bias: Any = False,
         alignment: Sequence[int] | None = None,
         variant: Variant = PLAIN,
-    ) -> Problem:
+    ) -> "Problem":
         """Validate, and spell equal problems equally."""
         if layout not in LAYOUTS:
             raise InputError(f"unknown layout {layout!r}: use one of {', '.join(LAYOUTS)}")
@@ -92,7 +109,7 @@ class Problem(NamedTuple):
         packed = cls(*sizes, layout, dtype, bool(bias), None, variant)
         return packed if alignment is None else packed.aligned(checked_alignment(alignment))
 
-    def aligned(self, alignment: Alignment) -> Problem:
+    def aligned(self, alignment: Alignment) -> "Problem":
         """This problem with its rows starting on other boundaries."""
         return self._replace(alignment=None if alignment == self.packed_alignment else alignment)
 
@@ -333,7 +350,7 @@ class Instance(NamedTuple):
         return identity | {"legality": self.legality._asdict()}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Instance:
+    def from_json(cls, data: Mapping[str, Any]) -> "Instance":
         """Raises KeyError, TypeError or ValueError on anything that `to_json` did not write."""
         kinds, bounds, capability, shared_bytes = (data["legality"][f] for f in Legality._fields)
         if unknown := [name for name, _, _ in bounds if name not in Quantities._fields]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gemmpick.problem import Gpu, Instance, Problem, quantities
 from gemmpick.selector.features import NAMES, problem_features
-from gemmpick.selector.plan import Tables
+from gemmpick.selector.tables import Tables
 
 
 class Explanation(NamedTuple):

@@ -1,38 +1,122 @@
 """The features on which a selector's tree splits: one definition for training, picks and exports.
 
-The Python export copies `shape_features` and the C export is translated from it, so it keeps to
-a subset of Python on which the two languages agree to the bit:
+They come in groups, so that a pick computes few that its path through the tree does not ask for.
 
-- Statements: `name = expression`, unpacking a whole tuple argument, and one final `return` of a
-  tuple. A name keeps its type, int or float. Nothing from outside the function is used.
+The Python export copies `FUNCTIONS` and the C export is translated from them, so they keep to a
+subset of Python on which the two languages agree to the bit:
+
+- Statements: `name = expression`, unpacking a whole tuple argument, and one final `return`. A name
+  keeps its type, int or float.
 - Expressions: numbers (`2**20` too), `+ - * /`, `// % & | >> <<` on ints, one comparison at a
-  time, `a if c else b`, `and`, `or`, `not`, `float`, `int`, and `min` and `max` of two values.
-  The two sides of a choice have the same type. There is no `log`: a tree does not need one.
+  time, `a if c else b`, `and`, `or`, `not`, `float`, `int`, `min` and `max` of two values, and a
+  call of an earlier function that returns a float. The two sides of a choice have the same type.
+  There is no `log`: a tree does not need one.
 - Ints stay under 2**53 for sizes from 0 to 2**40, so a product of sizes starts from a float or
   from capped sizes. Nothing divides by zero.
 
-It runs on every new shape, where a call to `min` or `max` costs as much as five operations.
 Selector files name their features: once released, a name keeps its meaning.
 """
 
-from gemmpick.problem import Gpu, Problem, form_of, quantity_values
+from collections.abc import Callable
 
-NAMES = (
+from gemmpick.problem import ITEM_BYTES, Gpu, Problem, form_of, quantity_values
+
+# `nonempty` and `capped` change no size from 1 up to these, so a pick on such sizes skips both.
+ORDINARY_SIDE, ORDINARY_BATCH = 2**22, 2**14
+
+
+def nonempty(m: int, n: int, k: int, batch: int) -> tuple[int, ...]:
+    """The sizes that features are about. An empty side counts as one, to keep ratios finite."""
+    return m or 1, n or 1, k or 1, batch or 1
+
+
+def capped(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The sizes whose tiles are counted."""
+    m, n, k, batch = sizes
+    return min(m, 2**22), min(n, 2**22), k, min(batch, 2**14)
+
+
+VOLUMES = (
     "m", "n", "k", "batch", "outputs", "flops", "bytes", "flops_per_byte",
     "short_side", "m_over_n", "k_over_outputs", "b_bytes", "b_share", "outputs_per_byte",
-    "waves_16x64", "waves_64x16", "waves_32x32", "waves_64x64", "waves_128x128", "waves_128x256",
-    "use_64x64", "use_64x128", "use_128x128", "use_128x256", "use_256x128", "use_best",
-    "use_m_64", "use_n_64", "m_divisor", "n_divisor", "k_divisor",
+)  # fmt: skip
+
+
+def volume_features(
+    sizes: tuple[int, ...], item_bytes: float, out_bytes: float
+) -> tuple[float, ...]:
+    """The values of `VOLUMES`."""
+    m, n, k, batch = sizes
+    rows = float(m)
+    columns = float(n)
+    depth = float(k)
+    copies = float(batch)
+    outputs = copies * rows * columns
+    flops = 2.0 * outputs * depth
+    b_bytes = item_bytes * columns * depth
+    moved = (item_bytes * rows * depth + b_bytes) * copies + outputs * out_bytes
+    return (
+        rows, columns, depth, copies, outputs, flops, moved, flops / moved,
+        rows if rows < columns else columns, rows / columns, depth / outputs,
+        b_bytes, b_bytes * copies / moved, outputs / moved,
+    )  # fmt: skip
+
+
+def waves(tiled: tuple[int, ...], _outputs: float, sms: int, height: int, width: int) -> float:
+    m, n, _k, batch = tiled
+    # Dividing a negated size rounds up, and the two signs cancel.
+    return batch * (-m // height) * (-n // width) / sms
+
+
+def use(tiled: tuple[int, ...], outputs: float, sms: int, height: int, width: int) -> float:
+    """The share of whole waves of whole tiles that is real output."""
+    m, n, _k, batch = tiled
+    tiles = batch * (-m // height) * (-n // width)
+    return outputs / (height * width) / (tiles + -tiles % sms)
+
+
+def best_use(tiled: tuple[int, ...], outputs: float, sms: int, narrow: int, wide: int) -> float:
+    oblong = max(use(tiled, outputs, sms, narrow, wide), use(tiled, outputs, sms, wide, narrow))
+    return max(oblong, use(tiled, outputs, sms, narrow, narrow))
+
+
+# Each feature's function, and the sides of its tile.
+TILINGS = {
+    "waves_16x64": (waves, 16, 64),
+    "waves_64x16": (waves, 64, 16),
+    "waves_32x32": (waves, 32, 32),
+    "waves_64x64": (waves, 64, 64),
+    "waves_128x128": (waves, 128, 128),
+    "waves_128x256": (waves, 128, 256),
+    "use_64x64": (use, 64, 64),
+    "use_64x128": (use, 64, 128),
+    "use_128x128": (use, 128, 128),
+    "use_128x256": (use, 128, 256),
+    "use_256x128": (use, 256, 128),
+    "use_best": (best_use, 128, 256),
+}
+
+EDGES = ("use_m_64", "use_n_64", "m_divisor", "n_divisor", "k_divisor")
+
+
+def edge_features(sizes: tuple[int, ...]) -> tuple[float, ...]:
+    """The values of `EDGES`."""
+    m, n, k, _batch = sizes
+    return m / (m + 63 & -64), n / (n + 63 & -64), float(m & -m), float(n & -n), float(k & -k)
+
+
+# These follow from the form and the alignment of the rows, whatever the sizes are otherwise.
+TRAITS = (
     "vector_a", "vector_b", "vector_c", "vector_inputs", "vector_all", "start_inputs", "start_all",
     "a_by_rows", "b_by_rows", "dtype_code", "item_bytes", "out_bytes", "bias",
     "scale", "fast_accum", "tf32", "preshuffled",
 )  # fmt: skip
 
 
-def shape_features(numbers: tuple[int, ...], form: tuple[int, ...], sms: int) -> tuple[float, ...]:
-    """The values of `NAMES`, from the fields of a problem's `Quantities` and `Form`."""
+def trait_features(numbers: tuple[int, ...], form: tuple[int, ...]) -> tuple[float, ...]:
+    """The values of `TRAITS`, from the fields of a problem's `Quantities` and `Form`."""
     (
-        m, n, k, batch, _outputs, bias, _start_a, _start_b, start_c, start_inputs,
+        _m, _n, _k, _batch, _outputs, bias, _start_a, _start_b, start_c, start_inputs,
         vector_a, vector_b, vector_c, vector_inputs,
         out_bytes, scale, fast_accum, tf32, preshuffled,
     ) = numbers  # fmt: skip
@@ -40,52 +124,30 @@ def shape_features(numbers: tuple[int, ...], form: tuple[int, ...], sms: int) ->
         a_by_rows, b_by_rows, dtype_code, item_bytes, _out_bytes, _bias,
         _given_a, _given_b, _given_c, _scale, _fast_accum, _tf32, _preshuffled,
     ) = form  # fmt: skip
-    # An empty side counts as one, which keeps every ratio finite.
-    m = m or 1
-    n = n or 1
-    k = k or 1
-    batch = batch or 1
-    outputs = 1.0 * batch * m * n
-    flops = 2.0 * outputs * k
-    b_bytes = 1.0 * item_bytes * n * k
-    moved = (1.0 * item_bytes * m * k + b_bytes) * batch + outputs * out_bytes
-
-    rows = m if m < 2**22 else 2**22
-    columns = n if n < 2**22 else 2**22
-    copies = batch if batch < 2**14 else 2**14
-    down_64 = copies * (rows + 63 >> 6)
-    down_128 = copies * (rows + 127 >> 7)
-    across_64 = columns + 63 >> 6
-    across_128 = columns + 127 >> 7
-    tiles_64x64 = down_64 * across_64
-    tiles_64x128 = down_64 * across_128
-    tiles_128x128 = down_128 * across_128
-    tiles_128x256 = down_128 * (columns + 255 >> 8)
-    tiles_256x128 = copies * (rows + 255 >> 8) * across_128
-    # The share of whole waves of whole tiles that is real output. Areas are in tiles of 64x64.
-    area = outputs / 4096
-    use_128x128 = area / 4 / (tiles_128x128 + -tiles_128x128 % sms)
-    use_128x256 = area / 8 / (tiles_128x256 + -tiles_128x256 % sms)
-    use_256x128 = area / 8 / (tiles_256x128 + -tiles_256x128 % sms)
-    use_large = use_128x256 if use_128x256 > use_256x128 else use_256x128
     return (
-        m, n, k, batch, outputs, flops, moved, flops / moved,
-        m if m < n else n, m / n, k / outputs, b_bytes, b_bytes * batch / moved, outputs / moved,
-        copies * (rows + 15 >> 4) * across_64 / sms, down_64 * (columns + 15 >> 4) / sms,
-        copies * (rows + 31 >> 5) * (columns + 31 >> 5) / sms,
-        tiles_64x64 / sms, tiles_128x128 / sms, tiles_128x256 / sms,
-        area / (tiles_64x64 + -tiles_64x64 % sms), area / 2 / (tiles_64x128 + -tiles_64x128 % sms),
-        use_128x128, use_128x256, use_256x128,
-        use_large if use_large > use_128x128 else use_128x128,
-        m / (m + 63 & -64), n / (n + 63 & -64), m & -m, n & -n, k & -k,
-        vector_a, vector_b, vector_c, vector_inputs,
-        vector_c if vector_c < vector_inputs else vector_inputs,
-        start_inputs, start_c if start_c < start_inputs else start_inputs,
+        vector_a, vector_b, vector_c, vector_inputs, min(vector_c, vector_inputs),
+        start_inputs, min(start_c, start_inputs),
         a_by_rows, b_by_rows, dtype_code, item_bytes, out_bytes, bias,
         scale, fast_accum, tf32, preshuffled,
     )  # fmt: skip
 
 
+FUNCTIONS: tuple[Callable[..., object], ...] = (
+    quantity_values, nonempty, capped, volume_features, waves, use, best_use, edge_features,
+    trait_features,
+)  # fmt: skip
+NAMES = (*VOLUMES, *TILINGS, *EDGES, *TRAITS)
+OUTPUTS = NAMES.index("outputs")
+
+
 def problem_features(problem: Problem, gpu: Gpu) -> tuple[float, ...]:
-    form = form_of(problem)
-    return shape_features(quantity_values(*problem[:4], form), form, gpu.sms)
+    """The values of `NAMES`."""
+    sizes, form = nonempty(*problem[:4]), form_of(problem)
+    volumes = volume_features(sizes, ITEM_BYTES[problem.dtype], ITEM_BYTES[problem.out_dtype])
+    tiled, outputs, sms = capped(sizes), volumes[OUTPUTS], gpu.sms
+    return (
+        *volumes,
+        *[function(tiled, outputs, sms, a, b) for function, a, b in TILINGS.values()],
+        *edge_features(sizes),
+        *trait_features(quantity_values(*problem[:4], form), form),
+    )

@@ -3,16 +3,24 @@
 import json
 import math
 import os
+import struct
+from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import accumulate, chain, pairwise
 
-from gemmpick.problem import Gpu, InputError, Instance
+from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple
 from gemmpick.selector.features import NAMES
 
 FORMAT = "gemmpick-selector"
 VERSION = 1
 MAX_BYTES = 64 * 2**20
+MAX_INSTANCES = 2**16 - 1
+
+# The long arrays, each with its `struct` type. They are stored in base64, because reading them as
+# JSON numbers would take a quarter of the time to the first pick.
+_ARRAY_TYPES = {
+    "feature": "H", "threshold": "d", "left": "i", "right": "i", "lengths": "H", "positions": "H",
+}  # fmt: skip
 
 
 class Tree(NamedTuple):
@@ -40,6 +48,10 @@ class SelectorFile(NamedTuple):
     about: dict[str, Any]  # where the selector came from; no pick depends on it
 
     def to_json(self) -> str:
+        if len(self.instances) > MAX_INSTANCES:
+            raise InputError(f"a selector holds at most {MAX_INSTANCES} instances")
+        *splits, names = _without_unused_names(self.tree)
+        lengths, positions = list(map(len, self.rankings)), list(chain(*self.rankings))
         # The card comes first, so that `read_gpu` need not read the rest.
         data = {
             "format": FORMAT,
@@ -47,8 +59,8 @@ class SelectorFile(NamedTuple):
             "gpu": self.gpu._asdict(),
             "about": json.loads(json.dumps(self.about, sort_keys=True)),
             "instances": [instance.to_json() for instance in self.instances],
-            "tree": _without_unused_names(self.tree)._asdict(),
-            "rankings": self.rankings,
+            "tree": _packed(**dict(zip(Tree._fields, splits, strict=False))) | {"names": names},
+            "rankings": _packed(lengths=lengths, positions=positions),
             "fallback": self.fallback,
         }
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
@@ -58,15 +70,17 @@ class SelectorFile(NamedTuple):
         """Raises InputError, naming the cause, on anything but a sound selector."""
         data = _parsed(text)
         try:
+            gpu = _gpu(data["gpu"])
+            instances = tuple(map(Instance.from_json, data["instances"]))
+            _check_instances(instances, data["fallback"])
             file = cls(
-                _gpu(data["gpu"]),
-                tuple(map(Instance.from_json, data["instances"])),
-                Tree(*(tuple(data["tree"][field]) for field in Tree._fields)),
-                tuple(map(tuple, data["rankings"])),
+                gpu,
+                instances,
+                _tree(data["tree"]),
+                _rankings(data["rankings"], len(instances)),
                 tuple(data["fallback"]),
                 dict(data["about"]),
             )
-            _check_instances(file)
             _check_tree(file.tree, len(file.rankings))
         except KeyError as error:
             raise InputError(f"the selector is damaged: it has no {error}") from None
@@ -107,6 +121,36 @@ def _without_unused_names(tree: Tree) -> Tree:
     )
 
 
+def _packed(**arrays: Sequence[float]) -> dict[str, Any]:
+    def text(code: str, values: Sequence[float]) -> str:
+        return b2a_base64(struct.pack(f"<{len(values)}{code}", *values), newline=False).decode()
+
+    return {name: text(_ARRAY_TYPES[name], values) for name, values in arrays.items()}
+
+
+def _unpacked(arrays: dict[str, Any], name: str) -> tuple[Any, ...]:
+    text, code = arrays[name], _ARRAY_TYPES[name]
+    try:
+        raw = a2b_base64(text, strict_mode=True)
+        return struct.unpack(f"<{len(raw) // struct.calcsize(code)}{code}", raw)
+    except (TypeError, ValueError, struct.error):
+        raise ValueError(f"{name!r} is not an array in base64") from None
+
+
+def _tree(data: dict[str, Any]) -> Tree:
+    feature, threshold, left, right = (_unpacked(data, name) for name in Tree._fields[:4])
+    return Tree(feature, threshold, left, right, tuple(data["names"]))
+
+
+def _rankings(data: dict[str, Any], instances: int) -> tuple[tuple[int, ...], ...]:
+    lengths, positions = _unpacked(data, "lengths"), _unpacked(data, "positions")
+    if not lengths or sum(lengths) != len(positions):
+        raise ValueError("a ranking is missing")
+    if max(set(positions), default=0) >= instances:
+        raise ValueError("a ranking holds an instance that is not there")
+    return tuple([positions[a:b] for a, b in pairwise(accumulate(lengths, initial=0))])
+
+
 def _parsed(text: str | bytes) -> dict[str, Any]:
     if not text.strip():
         raise InputError("the selector file is empty")
@@ -136,38 +180,33 @@ def _gpu(data: dict[str, Any]) -> Gpu:
 
 
 def _within(values: Sequence[Any], least: int, stop: int) -> bool:
-    """Whether all are ints in the range. Built-ins do the loops: the first pick waits for this."""
-    if set(map(type, values)) - {int}:
-        return False
-    distinct = set(values)
-    return not distinct or (least <= min(distinct) and max(distinct) < stop)
+    return all(type(value) is int and least <= value < stop for value in values)
 
 
-def _check_instances(file: SelectorFile) -> None:
-    count = len(file.instances)
-    if not count or len({instance.name for instance in file.instances}) != count:
+def _check_instances(instances: Sequence[Instance], fallback: Sequence[Any]) -> None:
+    count = len(instances)
+    if not count or len({instance.name for instance in instances}) != count:
         raise ValueError("it must have instances, each with a name of its own")
-    for instance in file.instances:
+    for instance in instances:
         for name, value in instance.settings:
             finite = type(value) is float and math.isfinite(value)
-            if not (finite or isinstance(value, int | str)):
+            if not (finite or isinstance(value, (int, str))):
                 raise ValueError(f"parameter {name!r} of {instance.name!r} is {value!r}")
-    if not _within(file.fallback, 0, count) or sorted(file.fallback) != list(range(count)):
+    if not _within(fallback, 0, count) or sorted(fallback) != list(range(count)):
         raise ValueError("the fallback order must hold every instance once")
-    if not file.rankings or not _within(list(chain.from_iterable(file.rankings)), 0, count):
-        raise ValueError("a ranking is missing, or holds an instance that is not there")
 
 
 def _check_tree(tree: Tree, rankings: int) -> None:
     splits = len(tree.feature)
     if not splits == len(tree.threshold) == len(tree.left) == len(tree.right):
         raise ValueError("the tree's arrays differ in length")
-    if not _within(tree.feature, 0, len(tree.names)):
+    if max(set(tree.feature), default=-1) >= len(tree.names):
         raise ValueError("a split is on a feature that has no name")
     if not all(map(math.isfinite, tree.threshold)):
         raise ValueError("a threshold is not finite")
+    first_leaf = -rankings
     for children in (tree.left, tree.right):
-        if not _within(children, -rankings, splits):
-            raise ValueError("a split leads outside the tree")
-        if any(0 <= child <= split for split, child in enumerate(children)):
-            raise ValueError("a split leads back to an earlier one")
+        for split, child in enumerate(children):
+            if not (split < child < splits or first_leaf <= child < 0):
+                place = "back to an earlier one" if 0 <= child <= split else "outside the tree"
+                raise ValueError(f"a split leads {place}")

@@ -10,7 +10,7 @@ from gemmpick.problem import VENDOR, Gpu
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, Tree, read, read_gpu
 from gemmpick.selector.picking import Picker, Selector
-from gemmpick.selector.plan import Tables
+from gemmpick.selector.tables import Tables
 
 SHIPPED_FOLDER = os.path.join(os.path.dirname(__file__), "shipped")
 VENDOR_ONLY = SelectorFile(cards.H100, (VENDOR,), Tree(), ((0,),), (0,), {})

@@ -3,13 +3,13 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from gemmpick.problem import (
-    MAX_SIZE,
+    Any,
     Gpu,
     InputError,
     Instance,
+    NamedTuple,
     Problem,
     Variant,
     checked_alignment,
@@ -18,7 +18,8 @@ from gemmpick.problem import (
 )
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
-from gemmpick.selector.plan import Plan, Tables
+from gemmpick.selector.plan import Plan
+from gemmpick.selector.tables import Tables
 
 REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
@@ -57,6 +58,9 @@ class Options(NamedTuple):
 class Picker:
     """`pick` and `rank`, over the selector that `matching` gives for a card."""
 
+    # A `cached_property` in a subclass would slow the reading of ordinary attributes.
+    __slots__ = ("_picks", "_plans", "_unmatched", "_warned")
+
     def __init__(self, unmatched: Tables) -> None:
         self._unmatched = unmatched  # its vendor instance answers for a card with no selector
         self._picks: dict[tuple[Any, ...], Instance] = {}
@@ -82,8 +86,8 @@ class Picker:
         not packed), `scale`, `out_dtype`, `fast_accum`, `tf32` and `preshuffled`. For fp8, `scale`
         defaults to "row" and `out_dtype` to "bfloat16".
         """
-        # 1.0 and True are equal to 1, so only true ints may be looked up.
-        if not type(m) is type(n) is type(k) is type(batch) is int:
+        # 1.0 and True are equal to 1, so only true ints may be looked up. `type` is slower.
+        if not m.__class__ is n.__class__ is k.__class__ is batch.__class__ is int:
             m, n, k, batch = Problem.checked(m, n, k, batch)[:4]
         key: tuple[Any, ...] = m, n, k, batch, layout, dtype, bias, gpu
         if details:
@@ -95,12 +99,11 @@ class Picker:
             return self.plan(Options(layout, dtype, bias, gpu, **details)).best(*sizes)
         if instance is not None:
             return instance
-        if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
-            Problem.checked(m, n, k, batch)
         if len(self._picks) >= REMEMBERED_PICKS:
             self._picks, self._plans = {}, {}
         plan = self._plans.get(key[4:])
         if plan is None:
+            Problem.checked(m, n, k, batch)  # a mistake comes before any warning
             plan = self._plans[key[4:]] = self.plan(Options(layout, dtype, bias, gpu, **details))
         instance = self._picks[key] = plan.best(m, n, k, batch)
         return instance

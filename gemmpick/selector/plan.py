@@ -1,86 +1,35 @@
 """One pick: walk the tree, then go down the leaf's ranking to an instance that is legal."""
 
-from collections.abc import Iterable, Sequence
-from math import floor
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 from gemmpick.problem import (
-    VENDOR,
-    VENDOR_FAMILY,
+    ITEM_BYTES,
+    MAX_SIZE,
     Gpu,
     Instance,
     Problem,
-    Quantities,
+    alignment_of,
     form_of,
     quantity_values,
 )
-from gemmpick.selector.features import NAMES, problem_features, shape_features
-from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.features import (
+    ORDINARY_BATCH,
+    ORDINARY_SIDE,
+    OUTPUTS,
+    TILINGS,
+    capped,
+    edge_features,
+    nonempty,
+    trait_features,
+    volume_features,
+)
+from gemmpick.selector.tables import ASKED, FIRST_EDGE, FIRST_TILING, LEAF, Candidate, Tables
 
-Bounds = tuple[tuple[int, int, int], ...]  # (position in Quantities, least, most)
+_Sizes = tuple[int, ...]  # m, n, k, batch
+_Traits = tuple[tuple[float, ...], int]  # the values of TRAITS, and the mask of bounds broken
 
-
-class Tables:
-    """A selector file, arranged for walking. The exports write out the same tables."""
-
-    def __init__(self, file: SelectorFile) -> None:
-        self.file = file
-        self.root = 0 if file.tree.feature else ~0
-        self.linked = self._linked()
-        self.bounds: list[Bounds] = [
-            tuple((Quantities._fields.index(name), least, most) for name, least, most in bounds)
-            for bounds in (instance.legality.bounds for instance in file.instances)
-        ]
-        vendors = [p for p in file.fallback if file.instances[p].family == VENDOR_FAMILY]
-        # The position of the answer when no instance is legal.
-        self.vendor = min(vendors, key=lambda p: file.instances[p] != VENDOR, default=None)
-        self.covered = _covered_kinds(file.instances)
-        self._open: dict[tuple[str, str, Gpu], list[Bounds | None]] = {}
-
-    @property
-    def splits(self) -> list[tuple[int, float, int, int]]:
-        """Each split's position in NAMES, threshold and children."""
-        tree = self.file.tree
-        features = map([NAMES.index(name) for name in tree.names].__getitem__, tree.feature)
-        return list(zip(features, tree.threshold, tree.left, tree.right, strict=True))
-
-    def open_to(self, layout: str, dtype: str, gpu: Gpu) -> list[Bounds | None]:
-        """Each instance's bounds, or None where the layout, dtype or card rules it out."""
-        if (key := (layout, dtype, gpu)) not in self._open:
-            legalities = (instance.legality for instance in self.file.instances)
-            self._open[key] = [
-                bounds
-                if legal.fits(gpu) and (legal.kinds is None or key[:2] in legal.kinds)
-                else None
-                for legal, bounds in zip(legalities, self.bounds, strict=True)
-            ]
-        return self._open[key]
-
-    def _linked(self) -> Any:
-        """The root of the tree in the form that is quickest to walk.
-
-        A split is a list that holds its children, and a leaf is its ranking. A whole feature gets
-        a whole threshold, because comparing an int with a float is slow.
-        """
-        whole = [type(x) is int for x in problem_features(Problem(1, 1, 1), self.file.gpu)]
-        splits = self.splits
-        # Leaf ~i is at index ~i.
-        nodes: list[Any] = [*splits, *reversed(self.file.rankings)]
-        for split in reversed(range(len(splits))):
-            feature, threshold, left, right = splits[split]
-            limit = floor(threshold) if whole[feature] else threshold
-            nodes[split] = [feature, limit, nodes[left], nodes[right]]
-        return nodes[self.root]
-
-
-def _covered_kinds(instances: Iterable[Instance]) -> set[tuple[str, str]] | None:
-    """The layouts and dtypes on which there is a choice to make; None for all."""
-    covered: set[tuple[str, str]] = set()
-    for instance in instances:
-        if instance.legality.kinds is None and instance.family != VENDOR_FAMILY:
-            return None
-        covered.update(instance.legality.kinds or ())
-    return covered
+_TILINGS = {ASKED.index(name): tiling for name, tiling in TILINGS.items()}
+_ALIGNMENTS = tuple(map(alignment_of, range(16)))  # by a size's last four bits
 
 
 class Plan:
@@ -90,30 +39,38 @@ class Plan:
         """`gpu` is None for a card that the selector does not serve."""
         self.tables, self.problem, self.gpu = tables, problem, gpu
         self._form = form_of(problem)
+        self._item_bytes = float(ITEM_BYTES[problem.dtype])
+        self._out_bytes = float(ITEM_BYTES[problem.out_dtype])
         self._sms = (gpu or tables.file.gpu).sms
-        self._instances = tables.file.instances
-        self._bounds: Sequence[Bounds | None] = [None] * len(self._instances)
+        self._candidates: Sequence[Candidate | None] = [None] * len(tables.bounds)
         if gpu:
-            self._bounds = tables.open_to(problem.layout, problem.dtype, gpu)
+            self._candidates = tables.open_to(problem.layout, problem.dtype, gpu)
+        self._traits: dict[tuple[int, int, int], _Traits] = {}  # by the alignment of m, n and k
 
     def best(self, m: int, n: int, k: int, batch: int) -> Instance:
-        numbers = quantity_values(m, n, k, batch, self._form)
-        ranking = self._ranking(numbers)
-        return (
-            self._first_legal(ranking, numbers)
-            or self._first_legal(self.tables.file.fallback, numbers)
-            or self._vendor(m, n, k, batch)
-        )
+        """The first of `ranked`, by a short cut on ordinary sizes. Refuses sizes out of range."""
+        side = ORDINARY_SIDE
+        if not (0 < m <= side and 0 < n <= side and 0 < k <= side and 0 < batch <= ORDINARY_BATCH):
+            return self._best_of_any(m, n, k, batch)
+        sizes = m, n, k, batch
+        key = _ALIGNMENTS[m & 15], _ALIGNMENTS[n & 15], _ALIGNMENTS[k & 15]
+        traits, broken = self._traits.get(key) or self._new_traits(key)
+        values = volume_features(sizes, self._item_bytes, self._out_bytes) + traits
+        for position in self._ranking(values, sizes, sizes):
+            if candidate := self._candidates[position]:
+                mask, bounds, instance = candidate
+                if not mask & broken:
+                    for volume, least, most in bounds:
+                        if not least <= values[volume] <= most:
+                            break
+                    else:
+                        return instance
+        return self._first(self.tables.file.fallback, quantity_values(m, n, k, batch, self._form))
 
     def legal(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
         """Every instance that can run these sizes, best first."""
         numbers = quantity_values(m, n, k, batch, self._form)
-        ranking = self._ranking(numbers)
-        remaining = iter(dict.fromkeys(ranking + self.tables.file.fallback))
-        found = []
-        while instance := self._first_legal(remaining, numbers):
-            found.append(instance)
-        return found
+        return list(self._legal(dict.fromkeys(self._order(numbers)), numbers))
 
     def ranked(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
         return self.legal(m, n, k, batch) or [self._vendor(m, n, k, batch)]
@@ -122,25 +79,54 @@ class Plan:
         problem = self.problem._replace(m=m, n=n, k=k, batch=batch)
         return problem.aligned(problem.alignment) if problem.alignment else problem
 
-    def _ranking(self, numbers: tuple[int, ...]) -> tuple[int, ...]:
-        features = shape_features(numbers, self._form, self._sms)
-        node = self.tables.linked
-        while type(node) is list:
-            feature, threshold, left, right = node
-            node = left if features[feature] <= threshold else right
-        return node
+    def _best_of_any(self, m: int, n: int, k: int, batch: int) -> Instance:
+        if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
+            Problem.checked(m, n, k, batch)
+        numbers = quantity_values(m, n, k, batch, self._form)
+        return self._first(self._order(numbers), numbers)
 
-    def _first_legal(self, positions: Iterable[int], numbers: Sequence[int]) -> Instance | None:
-        all_bounds = self._bounds
+    def _new_traits(self, key: tuple[int, int, int]) -> _Traits:
+        numbers = quantity_values(*key, 1, self._form)
+        # Floats, as the thresholds are: comparing one with an int is slow.
+        values = tuple(map(float, trait_features(numbers, self._form)))
+        traits = self._traits[key] = values, self.tables.broken(numbers)
+        return traits
+
+    def _order(self, numbers: tuple[int, ...]) -> tuple[int, ...]:
+        """The leaf's ranking and then the fallback order, for any problem's quantities."""
+        sizes = nonempty(*numbers[:4])
+        values = volume_features(sizes, self._item_bytes, self._out_bytes)
+        values += trait_features(numbers, self._form)
+        return self._ranking(values, sizes, capped(sizes)) + self.tables.file.fallback
+
+    def _ranking(self, values: tuple[float, ...], sizes: _Sizes, tiled: _Sizes) -> tuple[int, ...]:
+        """`values` are those of VOLUMES and TRAITS. Other features are computed when asked."""
+        node = self.tables.linked
+        while True:
+            asked, threshold, left, right = node
+            if asked < FIRST_TILING:
+                node = left if values[asked] <= threshold else right
+            elif asked < FIRST_EDGE:
+                function, height, width = _TILINGS[asked]
+                value = function(tiled, values[OUTPUTS], self._sms, height, width)
+                node = left if value <= threshold else right
+            elif asked == LEAF:
+                return left
+            else:
+                node = left if edge_features(sizes)[asked - FIRST_EDGE] <= threshold else right
+
+    def _first(self, positions: Iterable[int], numbers: Sequence[int]) -> Instance:
+        return next(self._legal(positions, numbers), None) or self._vendor(*numbers[:4])
+
+    def _legal(self, positions: Iterable[int], numbers: Sequence[int]) -> Iterator[Instance]:
+        candidates, all_bounds = self._candidates, self.tables.bounds
         for position in positions:
-            bounds = all_bounds[position]
-            if bounds is not None:
-                for quantity, least, most in bounds:
+            if candidate := candidates[position]:
+                for quantity, least, most in all_bounds[position]:
                     if not least <= numbers[quantity] <= most:
                         break
                 else:
-                    return self._instances[position]
-        return None
+                    yield candidate[-1]
 
     def _vendor(self, m: int, n: int, k: int, batch: int) -> Instance:
         if self.tables.vendor is None:
@@ -148,4 +134,4 @@ class Plan:
                 f"no instance of this selector is known to run {self.sized(m, n, k, batch)}, and "
                 "it has no vendor instance: run `gemmpick train` on timings of such problems"
             )
-        return self._instances[self.tables.vendor]
+        return self.tables.file.instances[self.tables.vendor]

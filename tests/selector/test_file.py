@@ -1,12 +1,40 @@
 import json
 import re
+import struct
+from base64 import b64encode
 
 import pytest
 
 from gemmpick.problem import InputError
 from gemmpick.selector import file as selector_file
 from gemmpick.selector import load
-from gemmpick.selector.file import SelectorFile, read_gpu
+from gemmpick.selector.file import SelectorFile, Tree, read_gpu
+
+
+def packed(code, *values):
+    return b64encode(struct.pack(f"<{len(values)}{code}", *values)).decode()
+
+
+def test_the_arrays_are_stored_as_the_manual_says(small_file):
+    data = json.loads(small_file.to_json())
+    assert data["tree"] == {
+        "feature": packed("H", 0),
+        "threshold": packed("d", 32),
+        "left": packed("i", -1),
+        "right": packed("i", -2),
+        "names": ["m"],
+    }
+    assert data["rankings"] == {"lengths": packed("H", 2, 2), "positions": packed("H", 1, 0, 3, 2)}
+
+
+def test_empty_arrays(small_file):
+    bare = small_file._replace(tree=Tree(names=()), rankings=((),))
+    assert SelectorFile.from_json(bare.to_json()) == bare
+
+
+def test_too_many_instances_to_store(small_file):
+    with pytest.raises(InputError, match="at most 65535 instances"):
+        small_file._replace(instances=small_file.instances[:1] * 2**16).to_json()
 
 
 def test_round_trip_keeps_everything(large_file):
@@ -68,18 +96,23 @@ def test_size_limit(small_file, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("place", "value", "cause"),
     [
-        (("tree", "left"), [0], "leads back"),
-        (("tree", "right"), [1], "outside the tree"),
-        (("tree", "right"), [-3], "outside the tree"),
-        (("tree", "right"), [-1.0], "outside the tree"),
-        (("tree", "feature"), [1], "no name"),
-        (("tree", "threshold"), [], "differ in length"),
-        (("tree", "threshold"), [float("nan")], "not finite"),
-        (("tree", "threshold"), ["1"], "damaged"),
+        (("tree", "left"), packed("i", 0), "leads back"),
+        (("tree", "right"), packed("i", 1), "outside the tree"),
+        (("tree", "right"), packed("i", -3), "outside the tree"),
+        (("tree", "right"), [-1], "'right' is not an array"),
+        (("tree", "right"), packed("h", -1), "'right' is not an array"),
+        (("tree", "right"), "*" + packed("i", -1), "'right' is not an array"),
+        (("tree", "right"), "\N{EM DASH}", "'right' is not an array"),
+        (("tree", "feature"), packed("H", 1), "no name"),
+        (("tree", "threshold"), "", "differ in length"),
+        (("tree", "threshold"), packed("d", float("nan")), "not finite"),
         (("tree", "names"), ["moon_phase"], "moon_phase.*upgrade"),
-        (("rankings",), [[1], [5]], "ranking"),
-        (("rankings",), [[1], [1.0]], "ranking"),
-        (("rankings",), [[1], [True]], "ranking"),
+        (("tree",), [], "damaged"),
+        (("rankings",), [[1], [0]], "damaged"),
+        (("rankings",), {"lengths": "", "positions": ""}, "ranking is missing"),
+        (("rankings", "lengths"), packed("H", 2, 3), "ranking is missing"),
+        (("rankings", "positions"), packed("H", 1, 0, 3, 5), "not there"),
+        (("fallback",), [0, True, 2, 3, 4], "every instance once"),
         (("fallback",), [0, 0, 1, 2, 3], "every instance once"),
         (("instances",), [], "must have instances"),
         (("instances", 1, "name"), "tma", "name of its own"),

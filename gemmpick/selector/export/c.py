@@ -5,20 +5,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from gemmpick.problem import (
-    LAYOUTS,
-    MAX_SIZE,
-    SCALES,
-    Gpu,
-    InputError,
-    Param,
-    Quantities,
-    quantity_values,
-)
+from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, InputError, Param, Quantities
 from gemmpick.selector.export.contents import dtypes, entries, filled
 from gemmpick.selector.export.translate import PRELUDE, c_function
-from gemmpick.selector.features import NAMES, shape_features
-from gemmpick.selector.plan import Tables
+from gemmpick.selector.features import EDGES, FUNCTIONS, NAMES, OUTPUTS, TILINGS, TRAITS
+from gemmpick.selector.tables import Tables
 
 _INT64_MAX = 2**63 - 1  # no quantity comes near, so a bound may be clipped to it
 
@@ -44,7 +35,15 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         dtype_count=len(dtypes()),
         quantity_count=len(Quantities._fields),
         feature_count=len(NAMES),
-        functions="\n".join([PRELUDE, c_function(quantity_values), c_function(shape_features)]),
+        functions="\n".join([PRELUDE, *map(c_function, FUNCTIONS)]),
+        outputs=OUTPUTS,
+        tilings="\n".join(
+            f"    features[{NAMES.index(name)}] = "
+            f"gemmpick_{function.__name__}(tiled, outputs, sms, {height}, {width});"
+            for name, (function, height, width) in TILINGS.items()
+        ),
+        first_edge=NAMES.index(EDGES[0]),
+        first_trait=NAMES.index(TRAITS[0]),
         layouts=", ".join(map(_string, LAYOUTS)),
         scales=", ".join(map(_string, SCALES)),
         dtype_names=", ".join(_string(name) for name, *_ in dtypes()),

@@ -5,7 +5,7 @@ from string import Template
 from typing import NamedTuple
 
 from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, default_variant
-from gemmpick.selector.plan import Bounds, Tables
+from gemmpick.selector.tables import Bounds, Tables
 
 
 class Entry(NamedTuple):

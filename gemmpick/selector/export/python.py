@@ -3,10 +3,10 @@
 import inspect
 from collections.abc import Iterable
 
-from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, quantity_values
+from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu
 from gemmpick.selector.export.contents import dtypes, entries, filled
-from gemmpick.selector.features import shape_features
-from gemmpick.selector.plan import Tables
+from gemmpick.selector.features import FUNCTIONS, OUTPUTS, TILINGS
+from gemmpick.selector.tables import Tables
 
 
 def python_module(tables: Tables, gpu: Gpu) -> str:
@@ -22,8 +22,9 @@ def python_module(tables: Tables, gpu: Gpu) -> str:
         layouts=LAYOUTS,
         scales=SCALES,
         dtypes={name: (code, *rest) for code, (name, *rest) in enumerate(dtypes())},
-        quantity_values=inspect.getsource(quantity_values).rstrip(),
-        shape_features=inspect.getsource(shape_features).rstrip(),
+        functions="\n\n".join(map(inspect.getsource, FUNCTIONS)).rstrip(),
+        outputs=OUTPUTS,
+        tilings="\n".join(f"    ({f.__name__}, {a}, {b})," for f, a, b in TILINGS.values()),
         instances=_rows(instances, "Instance"),
         legality=_rows((entry.layouts, entry.bounds) for entry in found),
         root=tables.root,

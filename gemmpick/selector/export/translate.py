@@ -2,10 +2,12 @@
 
 import ast
 import inspect
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-INT, FLOAT = "int64_t", "double"
+INT, FLOAT, INTS = "int64_t", "double", "const int64_t *"
+
+_PARAMETERS = {"int": INT, "float": FLOAT, "tuple[int, ...]": INTS}
 
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _INT_ONLY = {
@@ -43,11 +45,15 @@ class _Value(NamedTuple):
     type: str
 
 
-def c_function(function: Callable[..., tuple[float, ...]]) -> str:
-    """`gemmpick_NAME`, which takes tuples as arrays and writes its result to a last argument."""
+def c_function(function: Callable[..., object]) -> str:
+    """`gemmpick_NAME`, which takes tuples as arrays, and writes a tuple to a last argument."""
+    return _Translator(_definition(function), function.__globals__).translation()
+
+
+def _definition(function: Callable[..., object]) -> ast.FunctionDef:
     definition = ast.parse(inspect.getsource(function)).body[0]
     assert isinstance(definition, ast.FunctionDef)
-    return _Translator(definition).translation()
+    return definition
 
 
 def _refusal(node: ast.AST, reason: str = "is outside the subset") -> SyntaxError:
@@ -58,33 +64,37 @@ def _annotated_as(annotation: ast.expr | None) -> str:
     return ast.unparse(annotation) if annotation else ""
 
 
+def _parameter_type(argument: ast.arg) -> str:
+    if (annotation := _annotated_as(argument.annotation)) not in _PARAMETERS:
+        raise _refusal(argument)
+    return _PARAMETERS[annotation]
+
+
+def _returns_a_float(definition: ast.FunctionDef) -> bool:
+    return _annotated_as(definition.returns) == "float"
+
+
 class _Translator:
     """Names get the prefix `v_`, which keeps them clear of C's keywords and of users' macros."""
 
-    def __init__(self, definition: ast.FunctionDef) -> None:
-        self._definition = definition
-        self._types: dict[str, str] = {}
+    def __init__(self, definition: ast.FunctionDef, module: Mapping[str, Any]) -> None:
+        self._definition, self._module = definition, module
+        self._types = {each.arg: _parameter_type(each) for each in definition.args.args}
         names = (node for node in ast.walk(definition) if isinstance(node, ast.Name))
         self._read = {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
     def translation(self) -> str:
         definition = self._definition
-        parameters = [self._parameter(argument) for argument in definition.args.args]
+        parameters = [f"{kind} v_{name}".replace("* ", "*") for name, kind in self._types.items()]
         result = INT if _annotated_as(definition.returns) == "tuple[int, ...]" else FLOAT
-        signature = ", ".join([*parameters, f"{result} *result"])
+        if not (scalar := _returns_a_float(definition)):
+            parameters.append(f"{result} *result")
         statements = definition.body[bool(ast.get_docstring(definition)) :]
-        lines = [line for node in statements for line in self._statement(node, result)]
-        lines += [f"(void)v_{a.arg};" for a in definition.args.args if a.arg not in self._read]
+        lines = [f"(void)v_{a.arg};" for a in definition.args.args if a.arg not in self._read]
+        lines += [line for node in statements for line in self._statement(node, result)]
         body = "".join(f"    {line}\n" for line in lines)
-        return f"static inline void gemmpick_{definition.name}({signature}) {{\n{body}}}\n"
-
-    def _parameter(self, argument: ast.arg) -> str:
-        if _annotated_as(argument.annotation) == "tuple[int, ...]":
-            return f"const {INT} *v_{argument.arg}"
-        if _annotated_as(argument.annotation) != "int":
-            raise _refusal(argument)
-        self._types[argument.arg] = INT
-        return f"{INT} v_{argument.arg}"
+        head = f"{FLOAT if scalar else 'void'} gemmpick_{definition.name}({', '.join(parameters)})"
+        return f"static inline {head} {{\n{body}}}\n"
 
     def _statement(self, node: ast.stmt, result: str) -> list[str]:
         match node:
@@ -96,6 +106,9 @@ class _Translator:
                     items = [_Value(f"v_{array}[{i}]", INT) for i in range(len(names))]
                     pairs = zip(names, items, strict=True)
                     return [line for pair in pairs for line in self._assignment(node, *pair)]
+            case ast.Return(ast.expr() as expression) if _returns_a_float(self._definition):
+                if (value := self._value(expression)).type == FLOAT:
+                    return [f"return {value.code};"]
             case ast.Return(ast.Tuple(expressions)) if node is self._definition.body[-1]:
                 values = [self._value(expression) for expression in expressions]
                 if result == FLOAT or all(value.type == INT for value in values):
@@ -116,7 +129,7 @@ class _Translator:
                 return _literal(number)
             case ast.BinOp(ast.Constant(int() | float() as base), ast.Pow(), ast.Constant(int(e))):
                 return _literal(base**e)
-            case ast.Name(name) if name in self._types:
+            case ast.Name(name) if self._types.get(name) in (INT, FLOAT):
                 return _Value(f"v_{name}", self._types[name])
             case ast.BinOp(left, _, right):
                 return _binary(node, self._value(left), self._value(right))
@@ -138,7 +151,21 @@ class _Translator:
             case ast.Call(ast.Name("min" | "max" as name), [first, second], []):
                 beats = ast.Compare(second, [ast.Lt() if name == "min" else ast.Gt()], [first])
                 return self._choice(node, self._test(beats), second, first)
+            case ast.Call(ast.Name(name), arguments, []) if name in self._module:
+                return self._call(node, _definition(self._module[name]), arguments)
         raise _refusal(node)
+
+    def _call(self, node: ast.expr, callee: ast.FunctionDef, arguments: list[ast.expr]) -> _Value:
+        values = [
+            _Value(f"v_{each.id}", INTS)
+            if isinstance(each, ast.Name) and self._types.get(each.id) == INTS
+            else self._value(each)
+            for each in arguments
+        ]
+        wanted = list(map(_parameter_type, callee.args.args))
+        if [value.type for value in values] != wanted or not _returns_a_float(callee):
+            raise _refusal(node)
+        return _Value(f"gemmpick_{callee.name}({', '.join(value.code for value in values)})", FLOAT)
 
     def _test(self, node: ast.expr) -> str:
         if isinstance(node, ast.Compare):
