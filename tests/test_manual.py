@@ -58,6 +58,7 @@ def test_the_limits_are_the_codes():
         "Rows in a dataset": parquet.MAX_ROWS,
         "Problems times instances, for training": MAX_PAIRS,
         "A selector file": selector_file.MAX_BYTES,
+        "Instances in a selector": selector_file.MAX_INSTANCES,
         "`collect --sample`": most(collect, "sample"),
         "`train --search`": most(train, "search"),
         "`tune --minutes`": tune._MOST_MINUTES,
