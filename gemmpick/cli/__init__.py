@@ -1,36 +1,95 @@
 """The `gemmpick` command."""
 
+import ast
 import importlib
+import inspect
 import pkgutil
 import sys
 import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import typer
 
 from gemmpick.cli import commands
 from gemmpick.problem import InputError
 
+_NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+# Commands import these at the top, which would add half to the time of their help.
+_UNUSED_BY_HELP = ("gemmpick.cli.output", "gemmpick.selector")
+_EXAMPLE = "Example: "
+_UNWRAPPED = "\b\n"  # click's mark for a paragraph whose lines must stay as they are
+
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Pick the fastest GEMM kernel for a shape, with no tuning.",
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-    app.callback()(lambda: None)
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(
-            importlib.import_module(f"{commands.__name__}.{module.name}").command
-        )
+    """Every command. `main` builds less where it can, to start sooner."""
+    app = _group()
+    for name in _NAMES:
+        _add(app, name)
     return app
+
+
+def _app(**settings: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **settings
+    )
+
+
+def _group(epilog: str = "") -> typer.Typer:
+    purpose = "Pick the fastest GEMM kernel for a shape, with no tuning."
+    app = _app(help=purpose, epilog=epilog, no_args_is_help=True)
+    app.callback()(lambda: None)
+    return app
+
+
+def _add(app: typer.Typer, name: str) -> None:
+    command = importlib.import_module(f"{commands.__name__}.{name}").command
+    text = inspect.getdoc(command) or ""
+    app.command(name, help=text.replace(_EXAMPLE, _UNWRAPPED + _EXAMPLE))(command)
+
+
+def _overview() -> typer.Typer:
+    """The top-level help, from the commands' source: importing them all would double its time."""
+    texts = {name: _docstring(name) for name in _NAMES}
+    examples = [f"  {text.rpartition(_EXAMPLE)[2]}" for text in texts.values()]
+    app = _group(epilog=_UNWRAPPED + "\n".join(["Examples:", *examples]))
+    for name, text in texts.items():
+        app.command(name, short_help=text.partition("\n")[0])(lambda: None)
+    return app
+
+
+def _docstring(name: str) -> str:
+    source = Path(commands.__path__[0], f"{name}.py").read_bytes()
+    functions = {f.name: f for f in ast.parse(source).body if isinstance(f, ast.FunctionDef)}
+    return ast.get_docstring(functions["command"]) or ""
+
+
+def _leave_blank(module: str) -> None:
+    """Have every name that is imported from `module` be None, unless it is already loaded."""
+    blank = ModuleType(module)
+    vars(blank)["__getattr__"] = lambda _name: None
+    sys.modules.setdefault(module, blank)
+
+
+def _run(arguments: list[str]) -> None:
+    if arguments in ([], ["--help"]):
+        _overview()(arguments, prog_name="gemmpick")
+    elif (name := arguments[0]) in _NAMES:
+        if arguments[1:] == ["--help"]:
+            for module in _UNUSED_BY_HELP:
+                _leave_blank(module)
+        # With no group above it, typer answers --help before it loads pydantic.
+        _add(app := _app(), name)
+        app(arguments[1:], prog_name=f"gemmpick {name}")
+    else:
+        build_app()(arguments, prog_name="gemmpick")
 
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        build_app()(prog_name="gemmpick")
+        _run(sys.argv[1:])
     except InputError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
