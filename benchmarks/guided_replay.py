@@ -12,6 +12,7 @@ import math
 import os
 import random
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -35,6 +36,8 @@ from gemmpick.problem import ITEM_BYTES, VENDOR
 AUDIT_SHARE = 0.3
 SHORTLIST = 12  # as many instances as the guide times on a shape
 SCRATCH = "exhaustive, no starting model"
+FEW, MANY = (1500, 3000, 6000, 12000), (30000, 60000)
+BUDGETS = {"guided": FEW, "random": FEW, "exhaustive": FEW + MANY, SCRATCH: FEW + MANY}
 
 
 def guided(prior, pool, meter, seed):
@@ -61,7 +64,7 @@ def efficiency(model, audit):
 
 
 def curves(prior, whole, meter, seed):
-    """(strategy, measurements) -> (replayed seconds, mean, p10), at doubling budgets."""
+    """(strategy, measurements) -> (replayed seconds, mean, p10)."""
     held_out = Split(share=AUDIT_SHARE, seed=seed).held_out(whole.problems)
     audit, pool = whole.where(held_out), whole.where(~held_out).problems
     everything = unguided(prior, pool, meter, seed, len(prior.instances))
@@ -74,8 +77,7 @@ def curves(prior, whole, meter, seed):
     points = {("starting model", 0): (0, *efficiency(prior, audit))}
     for name, sweeps in runs.items():
         spent = np.cumsum([len(sweep.measurements) for sweep in sweeps])
-        budget = 400
-        while budget <= spent[-1]:
+        for budget in (each for each in BUDGETS[name] if each <= spent[-1]):
             taken = sweeps[: np.searchsorted(spent, budget, "right")]
             timings = usable(timings_of(taken, meter.setup, prior.instances))
             timings = replace(timings, instances=prior.instances)
@@ -84,18 +86,32 @@ def curves(prior, whole, meter, seed):
             else:
                 model = Adapted.of(prior, timings, seed)
             points[name, budget] = sum(s.seconds for s in taken), *efficiency(model, audit)
-            budget *= 2
     return points
 
 
+def needed(curve, level):
+    """Where the mean first reaches `level`, between budgets on a log scale. None if never."""
+    for (fewer, below), (more, above) in pairwise(curve):
+        if above >= level:
+            share = (level - below) / (above - below) if below < level else 0
+            return fewer * (more / fewer) ** share
+
+
 def print_savings(means):
-    """Against each exhaustive curve's best point, the first guided point that is as good."""
-    ours = {b: m for (name, b), m in means.items() if name in ("starting model", "guided")}
-    for rival in ("exhaustive", SCRATCH):
-        theirs = {budget: mean for (name, budget), mean in means.items() if name == rival}
-        level = min(max(theirs.values()), max(ours.values()))
-        needs = [min(b for b, mean in curve.items() if mean >= level) for curve in (ours, theirs)]
-        print(f"A mean of {level:.4f} takes {needs[0]:,} guided; {rival}: {needs[1]:,}")
+    """What exhaustive collection takes to match each guided point that beats all before it."""
+    curves = {}
+    for (name, budget), mean in means.items():
+        curves.setdefault(name, []).append((budget, mean))
+    best = means["starting model", 0]
+    for budget, mean in curves["guided"]:
+        if mean > best:
+            best, ratios = mean, []
+            for rival in ("exhaustive", SCRATCH):
+                theirs = needed(curves[rival], mean)
+                last = curves[rival][-1][0]
+                ratio = f"{theirs / budget:.1f}x" if theirs else f"over {last / budget:.1f}x"
+                ratios.append(f"{rival}: {ratio}")
+            print(f"A mean of {mean:.4f} takes {budget:,} guided; {'; '.join(ratios)}")
 
 
 def datasets(path):

@@ -8,6 +8,7 @@ from gemmpick.dataset import Dataset, Sweep
 from gemmpick.experiments.budget import largest_by
 from gemmpick.experiments.ledger import timings_of
 from gemmpick.experiments.tuning import Measured, Request
+from gemmpick.experiments.typical import SHARE_OF_LESSON, sampled_like
 from gemmpick.experiments.user_selectors import shipped
 from gemmpick.models.fitting import distilled
 from gemmpick.models.settings import Settings
@@ -19,7 +20,7 @@ from gemmpick.selector.grafting import grafted
 
 FEWEST_AUDITED = 20
 _FIRST_LESSON = 1200
-_LESSON_PER_PARENT = 3  # a sampled shape teaches the tree more than a variation of one does
+_PARENTS_PER_SECOND, _MOST_PARENTS = 5, 5000  # problems that choose the portfolio, and are varied
 _MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
 
 
@@ -48,17 +49,19 @@ def candidate(measured: Measured, request: Request) -> Candidate:
     kinds = {*kinds_of(audit.problems)[0]}
     random = np.random.default_rng(0)
     reserved = {problem[:3] for problem in audit.problems}
-    typical = [
-        p for p in dict.fromkeys([*request.pool, *training.problems]) if p[:3] not in reserved
-    ]
-    typical = [typical[at] for at in random.permutation(len(typical))]
+    pool = [p for p in dict.fromkeys([*request.pool, *training.problems]) if p[:3] not in reserved]
+    count = int(min(_PARENTS_PER_SECOND * request.budget.seconds, _MOST_PARENTS))
+    drawn = [pool[at] for at in random.permutation(len(pool))[:count]]
+    parents = _predicted(model, [*drawn, *some(workload, count // 10).problems])
+    unwanted = {*reserved, *request.excluded}
 
     def taught(size: int) -> SelectorFile:
-        parents = [*typical[: size // _LESSON_PER_PARENT], *some(workload, size // 100).problems]
-        lesson = Settings(synthetic_problems=size)
-        return distilled(model, _predicted(model, parents), whole, lesson)
+        typical = [
+            p for p in sampled_like(drawn, SHARE_OF_LESSON * size, 0) if p[:3] not in unwanted
+        ]
+        return distilled(model, parents, whole, Settings(synthetic_problems=size), typical)
 
-    most = min(Settings().synthetic_problems, 100 * len(typical))
+    most = min(Settings().synthetic_problems, 100 * len(pool))
     file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, most)
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
@@ -92,6 +95,6 @@ def _part(whole: Timings, sweeps: list[Sweep]) -> Timings:
 
 def _predicted(model: Adapted, problems: list[Problem]) -> Timings:
     """Guided timings have gaps, and the portfolio must weigh every instance on every problem."""
-    times = np.exp(model.log_times(problems, range(len(model.instances))))
+    times = np.exp(model.log_times(problems, range(len(model.instances)), model.shortlist))
     counts, failed = np.ones(len(problems), int), np.zeros(times.shape, bool)
     return usable(Timings(problems, model.instances, counts, times, times, failed))

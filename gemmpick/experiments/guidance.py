@@ -18,6 +18,7 @@ _LIKELY, _EXPLORED = 9, 2  # instances timed on a shape, beside the vendor
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
 _MEMBERS = 3
+_WEIGHED = 24  # instances of a shape that the models predict with care
 _MOST_MEMBER_PROBLEMS = 1500
 _FIRST_ROUND, _LARGEST_ROUND = 32, 600
 _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
@@ -28,7 +29,7 @@ def starting_model(
 ) -> Regressor:
     """Learns from another card's timings, and predicts all of `space` with `gpu`'s figures."""
     known = replace(usable(on_columns(timings, space)), instances=list(space))
-    return replace(Regressor.fit(known, measured_on, Settings(network_steps=0)), gpu=gpu)
+    return replace(Regressor.fit(known, measured_on, Settings()), gpu=gpu)
 
 
 class Guide:
@@ -49,7 +50,7 @@ class Guide:
         problems = [pool[at] for at in self._random.permutation(len(pool))[: _CONSIDERED * count]]
         opinions = self._opinions(problems, measured)
         cost = 1 + floor_us(problems, self._prior.gpu) / _OVERHEAD_US
-        worth = _disagreement(opinions) / cost
+        worth = disagreement(opinions) / cost
         worth[: round(_RANDOM_SHARE * count)] = np.inf
         # In the random order, so that a round which is cut short keeps its mix.
         chosen = self._random.permutation(np.argsort(-worth, kind="stable")[:count])
@@ -66,17 +67,15 @@ class Guide:
     def _opinions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
         """Each model's log time over its best, by problem and instance."""
         columns = range(len(self._prior.instances))
-        expected = self._prior.log_times(problems, columns)
-        opinions = [expected]
+        models = [self._prior]
         if measured:
             # An instance that has not been timed yet must stay in the running.
             measured = replace(measured, instances=self._prior.instances)
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
-            opinions = []
-            for seed in self._random.integers(2**31, size=_MEMBERS).tolist():
-                member = Adapted.of(self._prior, some(measured, count, seed), seed)
-                opinions.append(expected + member.corrections(problems, columns))
-        times = np.array(opinions)
+            trees = replace(self._prior, network=None)  # the card waits, and a network is slow
+            seeds = self._random.integers(2**31, size=_MEMBERS).tolist()
+            models = [Adapted.of(trees, some(measured, count, seed), seed) for seed in seeds]
+        times = np.array([model.log_times(problems, columns, _WEIGHED) for model in models])
         return np.minimum(times - times.min(axis=2, keepdims=True), 10)
 
     def _job(self, problem: Problem, opinions: np.ndarray) -> Job:
@@ -91,7 +90,7 @@ class Guide:
         return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
 
 
-def _disagreement(opinions: np.ndarray) -> np.ndarray:
+def disagreement(opinions: np.ndarray) -> np.ndarray:
     """What is at stake on each problem: how much each model thinks the others' picks lose."""
     rows = np.arange(opinions.shape[1])
     return np.mean([opinions[:, rows, picks] for picks in opinions.argmin(axis=2)], axis=(0, 1))

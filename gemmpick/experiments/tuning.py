@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -35,6 +35,7 @@ class Request(NamedTuple):
     space: Space
     known: Dataset  # another card's timings, to start from
     budget: Budget
+    excluded: Collection[tuple[int, int, int]] = ()  # shapes that may not be sampled
 
 
 class Measured(NamedTuple):

@@ -5,6 +5,7 @@ square scores of attention.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
 from gemmpick.collect import shapes
 from gemmpick.models.settings import Settings
@@ -14,23 +15,29 @@ from gemmpick.problem import Problem
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range
 _PER_PROBLEM = 70
-_MOST_SHARE = 0.7  # of the lesson
+SHARE_OF_LESSON = 0.7  # at most
 _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats none
 
 
 def typical_problems(training: Timings, split: Split, settings: Settings) -> list[Problem]:
-    """Of the timed layouts and dtypes, in their shares, and none that `split` would hold out."""
+    """Like the timed ones, and none that `split` would hold out."""
     known = len(training.problems)
     if known < _FEWEST_PROBLEMS:
         return []
-    wanted = min(_PER_PROBLEM * known, _MOST_SHARE * settings.synthetic_problems)
-    kinds, _ = kinds_of(training.problems)
-    problems: list[Problem] = []
-    for dtype, count in sorted(Counter(each.dtype for each in training.problems).items()):
-        layouts = [layout for layout, own in kinds if own == dtype]
-        left = round(wanted * count / known)
-        while left > 0:
-            seed = (settings.seed + 1) * 10**7 + len(problems)
-            problems += shapes.sample(min(left, _PER_SEED), seed, [dtype], layouts)
-            left -= _PER_SEED
+    wanted = min(_PER_PROBLEM * known, SHARE_OF_LESSON * settings.synthetic_problems)
+    problems = sampled_like(training.problems, wanted, settings.seed)
     return [each for each, out in zip(problems, split.held_out(problems), strict=True) if not out]
+
+
+def sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[Problem]:
+    """In the layouts of `examples`, and their shares of dtypes."""
+    kinds, _ = kinds_of(examples)
+    problems: list[Problem] = []
+    for dtype, count in sorted(Counter(each.dtype for each in examples).items()):
+        layouts = [layout for layout, own in kinds if own == dtype]
+        left = round(wanted * count / len(examples))
+        while left > 0:
+            own_seed = (seed + 1) * 10**7 + len(problems)
+            problems += shapes.sample(min(left, _PER_SEED), own_seed, [dtype], layouts)
+            left -= _PER_SEED
+    return problems

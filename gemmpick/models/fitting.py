@@ -15,7 +15,6 @@ from gemmpick.selector.file import SelectorFile
 
 _LESSON_PER_PROBLEM = 100
 _LESSON_PER_PROBLEM_ALL_SYNTHETIC = 200
-_SHORTLIST = 6
 
 
 class Fitted(NamedTuple):
@@ -64,7 +63,7 @@ def _lesson(
         *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
         *typical,
     ]
-    log_times = regressor.log_times(problems, columns, _SHORTLIST)
+    log_times = regressor.log_times(problems, columns, regressor.shortlist)
     log_times -= settings.vendor_margin * is_vendor(training.instances)[columns]
     runnable = np.isfinite(log_times).any(axis=1)
     return Lesson(feature_matrix(problems, regressor.gpu)[runnable], log_times[runnable])

@@ -6,7 +6,8 @@ scikit-learn's has no robust loss and no decaying step for Adam, and training ma
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from gemmpick.models.features import CATEGORIES, Columns
 _WIDTHS = (128, 96, 48, 1)
 _BATCH = 384
 _PEAK_RATE, _WARM_SHARE, _DECAY = 6e-3, 0.2, 0.05
+_RETRAINING_RATE = 2e-3
 _OUTLIER = 0.03  # errors past this count linearly
 _TRUSTED_STEPS = 6000  # with fewer, its say shrinks
 _BLOCK = 4096  # rows that stay in the CPU's cache through all layers
@@ -38,7 +40,7 @@ class Network:
     spread: np.ndarray
     weights: list[np.ndarray]
     biases: list[np.ndarray]  # the first has a row for each instance
-    share: float  # its weight beside XGBoost
+    steps: int  # of training so far
 
     @classmethod
     def fit(cls, examples: Examples, instances: int, steps: int, seed: int) -> Network:
@@ -50,26 +52,39 @@ class Network:
         weights = [random.uniform(-1, 1, shape).astype("f") / shape[0] ** 0.5 for shape in shapes]
         biases = [np.zeros((1, width), "f") for width in _WIDTHS]
         biases[0] = np.zeros((instances, _WIDTHS[0]), "f")
-        share = 0.55 * min(1, steps / _TRUSTED_STEPS) ** 2
-        network = cls(names, centre.astype("f"), spread.astype("f"), weights, biases, share)
-        inputs = network._scaled(inputs)
-        labels = examples.labels.astype("f")
-        draws = random.choice(
-            len(labels), (steps, _BATCH), p=examples.chances / examples.chances.sum()
-        )
-        moments = [(np.zeros_like(each), np.zeros_like(each)) for each in weights + biases]
-        with threadpool_limits(1, "blas"):  # so that the sums do not depend on the machine's cores
-            for step, rows in enumerate(draws, 1):
-                slopes = network._slopes(inputs[rows], examples.instance_at[rows], labels[rows])
-                for value, slope, moment in zip(weights + biases, slopes, moments, strict=True):
-                    _adam(value, slope, moment, step, _rate(step / steps))
+        network = cls(names, centre.astype("f"), spread.astype("f"), weights, biases, steps)
+        network._learn(inputs, examples, _draws(examples, steps, random), _PEAK_RATE)
         return network
+
+    def retrained(self, examples: Examples, steps: int, seed: int) -> Network:
+        """A copy that has gone on to learn `examples`, gently enough to keep what it knew."""
+        network = replace(deepcopy(self), steps=self.steps + steps)
+        draws = _draws(examples, steps, np.random.default_rng(seed))
+        network._learn(_logarithms(examples.pairs, self.names), examples, draws, _RETRAINING_RATE)
+        return network
+
+    @property
+    def share(self) -> float:
+        """Its weight beside XGBoost."""
+        return 0.55 * min(1, self.steps / _TRUSTED_STEPS) ** 2
 
     def predict(self, pairs: Columns, instance_at: np.ndarray) -> np.ndarray:
         inputs = self._scaled(_logarithms(pairs, self.names))
         blocks = (slice(start, start + _BLOCK) for start in range(0, len(inputs), _BLOCK))
         with threadpool_limits(1, "blas"):
             return np.concatenate([self._forward(inputs[at], instance_at[at])[0] for at in blocks])
+
+    def _learn(
+        self, inputs: np.ndarray, examples: Examples, draws: np.ndarray, peak_rate: float
+    ) -> None:
+        inputs, labels = self._scaled(inputs), examples.labels.astype("f")
+        values = self.weights + self.biases
+        moments = [(np.zeros_like(each), np.zeros_like(each)) for each in values]
+        with threadpool_limits(1, "blas"):  # so that the sums do not depend on the machine's cores
+            for step, rows in enumerate(draws, 1):
+                slopes = self._slopes(inputs[rows], examples.instance_at[rows], labels[rows])
+                for value, slope, moment in zip(values, slopes, moments, strict=True):
+                    _adam(value, slope, moment, step, _rate(step / len(draws), peak_rate))
 
     def _scaled(self, inputs: np.ndarray) -> np.ndarray:
         inputs -= self.centre
@@ -109,16 +124,22 @@ class Network:
         return [inputs.T @ slope, *weights, rows @ slope, *biases]
 
 
+def _draws(examples: Examples, steps: int, random: np.random.Generator) -> np.ndarray:
+    """The rows of each step."""
+    chances = examples.chances / examples.chances.sum()
+    return random.choice(len(chances), (steps, _BATCH), p=chances)
+
+
 def _logarithms(pairs: Columns, names: list[str]) -> np.ndarray:
     """A missing value counts as zero, which the offset keeps finite."""
     values = np.fmax(np.array([pairs[name] for name in names], "f"), 0)
     return np.ascontiguousarray(np.log(np.minimum(values, 1e30) + 0.01).T)
 
 
-def _rate(progress: float) -> float:
+def _rate(progress: float, peak: float) -> float:
     if progress < _WARM_SHARE:
-        return _PEAK_RATE * progress / _WARM_SHARE
-    return _PEAK_RATE * math.cos((progress - _WARM_SHARE) / (1 - _WARM_SHARE) * math.pi / 2) ** 2
+        return peak * progress / _WARM_SHARE
+    return peak * math.cos((progress - _WARM_SHARE) / (1 - _WARM_SHARE) * math.pi / 2) ** 2
 
 
 def _adam(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import xgboost
@@ -30,16 +31,18 @@ _OUTLIER = 0.15  # errors past this count linearly
 _GRID = 2.0**-16
 
 
-@dataclass(frozen=True)
-class Regressor:
-    booster: xgboost.Booster
-    instances: list[Instance]
-    gpu: Gpu
-    costs: CostModel | None
-    network: Network | None
+class Rows(NamedTuple):
+    """The timed pairs, to learn from."""
+
+    pairs: Columns
+    problem_at: np.ndarray
+    instance_at: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    closeness: np.ndarray  # the problem's best time over this one
 
     @classmethod
-    def fit(cls, timings: Timings, gpu: Gpu, settings: Settings) -> Regressor:
+    def of(cls, timings: Timings, gpu: Gpu) -> Rows:
         problem_at, instance_at = np.nonzero(timings.timed)
         labels = np.log(
             timings.time_us[timings.timed] / floor_us(timings.problems, gpu)[problem_at]
@@ -47,34 +50,56 @@ class Regressor:
         weights = timings.emphasis[problem_at]
         weights[is_vendor(timings.instances)[instance_at]] *= _VENDOR_WEIGHT
         features = PairFeatures(timings.problems, timings.instances, gpu)
-        closeness = timings.efficiency[timings.timed]
         pairs = _gathered(features, problem_at, instance_at)
-        costs = network = None
-        if settings.cost_model:
-            costs = CostModel.fit(pairs, instance_at, timings, gpu)
-        if steps := min(settings.network_steps, len(labels) // _ROWS_PER_STEP):
-            chances = weights * (_LEAST_WEIGHT + 1 / (1 + (np.log(closeness) / 0.25) ** 2))
-            chances *= np.where(pairs["vendor"], _VENDOR_DRAWS, 1)
-            examples = Examples(pairs, instance_at, labels, chances)
-            network = Network.fit(examples, len(timings.instances), steps, settings.seed)
-        if costs:
-            pairs |= costs.columns(pairs, instance_at, gpu)
+        closeness = timings.efficiency[timings.timed]
+        return cls(pairs, problem_at, instance_at, labels, weights, closeness)
+
+    def examples(self) -> Examples:
+        chances = self.weights * (_LEAST_WEIGHT + 1 / (1 + (np.log(self.closeness) / 0.25) ** 2))
+        chances *= np.where(self.pairs["vendor"], _VENDOR_DRAWS, 1)
+        return Examples(self.pairs, self.instance_at, self.labels, chances)
+
+    def boosted(
+        self, settings: Settings, start: np.ndarray | float = 0, **overrides: float
+    ) -> xgboost.Booster:
+        """Trees that predict what the labels have over `start`."""
         parameters = {
             "max_depth": settings.depth,
             "eta": settings.learning_rate,
-            "min_child_weight": min(2, len(labels) / 5000),
+            "min_child_weight": min(2, len(self.labels) / 5000),
             "colsample_bynode": 0.3,
             "max_bin": 128,
-            "base_score": float(np.median(labels)),
+            "base_score": float(np.median(self.labels - start)),
             "seed": settings.seed,
         }
-        booster = xgboost.train(
-            parameters,
-            _training_matrix(pairs),
+        gradients = _objective(self.labels, self.weights, self.problem_at, settings)
+        return xgboost.train(
+            parameters | overrides,
+            _training_matrix(self.pairs),
             settings.rounds,
-            obj=_objective(labels, weights, problem_at, settings),
+            obj=lambda predicted, _: gradients(predicted + start),
         )
-        return cls(booster, timings.instances, gpu, costs, network)
+
+
+@dataclass(frozen=True)
+class Regressor:
+    booster: xgboost.Booster
+    instances: list[Instance]
+    gpu: Gpu
+    costs: CostModel
+    network: Network | None
+    shortlist: ClassVar[int] = 6  # so many of the cost model's best nearly always hold the pick
+
+    @classmethod
+    def fit(cls, timings: Timings, gpu: Gpu, settings: Settings) -> Regressor:
+        rows = Rows.of(timings, gpu)
+        costs, network = CostModel.fit(rows.pairs, rows.instance_at, timings, gpu), None
+        if not settings.cost_model:
+            costs.rates.fill(np.nan)
+        if steps := min(settings.network_steps, len(rows.labels) // _ROWS_PER_STEP):
+            network = Network.fit(rows.examples(), len(timings.instances), steps, settings.seed)
+        rows.pairs.update(costs.columns(rows.pairs, rows.instance_at, gpu))
+        return cls(rows.boosted(settings), timings.instances, gpu, costs, network)
 
     def log_times(
         self, problems: Sequence[Problem], columns: Sequence[int], shortlist: int | None = None
@@ -86,22 +111,19 @@ class Regressor:
         instances = [self.instances[column] for column in columns]
         legal = legal_pairs(problems, instances)
         features = PairFeatures(problems, self.instances, self.gpu)
-        names = list(self.booster.feature_names or ())
         predicted = np.full(legal.shape, np.inf, np.float32)
         wanted = legal
-        if self.costs and shortlist and shortlist < len(columns):
+        if shortlist and shortlist < len(columns):
             for problem_at, at in _chunks(*np.nonzero(legal)):
                 instance_at = np.take(columns, at)
                 pairs = features.columns(problem_at, instance_at)
-                predicted[problem_at, at] = self.costs.estimate(pairs, instance_at, self.gpu)
+                predicted[problem_at, at] = self.rough(pairs, instance_at)
             cut = np.partition(predicted, shortlist, axis=1)[:, shortlist, None]
             wanted = legal & ((predicted < cut) | np.isnan(predicted) | is_vendor(instances))
         for problem_at, at in _chunks(*np.nonzero(wanted)):
             instance_at = np.take(columns, at)
             pairs = features.columns(problem_at, instance_at)
-            if self.costs:
-                pairs |= self.costs.columns(pairs, instance_at, self.gpu)
-            guess = self.booster.inplace_predict(_matrix(pairs, names))
+            guess = self.by_trees(pairs | self.costs.columns(pairs, instance_at, self.gpu))
             if self.network:
                 guess += self.network.share * (self.network.predict(pairs, instance_at) - guess)
             predicted[problem_at, at] = guess
@@ -109,6 +131,13 @@ class Regressor:
         best = np.where(wanted, predicted, np.inf).min(axis=1, keepdims=True)
         predicted = np.where(wanted, predicted, np.maximum(predicted, best + _OFF_THE_LIST))
         return predicted + np.log(features.floor_us)[:, None]
+
+    def rough(self, pairs: Columns, instance_at: np.ndarray) -> np.ndarray:
+        return self.costs.estimate(pairs, instance_at, self.gpu)
+
+    def by_trees(self, pairs: Columns) -> np.ndarray:
+        """`pairs` includes the cost model's columns."""
+        return self.booster.inplace_predict(_matrix(pairs, self.booster.feature_names or ()))
 
 
 def _chunks(problem_at: np.ndarray, instance_at: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
@@ -144,7 +173,7 @@ def _training_matrix(pairs: Columns) -> xgboost.DMatrix:
 
 def _objective(
     labels: np.ndarray, weights: np.ndarray, problem_at: np.ndarray, settings: Settings
-) -> Callable[[np.ndarray, xgboost.DMatrix], tuple[np.ndarray, np.ndarray]]:
+) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
     """A loss for picking: what counts is the order, within a problem, of those near the top."""
     _, starts, group = np.unique(problem_at, return_index=True, return_inverse=True)
 
@@ -153,7 +182,7 @@ def _objective(
 
     true_regret = regret(labels)
 
-    def gradients(predicted: np.ndarray, _: xgboost.DMatrix) -> tuple[np.ndarray, np.ndarray]:
+    def gradients(predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A slow instance matters as soon as the model takes it for a fast one.
         distance = np.minimum(true_regret, regret(predicted)) / settings.near_best
         weight = weights * (_LEAST_WEIGHT + 1 / (1 + distance**2))

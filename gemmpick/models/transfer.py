@@ -1,49 +1,62 @@
-"""Carrying a model over to another card: its predictions, plus a correction learnt there."""
+"""Carrying a model over to another card: more trees, and more training of its network."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from gemmpick.models.features import floor_us
-from gemmpick.models.regressor import Regressor
+from gemmpick.models.features import Columns
+from gemmpick.models.regressor import Regressor, Rows
 from gemmpick.models.settings import Settings
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Instance, Problem
+from gemmpick.problem import Instance
 
-# A correction says nothing of which instance is near the best, so all rows weigh the same.
-_CORRECTION = Settings(
-    depth=5, learning_rate=0.05, near_best=1e3, cost_model=False, network_steps=0
-)
-_ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 100, 300  # few timings get a small correction
+# Few timings get a small correction.
+_ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 100, 300
+_ROWS_PER_STEP = 10
+_DOUBTED_ROWS = 5  # an instance's shift is halved when it rests on so many
 
 
 @dataclass(frozen=True)
 class Adapted(Regressor):
-    """Its own booster holds the correction."""
+    """Its own booster holds the correction to the prior's."""
 
     prior: Regressor
+    shifts: np.ndarray  # for each instance, what the prior's cost model misses on this card
+    shortlist: ClassVar[int] = 12  # longer, as its cost model comes from another card
 
     @classmethod
     def of(cls, prior: Regressor, timings: Timings, seed: int = 0) -> "Adapted":
         """`timings` has the prior's columns, and is of the prior's `gpu`."""
-        expected = prior.log_times(timings.problems, range(len(prior.instances)))
-        surprise = timings.time_us / np.exp(np.where(np.isfinite(expected), expected, 0))
-        surprise[np.isinf(expected)] = np.inf
-        as_times = surprise * floor_us(timings.problems, prior.gpu)[:, None]
-        rounds = np.clip(timings.timed.sum() // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS)
-        settings = _CORRECTION._replace(seed=seed, rounds=int(rounds))
-        fitted = Regressor.fit(replace(timings, time_us=as_times), prior.gpu, settings)
-        return cls(fitted.booster, timings.instances, prior.gpu, None, None, prior)
+        rows = Rows.of(timings, prior.gpu)
+        count, network = len(rows.labels), prior.network
+        if network and (steps := min(count // _ROWS_PER_STEP, Settings().network_steps)):
+            network = network.retrained(rows.examples(), steps, seed)
+        rows.pairs.update(prior.costs.columns(rows.pairs, rows.instance_at, prior.gpu))
+        rows.pairs["prior"] = expected = prior.by_trees(rows.pairs)
+        rounds = int(np.clip(count // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
+        settings = Settings(seed, rounds, depth=5, learning_rate=0.05)
+        booster = rows.boosted(settings, expected, min_child_weight=5, reg_lambda=20)
+        shifts = _shifts(rows, len(timings.instances))
+        return cls(booster, timings.instances, prior.gpu, prior.costs, network, prior, shifts)
 
-    def corrections(self, problems: Sequence[Problem], columns: Sequence[int]) -> np.ndarray:
-        return super().log_times(problems, columns) - np.log(floor_us(problems, self.gpu))[:, None]
+    def rough(self, pairs: Columns, instance_at: np.ndarray) -> np.ndarray:
+        return super().rough(pairs, instance_at) + self.shifts[instance_at]
 
-    def log_times(
-        self, problems: Sequence[Problem], columns: Sequence[int], shortlist: int | None = None
-    ) -> np.ndarray:
-        expected = self.prior.log_times(problems, columns, shortlist)
-        return expected + self.corrections(problems, columns)
+    def by_trees(self, pairs: Columns) -> np.ndarray:
+        expected = self.prior.by_trees(pairs)
+        return expected + super().by_trees(pairs | {"prior": expected})
+
+
+def _shifts(rows: Rows, instances: int) -> np.ndarray:
+    """Without them, an instance that is fast only on this card would miss every shortlist."""
+    errors = rows.labels - rows.pairs["estimate"]
+    known = np.isfinite(errors)
+    errors, at = errors[known], rows.instance_at[known]
+    common = np.median(errors) if len(errors) else 0
+    counts = np.bincount(at, minlength=instances) + _DOUBTED_ROWS
+    return common + np.bincount(at, errors - common, instances) / counts
 
 
 def on_columns(timings: Timings, space: Sequence[Instance]) -> Timings:

@@ -46,3 +46,30 @@ def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
         for model in (prior, Adapted.of(prior, measured))
     )
     assert after < before / 2
+
+
+@pytest.fixture(scope="module")
+def before_and_after():
+    """On the new card, a tile that was among the slowest is the fastest of all."""
+
+    def changed(problem, instance):
+        row = simulated.measured(problem, instance)
+        return row._replace(time_us=2.0) if instance == SPACE[1] else row
+
+    known = Timings.of(simulated.dataset(PROBLEMS[:40], instances=SPACE))
+    prior = starting_model(known, H100, H100, SPACE)
+    before = prior.log_times(PROBLEMS[100:], range(len(SPACE)))
+    new = on_columns(Timings.of(simulated.dataset(PROBLEMS[40:100], changed, SPACE)), SPACE)
+    return prior, before, Adapted.of(prior, new)
+
+
+def test_adapting_trains_a_copy_of_the_network(before_and_after):
+    prior, before, adapted = before_and_after
+    assert adapted.network.steps > prior.network.steps
+    assert (prior.log_times(PROBLEMS[100:], range(len(SPACE))) == before).all()
+
+
+def test_an_instance_that_is_fast_only_on_the_new_card_makes_the_shortlist(before_and_after):
+    _, before, adapted = before_and_after
+    after = adapted.log_times(PROBLEMS[100:], range(len(SPACE)), shortlist=3)
+    assert np.mean(before.argmin(axis=1) == 1) < 0.4 < 0.7 < np.mean(after.argmin(axis=1) == 1)

@@ -86,6 +86,7 @@ def command(
             Space([i for i in kernels.space() if i.legality.fits(gpu)], kernels.family_digests()),
             load([BUNDLED]),
             Budget(began, 60 * minutes),
+            excluded,
         )
         measured = tuning.measure(meter, request, remarks.print)
     remarks.print("Training ...")
