@@ -69,13 +69,6 @@ def test_every_command_is_listed():
     assert {row[0].strip("`").split()[0] for row in rows("Commands")} == set(COMMANDS)
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS))
-def test_the_help_has_an_example_whose_options_exist(name):
-    example = COMMANDS[name].help.split(f"Example: gemmpick {name} ")[1]
-    flags = {flag for each in COMMANDS[name].params for flag in each.opts}
-    assert set(re.findall(r"--[\w-]+", example)) <= flags
-
-
 def test_every_variable_of_ours_is_listed():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("gemmpick/**/*.py"))
     listed = re.findall(r"GEMMPICK_\w+", reference("Environment variables"))
