@@ -83,7 +83,7 @@ def _print(report: dict[str, Any]) -> None:
     header += ["efficiency", "p10", "p1"] if "efficiency" in report else []
     print_table("Against torch", header, _summary_rows({"all": report}))
     if "peers" in report:
-        columns = ["peer", "problems", "failed", "picks over peer", "worst", "peer over torch"]
+        columns = ["peer", "compared", "failed", "picks over peer", "worst", "peer over torch"]
         columns += ["peer's roofline", "picks' roofline", "median tuning", "all tuning"]
         print_table("Beside the peers", columns, map(_peer_row, report["peers"].items()))
         results.print(*peer_remarks(report), sep="\n")

@@ -1,5 +1,6 @@
 """A plain tiled kernel under `triton.autotune`, as users write one after Triton's tutorial."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import triton
@@ -110,6 +111,9 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     def run(operands: Operands) -> None:
         kernel[grid](*arguments(problem, operands))
 
+    # Left to itself, the autotuner compiles one by one. It meets any error here again.
+    with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
+        kernel.warmup(*arguments(problem, example), grid=grid)
     run(example)
     best = kernel.best_config
     config = best.kwargs | {"stages": best.num_stages, "warps": best.num_warps}

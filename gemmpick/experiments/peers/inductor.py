@@ -1,6 +1,7 @@
 """Inductor's max-autotune, on one product of fixed sizes."""
 
 import io
+import os
 from contextlib import redirect_stderr
 from importlib import import_module
 
@@ -47,6 +48,7 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     def run(operands: Operands) -> Tensor:
         return compiled(operands.a, operands.b, *operands[3:])
 
-    with fresh_cache(), redirect_stderr(io.StringIO()):  # where it lists every choice
+    # This empties the caches in memory too. On standard error, it would list every choice.
+    with fresh_cache(dir=os.environ["TORCHINDUCTOR_CACHE_DIR"]), redirect_stderr(io.StringIO()):
         run(example)
     return Choice([Candidate(run, {"mode": _MODE})])

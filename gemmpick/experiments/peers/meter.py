@@ -38,10 +38,10 @@ class PeerMeter(LiveMeter):
     def roofline(self, problems: Iterable[Problem]) -> Roofline | None:
         try:
             tflops = {
-                name: round(self._ask("tflops", each.dtype, rate_variant(each)), 1)
+                name: self._ask("tflops", each.dtype, rate_variant(each))
                 for name, each in {rate_name(each): each for each in problems}.items()
             }
-            return Roofline(round(self._ask("bandwidth_gbs"), 1), tflops)
+            return Roofline(self._ask("bandwidth_gbs"), tflops)
         except WorkerLostError as lost:
             warnings.warn(f"the card's roofline could not be measured: {lost}", stacklevel=2)
             return None

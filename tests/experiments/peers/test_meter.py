@@ -58,7 +58,7 @@ def test_a_tuner_finds_nothing_that_an_earlier_one_left(meter):
 
 
 def test_guests_get_a_plain_weight(meter):
-    variant = Variant("row", "bfloat16", preshuffled=True)
+    variant = Variant("tensor", "bfloat16", preshuffled=True)
     problem = Problem(16, 64, 256, dtype=FP8, variant=variant)
     twin = guests.plain_twin(problem)
     ours, plain = (contenders(each, kernels.space())[-1] for each in (problem, twin))
