@@ -1,10 +1,11 @@
-"""Time a pick in Python and in C, and a fresh process's first pick. Fails on a missed target.
+"""Time a pick in Python and in C, a fresh process's first pick, and --help. Fails on a miss.
 
 python benchmarks/pick_speed.py [SELECTOR]
 """
 
 import argparse
 import os
+import pkgutil
 import random
 import shutil
 import statistics
@@ -12,13 +13,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from gemmpick import selector
+from gemmpick.cli import commands
 from gemmpick.selector.export import c_header
 from gemmpick.selector.installed import INSTALLED, SHIPPED_FOLDER
 
 ROUNDS = 21
+HELP_ROUNDS = 5
 SHAPES = 10_000
 
 FIRST_PICK = """
@@ -82,13 +86,32 @@ def python_us(picker):
     return statistics.median(unseen), statistics.median(seen)
 
 
-def first_pick_ms(path):
-    """With bytecode on disk, as pip leaves it: the first run writes it and is not counted."""
+@contextmanager
+def with_bytecode():
+    """An environment with bytecode on disk, as pip leaves it. A first run must write it."""
     with tempfile.TemporaryDirectory() as folder:
-        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        yield os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+
+
+def first_pick_ms(path):
+    with with_bytecode() as env:
         command = [sys.executable, "-c", FIRST_PICK, *filter(None, [path])]
         seconds = [float(subprocess.check_output(command, env=env)) for _ in range(ROUNDS + 1)]
     return statistics.median(seconds[1:]) * 1e3
+
+
+def slowest_help_s():
+    """Of `gemmpick --help` and each command's, from the start of the process to its end."""
+
+    def seconds(words):
+        start = time.perf_counter()
+        subprocess.check_output([sys.executable, "-m", "gemmpick", *words, "--help"], env=env)
+        return time.perf_counter() - start
+
+    asked = [[], *([module.name] for module in pkgutil.iter_modules(commands.__path__))]
+    with with_bytecode() as env:
+        rounds = [list(map(seconds, asked)) for _ in range(HELP_ROUNDS + 1)]
+    return max(map(statistics.median, zip(*rounds[1:], strict=True)))
 
 
 def c_us(header):
@@ -116,6 +139,7 @@ def main():
         ("pick, shape seen before", seen, 1, "us"),
         ("import and first pick", first_pick_ms(path), 50, "ms"),
         ("selector file", max(file.stat().st_size for file in files) / 1e6, 1, "MB"),
+        ("slowest --help", slowest_help_s(), 0.3, "s"),
     ]
     if shutil.which("gcc"):
         rows.append(("C pick", c_us(c_header(tables, card)), 0.3, "us"))

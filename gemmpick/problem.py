@@ -234,6 +234,9 @@ class Quantities(NamedTuple):
     preshuffled: int
 
 
+QUANTITY_POSITIONS = {name: position for position, name in enumerate(Quantities._fields)}
+
+
 class Form(NamedTuple):
     """All of a problem but its sizes, as integers."""
 
@@ -353,11 +356,12 @@ class Instance(NamedTuple):
     def from_json(cls, data: Mapping[str, Any]) -> "Instance":
         """Raises KeyError, TypeError or ValueError on anything that `to_json` did not write."""
         kinds, bounds, capability, shared_bytes = (data["legality"][f] for f in Legality._fields)
-        if unknown := [name for name, _, _ in bounds if name not in Quantities._fields]:
+        bounds = tuple([(name, int(least), int(most)) for name, least, most in bounds])
+        if unknown := [name for name, _, _ in bounds if name not in QUANTITY_POSITIONS]:
             raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")
         legality = Legality(
-            None if kinds is None else tuple((str(layout), str(dtype)) for layout, dtype in kinds),
-            tuple((name, int(least), int(most)) for name, least, most in bounds),
+            None if kinds is None else tuple([(str(a), str(b)) for a, b in kinds]),
+            bounds,
             int(capability),
             int(shared_bytes),
         )

@@ -1,3 +1,6 @@
+import pickle
+import typing
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +12,7 @@ from gemmpick.problem import (
     Form,
     Instance,
     Legality,
+    NamedTuple,
     Problem,
     Variant,
     form_of,
@@ -74,3 +78,28 @@ def test_an_instance_survives_json_and_its_identity_leaves_legality_out():
     instance = Instance("a", "tiled", (("block_m", 64),), Legality(None, (("k", 1, 9),), 90, 1024))
     assert tuple(Instance.from_json(instance.to_json())) == tuple(instance)
     assert len({instance, instance._replace(legality=Legality())}) == 1
+
+
+@pytest.mark.parametrize("base", [NamedTuple, typing.NamedTuple], ids=["stand-in", "typing"])
+def test_the_stand_in_for_named_tuple_acts_as_the_real_one(base):
+    class Tile(base):
+        """A docstring."""
+
+        height: int
+        width: int = 64
+
+        @property
+        def area(self):
+            return self.height * self.width
+
+    assert (Tile(2), Tile(2)._replace(width=3).area) == ((2, 64), 6)
+    assert (repr(Tile(2)), Tile.__doc__) == ("Tile(height=2, width=64)", "A docstring.")
+    assert (Tile.__bases__, Tile.__module__) == ((tuple,), __name__)
+    assert typing.get_type_hints(Tile) == {"height": int, "width": int}
+    with pytest.raises(AttributeError):
+        Tile(2).depth = 1
+
+
+def test_values_can_be_sent_to_another_process():
+    values = Problem(1, 2, 3, variant=Variant(tf32=True)), Instance("a", "tiled")
+    assert repr(pickle.loads(pickle.dumps(values))) == repr(values)

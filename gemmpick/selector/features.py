@@ -10,10 +10,11 @@ subset of Python on which the two languages agree to the bit:
 - Expressions: numbers (`2**20` too), `+ - * /`, `// % & | >> <<` on ints, one comparison at a
   time, `a if c else b`, `and`, `or`, `not`, `float`, `int`, `min` and `max` of two values, and a
   call of an earlier function that returns a float. The two sides of a choice have the same type.
-  There is no `log`: a tree does not need one.
+  Nothing else from outside the function is used. There is no `log`: a tree does not need one.
 - Ints stay under 2**53 for sizes from 0 to 2**40, so a product of sizes starts from a float or
   from capped sizes. Nothing divides by zero.
 
+They run on every new shape, where a call to `min` or `max` costs as much as five operations.
 Selector files name their features: once released, a name keeps its meaning.
 """
 
@@ -33,7 +34,9 @@ def nonempty(m: int, n: int, k: int, batch: int) -> tuple[int, ...]:
 def capped(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """The sizes whose tiles are counted."""
     m, n, k, batch = sizes
-    return min(m, 2**22), min(n, 2**22), k, min(batch, 2**14)
+    rows = m if m < 2**22 else 2**22
+    columns = n if n < 2**22 else 2**22
+    return rows, columns, k, batch if batch < 2**14 else 2**14
 
 
 VOLUMES = (
@@ -125,8 +128,9 @@ def trait_features(numbers: tuple[int, ...], form: tuple[int, ...]) -> tuple[flo
         _given_a, _given_b, _given_c, _scale, _fast_accum, _tf32, _preshuffled,
     ) = form  # fmt: skip
     return (
-        vector_a, vector_b, vector_c, vector_inputs, min(vector_c, vector_inputs),
-        start_inputs, min(start_c, start_inputs),
+        vector_a, vector_b, vector_c, vector_inputs,
+        vector_c if vector_c < vector_inputs else vector_inputs,
+        start_inputs, start_c if start_c < start_inputs else start_inputs,
         a_by_rows, b_by_rows, dtype_code, item_bytes, out_bytes, bias,
         scale, fast_accum, tf32, preshuffled,
     )  # fmt: skip

@@ -1,13 +1,22 @@
 """A selector file, arranged so that a pick is quick."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
 
-from gemmpick.problem import VENDOR, VENDOR_FAMILY, Any, Gpu, Instance, Quantities
+from gemmpick.problem import (
+    QUANTITY_POSITIONS,
+    VENDOR,
+    VENDOR_FAMILY,
+    Any,
+    Gpu,
+    InputError,
+    Instance,
+    Legality,
+)
 from gemmpick.selector.features import (
     EDGES,
     NAMES,
     ORDINARY_SIDE,
+    OUTPUTS,
     TILINGS,
     TRAITS,
     VOLUMES,
@@ -16,7 +25,8 @@ from gemmpick.selector.file import SelectorFile
 
 Bound = tuple[int, int, int]  # position in Quantities, least, most
 Bounds = tuple[Bound, ...]
-# On ordinary sizes: the instance's `trait_bounds` as a mask, its bounds on VOLUMES, and itself.
+# What is left to check on ordinary sizes: the instance's bounds on alignment and variant as a mask,
+# and those on VOLUMES that such sizes could break. Then the instance.
 Candidate = tuple[int, tuple[tuple[int, float, float], ...], Instance]
 
 # In the linked tree, a split is (position in ASKED, threshold, left, right), and a leaf is
@@ -26,22 +36,28 @@ FIRST_TILING = len(VOLUMES) + len(TRAITS)
 FIRST_EDGE = FIRST_TILING + len(TILINGS)
 LEAF = len(ASKED)
 
-_SIZES = ("m", "n", "k", "batch", "outputs")  # both Quantities and VOLUMES start with these
+_MOST_BITS = 4096  # more than there are different ranges of alignments and variants
 
 
 class Tables:
-    """The exports write out the same tables."""
+    """What every plan on one selector shares. The exports write out `splits` and `bounds`."""
 
     def __init__(self, file: SelectorFile) -> None:
         self.file = file
         self.root = 0 if file.tree.feature else ~0
         self.linked = self._linked()
-        positioned = cache(_positioned)  # many instances have the same bounds
-        self.bounds = [positioned(each.legality.bounds) for each in file.instances]
-        distinct = dict.fromkeys(self.bounds)
-        on_traits = {bound for bounds in distinct for bound in bounds if bound[0] >= len(_SIZES)}
-        self._trait_bounds = {bound: 1 << bit for bit, bound in enumerate(on_traits)}
-        self._ordinary = {bounds: self._on_ordinary_sizes(bounds) for bounds in distinct}
+        self.bounds = [_positioned(each.legality.bounds) for each in file.instances]
+        # Quantities and VOLUMES both start with m, n, k, batch and outputs.
+        distinct = set().union(*self.bounds)
+        on_traits = sorted(bound for bound in distinct if bound[0] > OUTPUTS)
+        if len(on_traits) > _MOST_BITS:
+            raise InputError(f"the selector is damaged: it has {len(on_traits)} different bounds")
+        self._bits = {bound: 1 << bit for bit, bound in enumerate(on_traits)}
+        self._on_volumes = {
+            (q, least, most): (q, _quick(least), _quick(most))
+            for q, least, most in distinct
+            if q == OUTPUTS or (q < OUTPUTS and (least > 1 or most < ORDINARY_SIDE))
+        }
         vendors = [p for p in file.fallback if file.instances[p].family == VENDOR_FAMILY]
         # The position of the answer when no instance is legal.
         self.vendor = min(vendors, key=lambda p: file.instances[p] != VENDOR, default=None)
@@ -58,28 +74,24 @@ class Tables:
         """Each instance, or None where the layout, dtype or card rules it out."""
         if (key := (layout, dtype, gpu)) not in self._open:
             self._open[key] = [
-                (*self._ordinary[bounds], each)
-                if each.legality.fits(gpu)
-                and (each.legality.kinds is None or key[:2] in each.legality.kinds)
-                else None
+                self._candidate(each, bounds) if _runs(each.legality, layout, dtype, gpu) else None
                 for each, bounds in zip(self.file.instances, self.bounds, strict=True)
             ]
         return self._open[key]
 
     def broken(self, numbers: Sequence[int]) -> int:
         """The mask of the bounds on alignment and variant that these quantities break."""
-        bits = self._trait_bounds.items()
+        bits = self._bits.items()
         return sum([bit for (q, least, most), bit in bits if not least <= numbers[q] <= most])
 
-    def _on_ordinary_sizes(self, bounds: Bounds) -> tuple[int, tuple[Any, ...]]:
-        mask, on_sizes = 0, []
+    def _candidate(self, instance: Instance, bounds: Bounds) -> Candidate:
+        mask, on_volumes = 0, []
         for bound in bounds:
-            quantity, least, most = bound
-            if quantity >= len(_SIZES):
-                mask |= self._trait_bounds[bound]
-            elif least > 1 or most < ORDINARY_SIDE or _SIZES[quantity] == "outputs":
-                on_sizes.append((quantity, _quick(least), _quick(most)))
-        return mask, tuple(on_sizes)
+            if bound in self._bits:
+                mask |= self._bits[bound]
+            elif bound in self._on_volumes:
+                on_volumes.append(self._on_volumes[bound])
+        return mask, tuple(on_volumes), instance
 
     def _features(self, names: Sequence[str]) -> list[int]:
         """Each split's feature, as a position in `names`."""
@@ -100,7 +112,11 @@ class Tables:
 
 
 def _positioned(bounds: Iterable[tuple[str, int, int]]) -> Bounds:
-    return tuple([(Quantities._fields.index(name), least, most) for name, least, most in bounds])
+    return tuple([(QUANTITY_POSITIONS[name], least, most) for name, least, most in bounds])
+
+
+def _runs(legality: Legality, layout: str, dtype: str, gpu: Gpu) -> bool:
+    return legality.fits(gpu) and (legality.kinds is None or (layout, dtype) in legality.kinds)
 
 
 def _quick(limit: int) -> float:

@@ -5,7 +5,7 @@ from base64 import b64encode
 
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.problem import InputError, Instance, Legality
 from gemmpick.selector import file as selector_file
 from gemmpick.selector import load
 from gemmpick.selector.file import SelectorFile, Tree, read_gpu
@@ -90,6 +90,14 @@ def test_size_limit(small_file, tmp_path, monkeypatch):
     monkeypatch.setattr(selector_file, "MAX_BYTES", 100)
     (path := tmp_path / "s.json").write_text(small_file.to_json())
     with pytest.raises(InputError, match="at most"):
+        load(path)
+
+
+def test_more_bounds_than_could_mean_anything(small_file, tmp_path):
+    bounded = Instance("a", "b", (), Legality(None, tuple(("bias", 0, i) for i in range(5000))))
+    file = small_file._replace(instances=(bounded, *small_file.instances[1:]))
+    (path := tmp_path / "s.json").write_text(file.to_json())
+    with pytest.raises(InputError, match=r"damaged.*bounds"):
         load(path)
 
 

@@ -79,12 +79,12 @@ def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, mon
         assert Installed(folder).pick(128, 64, 64).name == "tma"
 
 
-def test_the_first_pick_loads_nothing_but_the_standard_library():
+def test_the_first_pick_loads_nothing_but_the_light_parts_of_the_standard_library():
     script = (
         "import sys; before = set(sys.modules)\n"
         "from gemmpick import selector; selector.pick(16, 4096, 4096)\n"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*loaded - sys.stdlib_module_names)"
+        "print(*loaded - (sys.stdlib_module_names - {'pathlib', 'typing'}))"
     )
     root = Path(SHIPPED_FOLDER).parents[2]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=root).split() == [

@@ -1,10 +1,11 @@
+import itertools
 import warnings
 
 import pytest
 
 from gemmpick import selector
-from gemmpick.problem import MAX_SIZE, VENDOR, Problem
-from gemmpick.selector import Selector, cards, picking
+from gemmpick.problem import MAX_SIZE, VENDOR, Problem, Quantities
+from gemmpick.selector import Selector, cards, features, picking
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import Tree
 
@@ -17,10 +18,10 @@ def names(instances):
 
 def reference_ranking(file, problem):
     """The file format's meaning, read as plainly as possible."""
-    features = dict(zip(NAMES, problem_features(problem, file.gpu), strict=True))
+    values = dict(zip(NAMES, problem_features(problem, file.gpu), strict=True))
     tree, node = file.tree, 0
     while node >= 0:
-        goes_left = features[tree.names[tree.feature[node]]] <= tree.threshold[node]
+        goes_left = values[tree.names[tree.feature[node]]] <= tree.threshold[node]
         node = tree.left[node] if goes_left else tree.right[node]
     order = [file.instances[p] for p in dict.fromkeys(file.rankings[~node] + file.fallback)]
     return [i for i in order if i.legality.admits(problem) and i.legality.fits(file.gpu)]
@@ -47,6 +48,46 @@ def test_picks_follow_the_tree_and_legality(large_file, requests):
         assert large.ranking(problem) == expected
         assert large.rank(**request, top=5) == expected[:5]
         assert large.pick(**request) == large.pick(**request) == expected[0]
+
+
+def test_picks_on_both_sides_of_the_ordinary_sizes(large_file):
+    large, side, batch = Selector(large_file), features.ORDINARY_SIDE, features.ORDINARY_BATCH
+    sides = (0, 1, 48, side, side + 1, 2 * side)
+    for sizes in itertools.product(sides, sides, sides, (0, 1, batch, batch + 1)):
+        expected = reference_ranking(large_file, Problem(*sizes))[0]
+        assert large.pick(*sizes[:3], batch=sizes[3]) == expected
+
+
+def test_what_the_short_cut_assumes():
+    largest = (*[features.ORDINARY_SIDE] * 3, features.ORDINARY_BATCH)
+    for sizes in (1, 1, 1, 1), largest:
+        assert features.capped(features.nonempty(*sizes)) == sizes
+    shared = slice(features.OUTPUTS + 1)
+    assert features.VOLUMES[shared] == Quantities._fields[shared]
+
+
+@pytest.mark.parametrize(
+    ("bound", "sizes"),
+    [
+        (("m", 2, MAX_SIZE), (1, 64, 64, 1)),
+        (("n", 1, 2**22 - 1), (8, 2**22, 64, 1)),
+        (("k", 1, 2**30), (8, 64, 2**30 + 16, 1)),
+        (("batch", 1, 1), (8, 64, 64, 2)),
+        (("outputs", 1, 2**30), (32, 2**20, 64, 33)),
+        (("outputs", 1, 2**56 - 1), (2**22, 2**22, 64, 2**12)),  # which no float holds
+        (("outputs", 10**400, 10**401), (8, 64, 64, 1)),
+        (("start_c", 16, 16), (8, 68, 64, 1)),
+    ],
+    ids=range(8),
+)
+def test_a_bound_that_is_just_broken(small_file, bound, sizes):
+    def picked(bounds):
+        vendor, skinny, *others = small_file.instances
+        bounded = skinny._replace(legality=skinny.legality._replace(bounds=bounds))
+        file = small_file._replace(instances=(vendor, bounded, *others), tree=Tree())
+        return Selector(file).pick(*sizes[:3], batch=sizes[3]).name
+
+    assert (picked(()), picked((bound,))) == ("skinny", "torch")
 
 
 def test_a_value_equal_to_the_threshold_goes_left(small):
@@ -121,6 +162,11 @@ def test_mistakes_are_named_even_after_an_equal_valid_pick(small, change, error,
 def test_top_must_be_a_positive_integer(small, top):
     with pytest.raises((TypeError, ValueError), match=str(top)):
         small.rank(1, 1, 1, top=top)
+
+
+def test_a_wrong_size_is_named_before_any_warning(small):
+    with pytest.raises(ValueError, match="-1"):
+        small.pick(-1, 64, 64, gpu="A100")
 
 
 def test_numpy_sizes_and_torch_dtypes(small):

@@ -25,7 +25,7 @@ _COMPARISONS = {
 # What translated code calls.
 PRELUDE = """\
 static inline int64_t gemmpick_floor_div(int64_t a, int64_t b) {
-    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+    return a / b - ((a % b != 0) & ((a < 0) != (b < 0))); /* && would be a branch */
 }
 
 static inline int64_t gemmpick_floor_mod(int64_t a, int64_t b) {
