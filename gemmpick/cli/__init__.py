@@ -50,7 +50,7 @@ def _add(app: typer.Typer, name: str) -> None:
 
 
 def _overview() -> typer.Typer:
-    """The top-level help, from the commands' source: importing them all would double its time."""
+    """The top-level help, from the commands' source: importing them all would be slower."""
     texts = {name: _docstring(name) for name in _NAMES}
     examples = [f"  {text.rpartition(_EXAMPLE)[2]}" for text in texts.values()]
     app = _group(epilog=_UNWRAPPED + "\n".join(["Examples:", *examples]))

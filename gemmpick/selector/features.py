@@ -50,10 +50,10 @@ def volume_features(
 ) -> tuple[float, ...]:
     """The values of `VOLUMES`."""
     m, n, k, batch = sizes
-    rows = float(m)
-    columns = float(n)
-    depth = float(k)
-    copies = float(batch)
+    rows = m / 1  # the quickest way to a float
+    columns = n / 1
+    depth = k / 1
+    copies = batch / 1
     outputs = copies * rows * columns
     flops = 2.0 * outputs * depth
     b_bytes = item_bytes * columns * depth
@@ -105,7 +105,7 @@ EDGES = ("use_m_64", "use_n_64", "m_divisor", "n_divisor", "k_divisor")
 def edge_features(sizes: tuple[int, ...]) -> tuple[float, ...]:
     """The values of `EDGES`."""
     m, n, k, _batch = sizes
-    return m / (m + 63 & -64), n / (n + 63 & -64), float(m & -m), float(n & -n), float(k & -k)
+    return m / (m + 63 & -64), n / (n + 63 & -64), m & -m, n & -n, k & -k
 
 
 # These follow from the form and the alignment of the rows, whatever the sizes are otherwise.

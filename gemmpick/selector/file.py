@@ -17,7 +17,7 @@ MAX_BYTES = 64 * 2**20
 MAX_INSTANCES = 2**16 - 1
 
 # The long arrays, each with its `struct` type. They are stored in base64, because reading them as
-# JSON numbers would take a quarter of the time to the first pick.
+# JSON numbers would add a fifth to the time of a first pick.
 _ARRAY_TYPES = {
     "feature": "H", "threshold": "d", "left": "i", "right": "i", "lengths": "H", "positions": "H",
 }  # fmt: skip

@@ -101,19 +101,18 @@ class Plan:
 
     def _ranking(self, values: tuple[float, ...], sizes: _Sizes, tiled: _Sizes) -> tuple[int, ...]:
         """`values` are those of VOLUMES and TRAITS. Other features are computed when asked."""
-        node = self.tables.linked
+        asked, threshold, left, right = self.tables.linked
         while True:
-            asked, threshold, left, right = node
-            if asked < FIRST_TILING:
-                node = left if values[asked] <= threshold else right
-            elif asked < FIRST_EDGE:
+            while asked < FIRST_TILING:
+                asked, threshold, left, right = left if values[asked] <= threshold else right
+            if asked < FIRST_EDGE:
                 function, height, width = _TILINGS[asked]
                 value = function(tiled, values[OUTPUTS], self._sms, height, width)
-                node = left if value <= threshold else right
             elif asked == LEAF:
                 return left
             else:
-                node = left if edge_features(sizes)[asked - FIRST_EDGE] <= threshold else right
+                value = edge_features(sizes)[asked - FIRST_EDGE]
+            asked, threshold, left, right = left if value <= threshold else right
 
     def _first(self, positions: Iterable[int], numbers: Sequence[int]) -> Instance:
         return next(self._legal(positions, numbers), None) or self._vendor(*numbers[:4])
