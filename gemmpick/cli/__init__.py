@@ -7,7 +7,6 @@ import pkgutil
 import sys
 import warnings
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import typer
@@ -16,8 +15,6 @@ from gemmpick.cli import commands
 from gemmpick.problem import InputError
 
 _NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-# Commands import these at the top, which would add half to the time of their help.
-_UNUSED_BY_HELP = ("gemmpick.cli.output", "gemmpick.selector")
 _EXAMPLE = "Example: "
 _UNWRAPPED = "\b\n"  # click's mark for a paragraph whose lines must stay as they are
 
@@ -65,20 +62,10 @@ def _docstring(name: str) -> str:
     return ast.get_docstring(functions["command"]) or ""
 
 
-def _leave_blank(module: str) -> None:
-    """Have every name that is imported from `module` be None, unless it is already loaded."""
-    blank = ModuleType(module)
-    vars(blank)["__getattr__"] = lambda _name: None
-    sys.modules.setdefault(module, blank)
-
-
 def _run(arguments: list[str]) -> None:
     if arguments in ([], ["--help"]):
         _overview()(arguments, prog_name="gemmpick")
     elif (name := arguments[0]) in _NAMES:
-        if arguments[1:] == ["--help"]:
-            for module in _UNUSED_BY_HELP:
-                _leave_blank(module)
         # With no group above it, typer answers --help before it loads pydantic.
         _add(app := _app(), name)
         app(arguments[1:], prog_name=f"gemmpick {name}")
