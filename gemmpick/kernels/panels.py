@@ -7,10 +7,25 @@ The tensor's shape is (N / rows, K / columns, rows, columns). As it spells out t
 weight stays readable if the blocking changes.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from gemmpick.problem import VENDOR, Instance, Problem, Variant
+
 PANEL = 128  # elements of K: the widest row that TMA swizzles
+_TRIED_M = [2**power for power in range(16)]
+_TRIED_VARIANTS = [Variant(scale, "bfloat16", preshuffled=True) for scale in ("row", "tensor")]
+
+
+def is_worth_shuffling(n: int, k: int, pick: Callable[[Problem], Instance]) -> bool:
+    """torch's kernel needs a plain copy on every call, so some pick must be one of ours."""
+    return any(
+        pick(Problem(m, n, k, dtype="float8_e4m3fn", variant=variant)) != VENDOR
+        for m in _TRIED_M
+        for variant in _TRIED_VARIANTS
+    )
 
 
 def is_preshuffled(b: object) -> bool:

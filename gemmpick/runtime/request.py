@@ -56,8 +56,8 @@ class Request(NamedTuple):
             raise UnsupportedError(f"no kernel gives {out_dtype}")
         c = torch.empty(shape, dtype=out_dtype, device="meta") if c is None else c
         scale = "none" if self.out_dtype is None else self._scale_mode()
-        variant = Variant(scale, str(out_dtype), self.fast_accum, uses_tf32(a.dtype))
-        variant = variant._replace(preshuffled=self.preshuffled)
+        tf32 = uses_tf32(a.dtype)
+        variant = Variant(scale, str(out_dtype), self.fast_accum, tf32, self.preshuffled)
         call = call_of(Operands(a, b, c, bias), variant)
         if refusal := vendor_refusal(call.problem):
             raise UnsupportedError(refusal)

@@ -132,13 +132,15 @@ def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
     if isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not isinstance(weight, torch.Tensor):
         return None
     if preshuffled := is_preshuffled(weight):
-        weight = stand_in(weight).t()
+        weight = stand_in(weight)
     if weight.dim() != 2:
         return None
     dtype = autocast_dtype(weight.device, weight.dtype) if weight.itemsize > 1 else weight.dtype
     if (name := str(dtype).removeprefix("torch.")) not in ITEM_BYTES:
         return None
-    b = weight if is_conv1d(layer) else weight.t()
+    # K is an fp8 weight's contiguous side, whichever view the layer holds.
+    is_k_by_n = weight.stride(0) == 1 if weight.itemsize == 1 else is_conv1d(layer)
+    b = weight if is_k_by_n else weight.t()
     (k, n), layout = b.shape, "rc" if b.stride(0) == 1 else "rr"
     bias = getattr(layer, "bias", None) is not None
     variant = default_variant(name)._replace(tf32=uses_tf32(dtype), preshuffled=preshuffled)

@@ -4,14 +4,13 @@ import torch
 from torch import Tensor
 
 from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.kernels.panels import is_preshuffled, shuffled
-from gemmpick.problem import VENDOR, InputError, Problem, default_variant
+from gemmpick.kernels.panels import is_preshuffled, is_worth_shuffling, shuffled
+from gemmpick.problem import InputError, Problem, default_variant
 from gemmpick.runtime import choice, settings
 from gemmpick.runtime.eager import serves
 from gemmpick.runtime.request import card_of
 
 _FP8 = "float8_e4m3fn"
-_DECODE_M = (1, 16, 64)
 
 
 def preshuffle(weight: Tensor) -> Tensor:
@@ -40,13 +39,11 @@ def preshuffle(weight: Tensor) -> Tensor:
 
 
 def _obstacle(b: Tensor) -> str | None:
-    """torch's kernel needs a plain copy on every call, so one of ours must be there to run."""
     (k, n), gpu = b.shape, card_of(b.device, b.dtype)
     variant = default_variant(_FP8)._replace(preshuffled=True)
-    problems = [Problem(m, n, k, dtype=_FP8, variant=variant) for m in _DECODE_M]
-    if refusal := vendor_refusal(problems[0]):
+    if refusal := vendor_refusal(Problem(1, n, k, dtype=_FP8, variant=variant)):
         return refusal
-    if all(choice.shortlist(problem, gpu)[0] == VENDOR for problem in problems):
+    if not is_worth_shuffling(n, k, lambda problem: choice.shortlist(problem, gpu)[0]):
         return (
             f"the selector picks no kernel for it on the {gpu.name}. "
             "`gemmpick tune --workload` with preshuffled problems times them"

@@ -6,6 +6,7 @@ import gemmpick
 from gemmpick.problem import VENDOR, Problem, default_variant
 from gemmpick.runtime import choice, settings
 from gemmpick.selector import Selector
+from gemmpick.selector.grafting import with_winners
 from gemmpick.workloads import read_workload
 from tests.products import DEVICE, FP8
 from tests.runtime.picks import SMALL_FP8, names, same, whole
@@ -90,6 +91,15 @@ def test_a_weight_stays_plain_where_the_selector_has_no_kernel_for_it(selector_f
         assert gemmpick.preshuffle(weight).shape == (K, N)
 
 
+@pytest.mark.parametrize("m", [8, 128])
+def test_a_tuned_winner_is_reason_enough_to_shuffle(selector_file, m):
+    problem = Problem(m, N, K, dtype="float8_e4m3fn", variant=VARIANT)
+    plain = selector_file._replace(rankings=((2, 0),) * 3)
+    tuned = with_winners(plain, {problem: settings.instance_of(IN_PANELS)})
+    gemmpick.configure(selector=Selector(tuned))
+    assert gemmpick.preshuffle(whole(N, K, dtype=FP8)).shape == (1, K // 128, N, 128)
+
+
 def test_what_is_no_fp8_matrix_is_named():
     for bad in (whole(N, K), whole(2, N, K, dtype=FP8), whole(N, K, dtype=FP8)[::2, ::2]):
         with pytest.raises(ValueError, match=f"not {bad.dtype} of shape"):
@@ -116,3 +126,11 @@ def test_warm_up_finds_a_preshuffled_layer(launches):
     layer.register_buffer("weight", gemmpick.preshuffle(whole(N, K, dtype=FP8)))
     assert gemmpick.warm_up(layer) > 0
     assert {binary.kernel for ready in choice.warmed.values() for binary in ready} == {"panel_gemm"}
+
+
+def test_warm_up_finds_a_weight_that_stayed_plain(launches):
+    layer = nn.Module()
+    with pytest.warns(UserWarning, match="plain order"):
+        layer.register_buffer("weight", gemmpick.preshuffle(whole(N, 80, dtype=FP8)))
+    assert gemmpick.warm_up(layer) > 0
+    assert {weight[:3] for weight in choice.warmed} == {(N, 80, "rc")}
