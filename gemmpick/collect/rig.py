@@ -74,7 +74,10 @@ class Rig:
             return False
         return len({process.pid for process in processes}) > 1
 
-    def sweep(self, job: Job, invite: Invitation = lambda trial: {}) -> Sweep:
+    def sweep(self, job: Job) -> Sweep:
+        return self._sweep(job, lambda trial: {})
+
+    def _sweep(self, job: Job, invite: Invitation) -> Sweep:
         """`invite` gives the stopwatches of guests, which are timed with the finalists."""
         began = time.monotonic()
         gpu, call = self.setup.gpu, Call.of(job.problem)

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from gemmpick.collect.meter import Job
-from gemmpick.collect.rig import Invitation, Rig
+from gemmpick.collect.rig import Rig
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
 from gemmpick.dataset import Sweep
@@ -22,7 +22,7 @@ from gemmpick.problem import VENDOR, Problem, Variant
 class PeerRig(Rig):
     copy_bytes, square = 2**30, 8192  # what the card's rates are measured on
 
-    def sweep(self, job: Job, invite: Invitation | None = None) -> Sweep:
+    def sweep(self, job: Job) -> Sweep:
         # Tuners leave graphs and modules in cycles, and freeing those would break a capture.
         gc.disable()
         try:
@@ -51,7 +51,7 @@ class PeerRig(Rig):
             preparing_s = time.monotonic() - began
             return {name: each for visit in visits for name, each in visit.stopwatches.items()}
 
-        sweep = super().sweep(job._replace(instances=own), invite_guests)
+        sweep = self._sweep(job._replace(instances=own), invite_guests)
         raced = {each.instance: each for each in sweep.measurements}
         rows = [raced[each.name] for each in own] + [visit.verdict(raced) for visit in visits]
         seconds = sweep.seconds - preparing_s - sum(sum(visit.turns) for visit in visits)

@@ -1,6 +1,7 @@
 """One guest in one race: it is tuned, checked and given stopwatches, and then its best is named."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -29,6 +30,7 @@ _UNFIT = UnfitError, triton.OutOfResources, torch.OutOfMemoryError
 @cache
 def started(name: str) -> tuple[ModuleType, str]:
     """A tuner, ready to run in this process, and its version."""
+    os.dup2(2, 1)  # Triton prints its tuning and its assembler's errors, which would spoil --json
     with isolated():
         tuner = import_module(f"{__package__}.{TUNERS[name]}")
         return tuner, tuner.start()

@@ -57,6 +57,11 @@ def test_a_tuner_finds_nothing_that_an_earlier_one_left(meter):
         assert (found["config"]["cached"], found["config"]["marked"]) == (0, False)
 
 
+def test_what_a_tuner_prints_stays_out_of_the_results(meter):
+    [found] = cell(measured(meter, VENDOR, guests.peer("looks_around"))[1])["candidates"]
+    assert found["config"]["prints_to_stderr"]
+
+
 def test_guests_get_a_plain_weight(meter):
     variant = Variant("tensor", "bfloat16", preshuffled=True)
     problem = Problem(16, 64, 256, dtype=FP8, variant=variant)

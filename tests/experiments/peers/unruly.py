@@ -42,6 +42,7 @@ def looks_around(call, gpu, example):
     """Reports what it finds, and then leaves its mark on both."""
     cache = Path(triton.knobs.cache.dir)
     found = {"cached": len(list(cache.iterdir())), "marked": "PEER_WAS_HERE" in os.environ}
+    found["prints_to_stderr"] = os.path.sameopenfile(1, 2)
     (cache / "kernel").touch()
     os.environ["PEER_WAS_HERE"] = "1"
     return Choice([Candidate(right, found | {"weight": list(example.b.shape)})])
