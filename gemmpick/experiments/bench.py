@@ -12,7 +12,7 @@ from gemmpick.collect.meter import Job, Meter
 from gemmpick.dataset import Sweep
 from gemmpick.experiments.groups import GROUPINGS
 from gemmpick.experiments.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS, guests
-from gemmpick.experiments.peers.figures import of_peer
+from gemmpick.experiments.peers.figures import Row, of_peer
 from gemmpick.experiments.peers.roofline import Roofline
 from gemmpick.experiments.peers.rows import (
     Entry,
@@ -22,6 +22,7 @@ from gemmpick.experiments.peers.rows import (
     row_of,
     summary_of,
 )
+from gemmpick.kernels.panels import is_worth_shuffling
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 
 Pick = Callable[[Problem, Gpu], Instance]
@@ -51,6 +52,8 @@ def bench(
     on_start: Callable[[Sequence[Job]], None] = lambda jobs: None,
     on_sweep: Callable[[Sweep], None] = lambda sweep: None,
 ) -> dict[str, Any]:
+    """A KeyboardInterrupt ends the measuring, and the report is then `partial`."""
+
     def measure(jobs: Sequence[Job]) -> Iterable[Sweep]:
         on_start(jobs)
         for sweep in meter.measure(jobs, math.inf):
@@ -59,33 +62,34 @@ def bench(
 
     gpu = meter.setup.gpu
     possible = measurable(counts, gpu)
-    problems = sampled(possible, scope.sample)
+    runs_as = {each: _as_run(each, gpu, pick) for each in sampled(possible, scope.sample)}
     presence = {name: meter.presence(name) for name in scope.peers if name in TUNERS}
     absent = {name: each["missing"] for name, each in presence.items() if "missing" in each}
     for name, reason in absent.items():
         warnings.warn(f"{name} is missing: {reason}", stacklevel=2)
-    entries = _entries(problems, gpu, pick, [name for name in scope.peers if name not in absent])
+    entries = _entries(runs_as, gpu, pick, [name for name in scope.peers if name not in absent])
     has_peers = any(name != TORCH for name in scope.peers)
-    roofline = meter.roofline(problems) if has_peers else None
+    roofline = meter.roofline(entries) if has_peers else None
+    timed, partial = _timed(entries, measure)
     rows = {}
-    for sweep in measure([entry.job(problem) for problem, entry in entries.items()]):
-        problem = sweep.problem
-        rows[problem] = row_of(sweep, entries[problem]) | {"count": counts[problem]}
-        rows[problem]["roofline_us"] = round(gpu.roofline_us(problem), 3)
-        if roofline:
-            rows[problem]["floor_us"] = roofline.us(problem)
-    if outliers := outlier_jobs(rows, entries):
-        for sweep in measure(outliers):
-            rows[sweep.problem] = retimed(rows[sweep.problem], sweep)
-    rows = {problem: rows[problem] for problem in problems if problem in rows}
+    for problem, run in runs_as.items():
+        if run in timed:
+            rows[problem] = row = timed[run] | {"problem": str(problem), "count": counts[problem]}
+            row["roofline_us"] = round(gpu.roofline_us(problem), 3)
+            if roofline:
+                row["floor_us"] = roofline.us(problem)
+            if run != problem:
+                row["stays_plain"] = True
     results = list(rows.values())
     report = summary_of(results) | {
-        "unmeasured": len(counts) - len(possible) + len(problems) - len(rows),
+        "unmeasured": len(counts) - len(possible) + len(runs_as) - len(rows),
         "gpu": gpu.name,
         "versions": meter.setup.versions,
         "method": meter.setup.method,
     }
-    if len(problems) < len(possible):
+    if partial:
+        report["partial"] = True
+    if len(runs_as) < len(possible):
         report["sampled_from"] = len(possible)
     if roofline:
         report["roofline"] = roofline._asdict()
@@ -105,8 +109,32 @@ def sampled(problems: Sequence[Problem], size: int | None) -> list[Problem]:
     return [each for each in problems if each in kept]
 
 
+def _as_run(problem: Problem, gpu: Gpu, pick: Pick) -> Problem:
+    """Where `preshuffle` would leave the weight plain, no program runs the problem as it stands."""
+    if not problem.variant.preshuffled:
+        return problem
+    is_shuffled = is_worth_shuffling(problem.n, problem.k, lambda each: pick(each, gpu))
+    return problem if is_shuffled else guests.plain_twin(problem)
+
+
+def _timed(
+    entries: Mapping[Problem, Entry], measure: Callable[[Sequence[Job]], Iterable[Sweep]]
+) -> tuple[dict[Problem, Row], bool]:
+    """The rows, and whether an interrupt cut them short."""
+    rows = {}
+    try:
+        for sweep in measure([entry.job(problem) for problem, entry in entries.items()]):
+            rows[sweep.problem] = row_of(sweep, entries[sweep.problem])
+        if outliers := outlier_jobs(rows, entries):
+            for sweep in measure(outliers):
+                rows[sweep.problem] = retimed(rows[sweep.problem], sweep)
+    except KeyboardInterrupt:
+        return rows, True
+    return rows, False
+
+
 def _entries(
-    problems: Sequence[Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
+    runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
 ) -> dict[Problem, Entry]:
     def picked(problem: Problem) -> Instance:
         if (instance := pick(problem, gpu)).family not in kernels.FAMILIES:
@@ -116,8 +144,8 @@ def _entries(
 
     space = kernels.space() if EXHAUSTIVE in peers else ()
     tuners = [name for name in peers if name in TUNERS]
-    few, entries = sampled(problems, SLOW_SAMPLE), {}
-    for problem in problems:
+    few, entries = [runs_as[each] for each in sampled(list(runs_as), SLOW_SAMPLE)], {}
+    for problem in runs_as.values():
         vendor, plain = VENDOR, None
         if problem.variant.preshuffled:  # torch would first have to undo that, which flatters us
             vendor = guests.on_plain_weight(VENDOR)

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -37,10 +38,9 @@ def arguments(tmp_path):
 def bench(arguments, monkeypatch, capsys):
     """Gives the exit status, or the message that takes its place, and standard output."""
 
-    def run(*options, failures=()):
-        monkeypatch.setattr(
-            "gemmpick.experiments.peers.meter.PeerMeter", lambda: nullcontext(meter(*failures))
-        )
+    def run(*options, failures=(), using=None):
+        opened = nullcontext(using or meter(*failures))
+        monkeypatch.setattr("gemmpick.experiments.peers.meter.PeerMeter", lambda: opened)
         monkeypatch.setattr("sys.argv", ["gemmpick", *arguments, *map(str, options)])
         monkeypatch.setattr("warnings.formatwarning", None)  # main sets it, and this puts it back
         with pytest.raises(SystemExit) as ended:
@@ -88,6 +88,40 @@ def test_a_closed_pipe_does_not_lose_the_report(bench, tmp_path, monkeypatch):
     monkeypatch.setattr("gemmpick.cli.commands.bench.print_json", lambda report: sys.exit(1))
     assert bench("--json", "--report", tmp_path / "r.html") == (1, "")
     assert "saved" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def interrupted(number, after):
+    made = meter()
+    whole = made.measure
+
+    def measure(jobs, deadline):
+        yield from whole(jobs[:after], deadline)
+        try:
+            signal.raise_signal(number)
+        finally:
+            signal.raise_signal(number)  # a second one, while the first is being handled
+
+    made.measure = measure
+    return made
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
+def test_an_interrupted_run_gives_what_it_has(bench, number):
+    before = signal.getsignal(number)
+    status, out = bench("--json", using=interrupted(number, after=1))
+    report = json.loads(out)
+    assert (status, report["partial"], report["unmeasured"]) == (128 + number, True, 1)
+    assert [row["speedup"] for row in report["results"]] == [2]
+    assert signal.getsignal(number) == before
+
+
+@pytest.mark.parametrize("after", [0, 1])
+def test_the_table_and_the_page_of_an_interrupted_run_say_so(bench, tmp_path, after):
+    pytest.importorskip("matplotlib")
+    options = "--peers", "cublaslt,exhaustive", "--report", tmp_path / "r.html"
+    status, out = bench(*options, using=interrupted(signal.SIGINT, after))
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert status == 130 and all("These figures are partial" in each for each in (out, page))
 
 
 def test_an_unknown_peer_is_refused(bench):

@@ -7,6 +7,10 @@ from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer
 from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
 from tests.experiments.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, meter, tuned
 
+IN_PANELS = Problem(
+    16, 256, 256, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16", preshuffled=True)
+)
+
 
 def run(*failures, pick=PICK, counts=COUNTS, peers=(), **options):
     scope = Scope(("torch", *peers))
@@ -175,8 +179,7 @@ def test_a_pick_that_is_wrong_the_second_time_is_wrong():
 
 @pytest.mark.parametrize(("picked", "speedup"), [(PICK, 2), (VENDOR, 0.2)])
 def test_torch_is_timed_on_a_plain_weight(picked, speedup):
-    variant = Variant("row", "bfloat16", preshuffled=True)
-    problem = Problem(16, 256, 256, dtype="float8_e4m3fn", variant=variant)
+    problem = IN_PANELS
     plain = guests.on_plain_weight
     times = {PICK: 10, VENDOR: 100, plain(VENDOR): 20, plain(RIVAL): 15}
     made = scripted(lambda job, each: taking(each, times[each]))
@@ -184,3 +187,17 @@ def test_torch_is_timed_on_a_plain_weight(picked, speedup):
     [row] = report["results"]
     assert (row["speedup"], row["plain"]) == (speedup, {"instance": RIVAL.name, "time_us": 15})
     assert report["preshuffle"]["geomean"] == pytest.approx(15 / times[picked])
+
+
+def test_a_weight_that_preshuffle_would_leave_plain_runs_plain():
+    twin, jobs = guests.plain_twin(IN_PANELS), []
+    made = scripted(lambda job, each: taking(each, {PICK: 10, VENDOR: 20}[each]))
+
+    def pick(problem, gpu):
+        return VENDOR if problem.variant.preshuffled else PICK
+
+    report = bench(made, {IN_PANELS: 2, twin: 3}, pick, on_start=jobs.extend)
+    assert [(job.problem, job.instances) for job in jobs] == [(twin, (VENDOR, PICK))]
+    found = [(row["problem"], row["count"], row["speedup"]) for row in report["results"]]
+    assert found == [(str(IN_PANELS), 2, 2), (str(twin), 3, 2)] and "preshuffle" not in report
+    assert bench_remarks(report)[0].startswith("1 ask for a preshuffled weight")

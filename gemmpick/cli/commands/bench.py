@@ -1,7 +1,10 @@
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from gemmpick.cli.extras import require
 from gemmpick.cli.output import print_json, print_table, remarks, results
@@ -50,16 +53,16 @@ def command(
 
     counts = load_workload(workload, layout, dtype).counts
     choose = selectors.load(selector).pick if selector else selectors.pick
-    picks: dict[Problem, Instance] = {}
+    picks: set[Instance] = set()
 
     def pick(problem: Problem, gpu: Gpu) -> Instance:
         keywords: dict[str, Any] = problem._asdict() | problem.variant._asdict()
         keywords["out_dtype"] = problem.out_dtype
         del keywords["variant"]
-        picks[problem] = choose(**keywords, gpu=gpu)
-        return picks[problem]
+        picks.add(picked := choose(**keywords, gpu=gpu))
+        return picked
 
-    with PeerMeter() as meter, SweepProgress() as progress:
+    with _interruptible() as signals, PeerMeter() as meter, SweepProgress() as progress:
         report = bench(meter, counts, pick, Scope(names, sample), progress.start, progress.advance)
     # The page comes first, since a closed pipe ends the printing and the command with it.
     try:
@@ -69,12 +72,33 @@ def command(
 
             sources = {"workload": ", ".join(path.name for path in workload)}
             sources |= {"selector": selector.name} if selector else {}
-            page.write(live.of_bench(report, picks, meter.setup.gpu, sources), page_path)
+            page.write(live.of_bench(report, counts, picks, meter.setup.gpu, sources), page_path)
     finally:
         (print_json if as_json else _print)(report)
+    if report.get("partial"):
+        remarks.print("Interrupted. The figures are of what was measured until then.")
+        raise Exit(128 + signals[0])
     if bad := [row for row in report["results"] if "detail" in row]:
         first = f"{bad[0]['problem']}, {bad[0]['detail']}"
         raise SystemExit(f"error: {len(bad)} problems gave no right result; the first is {first}")
+
+
+@contextmanager
+def _interruptible() -> Iterator[list[int]]:
+    """Lists the signals that arrive. Only the first interrupts, since `timeout` sends two."""
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    before = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -20,20 +20,21 @@ _MISSING = {
 
 def of_bench(
     report: Mapping[str, Any],
-    picks: Mapping[Problem, Instance],
+    problems: Iterable[Problem],
+    picks: Iterable[Instance],
     gpu: Gpu,
     sources: Mapping[str, str],
 ) -> Findings:
-    """`report` is what `bench` gave for these picks. `sources` names the files."""
-    problems = {str(problem): problem for problem in picks}
-    families = {each.name: each.family for each in (*kernels.space(), *picks.values())}
+    """`report` is what `bench` gave for these problems and picks. `sources` names the files."""
+    named = {str(problem): problem for problem in problems}
+    families = {each.name: each.family for each in (*kernels.space(), *picks)}
 
     def run(name: str, us: float) -> Run:
         return Run(name, families[name], us)
 
     results = [
         Result(
-            problems[row["problem"]],
+            named[row["problem"]],
             row["count"],
             run(row["instance"], row["time_us"]),
             run(row["tuned"], _tuned_us(row)) if "tuned" in row else None,

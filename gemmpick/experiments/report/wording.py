@@ -48,12 +48,22 @@ def bench_scope(report: Mapping[str, Any]) -> str:
 
 def bench_remarks(report: Mapping[str, Any]) -> list[str]:
     lines = []
+    if report.get("partial"):
+        lines.append(
+            "These figures are partial: the run was interrupted. Like problems run together, so "
+            "those measured are no fair sample."
+        )
     if count := report.get("retimed"):
         first = report["first_efficiency"]
         lines.append(
             f"Efficiency is from a second timing for {count:,} of them, where the pick was over 5% "
             f"slower than tuned. The first gave a mean of {first['mean']:.3f}, "
             f"p10 {first['p10']:.3f} and p1 {first['p1']:.3f}."
+        )
+    if count := sum("stays_plain" in row for row in report["results"]):
+        lines.append(
+            f"{count:,} ask for a preshuffled weight that `preshuffle` would leave plain with this "
+            "selector, so they ran on a plain one."
         )
     if gain := report.get("preshuffle"):
         lines.append(

@@ -68,7 +68,7 @@ def show_bench(show):
         meter = replayed.meter(*failures)
         scope = Scope(("torch", *peers))
         report = bench(meter, replayed.COUNTS, lambda problem, gpu: picks[problem], scope)
-        show(live.of_bench(report, picks, H100, {}))
+        show(live.of_bench(report, picks, picks.values(), H100, {}))
 
     return opened
 
