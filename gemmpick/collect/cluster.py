@@ -135,5 +135,5 @@ def _connect(address: str) -> None:
                 raise ValueError("give HOST:PORT of its head node, or auto")
             socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join a Ray cluster at {address!r}: {error}") from None

@@ -114,7 +114,8 @@ class Tracker:
             for name, value in _flattened(figures)
             if isinstance(value, int | float)
         ]
-        self.client.log_batch(run, metrics, params)
+        # Under MLFLOW_ENABLE_ASYNC_LOGGING, a failure would be logged and not raised.
+        self.client.log_batch(run, metrics, params, synchronous=True)
 
     def _log_models(self, run: str, trained: Trained) -> None:
         from gemmpick.experiments import plots  # slow to import, and only training draws
