@@ -14,8 +14,8 @@ _UNLIKE = 4  # a difference of layout, width or alignment counts as this many do
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
     """Where a baseline's choice was not timed it moves down its own ranking, as a selector does."""
     overall = _mean_efficiency(training)
-    nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(_places(training.problems))
-    neighbours = nearest.kneighbors(_places(test.problems), return_distance=False)[:, 0]
+    nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(places(training.problems))
+    neighbours = nearest.kneighbors(places(test.problems), return_distance=False)[:, 0]
     locally = np.where(training.timed, 1 + training.efficiency, overall)[neighbours]
     predicted = regressor.log_times(test.problems, range(len(test.instances)))
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
@@ -40,7 +40,9 @@ def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:
     return {name: scores for name, scores in scored.items() if len(scores)}
 
 
-def _places(problems: list[Problem]) -> np.ndarray:
+def places(problems: list[Problem]) -> np.ndarray:
+    """Coordinates in which problems that run alike lie close. A unit is a doubling."""
+
     def traits(problem: Problem) -> list[int]:
         numbers = quantities(problem)
         aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
