@@ -98,14 +98,13 @@ def needed(curve, level):
 
 
 def print_savings(means):
-    """What exhaustive collection takes to match each guided point that beats all before it."""
+    """What exhaustive collection takes to match each guided point that beats the starting model."""
     curves = {}
     for (name, budget), mean in means.items():
         curves.setdefault(name, []).append((budget, mean))
-    best = means["starting model", 0]
     for budget, mean in curves["guided"]:
-        if mean > best:
-            best, ratios = mean, []
+        if mean > means["starting model", 0]:
+            ratios = []
             for rival in ("exhaustive", SCRATCH):
                 theirs = needed(curves[rival], mean)
                 last = curves[rival][-1][0]

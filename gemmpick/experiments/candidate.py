@@ -21,6 +21,7 @@ from gemmpick.selector.grafting import grafted
 FEWEST_AUDITED = 20
 _FIRST_LESSON = 1200
 _PARENTS_PER_SECOND, _MOST_PARENTS = 5, 5000  # problems that choose the portfolio, and are varied
+_STEPS_PER_SECOND = 5  # of the network, for each second of the budget
 _MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
 
 
@@ -44,7 +45,7 @@ def candidate(measured: Measured, request: Request) -> Candidate:
     if len(audit.problems) < FEWEST_AUDITED or not training.problems:
         raise _too_little(len(audit.problems), len(training.problems))
     learnt = some(training, int(_MOST_LEARNT_PER_SECOND * request.budget.seconds))
-    model = Adapted.of(measured.prior, learnt)
+    model = Adapted.of(measured.prior, learnt, 0, int(_STEPS_PER_SECOND * request.budget.seconds))
     # Where the audit set has nothing to say, the shipped selector keeps its picks.
     kinds = {*kinds_of(audit.problems)[0]}
     random = np.random.default_rng(0)

@@ -15,6 +15,7 @@ from gemmpick.problem import Instance
 # Few timings get a small correction.
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 100, 300
 _ROWS_PER_STEP = 10
+_MOST_STEPS = Settings().network_steps  # of the network
 _DOUBTED_ROWS = 5  # an instance's shift is halved when it rests on so many
 
 
@@ -27,11 +28,13 @@ class Adapted(Regressor):
     shortlist: ClassVar[int] = 12  # longer, as its cost model comes from another card
 
     @classmethod
-    def of(cls, prior: Regressor, timings: Timings, seed: int = 0) -> "Adapted":
+    def of(
+        cls, prior: Regressor, timings: Timings, seed: int = 0, most_steps: int = _MOST_STEPS
+    ) -> "Adapted":
         """`timings` has the prior's columns, and is of the prior's `gpu`."""
         rows = Rows.of(timings, prior.gpu)
         count, network = len(rows.labels), prior.network
-        if network and (steps := min(count // _ROWS_PER_STEP, Settings().network_steps)):
+        if network and (steps := min(count // _ROWS_PER_STEP, most_steps, _MOST_STEPS)):
             network = network.retrained(rows.examples(), steps, seed)
         rows.pairs.update(prior.costs.columns(rows.pairs, rows.instance_at, prior.gpu))
         rows.pairs["prior"] = expected = prior.by_trees(rows.pairs)
