@@ -2,13 +2,32 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.table import Column, Table
+if TYPE_CHECKING:
+    from rich.console import Console
 
-# Markup is off because names come from users' files.
-results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-remarks = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+class _Stream:
+    """rich is imported on first use, which `--help` would otherwise wait for."""
+
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        # Markup is off because names come from users' files.
+        return Console(markup=False, emoji=False, **self._settings)
+
+    def print(self, *objects: object, **options: Any) -> None:
+        self.console.print(*objects, **options)
+
+
+results = _Stream(highlight=False, soft_wrap=True)
+remarks = _Stream(highlight=False, soft_wrap=True, stderr=True)
 
 
 def print_json(value: object) -> None:
@@ -16,10 +35,11 @@ def print_json(value: object) -> None:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.table import Column, Table
+
     table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
     results.print(f"\n{title}", style="bold")
     # A pipe has no width to respect, and a folded name cannot be copied.
-    console = results if results.is_terminal else Console(markup=False, emoji=False, width=1000)
-    console.print(table)
+    (results if results.console.is_terminal else _Stream(width=1000)).print(table)

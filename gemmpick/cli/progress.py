@@ -29,7 +29,8 @@ class SweepProgress:
         self._deadline = deadline
         self._began = self._logged = time.monotonic()
         columns = BarColumn(), TextColumn("{task.description}")
-        self._bar = Progress(*columns, console=remarks, disable=not remarks.is_terminal)
+        console = remarks.console
+        self._bar = Progress(*columns, console=console, disable=not console.is_terminal)
         self._task = self._bar.add_task("compiling", total=None)
         self._lock = threading.Lock()
 
@@ -38,7 +39,7 @@ class SweepProgress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if remarks.is_terminal:
+        if remarks.console.is_terminal:
             self._bar.stop()
 
     def start(self, jobs: Sequence[Job]) -> None:
@@ -55,6 +56,6 @@ class SweepProgress:
         minutes, seconds = divmod(round(max(0, min(left, self._deadline - now))), 60)
         text = f"{self.done:,} of {self.jobs:,} problems, {minutes}:{seconds:02} remaining"
         self._bar.update(self._task, advance=1, description=text)
-        if not remarks.is_terminal and now - self._logged > _LOG_SECONDS:
+        if not remarks.console.is_terminal and now - self._logged > _LOG_SECONDS:
             remarks.print(text)
             self._logged = now

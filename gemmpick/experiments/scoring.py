@@ -81,6 +81,8 @@ class Scores:
         vendor = self.timings.vendor
         if vendor is not None and (compared := self.timings.timed[:, vendor]).any():
             summary["speedup"] = self.where(compared)._against(vendor)
+            if count := sum(each.variant.preshuffled for each in self.timings.problems):
+                summary["preshuffled"] = count  # where the vendor's time includes a copy
         return summary
 
     def _against(self, vendor: int) -> dict[str, float]:

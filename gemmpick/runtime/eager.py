@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 from torch.cuda.graphs import _cuda_isCurrentStreamCapturing as _is_capturing
 
 from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.panels import is_preshuffled
 from gemmpick.problem import VENDOR, InputError, Instance
 from gemmpick.runtime import gradients, settings
 from gemmpick.runtime.autocast import autocast
@@ -87,7 +88,9 @@ def attempt(
     details = _details(tensors)
     if details is None:
         promised = named is not None or settings.current.batch_invariant
-        if promised and tensors[2] is None and torch._C._len_torch_dispatch_stack():
+        # Of a preshuffled weight, a mode would otherwise see only the plain copy that torch gets.
+        by_op = promised or (product is SCALED_MM and is_preshuffled(b))
+        if by_op and tensors[2] is None and torch._C._len_torch_dispatch_stack():
             op = getattr(torch.ops.gemmpick, product.name)  # which the mode can see
             return op(a, b, *tensors[3:], *options, named and str(named))
         return _decline(product, tensors, options, named, "torch has to see this call")

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from gemmpick.cli import build_app
 
 COMMANDS = get_command(build_app()).commands
-SLOW_TO_IMPORT = {"numpy", "pandas", "pydantic", "torch"}
+SLOW_TO_IMPORT = {"numpy", "pandas", "pydantic", "rich.console", "torch"}
 LISTING_IMPORTS = {"PYTHONPROFILEIMPORTTIME": "1"}
 
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.experiments.evaluation import evaluate
 from gemmpick.experiments.groups import shape_class
+from gemmpick.experiments.report.wording import scope
 from gemmpick.experiments.scoring import quantile
-from gemmpick.problem import VENDOR, InputError, Instance, Problem
+from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.models import simulated
@@ -104,3 +105,10 @@ def test_shape_classes():
         "large": Problem(4096, 4096, 4096),
     }
     assert [*map(shape_class, examples.values())] == [*examples]
+
+
+def test_a_speedup_on_preshuffled_weights_is_said_to_flatter():
+    variant = Variant("row", "bfloat16", preshuffled=True)
+    in_panels = Problem(16, 256, 256, dtype="float8_e4m3fn", variant=variant)
+    times = {each: {A: [10], VENDOR: [30]} for each in (ONE, in_panels)}
+    assert "For the 1 with a preshuffled weight" in scope(evaluate(timings(times), ranking(A)))[-1]

@@ -118,6 +118,7 @@ def test_it_compiles_into_one_graph_and_is_recorded(launches, tmp_path):
     a, one = whole(5, K, dtype=FP8), torch.ones((), device=DEVICE)
     with gemmpick.record(tmp_path / "gemms.csv"):
         gemmpick.scaled_mm(a, b, one, one, instance=IN_PANELS)
+        gemmpick.scaled_mm(a, b, one, one)
     assert list(read_workload([tmp_path / "gemms.csv"]).counts) == [launches[0][1]]
 
 

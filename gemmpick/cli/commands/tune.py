@@ -8,6 +8,7 @@ from typer import Option
 from gemmpick.cli import extras
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.registry_options import TrackingUri
+from gemmpick.experiments.report.wording import preshuffled_remarks
 from gemmpick.problem import LAYOUTS, InputError, Problem, dtype_name
 
 _LEAST_MINUTES, _MOST_MINUTES = 1, 24 * 60
@@ -49,8 +50,7 @@ def command(
         )
     layouts = [Problem.checked(1, 1, 1, layout=each).layout for each in layout or ()]
     dtypes = [dtype_name(each) for each in dtype or ()]
-    for extra in ("gpu", "train", "cluster") if ray else ("gpu", "train"):
-        extras.require(extra)
+    extras.require("gpu", "train", *(["cluster"] if ray else []))
     # XGBoost's threads spin as they wait, and would slow the compilers.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from gemmpick import kernels
@@ -77,7 +77,10 @@ def command(
         dtypes = dtypes or sorted({each.dtype for each in counts}) or ["bfloat16"]
 
         def sampled(count: float, seed: int) -> list[Problem]:
-            return measurable(shapes.sample(int(count), seed, dtypes, layouts, excluded), gpu)
+            problems = shapes.sample(int(count), seed, dtypes, layouts, excluded)
+            if any(each.variant.preshuffled for each in counts):  # the tree must learn those too
+                problems[::2] = map(_preshuffled_if_possible, problems[::2])
+            return measurable(problems, gpu)
 
         request = tuning.Request(
             counts,
@@ -97,6 +100,13 @@ def command(
         "seconds": time.monotonic() - began,
     }
     (print_json if json else _print_words)(report)
+
+
+def _preshuffled_if_possible(problem: Problem) -> Problem:
+    from gemmpick.kernels.operands import vendor_refusal
+
+    twin = problem._replace(variant=problem.variant._replace(preshuffled=True))
+    return problem if vendor_refusal(twin) else twin
 
 
 def _print_words(report: dict[str, Any]) -> None:
@@ -137,3 +147,5 @@ def _print_figures(title: str, found: dict[str, Any]) -> None:
         for name, summary in named.items()
     )
     print_table(title, ("", "mean efficiency", "p10", "min", "speed-up"), rows)
+    for remark in preshuffled_remarks(found):
+        results.print(remark)

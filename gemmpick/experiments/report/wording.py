@@ -35,7 +35,16 @@ def scope(report: Mapping[str, Any]) -> list[str]:
         )
     if share := report["first_choice_failed"]:
         lines.append(f"The first choice is recorded as failed or wrong for {share:.1%}.")
-    return lines
+    return lines + preshuffled_remarks(report)
+
+
+def preshuffled_remarks(summary: Mapping[str, Any]) -> list[str]:
+    if not (count := summary.get("preshuffled")):
+        return []
+    return [
+        f"For the {count:,} with a preshuffled weight, torch's time includes copying it back, "
+        "which flatters the speed-up. `gemmpick bench` compares with torch on a plain weight."
+    ]
 
 
 def bench_scope(report: Mapping[str, Any]) -> str:
