@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from gemmpick.kernels.panels import PANEL, unshuffled
 from gemmpick.problem import PLAIN, Problem, quantities
@@ -13,22 +14,29 @@ _FP8 = "float8_e4m3fn"
 class Operands(NamedTuple):
     """In the order of `plan.Slot`."""
 
-    a: torch.Tensor
-    b: torch.Tensor
-    c: torch.Tensor
-    bias: torch.Tensor | None = None
-    scale_a: torch.Tensor | None = None
-    scale_b: torch.Tensor | None = None
+    a: Tensor
+    b: Tensor
+    c: Tensor
+    bias: Tensor | None = None
+    scale_a: Tensor | None = None
+    scale_b: Tensor | None = None
 
 
-def vendor_product(operands: Operands, fast_accum: bool) -> torch.Tensor:
+def torch_scaled_mm(
+    a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
+    scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, fast_accum: bool,
+) -> Tensor:  # fmt: skip
+    b = unshuffled(b)
+    return torch._scaled_mm(
+        a, b, scale_a, scale_b, bias, out_dtype=out_dtype, use_fast_accum=fast_accum, out=out
+    )
+
+
+def vendor_product(operands: Operands, fast_accum: bool) -> Tensor:
     """Of matrices, or of batches of them."""
     a, b, c, bias, scale_a, scale_b = operands
     if scale_a is not None and scale_b is not None:
-        b = unshuffled(b)
-        return torch._scaled_mm(
-            a, b, scale_a, scale_b, bias, out_dtype=c.dtype, use_fast_accum=fast_accum, out=c
-        )
+        return torch_scaled_mm(a, b, c, bias, scale_a, scale_b, c.dtype, fast_accum)
     if a.dim() == 2:
         return torch.mm(a, b, out=c) if bias is None else torch.addmm(bias, a, b, out=c)
     return torch.bmm(a, b, out=c) if bias is None else torch.baddbmm(bias, a, b, out=c)

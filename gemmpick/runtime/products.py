@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gemmpick.kernels.panels import unshuffled
+from gemmpick.kernels.operands import torch_scaled_mm
 from gemmpick.runtime.request import Request
 
 # Not `F.linear`, which `patch` may replace.
@@ -28,16 +28,6 @@ def _linear_request(x: Tensor, weight: Tensor, *rest: Any) -> Request:
     return Request(x, weight.t() if weight.dim() <= 2 else weight.new_empty(()), *rest)
 
 
-def _scaled_mm(
-    a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
-    scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, fast_accum: bool,
-) -> Tensor:  # fmt: skip
-    b = unshuffled(b)
-    return torch._scaled_mm(
-        a, b, scale_a, scale_b, bias, out_dtype=out_dtype, use_fast_accum=fast_accum, out=out
-    )
-
-
 MATMUL = Product("matmul", lambda a, b, out: torch.matmul(a, b, out=out), Request)
 LINEAR = Product("linear", lambda x, w, _, bias: torch_linear(x, w, bias), _linear_request)
-SCALED_MM = Product("scaled_mm", _scaled_mm, Request)
+SCALED_MM = Product("scaled_mm", torch_scaled_mm, Request)
