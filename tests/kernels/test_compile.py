@@ -1,7 +1,4 @@
-import json
-import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,23 +6,11 @@ import torch
 import triton
 
 from gemmpick import kernels
-from tests.conftest import ROOT
-
-
-def report_of(program, *arguments, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", f"tests.kernels.{program}", *arguments]
-    done = subprocess.run(
-        command, cwd=ROOT, env=environment | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    report = json.loads(done.stdout)
-    assert report
-    return report
+from tests.programs import report_of
 
 
 def compile_for(capability, problem):
-    return report_of("compile_report", str(capability), problem)
+    return report_of("tests.kernels.compile_report", str(capability), problem)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +47,7 @@ def test_the_driver_gets_what_each_family_plans(tmp_path):
     source, library = Path(__file__).with_name("recording_driver.c"), tmp_path / "libcuda.so.1"
     options = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{headers}"]
     subprocess.run(["gcc", *options, source, "-o", library], check=True)
-    report = report_of("launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
+    report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
     assert set(report) == {name for name, family in kernels.FAMILIES.items() if family.plan}
     for family, launches in report.items():
         assert launches["seen"] == launches["planned"], family

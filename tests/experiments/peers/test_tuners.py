@@ -1,10 +1,7 @@
 """The real tuners, as far as they run without a card, and all of them on one."""
 
-import json
 import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -18,8 +15,9 @@ from gemmpick.experiments.peers.meter import PeerMeter
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Problem
 from gemmpick.selector.cards import H100
-from tests.conftest import HAS_GPU, ROOT
+from tests.conftest import HAS_GPU
 from tests.experiments.peers.problems import PROBLEMS
+from tests.programs import report_of
 
 CPU = torch.device("cpu")
 without_a_card = pytest.mark.skipif(HAS_GPU, reason="test_on_a_card covers it")
@@ -44,11 +42,7 @@ def test_the_autotuned_kernel(problem, monkeypatch):
 
 
 def test_the_autotuned_kernel_compiles_for_hopper():
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, "-m", "tests.experiments.peers.compile_report"]
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    half, single, fp8 = json.loads(done.stdout)
+    half, single, fp8 = report_of("tests.experiments.peers.compile_report")
     assert all("wgmma" in ptx and "cp.async.cg" in ptx for ptx in (half, fp8))
     assert ".tf32" not in single
 
