@@ -1,18 +1,17 @@
 """Running an instance: its plan is bound once, and each call only fills in addresses."""
 
-import copy
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.kernels import FAMILIES
-from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.launcher import layout, starter
 from gemmpick.kernels.operands import Operands, vendor_product
-from gemmpick.kernels.plan import Call, Descriptor, Launch, Plan, Pointer, Size, Slot, Stride
+from gemmpick.kernels.plan import Call, Descriptor, Plan, Pointer, Size, Slot, Stride
 from gemmpick.problem import Gpu, Instance
 
 Runner = Callable[[Operands], object]
@@ -27,68 +26,25 @@ def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
     return _interpreted(plan) if triton.knobs.runtime.interpret else _direct(plan, gpu)
 
 
-class _Tiles(NamedTuple):
-    """What Triton's launcher reads of a `TensorDescriptor`, without its checks on every call."""
-
-    address: int
-    shape: Sequence[int]
-    strides: Sequence[int]
-    padding: str = "zero"
-    round_f32_to_tf32: bool = False
-
-    @property
-    def base(self) -> "_Tiles":
-        return self
-
-    def data_ptr(self) -> int:
-        return self.address
-
-
-@cache
-def _loaded(binary: Binary, device: int) -> Any:
-    """A compiled kernel holds the handles of one device, so each device gets its own."""
-    kernel = copy.copy(compiled(binary))
-    kernel._init_handles()
-    return kernel
-
-
-def _bind(launch: Launch, gpu: Gpu, device: int) -> Callable[[Sequence[int], int], None]:
-    kernel = _loaded(Binary.of(launch, gpu.capability), device)
-    run, grid = kernel.run, (*launch.grid, 1)
-    handles = kernel.function, kernel.packed_metadata, None, None, None
-    arguments = [launch.arguments[name] for name in launch.kernel.arg_names]
-    fixed = [x.value if isinstance(x, Size | Stride) else x for x in arguments]
-    pointers = [(i, x.slot, x.offset) for i, x in enumerate(arguments) if isinstance(x, Pointer)]
-    descriptors = [(i, *x) for i, x in enumerate(arguments) if isinstance(x, Descriptor)]
-
-    def start(addresses: Sequence[int], stream: int) -> None:
-        values = fixed.copy()
-        for position, slot, offset in pointers:
-            values[position] = addresses[slot] + offset
-        for position, pointer, shape, strides, _ in descriptors:
-            values[position] = _Tiles(addresses[pointer.slot] + pointer.offset, shape, strides)
-        run(*grid, stream, *handles, *values)
-
-    return start
+def allocator(
+    shape: tuple[int, ...], dtype: torch.dtype, is_cuda: bool = True
+) -> Callable[[], torch.Tensor]:
+    """Of contiguous tensors on the current device."""
+    # What Inductor's generated code allocates with: it goes around the dispatcher.
+    guards: Any = torch._C._dynamo.guards
+    empty = guards._empty_strided_cuda if is_cuda else guards._empty_strided_cpu
+    return partial(empty, shape, torch.empty(shape, device="meta").stride(), dtype)
 
 
 def _direct(plan: Plan, gpu: Gpu) -> Runner:
     device = torch.cuda.current_device()
-    starts = [_bind(launch, gpu, device) for launch in plan.launches]
-    scratch_bytes = plan.scratch_bytes
+    launches, start = layout(plan, gpu.capability, device), starter()
     current_stream = torch._C._cuda_getCurrentRawStream
-
-    def run(operands: Operands) -> None:
-        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in operands]
-        if scratch_bytes:
-            # From torch's allocator on each call, which makes it safe across streams and graphs.
-            scratch = operands.c.new_empty(scratch_bytes, dtype=torch.uint8)
-            addresses.append(scratch.data_ptr())
-        stream = current_stream(device)
-        for start in starts:
-            start(addresses, stream)
-
-    return run
+    if not plan.scratch_bytes:
+        return lambda operands: start(launches, current_stream(device), operands, None)
+    # From torch's allocator on each call, which makes it safe across streams and graphs.
+    scratch = allocator((plan.scratch_bytes,), torch.uint8)
+    return lambda operands: start(launches, current_stream(device), operands, scratch())
 
 
 def _interpreted(plan: Plan) -> Runner:

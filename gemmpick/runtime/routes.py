@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from triton.testing import do_bench
 
-from gemmpick.kernels.launch import Runner, runner
+from gemmpick.kernels.launch import Runner, allocator, runner
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
@@ -107,7 +107,4 @@ def _race(
 def _allocator(request: Request) -> Callable[[], Tensor]:
     a = request.a
     shape, dtype = tuple(product_shape(*request.matrices)), request.out_dtype or a.dtype
-    # What Inductor's generated code allocates with: it goes around the dispatcher.
-    guards: Any = torch._C._dynamo.guards
-    empty = guards._empty_strided_cuda if a.is_cuda else guards._empty_strided_cpu
-    return partial(empty, shape, torch.empty(shape, device="meta").stride(), dtype)
+    return allocator(shape, dtype, a.is_cuda)

@@ -1,89 +1,119 @@
-"""Run as a program, outside the interpreter: what the direct launch hands to the driver.
+"""Run as a program, outside the interpreter: what our launcher and Triton's hand to the driver.
 
-The launch rests on Triton's private calling convention. Here Triton's real launcher runs, over the
-stand-in driver in TRITON_LIBCUDA_PATH, and the parameters are read as the kernel's PTX declares.
+Ours rests on Triton's private calling convention. Here both run over the stand-in driver in
+TRITON_LIBCUDA_PATH, and the parameters are read as the kernel's PTX declares them.
 """
 
 import ctypes
 import json
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import torch
 import triton
 from triton.backends.nvidia.driver import CudaDriver
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick import kernels
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.trial import Trial
 from gemmpick.kernels.binary import compiled
 from gemmpick.kernels.launch import runner
-from gemmpick.kernels.plan import Call, Descriptor, Pointer, Size, Slot, Stride
-from gemmpick.problem import ITEM_BYTES
+from gemmpick.kernels.plan import Call, Descriptor, Pointer, Size, Stride
 from gemmpick.selector.cards import H100
 from tests.kernels.compile_report import PROBLEMS
 from tests.kinds import one_of_each_kind
 
 STREAM = 77
-INTEGERS = {"u32": ctypes.c_uint32, "u64": ctypes.c_uint64}
-OnLaunch = ctypes.CFUNCTYPE(
-    None,
-    ctypes.POINTER(ctypes.c_uint),
-    ctypes.c_void_p,
-    ctypes.c_int,
-    ctypes.POINTER(ctypes.c_void_p),
-)
+BYTES = {"u32": 4, "u64": 8, "b8": 128}
+OnLaunch = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64), ctypes.POINTER(ctypes.c_void_p))
+driver = ctypes.CDLL(Path(os.environ["TRITON_LIBCUDA_PATH"], "libcuda.so.1"))
+integer = partial(ctypes.c_int.in_dll, driver)
 
 
-def declared(binary):
+def declared_bytes(binary):
     entry = re.search(r"\.entry \w+\((.*?)\)", compiled(binary).asm["ptx"], re.DOTALL)[1]
-    return re.findall(r"\.param (?:\.align \d+ )?\.(\w+)", entry)
+    return [BYTES[kind] for kind in re.findall(r"\.param (?:\.align \d+ )?\.(\w+)", entry)]
 
 
-def read(kind, address):
-    if kind in INTEGERS:
-        return INTEGERS[kind].from_address(address).value
-    return list((ctypes.c_uint64 * 6).from_address(address))
+class Case:
+    def __init__(self, instance, problem):
+        call = Call.of(problem)
+        self.plan = kernels.FAMILIES[instance.family].plan(instance.params, call, H100)
+        self.binaries = kernels.binaries(instance, call, H100)
+        self.sets = Trial(call, 2, torch.device("cpu")).sets
+        self.scratch = torch.empty(self.plan.scratch_bytes, dtype=torch.uint8)
+
+        def allocate(shape, strides, dtype):
+            assert (shape, dtype) == (self.scratch.shape, torch.uint8)
+            return self.scratch
+
+        torch._C._dynamo.guards._empty_strided_cuda = allocate
+        self.ours = runner(instance, call, H100)
+
+    def tritons(self, operands):
+        tensors = *operands, self.scratch
+
+        def resolve(argument):
+            if isinstance(argument, Descriptor):
+                pointer, *geometry = argument
+                memory = tensors[pointer.slot]
+                if pointer.offset or memory is self.scratch:
+                    memory = memory[pointer.offset :].view(getattr(torch, pointer.dtype))
+                return TensorDescriptor(memory, *map(list, geometry))
+            if isinstance(argument, Pointer):
+                tensor = tensors[argument.slot]
+                return 0 if tensor is None else tensor.data_ptr() + argument.offset
+            return argument.value if isinstance(argument, Size | Stride) else argument
+
+        for launch, binary in zip(self.plan.launches, self.binaries, strict=True):
+            arguments = (resolve(launch.arguments[name]) for name in launch.kernel.arg_names)
+            compiled(binary)[*launch.grid, 1](*arguments, stream=STREAM)
+
+    def seen_by_driver(self, run):
+        """Of three calls: with some addresses, with others, and with the first ones again."""
+        sizes, seen = list(map(declared_bytes, self.binaries)), []
+
+        @OnLaunch
+        def on_launch(configuration, parameters):
+            declared = enumerate(sizes[len(seen) % len(sizes)])
+            values = [ctypes.string_at(parameters[i], size).hex() for i, size in declared]
+            seen.append([configuration[:11], values])
+
+        hook = ctypes.c_void_p.in_dll(driver, "on_launch")
+        hook.value = ctypes.cast(on_launch, ctypes.c_void_p).value
+        for operands in (*self.sets, self.sets[0]):
+            run(operands)
+        hook.value = None
+        return seen
 
 
-def planned(launch, addresses):
-    values = []
-    for argument in map(launch.arguments.get, launch.kernel.arg_names):
-        if isinstance(argument, Size | Stride):
-            values.append(argument.value)
-        elif isinstance(argument, Pointer):
-            values.append(addresses[argument.slot] + argument.offset)
-        elif isinstance(argument, Descriptor):
-            pointer, shape, strides, _ = argument
-            steps = [stride * ITEM_BYTES[pointer.dtype] for stride in strides[-2::-1]]
-            values.append([addresses[pointer.slot] + pointer.offset, *shape[::-1], *steps])
-            values += *shape, *strides
-    return [[*launch.grid, 1, 32 * launch.warps], STREAM, 1, [*values, 0, 0]]  # Triton's scratch
+def error_of(run, result):
+    integer(result).value = 700
+    try:
+        run()
+    except RuntimeError as error:
+        return str(error)
+    finally:
+        integer(result).value = 0
 
 
-def launches(driver, instance, problem):
-    call, scratch = Call.of(problem), torch.empty(1)
-    [operands] = Trial(call, 1, torch.device("cpu")).sets
-    operands.c.new_empty = lambda *_, **__: scratch
-    addresses = {Slot(i): 0 if x is None else x.data_ptr() for i, x in enumerate(operands)}
-    addresses[Slot.SCRATCH] = scratch.data_ptr()
-    kinds, seen = list(map(declared, kernels.binaries(instance, call, H100))), []
+def compared(case):
+    with ThreadPoolExecutor(1) as thread:  # which starts with no context
+        ours = thread.submit(case.seen_by_driver, case.ours).result()
+    return {"ours": ours, "tritons": case.seen_by_driver(case.tritons)}
 
-    @OnLaunch
-    def on_launch(geometry, stream, overlaps, parameters):
-        values = [read(kind, parameters[i]) for i, kind in enumerate(kinds[len(seen)])]
-        seen.append([geometry[:4], stream, overlaps, values])
 
-    pointer = ctypes.cast(on_launch, ctypes.c_void_p)
-    ctypes.c_void_p.in_dll(driver, "on_launch").value = pointer.value
-    runner(instance, call, H100)(operands)
-    plan = kernels.FAMILIES[instance.family].plan(instance.params, call, H100)
-    return {"seen": seen, "planned": [planned(each, addresses) for each in plan.launches]}
+def errors(case):
+    """`case` has tensor maps, and has not yet run. A map that failed must not be cached."""
+    run = partial(case.ours, case.sets[0])
+    return [error_of(run, result) for result in ("map_result", "map_result", "launch_result")]
 
 
 if __name__ == "__main__":
-    library = ctypes.CDLL(Path(os.environ["TRITON_LIBCUDA_PATH"], "libcuda.so.1"))
     torch.cuda.current_device = lambda: 0
     torch.cuda.get_device_capability = lambda device: (9, 0)
     torch._C._cuda_getCurrentRawStream = lambda device: STREAM
@@ -93,4 +123,6 @@ if __name__ == "__main__":
         for problem in map(PROBLEMS.get, ("unaligned", "aligned", "preshuffled"))
         for each in one_of_each_kind(contenders(problem, kernels.space()))
     }
-    print(json.dumps({family: launches(library, *job) for family, job in jobs.items()}))
+    report = {"errors": errors(Case(*jobs["tma"]))}
+    report["families"] = {family: compared(Case(*job)) for family, job in jobs.items()}
+    print(json.dumps(report))

@@ -1,11 +1,5 @@
-import subprocess
-from pathlib import Path
-
 import pytest
-import torch
-import triton
 
-from gemmpick import kernels
 from tests.programs import report_of
 
 
@@ -39,15 +33,3 @@ def test_preshuffled_weights_keep_the_matrix_unit_busy():
 def test_float32_uses_no_tf32_unless_asked():
     """R10"""
     assert not any(".tf32" in built["ptx"] for built in compile_for(90, "fp32").values())
-
-
-@pytest.mark.skipif(bool(torch.version.cuda), reason="this torch would call the stand-in driver")
-def test_the_driver_gets_what_each_family_plans(tmp_path):
-    headers = Path(triton.__file__).parent / "backends/nvidia/include"
-    source, library = Path(__file__).with_name("recording_driver.c"), tmp_path / "libcuda.so.1"
-    options = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{headers}"]
-    subprocess.run(["gcc", *options, source, "-o", library], check=True)
-    report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
-    assert set(report) == {name for name, family in kernels.FAMILIES.items() if family.plan}
-    for family, launches in report.items():
-        assert launches["seen"] == launches["planned"], family

@@ -1,0 +1,26 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import triton
+
+from gemmpick import kernels
+from tests.programs import report_of
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="this torch would call the stand-in driver")
+def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
+    headers = Path(triton.__file__).parent / "backends/nvidia/include"
+    source, library = Path(__file__).with_name("recording_driver.c"), tmp_path / "libcuda.so.1"
+    options = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{headers}"]
+    subprocess.run(["gcc", *options, source, "-o", library], check=True)
+    report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
+    families = report["families"]
+    assert set(families) == {name for name, family in kernels.FAMILIES.items() if family.plan}
+    for family, launches in families.items():
+        assert launches["ours"] and launches["ours"] == launches["tritons"], family
+    assert report["errors"] == [
+        f"CUDA error 700 while {action}: the stand-in's reason"
+        for action in ("making a tensor map", "making a tensor map", "launching a kernel")
+    ]
