@@ -48,8 +48,8 @@ def command(
     from gemmpick import selector as selectors
     from gemmpick.cli.progress import SweepProgress
     from gemmpick.cli.workload_files import load_workload
-    from gemmpick.experiments.bench import Scope, bench
-    from gemmpick.experiments.peers.meter import PeerMeter
+    from gemmpick.experiments.bench.meter import BenchMeter
+    from gemmpick.experiments.bench.running import Scope, bench
 
     counts = load_workload(workload, layout, dtype).counts
     choose = selectors.load(selector).pick if selector else selectors.pick
@@ -62,7 +62,7 @@ def command(
         picks.add(picked := choose(**keywords, gpu=gpu))
         return picked
 
-    with _interruptible() as signals, PeerMeter() as meter, SweepProgress() as progress:
+    with _interruptible() as signals, BenchMeter() as meter, SweepProgress() as progress:
         report = bench(meter, counts, pick, Scope(names, sample), progress.start, progress.advance)
     # The page comes first, since a closed pipe ends the printing and the command with it.
     try:

@@ -8,10 +8,10 @@ import torch
 from triton.runtime.autotuner import Autotuner
 
 from gemmpick.collect.trial import Trial
-from gemmpick.experiments.bench import Scope, bench
+from gemmpick.experiments.bench.meter import BenchMeter
+from gemmpick.experiments.bench.running import Scope, bench
 from gemmpick.experiments.peers import TUNERS, autotuned, heuristics, tunableop
 from gemmpick.experiments.peers.isolation import isolated
-from gemmpick.experiments.peers.meter import PeerMeter
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Problem
 from gemmpick.selector.cards import H100
@@ -96,7 +96,7 @@ def test_on_a_card(name):
     problems = [Problem(128, 4096, 4096), PROBLEMS[6], PROBLEMS[-2]]
     if name in ("cublaslt", "nvmmh"):  # which are quick
         problems += PROBLEMS
-    with PeerMeter() as meter:
+    with BenchMeter() as meter:
         if reason := meter.presence(name).get("missing"):
             assert "pip install" in reason
             pytest.skip(reason)

@@ -9,9 +9,9 @@ pytest.importorskip("xgboost")
 pytest.importorskip("matplotlib")
 
 from gemmpick.dataset import Outcome, load
-from gemmpick.experiments.bench import Scope, bench
+from gemmpick.experiments.bench.guests import peer
+from gemmpick.experiments.bench.running import Scope, bench
 from gemmpick.experiments.evaluation import evaluate
-from gemmpick.experiments.peers.guests import peer
 from gemmpick.experiments.report import live, stored
 from gemmpick.experiments.report.page import write
 from gemmpick.experiments.training import train

@@ -7,20 +7,20 @@ import pytest
 from gemmpick import kernels
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
-from gemmpick.experiments.peers import guests
-from gemmpick.experiments.peers.figures import cell
-from gemmpick.experiments.peers.meter import PeerMeter
+from gemmpick.experiments.bench import guests
+from gemmpick.experiments.bench.meter import BenchMeter
+from gemmpick.experiments.bench.rows import cell
 from gemmpick.problem import VENDOR, Problem, Variant
 from tests.collect.faults import GOOD
+from tests.experiments.bench.unruly import UnrulyRig
 from tests.experiments.peers.problems import FP8, PROBLEMS
-from tests.experiments.peers.unruly import UnrulyRig
 
 PROBLEM = PROBLEMS[0]
 
 
 @pytest.fixture(scope="module")
 def meter():
-    with PeerMeter(600, UnrulyRig) as live:
+    with BenchMeter(600, UnrulyRig) as live:
         yield live
 
 

@@ -11,9 +11,9 @@ import torch
 import triton
 
 from gemmpick.collect import worker
+from gemmpick.experiments.bench.rig import BenchRig
 from gemmpick.experiments.peers import TUNERS
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
-from gemmpick.experiments.peers.rig import PeerRig
 from gemmpick.kernels.operands import vendor_product
 from tests.collect.faults import FaultyRig
 
@@ -63,7 +63,7 @@ TUNES = {
 STARTS = {"absent": partial(raises, ImportError("no such module")), "dies": partial(os._exit, 9)}
 
 
-class UnrulyRig(FaultyRig, PeerRig):
+class UnrulyRig(FaultyRig, BenchRig):
     copy_bytes, square = 2**20, 64
 
     def __init__(self):

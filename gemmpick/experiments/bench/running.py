@@ -1,4 +1,4 @@
-"""Picks against torch and the peers, live, in one run, with every result checked."""
+"""One run of `bench`: who runs on which problem, and the report."""
 
 import hashlib
 import math
@@ -10,25 +10,27 @@ from gemmpick import kernels
 from gemmpick.collect.collector import contenders, measurable
 from gemmpick.collect.meter import Job, Meter
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.groups import GROUPINGS
-from gemmpick.experiments.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS, guests
-from gemmpick.experiments.peers.figures import Row, of_peer
-from gemmpick.experiments.peers.roofline import Roofline
-from gemmpick.experiments.peers.rows import (
+from gemmpick.experiments.bench import guests
+from gemmpick.experiments.bench.peer_figures import of_peer
+from gemmpick.experiments.bench.roofline import Roofline
+from gemmpick.experiments.bench.rows import (
     Entry,
+    Row,
     grouped,
     outlier_jobs,
     retimed,
     row_of,
     summary_of,
 )
+from gemmpick.experiments.groups import GROUPINGS
+from gemmpick.experiments.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS
 from gemmpick.kernels.panels import is_worth_shuffling
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 
 Pick = Callable[[Problem, Gpu], Instance]
 
 
-class BenchMeter(Meter, Protocol):
+class GuestMeter(Meter, Protocol):
     """Its jobs may hold guests."""
 
     def presence(self, name: str) -> dict[str, str]: ...
@@ -45,7 +47,7 @@ _TORCH_ALONE = Scope()
 
 
 def bench(
-    meter: BenchMeter,
+    meter: GuestMeter,
     counts: Mapping[Problem, int],
     pick: Pick,
     scope: Scope = _TORCH_ALONE,

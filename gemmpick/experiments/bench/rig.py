@@ -12,14 +12,14 @@ from gemmpick.collect.rig import Rig
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.peers.guests import is_guest, plain_twin
-from gemmpick.experiments.peers.visit import Visit, in_words, started
+from gemmpick.experiments.bench.guests import is_guest, plain_twin
+from gemmpick.experiments.bench.visit import Visit, in_words, started
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Problem, Variant
 
 
-class PeerRig(Rig):
+class BenchRig(Rig):
     copy_bytes, square = 2**30, 8192  # what the card's rates are measured on
 
     def sweep(self, job: Job) -> Sweep:

@@ -1,5 +1,6 @@
 """What `bench` makes of its sweeps: a row for each problem, and the figures over them."""
 
+import json
 import math
 import statistics
 import warnings
@@ -10,10 +11,11 @@ import numpy as np
 
 from gemmpick.collect.meter import Job
 from gemmpick.dataset import Measurement, Outcome, Sweep
-from gemmpick.experiments.peers import guests
-from gemmpick.experiments.peers.figures import Row, cell, spread
+from gemmpick.experiments.bench import guests
 from gemmpick.experiments.scoring import SLOWER, efficiency_figures
 from gemmpick.problem import VENDOR, Instance, Problem
+
+Row = dict[str, Any]
 
 _TIMED = "time_us", "torch_us", "speedup", "plain", "tuned", "tuned_us", "efficiency", "tuning_s"
 
@@ -67,6 +69,15 @@ def row_of(sweep: Sweep, entry: Entry) -> Row:
         row |= {"tuned": tuned.instance, "tuned_us": _score(tuned)}
         row |= {"efficiency": _efficiency(tuned, ours), "tuning_s": round(sweep.seconds, 6)}
     return row
+
+
+def cell(measurement: Measurement) -> Row:
+    """A tuner on one problem."""
+    if measurement.outcome != Outcome.OK:
+        return {"outcome": measurement.outcome.value, "detail": measurement.detail}
+    found = json.loads(measurement.detail)
+    time_us = found["candidates"][found["chosen"]]["time_us"]
+    return {"outcome": Outcome.OK.value, "time_us": time_us, **found}
 
 
 def outlier_jobs(rows: Mapping[Problem, Row], entries: Mapping[Problem, Entry]) -> list[Job]:
@@ -146,3 +157,7 @@ def summary_of(rows: Sequence[Row]) -> dict[str, Any]:
     if gains := [row["plain"]["time_us"] / row["time_us"] for row in timed if "plain" in row]:
         summary["preshuffle"] = {"problems": len(gains), **spread(gains)}
     return summary
+
+
+def spread(ratios: Sequence[float]) -> dict[str, float]:
+    return {"geomean": statistics.geometric_mean(ratios), "min": min(ratios), "max": max(ratios)}

@@ -16,7 +16,8 @@ from gemmpick.collect.timing import SpacedTimer
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.experiments.peers import TUNERS, guests
+from gemmpick.experiments.bench import guests
+from gemmpick.experiments.peers import TUNERS
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.launch import Runner, runner
@@ -32,7 +33,7 @@ def started(name: str) -> tuple[ModuleType, str]:
     """A tuner, ready to run in this process, and its version."""
     os.dup2(2, 1)  # Triton prints its tuning and its assembler's errors, which would spoil --json
     with isolated():
-        tuner = import_module(f"{__package__}.{TUNERS[name]}")
+        tuner = import_module(f"gemmpick.experiments.peers.{TUNERS[name]}")
         return tuner, tuner.start()
 
 

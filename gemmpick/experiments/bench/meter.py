@@ -13,19 +13,20 @@ from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import ask_of
 from gemmpick.collect.worker import WorkerLostError
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.peers import SLOW_TUNERS, guests
-from gemmpick.experiments.peers.rig import PeerRig
-from gemmpick.experiments.peers.roofline import Roofline, rate_name, rate_variant
+from gemmpick.experiments.bench import guests
+from gemmpick.experiments.bench.rig import BenchRig
+from gemmpick.experiments.bench.roofline import Roofline, rate_name, rate_variant
+from gemmpick.experiments.peers import SLOW_TUNERS
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Instance, Problem
 
 _SLOW = {guests.peer(name) for name in SLOW_TUNERS}
 
 
-class PeerMeter(LiveMeter):
+class BenchMeter(LiveMeter):
     """A tuner has `timeout` seconds for a problem, compiling included."""
 
-    def __init__(self, timeout: float = 120.0, rig: type[PeerRig] = PeerRig) -> None:
+    def __init__(self, timeout: float = 120.0, rig: type[BenchRig] = BenchRig) -> None:
         super().__init__(timeout, rig)
 
     def presence(self, name: str) -> dict[str, str]:

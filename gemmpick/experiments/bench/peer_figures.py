@@ -1,23 +1,12 @@
 """How each peer did, from the rows of a run."""
 
-import json
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gemmpick.dataset import Measurement, Outcome
+from gemmpick.dataset import Outcome
+from gemmpick.experiments.bench.rows import Row, spread
 from gemmpick.experiments.peers import EXHAUSTIVE, TORCH
-
-Row = dict[str, Any]
-
-
-def cell(measurement: Measurement) -> Row:
-    """A tuner on one problem."""
-    if measurement.outcome != Outcome.OK:
-        return {"outcome": measurement.outcome.value, "detail": measurement.detail}
-    found = json.loads(measurement.detail)
-    time_us = found["candidates"][found["chosen"]]["time_us"]
-    return {"outcome": Outcome.OK.value, "time_us": time_us, **found}
 
 
 def of_peer(name: str, rows: Sequence[Row]) -> Row:
@@ -41,10 +30,6 @@ def of_peer(name: str, rows: Sequence[Row]) -> Row:
         figures["roofline"] = mean(row["floor_us"] / each["time_us"] for row, each in timed)
         figures["our_roofline"] = mean(row["floor_us"] / row["time_us"] for row, _ in timed)
     return figures
-
-
-def spread(ratios: Sequence[float]) -> dict[str, float]:
-    return {"geomean": statistics.geometric_mean(ratios), "min": min(ratios), "max": max(ratios)}
 
 
 def _cell_in(row: Mapping[str, Any], name: str) -> Row | None:

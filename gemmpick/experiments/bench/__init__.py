@@ -1,0 +1,1 @@
+"""Picks against torch and the peers, live, in one run, with every result checked."""
