@@ -88,3 +88,18 @@ def test_an_address_with_no_cluster(address, cause):
             meters.open_meter(address.format(port=deaf.getsockname()[1])),
         ):
             pass
+
+
+def test_a_head_that_answers_and_then_fails_gives_one_message(monkeypatch):
+    import ray
+
+    def fail(*_, **__):
+        raise ray.exceptions.RpcError("the connection was reset")
+
+    monkeypatch.setattr(ray, "init", fail)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as head,
+        pytest.raises(InputError, match=r"cannot join a Ray cluster .*was reset"),
+        meters.open_meter(f"127.0.0.1:{head.getsockname()[1]}"),
+    ):
+        pass

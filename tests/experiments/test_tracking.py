@@ -1,0 +1,26 @@
+from importlib.util import find_spec
+
+import pytest
+
+from gemmpick.experiments.registry import Registry, open_store
+from gemmpick.problem import InputError
+from gemmpick.selector.cards import H100
+from gemmpick.selector.installed import VENDOR_ONLY
+
+pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="needs the train extra")
+
+
+def test_figures_that_cannot_be_logged_are_an_error_under_asynchronous_logging(
+    tmp_path, monkeypatch
+):
+    def refuse(*_, **__):
+        raise OSError("the store is full")
+
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.setenv("MLFLOW_ENABLE_ASYNC_LOGGING", "true")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    store = open_store(None)
+    monkeypatch.setattr("mlflow.store.tracking.sqlalchemy_store.SqlAlchemyStore.log_batch", refuse)
+    with pytest.raises(InputError, match="the store is full"):
+        Registry(store, H100).register(VENDOR_ONLY._replace(about={"dataset": ""}), {"problems": 1})
+    assert not store.client.search_registered_models()
