@@ -17,8 +17,10 @@ def plain_twin(problem: Problem) -> Problem:
     return problem._replace(variant=problem.variant._replace(preshuffled=False))
 
 
-def peer(name: str) -> Instance:
-    return Instance(f"{PEER}:{name}", PEER, (("name", name),))
+def peer(name: str, cache: str = "", ahead_s: float = 0.0) -> Instance:
+    """`cache` is the folder that it has filled ahead, in so many seconds."""
+    settings = ("name", name), ("cache", cache), ("ahead_s", ahead_s)
+    return Instance(f"{PEER}:{name}", PEER, settings)
 
 
 def on_plain_weight(instance: Instance) -> Instance:

@@ -1,33 +1,45 @@
 """The meter of `bench`: a live one that takes guests, and measures the card's own rates."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from operator import methodcaller
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmpick.collect.compiling import Failure
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import ask_of
+from gemmpick.collect.trial import memory_needed
 from gemmpick.collect.worker import WorkerLostError
 from gemmpick.dataset import Sweep
 from gemmpick.experiments.bench import guests
+from gemmpick.experiments.bench.ahead import worked_ahead
 from gemmpick.experiments.bench.rig import BenchRig
 from gemmpick.experiments.bench.roofline import Roofline, rate_name, rate_variant
-from gemmpick.experiments.peers import SLOW_TUNERS
+from gemmpick.experiments.bench.running import sampled
+from gemmpick.experiments.peers import ALONE_SAMPLE, SLOW_TUNERS
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Instance, Problem
 
 _SLOW = {guests.peer(name) for name in SLOW_TUNERS}
+_MOST_PROCESSES = 8
 
 
 class BenchMeter(LiveMeter):
-    """A tuner has `timeout` seconds for a problem, compiling included."""
+    """A tuner has `timeout` seconds for a problem, compiling included.
 
-    def __init__(self, timeout: float = 120.0, rig: type[BenchRig] = BenchRig) -> None:
+    Tuners work ahead in `processes`, by default one for every two cores, if that makes several.
+    """
+
+    def __init__(
+        self, timeout: float = 120.0, rig: type[BenchRig] = BenchRig, processes: int | None = None
+    ) -> None:
         super().__init__(timeout, rig)
+        self._processes = processes or min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) // 2)
 
     def presence(self, name: str) -> dict[str, str]:
         """A tuner's `version`, or why it is `missing`."""
@@ -58,7 +70,20 @@ class BenchMeter(LiveMeter):
         ]
         yield from super().measure([job for job in jobs if job not in slow], deadline)
         wait(builds)
-        yield from super().measure(slow, deadline)
+        ahead = self._to_work_ahead_on(slow)
+        yield from super().measure([job for job in slow if job not in ahead], deadline)
+        if ahead:
+            with TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as cache:
+                ahead = worked_ahead(ahead, self._rig, self._processes, self._timeout, cache)
+                yield from super().measure(ahead, deadline)
+
+    def _to_work_ahead_on(self, jobs: Sequence[Job]) -> list[Job]:
+        if self._processes < 2:
+            return []
+        alone = sampled([job.problem for job in jobs], ALONE_SAMPLE)
+        # A tuner that is short of memory may pass over a kernel, and say nothing.
+        room = self.setup.gpu.memory_bytes / (2 * self._processes)
+        return [j for j in jobs if j.problem not in alone and memory_needed(j.problem) < room]
 
     def _ask(self, method: str, *arguments: object) -> Any:
         question = partial(ask_of, self._rig, methodcaller(method, *arguments))

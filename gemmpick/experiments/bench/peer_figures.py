@@ -19,12 +19,17 @@ def of_peer(name: str, rows: Sequence[Row]) -> Row:
     figures["compared"] = len(timed)
     if not timed:
         return figures
-    seconds = [each["tuning_s"] for _, each in timed]
+    cells = [each for _, each in timed]
+    # Working ahead shares the cores and the card, so its seconds overstate the cost of tuning.
+    alone = [each for each in cells if "ahead_s" not in each]
+    seconds = [each["tuning_s"] for each in alone or cells]
     figures |= {
         "our_speedup": spread([each["time_us"] / row["time_us"] for row, each in timed]),
         "speedup": spread([row["torch_us"] / each["time_us"] for row, each in timed]),
         "tuning_s": {"median": statistics.median(seconds), "total": sum(seconds)},
     }
+    if ahead := [each["tuning_s"] for each in cells if "ahead_s" in each]:
+        figures["ahead"] = {"problems": len(ahead), "median_s": statistics.median(ahead)}
     if "floor_us" in timed[0][0]:
         mean = statistics.geometric_mean
         figures["roofline"] = mean(row["floor_us"] / each["time_us"] for row, each in timed)

@@ -51,7 +51,7 @@ class Visit:
         self._device = trial.sets[0].c.device
         self._candidates: dict[str, Candidate] = {}
         self._failures: dict[str, Measurement] = {}
-        self._tuning_s = self._checking_s = 0.0
+        self._tuning_s = self._ahead_s = self._checking_s = 0.0
         self.turns: list[float] = []  # the seconds that each of its timings took
 
     def prepare(self, call: Call, gpu: Gpu, timer: SpacedTimer) -> None:
@@ -78,7 +78,7 @@ class Visit:
         if not self.stopwatches:
             return next(iter(self._failures.values()))._replace(instance=self._guest.name)
         best = min((raced[name] for name in self.stopwatches), key=lambda each: each.time_us or 0)
-        tuning_s = self._tuning_s
+        tuning_s = self._ahead_s + self._tuning_s
         if len(self._candidates) > 1:  # half of the race's timings choose, and half score
             tuning_s += self._checking_s + sum(self.turns) / 2
         detail = {
@@ -89,6 +89,8 @@ class Visit:
                 for name, candidate in self._candidates.items()
             ],
         }
+        if self._ahead_s:
+            detail["ahead_s"] = round(self._ahead_s, 6)
         return best._replace(instance=self._guest.name, detail=json.dumps(detail))
 
     def _choose(self, call: Call, gpu: Gpu) -> Choice:
@@ -99,11 +101,12 @@ class Visit:
         # Other numbers than it is checked on, so that no right result lies in freed memory.
         [example] = Trial(call, 1, self._device).sets
         self._wait_for_the_card()
-        with isolated():
+        with isolated(self._guest.params["cache"]):
             began = time.perf_counter()
             choice = tuner.tune(call, gpu, example)
             self._wait_for_the_card()
             self._tuning_s = choice.seconds or time.perf_counter() - began
+        self._ahead_s = 0.0 if choice.seconds else self._guest.params["ahead_s"]
         return choice
 
     def _passes(self, name: str, run: Runner) -> bool:

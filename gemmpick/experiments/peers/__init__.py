@@ -2,6 +2,9 @@
 
 A tuner is a module here with `start()`, which gives its version or raises why it is missing, and
 `tune(call, gpu, example)`, which gives a `Choice`. Both run in the measuring process.
+
+One that compiles also has `work_ahead(call, gpu, example, card)`, which runs in another process and
+leaves in the caches what `tune` will want. It times kernels only inside `with card():`.
 """
 
 from collections.abc import Iterable
@@ -18,6 +21,8 @@ TUNERS = {
 }
 SLOW_TUNERS = ("inductor", "triton", "tunableop")
 SLOW_SAMPLE = 40
+WORKING_AHEAD = ("inductor", "triton", "nvmmh")  # the slowest first
+ALONE_SAMPLE = 4  # problems on which nothing is done ahead, so that they show the cost of tuning
 NAMES = (TORCH, *TUNERS, EXHAUSTIVE)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gemmpick.experiments.peers.choice import Candidate, Choice
+from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse
 from gemmpick.kernels.family import tiles
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call, ceil_div
@@ -99,6 +99,20 @@ def arguments(problem: Problem, operands: Operands) -> tuple[object, ...]:
     )  # fmt: skip
 
 
+def _compile(problem: Problem, example: Operands) -> None:
+    """Left to itself, the autotuner compiles one by one. It meets any error here again."""
+    with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
+        for config in configs(problem):
+            gemm.warmup(*arguments(problem, example), grid=(1,), **config.all_kwargs())
+
+
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+    """Only compiles: the autotuner's timings would suffer from a busy host."""
+    _compile(call.problem, example)
+    # An empty grid runs nothing, and builds the launcher that all the tiles share.
+    gemm[0,](*arguments(call.problem, example), **configs(call.problem)[-1].all_kwargs())
+
+
 def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     """Each problem is tuned anew. As in any program, a binary is compiled once in the process."""
     problem = call.problem
@@ -111,9 +125,7 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     def run(operands: Operands) -> None:
         kernel[grid](*arguments(problem, operands))
 
-    # Left to itself, the autotuner compiles one by one. It meets any error here again.
-    with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
-        kernel.warmup(*arguments(problem, example), grid=grid)
+    _compile(problem, example)
     run(example)
     best = kernel.best_config
     config = best.kwargs | {"stages": best.num_stages, "warps": best.num_warps}

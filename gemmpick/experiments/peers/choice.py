@@ -1,9 +1,12 @@
 """What a tuner answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from gemmpick.kernels.launch import Runner
+
+SoleUse = Callable[[], AbstractContextManager[None]]  # of the card
 
 
 class Candidate(NamedTuple):

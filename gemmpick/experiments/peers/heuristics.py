@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+import triton
+
+from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse, UnfitError
 from gemmpick.kernels.families import split_k, tiled
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.operands import Operands
@@ -32,6 +35,11 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     """Only the pick counts as tuning. As for our own picks, its one kernel is still to compile."""
     tile, seconds = first_pick(call.problem, gpu)
     return Choice([Candidate(runner(instance_for(tile), call, gpu), tile)], seconds)
+
+
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+    with suppress(UnfitError, triton.OutOfResources):  # `tune` meets these again
+        tune(call, gpu, example)
 
 
 def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:

@@ -1,16 +1,21 @@
 """Inductor's max-autotune, on one product of fixed sizes."""
 
+import hashlib
 import io
-import os
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.utils import fresh_cache
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_dir
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse, UnfitError
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu
@@ -25,6 +30,19 @@ def start() -> str:
     import_module("torch._inductor.compile_fx")
     AsyncCompile.wait_pool_ready()
     return f"torch {torch.__version__}"
+
+
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+    """Tunes. Inductor goes by the least of many timings, which a busy host leaves as it is."""
+    benchmark = benchmarker.benchmark_gpu
+
+    def in_turn(kernel: Callable[[], object], *arguments: Any, **options: Any) -> Any:
+        kernel()  # a first call can compile for seconds, and the others need not wait for that
+        with card():
+            return benchmark(kernel, *arguments, **options)
+
+    with mock.patch.object(benchmarker, "benchmark_gpu", in_turn):
+        tune(call, gpu, example)
 
 
 def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
@@ -48,7 +66,9 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     def run(operands: Operands) -> Tensor:
         return compiled(operands.a, operands.b, *operands[3:])
 
+    # Processes that shared a folder would overwrite one another's file of timings.
+    own = Path(cache_dir(), hashlib.sha256(repr(call.problem).encode()).hexdigest())
     # This empties the caches in memory too. On standard error, it would list every choice.
-    with fresh_cache(dir=os.environ["TORCHINDUCTOR_CACHE_DIR"]), redirect_stderr(io.StringIO()):
+    with temporary_cache_dir(str(own)), redirect_stderr(io.StringIO()):
         run(example)
     return Choice([Candidate(run, {"mode": _MODE})])

@@ -9,11 +9,11 @@ import triton
 
 
 @contextmanager
-def isolated() -> Iterator[None]:
-    """The caches on disk start empty, and the environment is put back afterwards."""
+def isolated(cache: str | None = None) -> Iterator[None]:
+    """The caches on disk are in `cache`, or start empty. The environment is put back afterwards."""
     before = dict(os.environ)
     with TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as folder:
-        os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = folder
+        os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache or folder
         # Left unset, Inductor's workers take torch's assembler. Their kernels would then miss the
         # cache of this process, which has named Triton's in its keys, and be compiled twice.
         os.environ["TRITON_PTXAS_PATH"] = triton.knobs.nvidia.ptxas.path

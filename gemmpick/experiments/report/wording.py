@@ -92,6 +92,13 @@ def peer_remarks(report: Mapping[str, Any]) -> list[str]:
     for name, figures in report.get("peers", {}).items():
         if "missing" in figures:
             lines.append(f"{name} is missing: {figures['missing']}")
+        if ahead := figures.get("ahead"):
+            alone = figures["compared"] - ahead["problems"]
+            lines.append(
+                f"{name} worked ahead on {ahead['problems']:,} problems, several at once, and took "
+                f"a median of {ahead['median_s']:.1f} s on those. Its tuning times above are "
+                + (f"of the {alone:,} that it tuned alone." if alone else "therefore too long.")
+            )
         for outcome, words in _MISHAPS.items():
             if count := figures.get(outcome):
                 cells = ((row["problem"], each) for row, each in _cells(report, name))

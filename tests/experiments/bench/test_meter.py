@@ -10,9 +10,11 @@ from gemmpick.collect.meter import Job
 from gemmpick.experiments.bench import guests
 from gemmpick.experiments.bench.meter import BenchMeter
 from gemmpick.experiments.bench.rows import cell
+from gemmpick.experiments.bench.running import Scope, bench, sampled
+from gemmpick.experiments.report.wording import peer_remarks
 from gemmpick.problem import VENDOR, Problem, Variant
 from tests.collect.faults import GOOD
-from tests.experiments.bench.unruly import UnrulyRig
+from tests.experiments.bench.unruly import FAILS_AHEAD, UnrulyRig
 from tests.experiments.peers.problems import FP8, PROBLEMS
 
 PROBLEM = PROBLEMS[0]
@@ -20,7 +22,7 @@ PROBLEM = PROBLEMS[0]
 
 @pytest.fixture(scope="module")
 def meter():
-    with BenchMeter(600, UnrulyRig) as live:
+    with BenchMeter(600, UnrulyRig, processes=2) as live:
         yield live
 
 
@@ -71,6 +73,21 @@ def test_guests_get_a_plain_weight(meter):
     rows = measured(meter, ours, *visitors, problem=problem)
     assert ours != plain and [each.outcome for each in rows] == ["ok"] * 4
     assert cell(rows[-1])["candidates"][0]["config"]["weight"] == [256, 64]
+
+
+def test_the_cost_of_tuning_is_from_the_problems_on_which_nothing_was_done_ahead(meter):
+    problems = [Problem(m, 16, 16, dtype="float16") for m in range(1, 11)]
+    failed = problems[FAILS_AHEAD - 1]
+    with pytest.warns(UserWarning, match=f"could not work ahead on {failed}.*status 9"):
+        report = bench(meter, dict.fromkeys(problems, 1), lambda *_: VENDOR, Scope(("inductor",)))
+    cells = [row["peers"]["inductor"] for row in report["results"]]
+    ahead = [each not in (*sampled(problems, 4), failed) for each in problems]
+    assert [each["candidates"][0]["config"]["found"] for each in cells] == ahead
+    assert [0 < each.get("ahead_s", 0) < each["tuning_s"] for each in cells] == ahead
+    figures = report["peers"]["inductor"]
+    alone = sum(each["tuning_s"] for each in cells if "ahead_s" not in each)
+    assert (figures["compared"], figures["tuning_s"]["total"]) == (10, alone)
+    assert peer_remarks(report)[-1].endswith("of the 5 that it tuned alone.")
 
 
 def test_a_peer_that_cannot_start_is_missing(meter):

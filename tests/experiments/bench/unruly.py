@@ -17,6 +17,7 @@ from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.kernels.operands import vendor_product
 from tests.collect.faults import FaultyRig
 
+FAILS_AHEAD = 9
 right = partial(vendor_product, fast_accum=False)
 
 
@@ -48,7 +49,24 @@ def looks_around(call, gpu, example):
     return Choice([Candidate(right, found | {"weight": list(example.b.shape)})])
 
 
+def leaves_a_note(call, gpu, example, card):
+    if call.problem.m == FAILS_AHEAD:
+        os._exit(9)
+    with card():
+        busy = Path(triton.knobs.cache.dir, "busy")
+        busy.touch(exist_ok=False)
+        time.sleep(0.05)
+        busy.unlink()
+    Path(triton.knobs.cache.dir, str(call.problem.m)).touch()
+
+
+def finds_its_note(call, gpu, example):
+    found = Path(triton.knobs.cache.dir, str(call.problem.m)).exists()
+    return Choice([Candidate(right, {"found": found})])
+
+
 TUNES = {
+    "inductor": finds_its_note,
     "right": choosing(right),
     "allocates": choosing(lambda operands: operands.a @ operands.b),
     "several": choosing(skips_a_row, partial(raises, RuntimeError("no")), right, right),
@@ -70,4 +88,5 @@ class UnrulyRig(FaultyRig, BenchRig):
         super().__init__()
         for name in (*TUNES, *STARTS):
             tuner = SimpleNamespace(start=STARTS.get(name, lambda: "1.0"), tune=TUNES.get(name))
+            tuner.work_ahead = leaves_a_note
             TUNERS[name], sys.modules[f"gemmpick.experiments.peers.{name}"] = name, tuner

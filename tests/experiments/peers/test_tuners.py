@@ -2,6 +2,8 @@
 
 import os
 import shutil
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -71,6 +73,31 @@ def test_inductor_compiles_once_and_leaves_no_setting():
         candidate.run(trial.sets[1])
         assert trial.is_right(lambda operands: operands.c.copy_(candidate.run(operands)))
     assert (dict(os.environ), config.get_config_copy()) == before
+
+
+@without_a_card
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_inductor_finds_what_it_tuned_ahead(tmp_path):
+    from torch._dynamo.utils import counters
+
+    from gemmpick.experiments.peers import inductor
+
+    call, hits = Call.of(Problem(24, 40, 72, dtype="float32")), []
+    for work in (partial(inductor.work_ahead, card=nullcontext), inductor.tune):
+        counters.clear()
+        with isolated(str(tmp_path)):
+            work(call, H100, Trial(call, 1, CPU).sets[0])
+        hits.append(counters["inductor"]["fxgraph_cache_hit"])
+    assert hits == [0, 1]
+
+
+@without_a_card
+def test_the_autotuned_kernel_runs_nothing_ahead():
+    call = Call.of(PROBLEMS[0])
+    [example] = Trial(call, 1, CPU).sets
+    before = example.c.clone()
+    autotuned.work_ahead(call, H100, example, nullcontext)
+    assert torch.equal(example.c, before)
 
 
 @without_a_card
