@@ -8,7 +8,7 @@ Result = TypeVar("Result")
 
 _MOST_GROWTH = 8  # beyond this, one timing says too little about the next
 _LEAST_GROWTH = 1.5
-_CAUTION = 0.7  # work grows a little faster than its size
+_CAUTION = 0.8  # work grows a little faster than its size
 
 
 class Budget(NamedTuple):
@@ -20,11 +20,16 @@ class Budget(NamedTuple):
     @property
     def audit_end(self) -> float:
         """Most of this goes on compiling, which the rest of the run then need not do."""
-        return self.began + 0.45 * self.seconds
+        return self.began + 0.5 * self.seconds
+
+    @property
+    def prior_end(self) -> float:
+        """The card waits for a starting model that is late, but a weak one would cost more."""
+        return self.began + 0.6 * self.seconds
 
     @property
     def measuring_end(self) -> float:
-        return self.began + self.seconds - min(0.2 * self.seconds, 120)
+        return self.began + self.seconds - min(0.3 * self.seconds, 120)
 
     @property
     def training_end(self) -> float:
@@ -32,8 +37,13 @@ class Budget(NamedTuple):
 
 
 def largest_by(deadline: float, work: Callable[[int], Result], least: int, most: int) -> Result:
-    """Does `work` at growing sizes while the last one's time says that the next will fit."""
-    size = min(least, most)
+    """Does `work` at growing sizes while the last one's time says that the next will fit.
+
+    The first size is under eight times `least`.
+    """
+    size = most
+    while size >= _MOST_GROWTH * least:  # so that no size is wasted just short of `most`
+        size = -(-size // _MOST_GROWTH)
     while True:
         began = time.monotonic()
         result = work(size)

@@ -1,14 +1,17 @@
 """The training half of `tune`: from what was measured to a selector."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
 
 from gemmpick.dataset import Dataset, Sweep
 from gemmpick.experiments.budget import largest_by
+from gemmpick.experiments.crew import Crew
 from gemmpick.experiments.ledger import timings_of
+from gemmpick.experiments.teacher import Teacher, warm_up
 from gemmpick.experiments.tuning import Measured, Request
-from gemmpick.experiments.typical import SHARE_OF_LESSON, sampled_like
+from gemmpick.experiments.typical import SHARE_OF_LESSON
 from gemmpick.experiments.user_selectors import shipped
 from gemmpick.models.fitting import distilled
 from gemmpick.models.settings import Settings
@@ -19,9 +22,10 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.grafting import grafted
 
 FEWEST_AUDITED = 20
-_FIRST_LESSON = 1200
+_FIRST_LESSON, _LONGEST_LESSON = 1200, 240_000
+_LESSON_PER_PROCESS = 15_000  # at least
 _PARENTS_PER_SECOND, _MOST_PARENTS = 5, 5000  # problems that choose the portfolio, and are varied
-_STEPS_PER_SECOND = 5  # of the network, for each second of the budget
+_STEPS_PER_SECOND = 10  # of the network, for each second of the budget
 _MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
 
 
@@ -45,25 +49,26 @@ def candidate(measured: Measured, request: Request) -> Candidate:
     if len(audit.problems) < FEWEST_AUDITED or not training.problems:
         raise _too_little(len(audit.problems), len(training.problems))
     learnt = some(training, int(_MOST_LEARNT_PER_SECOND * request.budget.seconds))
-    model = Adapted.of(measured.prior, learnt, 0, int(_STEPS_PER_SECOND * request.budget.seconds))
-    # Where the audit set has nothing to say, the shipped selector keeps its picks.
-    kinds = {*kinds_of(audit.problems)[0]}
-    random = np.random.default_rng(0)
     reserved = {problem[:3] for problem in audit.problems}
     pool = [p for p in dict.fromkeys([*request.pool, *training.problems]) if p[:3] not in reserved]
     count = int(min(_PARENTS_PER_SECOND * request.budget.seconds, _MOST_PARENTS))
-    drawn = [pool[at] for at in random.permutation(len(pool))[:count]]
-    parents = _predicted(model, [*drawn, *some(workload, count // 10).problems])
+    drawn = [pool[at] for at in np.random.default_rng(0).permutation(len(pool))[:count]]
     unwanted = {*reserved, *request.excluded}
+    longest = min(_LONGEST_LESSON, 100 * len(pool))
+    with Crew(min(len(os.sched_getaffinity(0)), -(-longest // _LESSON_PER_PROCESS))) as crew:
+        warm_up(crew)
+        steps = int(_STEPS_PER_SECOND * request.budget.seconds)
+        teacher = Teacher.of(Adapted.of(measured.prior, learnt, 0, steps), setup.gpu, crew)
+        parents = _predicted(teacher, [*drawn, *some(workload, count // 10).problems])
 
-    def taught(size: int) -> SelectorFile:
-        typical = [
-            p for p in sampled_like(drawn, SHARE_OF_LESSON * size, 0) if p[:3] not in unwanted
-        ]
-        return distilled(model, parents, whole, Settings(synthetic_problems=size), typical)
+        def taught(size: int) -> SelectorFile:
+            sampled = teacher.sampled_like(drawn, SHARE_OF_LESSON * size)
+            typical = [problem for problem in sampled if problem[:3] not in unwanted]
+            return distilled(teacher, parents, whole, Settings(synthetic_problems=size), typical)
 
-    most = min(Settings().synthetic_problems, 100 * len(pool))
-    file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, most)
+        file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, longest)
+    # Where the audit set has nothing to say, the shipped selector keeps its picks.
+    kinds = {*kinds_of(audit.problems)[0]}
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
         "started_from": request.known.gpu and request.known.gpu.name,
@@ -94,7 +99,7 @@ def _part(whole: Timings, sweeps: list[Sweep]) -> Timings:
     return usable(whole.where(np.array([problem in problems for problem in whole.problems])))
 
 
-def _predicted(model: Adapted, problems: list[Problem]) -> Timings:
+def _predicted(model: Teacher, problems: list[Problem]) -> Timings:
     """Guided timings have gaps, and the portfolio must weigh every instance on every problem."""
     times = np.exp(model.log_times(problems, range(len(model.instances)), model.shortlist))
     counts, failed = np.ones(len(problems), int), np.zeros(times.shape, bool)

@@ -27,9 +27,13 @@ _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
 def starting_model(
     timings: Timings, measured_on: Gpu, gpu: Gpu, space: Sequence[Instance]
 ) -> Regressor:
-    """Learns from another card's timings, and predicts all of `space` with `gpu`'s figures."""
+    """Learns from another card's timings, and predicts all of `space` on `gpu`'s SMs.
+
+    It keeps the other card's rates, since with new ones its features would mean something else.
+    """
     known = replace(usable(on_columns(timings, space)), instances=list(space))
-    return replace(Regressor.fit(known, measured_on, Settings()), gpu=gpu)
+    assumed = gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
+    return replace(Regressor.fit(known, measured_on, Settings()), gpu=assumed)
 
 
 class Guide:
@@ -38,6 +42,9 @@ class Guide:
     def __init__(self, prior: Regressor, pool: Sequence[Problem], seed: int = 0) -> None:
         self._prior = prior
         self._pool = list(pool)
+        # A large pool means a long run, in which the card would wait after a short round.
+        self._first_round = max(_FIRST_ROUND, len(pool) // 100)
+        self._handed_out = 0
         self._random = np.random.default_rng(seed)
 
     def next_round(self, measured: Timings | None) -> list[Job]:
@@ -46,7 +53,8 @@ class Guide:
         pool = [problem for problem in self._pool if problem not in done]
         if not pool:
             return []
-        count = int(np.clip(len(done), _FIRST_ROUND, _LARGEST_ROUND))
+        count = min(max(len(done), self._handed_out, self._first_round), _LARGEST_ROUND)
+        self._handed_out += count
         problems = [pool[at] for at in self._random.permutation(len(pool))[: _CONSIDERED * count]]
         opinions = self._opinions(problems, measured)
         cost = 1 + floor_us(problems, self._prior.gpu) / _OVERHEAD_US

@@ -3,10 +3,11 @@
 import hashlib
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -23,8 +24,10 @@ from gemmpick.problem import ITEM_BYTES, Gpu, Problem
 from gemmpick.selector.installed import data_folder
 from gemmpick.selector.picking import Selector
 
+Result = TypeVar("Result")
+
 _WORKLOAD_SHARE = 0.7  # of the measuring time that the audit set leaves
-_FIRST_PRIOR_PROBLEMS = 150
+_FIRST_PRIOR_PROBLEMS = 80
 _WORKLOAD_BATCH = 1000
 
 
@@ -64,16 +67,15 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
             stack.enter_context(Ledger.opened(folder / name, meter, request.space))
             for name in ("audit.parquet", "workload.parquet", "guided.parquet")
         )
-        # Not waited for on leaving, so that Ctrl-C saves the timings at once.
-        background = ThreadPoolExecutor(1)
-        starting = background.submit(_prior, request, setup.gpu)
-        background.shutdown(wait=False)
+        starting = _in_background(partial(_prior, request, setup.gpu))
 
         seen = {*request.known.problems, *request.workload, *_problems(workload, guided)}
         trained = {problem[:3] for problem in seen}
         jobs = audit.exhaustive(each for each in request.audit if each[:3] not in trained)
         say(f"Compiling, and timing every instance on {len(jobs):,} audit problems ...")
         audit.measure(jobs, budget.audit_end)
+        if left := len(audit.exhaustive(job.problem for job in jobs)):
+            say(f"No time was left for {left:,} of them, of the rarest layouts and alignments.")
         audited = [sweep for sweep in audit.sweeps if sweep.problem[:3] not in trained]
 
         reserved = {each[:3] for each in (*request.audit, *_problems(audit), *request.workload)}
@@ -83,16 +85,27 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
             say(f"Timing the workload's {len(request.workload):,} problems ...")
             _measure_workload(workload, guide, request, setup.gpu)
 
-        while (began := time.monotonic()) < budget.measuring_end:
-            so_far = timings_of(guided.sweeps + workload.sweeps, setup, request.space.instances)
-            if not (jobs := guide.next_round(so_far and usable(so_far))):
-                break
-            thought = time.monotonic() - began
+        def next_round(sweeps: list[Sweep]) -> list[Job]:
+            so_far = timings_of(sweeps + workload.sweeps, setup, request.space.instances)
+            return guide.next_round(so_far and usable(so_far))
+
+        # Each round is chosen during the one before it, so that the card seldom waits.
+        jobs = next_round(guided.sweeps) if time.monotonic() < budget.measuring_end else []
+        while jobs:
+            coming = _in_background(partial(next_round, list(guided.sweeps)))
             say(f"Timing the likeliest instances on {len(jobs):,} more problems ...")
             guided.measure(jobs, budget.measuring_end)
-            if time.monotonic() + 3 * thought > budget.measuring_end:
-                break
+            wait([coming], max(0, budget.measuring_end - time.monotonic()))
+            jobs = coming.result() if time.monotonic() < budget.measuring_end else []
     return Measured(setup, prior, audited, workload.sweeps, guided.sweeps)
+
+
+def _in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Not waited for on leaving, so that Ctrl-C saves the timings at once."""
+    thread = ThreadPoolExecutor(1)
+    future = thread.submit(work)
+    thread.shutdown(wait=False)
+    return future
 
 
 def _problems(*ledgers: Ledger) -> list[Problem]:
@@ -105,7 +118,7 @@ def _prior(request: Request, gpu: Gpu) -> Regressor:
     alike = np.array([ITEM_BYTES[problem.dtype] in widths for problem in known.problems])
     known = known.where(alike) if alike.any() else known
     return largest_by(
-        request.budget.audit_end,
+        request.budget.prior_end,
         lambda count: starting_model(some(known, count), measured_on, gpu, request.space.instances),
         _FIRST_PRIOR_PROBLEMS,
         len(known.problems),

@@ -33,9 +33,10 @@ def local_cluster(*gpus_per_node):
     from ray.cluster_utils import Cluster
 
     assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before its settings were made"
+    paths = filter(None, (str(Path(__file__).parents[2]), os.getenv("PYTHONPATH")))
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        mock.patch.dict(os.environ, RAY_TMPDIR=folder, PYTHONPATH=str(Path(__file__).parents[2])),
+        mock.patch.dict(os.environ, RAY_TMPDIR=folder, PYTHONPATH=os.pathsep.join(paths)),
         # Even with the dashboard and usage statistics off, this server queries cloud metadata.
         mock.patch.object(node.Node, "start_api_server"),
     ):

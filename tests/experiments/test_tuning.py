@@ -194,6 +194,13 @@ def test_work_grows_to_fit_its_deadline(monkeypatch, deadline):
     assert clock[0] <= deadline
 
 
+def test_no_size_is_wasted_just_short_of_the_largest(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(budget.time, "monotonic", lambda: len(sizes))
+    budget.largest_by(1000, sizes.append, 1200, 240_000)
+    assert sizes == [3750, 30_000, 240_000]
+
+
 def test_the_gate_and_the_way_back(trained, registry):
     tree_only = trained._replace(winners={})
     first = promotion.promote(tree_only, registry)

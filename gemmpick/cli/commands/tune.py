@@ -51,7 +51,8 @@ def command(
     layouts = [Problem.checked(1, 1, 1, layout=each).layout for each in layout or ()]
     dtypes = [dtype_name(each) for each in dtype or ()]
     extras.require("gpu", "train", *(["cluster"] if ray else []))
-    # XGBoost's threads spin as they wait, and would slow the compilers.
+    # XGBoost trains while every core compiles, and there many threads only wait for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from gemmpick import kernels
     from gemmpick.cli.workload_files import load_workload

@@ -6,11 +6,9 @@ finds nothing in its cache only takes longer.
 
 import fcntl
 import os
-import queue
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,51 +18,35 @@ import torch
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import Rig, ask_of
 from gemmpick.collect.trial import Trial
-from gemmpick.collect.worker import Worker, WorkerLostError, beat
+from gemmpick.collect.worker import WorkerLostError, beat
 from gemmpick.experiments.bench import guests
 from gemmpick.experiments.bench.visit import started
+from gemmpick.experiments.crew import Crew
 from gemmpick.experiments.peers import WORKING_AHEAD
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import Instance, Problem
+from gemmpick.problem import Problem
 
 
 def worked_ahead(
     jobs: Sequence[Job], rig: type[Rig], processes: int, timeout: float, cache: str
 ) -> list[Job]:
     """The same jobs, whose guests know where their work is."""
-    workers = [Worker() for _ in range(processes)]
-    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
-    failures = []
-
-    def prepared(name: str, problem: Problem) -> Instance:
-        work = partial(_work, name, guests.plain_twin(problem), cache)
-        worker = idle.get()
-        try:
-            return guests.peer(name, cache, worker.call(partial(ask_of, rig, work), timeout))
-        except (WorkerLostError, OSError) as error:
-            failures.append(f"{name} could not work ahead on {problem}: {error}")
-            return guests.peer(name)
-        finally:
-            idle.put(worker)
-
-    threads = ThreadPoolExecutor(processes)
-    try:
+    with Crew(processes) as crew:
         futures = {
-            (guests.peer(name), job.problem): threads.submit(prepared, name, job.problem)
+            (name, job.problem): crew.submit(
+                partial(ask_of, rig, partial(_work, name, job.problem, cache)), timeout
+            )
             for name in WORKING_AHEAD
             for job in jobs
             if guests.peer(name) in job.instances
         }
-        done = {task: future.result() for task, future in futures.items()}
-    finally:
-        for worker in workers:
-            worker.halted = True
-        threads.shutdown(cancel_futures=True)
-        for worker in workers:
-            worker.stop()
+        done, failures = {}, []
+        for (name, problem), future in futures.items():
+            try:
+                done[guests.peer(name), problem] = guests.peer(name, cache, future.result())
+            except (WorkerLostError, OSError) as error:
+                failures.append(f"{name} could not work ahead on {problem}: {error}")
     if failures:
         warnings.warn(failures[0], stacklevel=2)
     return [
@@ -78,7 +60,8 @@ def _work(name: str, problem: Problem, cache: str, rig: Rig) -> float:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "4"  # every process would start one for each core
     tuner, _ = started(name)
     beat()
-    call, card = Call.of(problem), partial(_sole_use, rig.device, Path(cache, "card.lock"))
+    call = Call.of(guests.plain_twin(problem))
+    card = partial(_sole_use, rig.device, Path(cache, "card.lock"))
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
