@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import os
 import pkgutil
 import sys
 import warnings
@@ -75,6 +76,8 @@ def _run(arguments: list[str]) -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # XGBoost's threads spin as they wait, which is several times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         _run(sys.argv[1:])
     except InputError as error:

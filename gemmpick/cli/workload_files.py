@@ -1,4 +1,4 @@
-"""What every `--workload` option does with its files."""
+"""What the options `--workload` and `--exclude` do with their files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,3 +13,7 @@ def load_workload(paths: Sequence[Path], layout: str = "rc", dtype: str = "bfloa
     for note in workload.notes:
         remarks.print(f"note: {note}")
     return workload
+
+
+def shapes_in(paths: Sequence[Path] | None) -> set[tuple[int, int, int]]:
+    return {problem[:3] for problem in read_workload(paths).counts} if paths else set()

@@ -1,20 +1,18 @@
 """The gate: a selector is champion, and installed, only if the audit set shows it no worse."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from gemmpick.experiments import user_selectors
 from gemmpick.experiments.candidate import Candidate
+from gemmpick.experiments.evaluation import Report
 from gemmpick.experiments.registry import Registry
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.grafting import with_winners
 from gemmpick.selector.installed import VENDOR_ONLY
-
-Report = dict[str, Any]
 
 
 def promote(candidate: Candidate, registry: Registry) -> Report:

@@ -59,17 +59,16 @@ def command(
         require("cluster")
     from gemmpick import kernels
     from gemmpick.cli.progress import SweepProgress
-    from gemmpick.cli.workload_files import load_workload
+    from gemmpick.cli.workload_files import load_workload, shapes_in
     from gemmpick.collect import shapes
     from gemmpick.collect.collector import collect
     from gemmpick.collect.meters import meter_per_model
     from gemmpick.collect.outputs import dataset_paths
-    from gemmpick.workloads import read_workload
 
     layouts = [Problem.checked(1, 1, 1, layout=each).layout for each in layout or LAYOUTS]
     dtypes = [dtype_name(each) for each in dtype or ("bfloat16", "float16")]
     counts = dict(load_workload(workload, layouts[0], dtypes[0]).counts) if workload else {}
-    excluded = {problem[:3] for problem in read_workload(exclude).counts} if exclude else set()
+    excluded = shapes_in(exclude)
     if sample is None:
         sample = 0 if workload else _DEFAULT_SAMPLE
     for problem in shapes.sample(sample, seed, dtypes, layouts, excluded):

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -51,8 +50,6 @@ def command(
     try:
         if report:
             remarks.print(f"Writing {report} ...")
-            # XGBoost's threads spin as they wait, which is slow on a busy machine.
-            os.environ.setdefault("OMP_WAIT_POLICY", "passive")
             from gemmpick.experiments.report import page, stored
 
             sources = {"dataset": dataset.name, "selector": selector.name}

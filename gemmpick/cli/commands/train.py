@@ -1,5 +1,4 @@
 import math
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -49,8 +48,6 @@ def command(
     Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
     """
     extras.require("train")
-    # XGBoost's threads spin as they wait, which is several times slower on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments.tracking import Tracker
     from gemmpick.experiments.training import train

@@ -53,9 +53,8 @@ def command(
     extras.require("gpu", "train", *(["cluster"] if ray else []))
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     from gemmpick import kernels
-    from gemmpick.cli.workload_files import load_workload
+    from gemmpick.cli.workload_files import load_workload, shapes_in
     from gemmpick.collect import meters, shapes
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import BUNDLED, load
@@ -63,11 +62,10 @@ def command(
     from gemmpick.experiments.budget import Budget
     from gemmpick.experiments.ledger import Space
     from gemmpick.experiments.registry import Registry, open_store
-    from gemmpick.workloads import read_workload
 
     defaults = next(iter(layouts), "rc"), next(iter(dtypes), "bfloat16")
     counts = load_workload(workload, *defaults).counts if workload else {}
-    excluded = {problem[:3] for problem in read_workload(exclude).counts} if exclude else set()
+    excluded = shapes_in(exclude)
     with meters.open_meter(ray, 60) as meter:
         gpu = meter.setup.gpu
         remarks.print(f"Tuning for the {gpu.name}, with {gpu.sms} SMs.")
