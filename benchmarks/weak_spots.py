@@ -16,7 +16,6 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
-from wider_shapes import wider_problems
 
 from gemmpick.collect.collector import is_giant
 from gemmpick.dataset import BUNDLED, load
@@ -38,6 +37,7 @@ FOLDS = 3
 NEIGHBOURS = 5
 CONSIDERED = 8  # problems looked at for each one chosen
 MOST_CHOSEN = 20_000
+LONGEST_SIDE = 2**23  # an unfolded convolution has a row for each pixel
 NOISE = 1.02  # nine in ten repeated timings are closer than this
 COLUMNS = "m n k batch layout dtype bias lda ldb ldc scale out_dtype fast_accum tf32 source"
 
@@ -48,11 +48,9 @@ def training_part(dataset):
 
 
 def candidates(training, count, seed, excluded):
-    """New training shapes of the timed layouts and dtypes: the sampler's, and as many wider."""
-    found = sampled_like(training.problems, count / 2, seed)
-    # fp8 is nearly always a language model's linear layer, which the sampler knows.
-    if examples := [problem for problem in training.problems if ITEM_BYTES[problem.dtype] > 1]:
-        found += islice(wider_problems(seed, examples), count // 2)
+    """New training shapes of the timed layouts and dtypes, with longer sides than `collect`'s."""
+    found = sampled_like(training.problems, count, seed, LONGEST_SIDE)
+    found = [each for each in found if not each.variant.preshuffled]  # a CSV cannot say so
     found = compress(found, ~Split().held_out(found))
     new = {p[:3]: p for p in found if p[:3] not in excluded and not is_giant(p)}
     return list(new.values())

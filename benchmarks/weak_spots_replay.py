@@ -3,7 +3,7 @@
     python benchmarks/weak_spots_replay.py [DATASET...] [--seeds N]
 
 Of the training shapes, each seed scores on 40% and starts from 15%. Half as many again are then
-chosen from the rest. Only timed problems can be chosen, so the wider shapes go untested.
+chosen from the rest. Only timed problems can be chosen, so the longest shapes go untested.
 """
 
 import argparse

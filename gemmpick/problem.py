@@ -43,6 +43,7 @@ _DTYPE_CODES = {name: code for code, name in enumerate(ITEM_BYTES)}
 SCALES = ("none", "tensor", "row")
 MAX_SIZE = 2**40
 FULL_ALIGNMENT = 16  # bytes: the widest access of one thread, and what TMA asks for
+PANEL = 128  # elements of K in each part of a preshuffled weight: the widest row that TMA swizzles
 VENDOR_FAMILY = "vendor"
 
 Alignment = tuple[int, int, int]

@@ -8,7 +8,7 @@ from gemmpick.collect.meter import Job, Meter
 from gemmpick.collect.shapes import GIANT
 from gemmpick.collect.trial import memory_needed
 from gemmpick.dataset import Recorder, Sweep
-from gemmpick.kernels import family_digests
+from gemmpick.kernels import family_digests, is_available
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem, quantities
 
@@ -40,7 +40,9 @@ def collect(
 
 def contenders(problem: Problem, space: Iterable[Instance]) -> list[Instance]:
     numbers = quantities(problem)
-    legal = [each for each in space if each.legality.admits(problem, numbers)]
+    legal = [
+        each for each in space if each.legality.admits(problem, numbers) and is_available(each)
+    ]
     if not is_giant(problem):
         return legal
     # Small tiles would take seconds here. A thin problem cannot fill a large one, though.

@@ -20,6 +20,7 @@ from gemmpick.collect.worker import beat
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.card import describe
+from gemmpick.kernels.family import UnavailableError
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.plan import Call
 from gemmpick.kernels.versions import library_versions
@@ -96,7 +97,7 @@ class Rig:
             try:
                 run = runner(instance, call, gpu)
                 right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
-            except (triton.OutOfResources, torch.OutOfMemoryError) as error:
+            except (triton.OutOfResources, torch.OutOfMemoryError, UnavailableError) as error:
                 detail = str(error).partition(". ")[0]
                 failures.append(Measurement(instance.name, Outcome.INFEASIBLE, None, detail=detail))
                 continue

@@ -4,8 +4,7 @@ import math
 
 import torch
 
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.operands import Operands, Runner
 from gemmpick.kernels.panels import shuffled, unshuffled
 from gemmpick.kernels.plan import Call, Matrix, round_up
 from gemmpick.problem import ITEM_BYTES, Problem

@@ -29,8 +29,11 @@ def typical_problems(training: Timings, split: Split, settings: Settings) -> lis
     return [each for each, out in zip(problems, split.held_out(problems), strict=True) if not out]
 
 
-def sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[Problem]:
-    """In the layouts of `examples`, and their shares of dtypes."""
+def sampled_like(
+    examples: Sequence[Problem], wanted: float, seed: int, max_side: int = shapes.MAX_SIDE
+) -> list[Problem]:
+    """In the layouts of `examples` and their shares of dtypes, and as long as their longest."""
+    max_side = max(max_side, *(max(each[:3]) for each in examples))
     kinds, _ = kinds_of(examples)
     problems: list[Problem] = []
     for dtype, count in sorted(Counter(each.dtype for each in examples).items()):
@@ -38,6 +41,8 @@ def sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[
         left = round(wanted * count / len(examples))
         while left > 0:
             own_seed = (seed + 1) * 10**7 + len(problems)
-            problems += shapes.sample(min(left, _PER_SEED), own_seed, [dtype], layouts)
+            problems += shapes.sample(
+                min(left, _PER_SEED), own_seed, [dtype], layouts, (), max_side
+            )
             left -= _PER_SEED
     return problems

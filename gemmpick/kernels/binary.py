@@ -11,7 +11,6 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride
-from gemmpick.problem import FULL_ALIGNMENT
 
 _TRITON_TYPES = {
     "bfloat16": "bf16",
@@ -52,7 +51,7 @@ def _parameter(argument: object) -> tuple[str, Any]:
     if isinstance(argument, Stride):
         return "i64", argument.multiple
     if isinstance(argument, Pointer):
-        return "*" + _TRITON_TYPES[argument.dtype], FULL_ALIGNMENT if argument.aligned else 1
+        return "*" + _TRITON_TYPES[argument.dtype], argument.alignment
     if isinstance(argument, Descriptor):
         return f"tensordesc<{_TRITON_TYPES[argument.pointer.dtype]}{list(argument.block)}>", 1
     return "constexpr", argument

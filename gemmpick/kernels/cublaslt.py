@@ -3,6 +3,7 @@
 cuBLASLt's matrices are column-major, so it is asked for C' = B'A': its first operand is our B.
 """
 
+import threading
 import weakref
 from collections.abc import Callable
 from functools import cache
@@ -21,7 +22,8 @@ _cublas, _nvmath = import_module("nvmath.bindings.cublas"), import_module("nvmat
 _WORKSPACE_BYTES = 32 * 2**20  # the most that an algorithm may ask for
 _WIDEST_ALIGNMENT = 256
 _NOT_SUPPORTED = 15  # a cublasStatus_t
-_ONE, _ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
+_FACTORS = np.array([1, 0], np.float32)
+_ONE, _ZERO = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
 _TYPES = {
     "bfloat16": _nvmath.CudaDataType.CUDA_R_16BF,
     "float16": _nvmath.CudaDataType.CUDA_R_16F,
@@ -42,6 +44,11 @@ class Algorithm(NamedTuple):
     workspace_bytes: int
     waves: float
 
+    @classmethod
+    def of(cls, result: np.void, algorithm: np.void) -> "Algorithm":
+        needs = int(result["workspace_size"]), float(result["waves_count"])
+        return cls(algorithm["data_"].copy(), *needs)
+
     def configuration(self) -> dict[str, int | str]:
         """Every configuration attribute. A code goes by its name where the binding knows one."""
         found: dict[str, int | str] = {}
@@ -56,13 +63,16 @@ class Algorithm(NamedTuple):
 
 
 class Matmul:
-    """The descriptors of one call. They hold addresses too, so it serves one thread at a time."""
+    """The descriptors of one call."""
 
     def __init__(self, call: Call) -> None:
         problem, variant = call.problem, call.problem.variant
+        self._lock = threading.Lock()
         kinds, operations = _cublas.ComputeType, _cublas.Operation
         is_tf32 = variant.tf32 and problem.dtype == "float32"
         compute = kinds.COMPUTE_32F_FAST_TF32 if is_tf32 else kinds.COMPUTE_32F
+        inputs, output = _TYPES[problem.dtype], _TYPES[problem.out_dtype]
+        self._types = compute, _TYPES["float32"], inputs, inputs, output, output
         self._operation = lt.matmul_desc_create(compute, _TYPES["float32"])
         weakref.finalize(self, lt.matmul_desc_destroy, self._operation)
         of_a, of_b = (operations.N if side == "r" else operations.T for side in problem.layout)
@@ -77,6 +87,7 @@ class Matmul:
             vectors = lt.MatmulMatrixScale.OUTER_VEC_32F
             self._set(A_SCALE_MODE=vectors, B_SCALE_MODE=vectors)
         self._a, self._b, self._c = (self._layout(each, problem.batch) for each in call[1:])
+        self._layouts = self._b, self._a, self._c, self._c
 
     def suggestions(self, operands: Operands, count: int) -> list[Algorithm]:
         """Best first, for tensors as aligned as these. Empty where it cannot run the call."""
@@ -94,7 +105,7 @@ class Matmul:
                 MIN_ALIGNMENT_D_BYTES=_alignment(operands.c),
             )
             lt.matmul_algo_get_heuristic(
-                handle(operands.c.device), self._operation, self._b, self._a, self._c, self._c,
+                handle(operands.c.get_device()), self._operation, *self._layouts,
                 preference, count, results.ctypes.data, found.ctypes.data,
             )  # fmt: skip
         except lt.cuBLASLtError as error:
@@ -103,23 +114,38 @@ class Matmul:
         finally:
             lt.matmul_preference_destroy(preference)
         return [
-            Algorithm(x["algo"]["data_"].copy(), int(x["workspace_size"]), float(x["waves_count"]))
-            for x in results[: found[0]]
-            if x["state"] == 0
+            Algorithm.of(each, each["algo"]) for each in results[: found[0]] if not each["state"]
         ]
 
+    def configured(self, algorithm_id: int, **attributes: int | str) -> Algorithm | None:
+        """For the current device. None where the library has no such kernel for this call."""
+        checked, algorithm = (np.zeros(1, lt.matmul_heuristic_result_dtype) for _ in range(2))
+        opaque, library = algorithm.ctypes.data, handle(torch.cuda.current_device())
+        try:
+            lt.matmul_algo_init(library, *self._types, algorithm_id, opaque)
+            for name, value in attributes.items():
+                code = _NAMED_CODES[name][value] if isinstance(value, str) else value
+                _set_configuration(opaque, **{name.upper(): code})
+            result = checked.ctypes.data
+            lt.matmul_algo_check(library, self._operation, *self._layouts, opaque, result)
+        except lt.cuBLASLtError:
+            return None
+        return None if checked[0]["state"] else Algorithm.of(checked[0], algorithm[0]["algo"])
+
     def run(self, algorithm: Algorithm, operands: Operands) -> None:
-        self._point_at(operands)
         a, b, c = operands[:3]
+        device = c.get_device()
         # From torch's allocator on each call, which makes it safe across streams and graphs.
         workspace = c.new_empty(algorithm.workspace_bytes, dtype=torch.uint8)
-        lt.matmul(
-            handle(c.device), self._operation,
-            _ONE.ctypes.data, b.data_ptr(), self._b, a.data_ptr(), self._a,
-            _ZERO.ctypes.data, c.data_ptr(), self._c, c.data_ptr(), self._c,
-            algorithm.opaque.ctypes.data, workspace.data_ptr(), algorithm.workspace_bytes,
-            torch.cuda.current_stream(c.device).cuda_stream,
-        )  # fmt: skip
+        with self._lock:  # the descriptor holds the addresses of the bias and the scales
+            self._point_at(operands)
+            lt.matmul(
+                handle(device), self._operation,
+                _ONE, b.data_ptr(), self._b, a.data_ptr(), self._a,
+                _ZERO, c.data_ptr(), self._c, c.data_ptr(), self._c,
+                algorithm.opaque.ctypes.data, workspace.data_ptr(), algorithm.workspace_bytes,
+                torch._C._cuda_getCurrentRawStream(device),
+            )  # fmt: skip
 
     def _point_at(self, operands: Operands) -> None:
         *_, bias, scale_a, scale_b = operands
@@ -143,8 +169,8 @@ class Matmul:
 
 
 @cache
-def handle(device: torch.device) -> int:
-    """Made on the current device, which must be `device`, and never during a graph's capture."""
+def handle(device: int) -> int:
+    """Made on the current device, which must be `device`."""
     return lt.create()
 
 
@@ -166,4 +192,5 @@ def _setter(kind: str, attributes: Any) -> Callable[..., None]:
 
 _set_operation = _setter("matmul_desc", lt.MatmulDescAttribute)
 _set_layout = _setter("matrix_layout", lt.MatrixLayoutAttribute)
+_set_configuration = _setter("matmul_algo_config", lt.MatmulAlgoConfigAttribute)
 _set_preference = _setter("matmul_preference", lt.MatmulPreferenceAttribute)

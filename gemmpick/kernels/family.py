@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gemmpick.kernels.plan import Call, Plan
-from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, Legality
+from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, InputError, Instance, Legality
+
+if TYPE_CHECKING:
+    from gemmpick.kernels.operands import Runner
 
 Params = dict[str, Any]
 Bounds = dict[str, tuple[int, int]]
@@ -47,10 +50,16 @@ FP8 = Elements("fp8", ("rc",), ("float8_e4m3fn",), 89, _SCALED)
 class Family(NamedTuple):
     name: str
     instances: tuple[Instance, ...]
-    # None for the vendor, whose call is torch's own.
+    # None for a library's kernels. The vendor's call is torch's own, and any other has a `bind`.
     plan: Callable[[Params, Call, Gpu], Plan] | None
     # Makes instances of tiles from elsewhere, in the families that take any tile.
     adopt: Callable[[Iterable[Params]], tuple[Instance, ...]] | None = None
+    bind: Callable[[Params, Call, Gpu], Runner] | None = None
+    is_available: Callable[[], bool] = lambda: True
+
+
+class UnavailableError(InputError):
+    """The library that is loaded does not have an instance's kernel."""
 
 
 def tiles(rows: str, **common: int) -> list[Params]:
@@ -87,7 +96,7 @@ def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -
     shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16))
     legality = Legality(
         tuple((layout, dtype) for dtype in elements.dtypes for layout in elements.layouts),
-        _intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
+        intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
         capability=90 if params.get("tma") else elements.capability,
         shared_bytes=shared_bytes + _BARRIER_BYTES,
     )
@@ -110,7 +119,7 @@ def _worth_trying(params: Params) -> Bounds:
     return bounds
 
 
-def _intersect(*every: Bounds) -> tuple[tuple[str, int, int], ...]:
+def intersect(*every: Bounds) -> tuple[tuple[str, int, int], ...]:
     merged: Bounds = {}
     pairs: Iterable[tuple[str, tuple[int, int]]] = (pair for one in every for pair in one.items())
     for name, (least, most) in pairs:

@@ -10,19 +10,19 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.kernels import FAMILIES
 from gemmpick.kernels.launcher import layout, starter
-from gemmpick.kernels.operands import Operands, vendor_product
+from gemmpick.kernels.operands import Operands, Runner, vendor_product
 from gemmpick.kernels.plan import Call, Descriptor, Plan, Pointer, Size, Slot, Stride
 from gemmpick.problem import Gpu, Instance
-
-Runner = Callable[[Operands], object]
 
 
 def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
     """For the current device. Compiles what it must. The caller has checked the legality."""
-    planner = FAMILIES[instance.family].plan
-    if planner is None:
+    family = FAMILIES[instance.family]
+    if family.bind:
+        return family.bind(instance.params, call, gpu)
+    if family.plan is None:
         return partial(vendor_product, fast_accum=call.problem.variant.fast_accum)
-    plan = planner(instance.params, call, gpu)
+    plan = family.plan(instance.params, call, gpu)
     return _interpreted(plan) if triton.knobs.runtime.interpret else _direct(plan, gpu)
 
 

@@ -1,12 +1,13 @@
 """The tensors of one call, and torch's own product of them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gemmpick.kernels.panels import PANEL, unshuffled
-from gemmpick.problem import PLAIN, Problem, quantities
+from gemmpick.kernels.panels import unshuffled
+from gemmpick.problem import PANEL, PLAIN, Problem, quantities
 
 _FP8 = "float8_e4m3fn"
 
@@ -20,6 +21,9 @@ class Operands(NamedTuple):
     bias: Tensor | None = None
     scale_a: Tensor | None = None
     scale_b: Tensor | None = None
+
+
+Runner = Callable[[Operands], object]
 
 
 def torch_scaled_mm(

@@ -12,9 +12,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gemmpick.problem import VENDOR, Instance, Problem, Variant
+from gemmpick.problem import PANEL, VENDOR, Instance, Problem, Variant
 
-PANEL = 128  # elements of K: the widest row that TMA swizzles
 _TRIED_M = [2**power for power in range(16)]
 _TRIED_VARIANTS = [Variant(scale, "bfloat16", preshuffled=True) for scale in ("row", "tensor")]
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Problem, quantities
+from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Problem, Quantities, quantities
+
+_NEAR_ROWS = 2**31 // 512  # a tile has at most 512 rows
 
 
 class Slot(IntEnum):
@@ -23,7 +25,7 @@ class Slot(IntEnum):
 class Pointer(NamedTuple):
     slot: Slot
     dtype: str
-    aligned: bool = False
+    alignment: int = 1  # bytes that the compiler may count on
     offset: int = 0  # bytes
 
 
@@ -66,7 +68,7 @@ class Plan(NamedTuple):
 class Matrix(NamedTuple):
     """A batch of matrices as it lies in memory: `rows` runs of `length` adjacent elements."""
 
-    pointer: Pointer  # aligned only if every row starts and ends on 16 bytes
+    pointer: Pointer  # every row starts and ends on its alignment
     rows: int
     length: int
     row_stride: int
@@ -75,12 +77,14 @@ class Matrix(NamedTuple):
     @property
     def vector(self) -> int:
         """Elements that one access may take."""
-        return FULL_ALIGNMENT // ITEM_BYTES[self.pointer.dtype] if self.pointer.aligned else 1
+        return max(1, self.pointer.alignment // ITEM_BYTES[self.pointer.dtype])
 
     def arguments(self, name: str) -> dict[str, Any]:
+        # Offsets inside a tile take the width of this stride, and 32 bits need half the work.
+        row = Size if self.row_stride < _NEAR_ROWS else Stride
         return {
             name: self.pointer,
-            f"{name}_row": Stride(self.row_stride, self.vector),
+            f"{name}_row": row(self.row_stride, self.vector),
             f"{name}_batch": Stride(self.batch_stride, self.vector),
         }
 
@@ -114,7 +118,7 @@ class Call(NamedTuple):
             (m if layout[0] == "r" else k, k if layout[1] == "r" else n, m),
             problem.row_lengths,
             (numbers.start_a, numbers.start_b, numbers.start_c),
-            (numbers.vector_a, numbers.vector_b, numbers.vector_c),
+            _alignment_classes(numbers),
             strict=True,
         )
         matrices = []
@@ -124,7 +128,7 @@ class Call(NamedTuple):
                 steps = row_stride, rows * row_stride
             else:
                 steps = strides[slot]
-            pointer = Pointer(slot, element, vector == FULL_ALIGNMENT)
+            pointer = Pointer(slot, element, vector)
             matrices.append(Matrix(pointer, rows, length, *steps))
         return cls(problem, *matrices)
 
@@ -135,6 +139,17 @@ def ceil_div(value: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def _alignment_classes(numbers: Quantities) -> tuple[int, int, int]:
+    """Each class has its own binaries, so only those that pay are told apart."""
+    inputs = numbers.vector_a, numbers.vector_b
+    a, b = (each if each == FULL_ALIGNMENT else min(inputs) for each in inputs)
+    return (
+        a,
+        b,
+        numbers.vector_c if numbers.vector_c == FULL_ALIGNMENT else min(numbers.vector_c, 4),
+    )
 
 
 def _tightest_stride(length: int, item_bytes: int, start_bytes: int) -> int:

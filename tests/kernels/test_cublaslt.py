@@ -86,7 +86,7 @@ def heuristic(monkeypatch):
         ctypes.c_int.from_address(found).value = 2
 
     monkeypatch.setattr(cublaslt, "handle", lambda device: 0)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
     monkeypatch.setattr(lt, "matmul_algo_get_heuristic", suggest)
     monkeypatch.setattr(lt, "matmul", matmul)
     return told

@@ -141,3 +141,11 @@ def test_tf32_follows_torch():
         result = gemmpick.matmul(a, b, instance=instance)
         assert torch.equal(result, b) == (not allowed or DEVICE == "cpu")
         assert any(each.family == "tma" for each in gemmpick.candidates(a, b)) == allowed
+
+
+@pytest.mark.parametrize("layout", ["rc", "cr"])
+@pytest.mark.parametrize("shape", [(22, 70, 202), (20, 68, 204)])
+def test_rows_of_four_and_eight_bytes(layout, shape):
+    a, b = operands(*shape, layout)
+    for instance in each_kind(a, b):
+        assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance

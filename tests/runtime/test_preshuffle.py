@@ -126,7 +126,7 @@ def test_warm_up_finds_a_preshuffled_layer(launches):
     layer = nn.Module()
     layer.register_buffer("weight", gemmpick.preshuffle(whole(N, K, dtype=FP8)))
     assert gemmpick.warm_up(layer) > 0
-    assert {binary.kernel for ready in choice.warmed.values() for binary in ready} == {"panel_gemm"}
+    assert {binary.kernel for ready in choice.warmed.values() for binary in ready} == {"tile_gemm"}
 
 
 def test_warm_up_finds_a_weight_that_stayed_plain(launches):

@@ -20,8 +20,8 @@ from gemmpick.experiments.bench import guests
 from gemmpick.experiments.peers import TUNERS
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.experiments.peers.isolation import isolated
-from gemmpick.kernels.launch import Runner, runner
-from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.launch import runner
+from gemmpick.kernels.operands import Operands, Runner
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance
 

@@ -63,7 +63,8 @@ def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
 
 def instance_for(tile: dict[str, Any]) -> Instance:
     if tile["split_k"] == 1:
-        return Instance("nvmmh", tiled.FAMILY.name, tuple(tile.items()))
+        whole = tuple(item for item in tile.items() if item[0] != "split_k")
+        return Instance("nvmmh", tiled.FAMILY.name, whole)
     # With no limit on the blocks for each SM, K is split as many ways as it says.
     params = tile | {"split_k": min(tile["split_k"], _MOST_SPLITS), "fill": MAX_SIZE}
     return Instance("nvmmh", split_k.FAMILY.name, tuple(params.items()))

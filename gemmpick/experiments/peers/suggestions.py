@@ -3,8 +3,6 @@
 from functools import partial
 from importlib import metadata
 
-import torch
-
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call
@@ -19,7 +17,7 @@ _COUNT = 8
 
 
 def start() -> str:
-    cublaslt.handle(torch.device("cuda", 0))
+    cublaslt.handle(0)
     binding = metadata.version("nvmath-python")
     return f"cuBLASLt {cublaslt.lt.get_version()}, nvmath-python {binding}"
 

@@ -3,18 +3,21 @@
 import triton
 import triton.language as tl
 
+from gemmpick.kernels.device.division import blocks_in
 from gemmpick.kernels.device.tile import (
     await_inputs,
     load_bias,
     load_scales,
     locate,
+    output_arguments,
     store,
+    tile_arguments,
     tile_count,
 )
 from gemmpick.kernels.device.tma import fetch, tma_arguments
 from gemmpick.kernels.family import Params
 from gemmpick.kernels.plan import Call, Launch, Size
-from gemmpick.problem import Gpu
+from gemmpick.problem import FULL_ALIGNMENT, Gpu
 
 
 @triton.jit
@@ -23,24 +26,23 @@ def _write(
     c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor, m: tl.tensor,
     bias: tl.tensor, bias_n: tl.tensor, TMA_STORE: tl.constexpr,
 ) -> None:  # fmt: skip
-    columns = column + tl.arange(0, values.shape[1])
     if bias is not None:
-        values += load_bias(bias, bias_n, columns)[None, :]
+        values += load_bias(bias, bias_n, column + tl.arange(0, values.shape[1]))[None, :]
     if TMA_STORE:
         block = values.to(c.dtype).reshape(1, values.shape[0], values.shape[1])
         c.store([entry, row, column], block)
     else:
-        rows = row + tl.arange(0, values.shape[0])
-        store(values, c + entry * c_batch, c_row, rows, columns, m, c_n)
+        store(values, c + entry * c_batch, c_row, row, column, m, c_n)
 
 
 @triton.jit
 def persistent_gemm(
-    a: tl.tensor, a_step: tl.tensor, b: tl.tensor, b_step: tl.tensor,
+    a: tl.tensor, b: tl.tensor, a_batch: tl.tensor, b_batch: tl.tensor,
+    by_entry: tl.tensor, by_band: tl.tensor, by_last_height: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, tiles: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
     bias: tl.tensor, bias_n: tl.tensor,
     scale_a: tl.tensor, scale_b: tl.tensor, scale_step: tl.tensor,
-    m: tl.tensor, n: tl.tensor, k: tl.tensor, tiles: tl.tensor,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     A_ALONG_K: tl.constexpr, B_ALONG_K: tl.constexpr,
     HALVES: tl.constexpr, TMA_STORE: tl.constexpr, OVERLAP: tl.constexpr,
@@ -51,14 +53,18 @@ def persistent_gemm(
     stored = tl.program_id(0) - blocks
     await_inputs(OVERLAP)
     for tile in tl.range(tl.program_id(0), tiles, blocks, flatten=True):
-        entry, row, column = locate(tile, m, n, BLOCK_M, BLOCK_N, GROUP_M)
+        entry, row, column = locate(
+            tile, m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
+        )
         total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
-        for step in range(tl.cdiv(k, BLOCK_K)):
-            of_a = fetch(a, entry * a_step, row, step * BLOCK_K, A_ALONG_K, True)
-            of_b = fetch(b, entry * b_step, column, step * BLOCK_K, B_ALONG_K, False)
+        for step in range(blocks_in(k, BLOCK_K)):
+            of_a = fetch(a, entry * a_batch, row, step * BLOCK_K, A_ALONG_K, True)
+            of_b = fetch(b, entry * b_batch, column, step * BLOCK_K, B_ALONG_K, False)
             total = tl.dot(of_a, of_b, total, PRECISION, max_num_imprecise_acc=PROMOTE)
         stored += blocks
-        entry, row, column = locate(stored, m, n, BLOCK_M, BLOCK_N, GROUP_M)
+        entry, row, column = locate(
+            stored, m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
+        )
         if scale_a is not None:
             total *= load_scales(scale_a, scale_step, row + tl.arange(0, BLOCK_M), m)[:, None]
             total *= load_scales(scale_b, scale_step, column + tl.arange(0, BLOCK_N), n)[None, :]
@@ -74,8 +80,9 @@ def persistent_launch(params: Params, call: Call, gpu: Gpu) -> Launch:
     problem, c = call.problem, call.c
     tiles = tile_count(params, problem)
     # A TMA store runs on to the next 16 bytes, so rows must end there as well as start there.
-    tma_store = c.pointer.aligned
-    arguments = tma_arguments(params, call, gpu)
+    tma_store = c.pointer.alignment == FULL_ALIGNMENT
+    arguments = tma_arguments(params, call) | output_arguments(call, gpu)
+    arguments |= tile_arguments(params, call)
     arguments |= {"tiles": Size(tiles), "HALVES": params["subtiles"] == 2, "TMA_STORE": tma_store}
     if tma_store:
         block = params["block_m"], params["block_n"] // params["subtiles"]

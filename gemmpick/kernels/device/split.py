@@ -1,10 +1,10 @@
 """Deterministic split-K: float32 partial sums, added in a fixed order and rounded once."""
 
-from collections.abc import Callable
-
 import triton
 import triton.language as tl
 
+from gemmpick.kernels.device.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.device.gemm import tile_launch
 from gemmpick.kernels.device.tile import await_inputs, load_bias, output_arguments, tile_count
 from gemmpick.kernels.family import Params
 from gemmpick.kernels.plan import (
@@ -18,59 +18,75 @@ from gemmpick.kernels.plan import (
     ceil_div,
     round_up,
 )
-from gemmpick.problem import Gpu
+from gemmpick.problem import FULL_ALIGNMENT, Gpu
+
+_THREADS = 128
+_LOADS = 16  # that one thread has in flight
 
 
 @triton.jit
 def add_partials(
-    partials: tl.tensor, width: tl.tensor, area: tl.tensor, splits: tl.tensor,
-    c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
-    bias: tl.tensor, bias_n: tl.tensor,
-    BLOCK: tl.constexpr, SPLITS: tl.constexpr, OVERLAP: tl.constexpr,
+    partials: tl.tensor, by_blocks: tl.tensor, by_width: tl.tensor,
+    width: tl.tensor, area: tl.tensor, splits: tl.tensor, bias_n: tl.tensor, bias: tl.tensor,
+    c: tl.tensor, c_batch: tl.tensor, c_row: tl.tensor, c_n: tl.tensor,
+    BLOCK: tl.constexpr, LANES: tl.constexpr, LOADS: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    blocks = tl.cdiv(area, BLOCK)
-    entry = tl.program_id(0) // blocks
-    cells = (tl.program_id(0) - entry * blocks) * BLOCK + tl.arange(0, BLOCK)
-    rows = cells // width
+    """A thread adds up `LOADS` splits of a cell, and `LANES` threads share the cell."""
+    entry = divide(tl.program_id(0), by_blocks)
+    cells = (tl.program_id(0) - entry * blocks_in(area, BLOCK)) * BLOCK + tl.arange(0, BLOCK)
+    rows = divide(cells, by_width)
     columns = cells - rows * width
-    split = tl.arange(0, SPLITS)[:, None]
-    partials += (entry * splits + split).to(tl.int64) * area + cells[None, :]
+    lanes = tl.arange(0, LANES)[:, None]
+    partials += entry.to(tl.int64) * splits * area
     await_inputs(OVERLAP)
     offsets = load_bias(bias, bias_n, columns)
-    parts = tl.load(partials, mask=(split < splits) & (cells[None, :] < area), other=0.0)
-    total = (tl.sum(parts, 0) + offsets).to(c.dtype.element_ty)
-    tl.store(c + entry * c_batch + rows * c_row + columns, total, (cells < area) & (columns < c_n))
+    total = tl.zeros((LANES, BLOCK), tl.float32)
+    for first in tl.static_range(0, LOADS * LANES, LANES):
+        present = (first + lanes < splits) & (cells < area)[None, :]
+        total += tl.load(partials + ((first + lanes) * area + cells[None, :]), present, other=0.0)
+    sums = (tl.sum(total, 0) + offsets).to(c.dtype.element_ty)
+    c += entry * c_batch + rows.to(tl.int64) * c_row + columns
+    tl.store(c, sums, (cells < area) & (columns < c_n))
 
 
-def split_plan(
-    gemm: Callable[[Params, Call, Gpu, int], Launch],
-    params: Params,
-    call: Call,
-    gpu: Gpu,
-    scratch_used: int = 0,
-) -> Plan:
+def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> Plan:
     """Split until there are `fill` blocks for each SM, within `split_k` and the steps of K."""
     problem = call.problem
-    wanted = max(2, params["fill"] * gpu.sms // tile_count(params, problem))
-    splits = min(wanted, params["split_k"], ceil_div(problem.k, params["block_k"]))
+    splits = split_count(params, call, gpu)
     width = round_up(problem.n, 4)
     area = problem.m * width
-    pointer = Pointer(Slot.SCRATCH, "float32", aligned=True, offset=scratch_used)
+    pointer = Pointer(Slot.SCRATCH, "float32", FULL_ALIGNMENT, scratch_used)
     partial = call._replace(
         problem=problem._replace(bias=False), c=Matrix(pointer, problem.m, width, width, area)
     )
     depth = next(depth for depth in (4, 16, 64, 256) if depth >= splits)
-    block = 2048 // depth
-    # The sums are stored one by one, so that C's alignment needs no binary of its own.
-    c = call.c._replace(pointer=call.c.pointer._replace(aligned=False))
+    block = _THREADS * _LOADS // depth
+    blocks = ceil_div(area, block)
+    # Cell by cell, a thread stores what it has summed, and alignment needs no binary of its own.
+    c = call.c._replace(pointer=call.c.pointer._replace(alignment=1))
     arguments = output_arguments(call._replace(c=c), gpu) | {
-        "partials": pointer,
+        "partials": pointer._replace(alignment=1),
+        "by_blocks": reciprocal(blocks),
+        "by_width": reciprocal(width),
         "width": Size(width),
-        "area": Size(area, 4),
+        "area": Size(area),
         "splits": Size(splits),
         "BLOCK": block,
-        "SPLITS": depth,
+        "LANES": ceil_div(depth, _LOADS),
+        "LOADS": min(depth, _LOADS),
     }
-    grid = problem.batch * ceil_div(area, block), 1
-    launches = gemm(params, partial, gpu, splits), Launch(add_partials, grid, arguments, warps=4)
+    adding = Launch(add_partials, (problem.batch * blocks, 1), arguments, _THREADS // 32)
+    launches = tile_launch(params, partial, gpu, splits), adding
     return Plan(launches, scratch_used + 4 * problem.batch * splits * area)
+
+
+def split_count(params: Params, call: Call, gpu: Gpu) -> int:
+    wanted = max(2, params["fill"] * gpu.sms // tile_count(params, call.problem))
+    return min(wanted, params["split_k"], ceil_div(call.problem.k, params["block_k"]))
+
+
+def tile_plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+    """The plan of every family that has one block for each tile, split or not."""
+    if "split_k" in params:
+        return split_plan(params, call, gpu)
+    return Plan((tile_launch(params, call, gpu),))

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from gemmpick.kernels.device.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.family import Params
 from gemmpick.kernels.plan import Call, Pointer, Size, Slot, ceil_div
 from gemmpick.problem import Gpu, Problem
@@ -21,34 +22,21 @@ def await_inputs(OVERLAP: tl.constexpr) -> None:
 
 @triton.jit
 def locate(
-    tile: tl.tensor,
-    m: tl.tensor,
-    n: tl.tensor,
-    BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    GROUP_M: tl.constexpr,
-) -> tl.tensor:
+    tile: tl.tensor, m: tl.tensor, n: tl.tensor,
+    by_entry: tl.tensor, by_band: tl.tensor, by_last_height: tl.tensor,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, GROUP_M: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """Batch entry, first row and first column. Tiles go in bands of rows, to share B in L2."""
-    tiles_m = tl.cdiv(m, BLOCK_M)
-    tiles_n = tl.cdiv(n, BLOCK_N)
-    entry = tile // (tiles_m * tiles_n)
+    tiles_m = blocks_in(m, BLOCK_M)
+    tiles_n = blocks_in(n, BLOCK_N)
+    entry = divide(tile, by_entry)
     tile -= entry * (tiles_m * tiles_n)
-    band = tile // (GROUP_M * tiles_n)
+    band = divide(tile, by_band)
     tile -= band * (GROUP_M * tiles_n)
     height = tl.minimum(tiles_m - band * GROUP_M, GROUP_M)
-    column = tile // height
+    in_full_band = (tile.to(tl.uint32) // GROUP_M).to(tl.int32)
+    column = tl.where(height == GROUP_M, in_full_band, divide(tile, by_last_height))
     return entry, (band * GROUP_M + tile - column * height) * BLOCK_M, column * BLOCK_N
-
-
-@triton.jit
-def share_of_k(k: tl.tensor, BLOCK_K: tl.constexpr) -> tl.tensor:
-    """This block's steps. They are adjacent, so that no cache line is fetched by two blocks."""
-    split, splits = tl.program_id(1), tl.num_programs(1)
-    steps = tl.cdiv(k, BLOCK_K)
-    each = steps // splits
-    longer = steps - each * splits
-    begin = split * each + tl.minimum(split, longer)
-    return begin, begin + each + (split < longer).to(tl.int32)
 
 
 @triton.jit
@@ -67,16 +55,14 @@ def load_scales(
 
 @triton.jit
 def store(
-    values: tl.tensor,
-    c: tl.tensor,
-    c_row: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    m: tl.tensor,
-    c_n: tl.tensor,
-) -> None:
-    inside = (rows[:, None] < m) & (columns[None, :] < c_n)
-    tl.store(c + rows[:, None] * c_row + columns[None, :], values.to(c.dtype.element_ty), inside)
+    values: tl.tensor, c: tl.tensor, c_row: tl.tensor,
+    row: tl.tensor, column: tl.tensor, m: tl.tensor, c_n: tl.tensor,
+) -> None:  # fmt: skip
+    rows = tl.arange(0, values.shape[0])[:, None]
+    columns = tl.arange(0, values.shape[1])[None, :]
+    c += row.to(tl.int64) * c_row + column
+    inside = (rows < m - row) & (columns < c_n - column)
+    tl.store(c + (rows * c_row + columns), values.to(c.dtype.element_ty), inside)
 
 
 def tile_count(params: Params, problem: Problem) -> int:
@@ -85,9 +71,15 @@ def tile_count(params: Params, problem: Problem) -> int:
 
 
 def tile_arguments(params: Params, call: Call) -> dict[str, Any]:
-    variant = call.problem.variant
+    problem, variant = call.problem, call.problem.variant
     scaled = variant.scale != "none"
+    group = params.get("group_m", 8)
+    tiles_m = ceil_div(problem.m, params["block_m"])
+    tiles_n = ceil_div(problem.n, params["block_n"])
     return {
+        "by_entry": reciprocal(tiles_m * tiles_n),
+        "by_band": reciprocal(group * tiles_n),
+        "by_last_height": reciprocal(tiles_m % group or group),
         "scale_a": Pointer(Slot.SCALE_A, "float32") if scaled else None,
         "scale_b": Pointer(Slot.SCALE_B, "float32") if scaled else None,
         "scale_step": Size(int(variant.scale == "row")) if scaled else None,
@@ -97,9 +89,9 @@ def tile_arguments(params: Params, call: Call) -> dict[str, Any]:
         "BLOCK_M": params["block_m"],
         "BLOCK_N": params["block_n"],
         "BLOCK_K": params["block_k"],
-        "GROUP_M": params.get("group_m", 8),
-        "A_ALONG_K": call.problem.layout[0] == "r",
-        "B_ALONG_K": call.problem.layout[1] == "c",
+        "GROUP_M": group,
+        "A_ALONG_K": problem.layout[0] == "r",
+        "B_ALONG_K": problem.layout[1] == "c",
     }
 
 

@@ -3,12 +3,13 @@
 import triton
 import triton.language as tl
 
+from gemmpick.kernels.device.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.device.tile import await_inputs, load_bias, output_arguments
 from gemmpick.kernels.family import HALF, WIDE_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Call, Launch, Plan, Size, ceil_div
 from gemmpick.problem import Gpu
 
-_TILES = tiles("1x2x2048/1/4 1x4x1024/1/4 1x8x1024/1/4 1x8x2048/1/8")
+_TILES = tiles("1x2x2048/1/4 1x4x1024/1/4 1x4x2048/1/4 1x8x1024/1/4 1x8x2048/1/8")
 
 
 @triton.jit
@@ -16,15 +17,14 @@ def gemv(
     a: tl.tensor, a_row: tl.tensor, a_batch: tl.tensor,
     b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, c_batch: tl.tensor, c_n: tl.tensor,
-    bias: tl.tensor, bias_n: tl.tensor, k: tl.tensor,
+    bias: tl.tensor, bias_n: tl.tensor, k: tl.tensor, by_blocks: tl.tensor,
     BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    blocks = tl.cdiv(c_n, BLOCK_N)
-    entry = tl.program_id(0) // blocks
-    columns = (tl.program_id(0) - entry * blocks) * BLOCK_N + tl.arange(0, BLOCK_N)
+    entry = divide(tl.program_id(0), by_blocks)
+    columns = (tl.program_id(0) - entry * blocks_in(c_n, BLOCK_N)) * BLOCK_N + tl.arange(0, BLOCK_N)
     inner = tl.arange(0, BLOCK_K)[None, :]
     a += entry * a_batch + inner
-    b += entry * b_batch + columns[:, None] * b_row + inner
+    b += entry * b_batch + columns[:, None].to(tl.int64) * b_row + inner
     total = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
     await_inputs(OVERLAP)
     offsets = load_bias(bias, bias_n, columns)
@@ -39,16 +39,17 @@ def gemv(
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
     problem = call.problem
+    blocks = ceil_div(problem.n, params["block_n"])
     arguments = {
         **call.a.arguments("a"),
         **call.b.arguments("b"),
         **output_arguments(call, gpu),
         "k": Size(problem.k, call.b.vector),
+        "by_blocks": reciprocal(blocks),
         "BLOCK_N": params["block_n"],
         "BLOCK_K": params["block_k"],
     }
-    grid = problem.batch * ceil_div(problem.n, params["block_n"]), 1
-    return Plan((Launch(gemv, grid, arguments, params["warps"]),))
+    return Plan((Launch(gemv, (problem.batch * blocks, 1), arguments, params["warps"]),))
 
 
 _BOUNDS = WIDE_LOADS | {"m": (1, 1), "outputs": (1, 2**30)}

@@ -6,10 +6,12 @@ The copy is one pass over memory. Unaligned loads would be paid for on every reu
 import triton
 import triton.language as tl
 
+from gemmpick.kernels.device.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.device.gemm import tile_launch
 from gemmpick.kernels.device.persistent import persistent_launch
+from gemmpick.kernels.device.pointer import load
 from gemmpick.kernels.device.split import split_plan
-from gemmpick.kernels.device.tile import await_inputs, overlaps
-from gemmpick.kernels.device.tma import tma_launch
+from gemmpick.kernels.device.tile import await_inputs, overlaps, store
 from gemmpick.kernels.family import Family, Params, instances, tiles
 from gemmpick.kernels.plan import (
     Call,
@@ -38,41 +40,42 @@ _TILES = (
 def repack(
     source: tl.tensor, source_row: tl.tensor, source_batch: tl.tensor,
     copy: tl.tensor, copy_row: tl.tensor, copy_batch: tl.tensor,
+    by_across: tl.tensor, by_down: tl.tensor,
     height: tl.tensor, length: tl.tensor, width: tl.tensor,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
-    across, down = tl.cdiv(width, COLUMNS), tl.cdiv(height, ROWS)
-    block = tl.program_id(0)
-    entry = block // across // down
-    rows = (block // across % down * ROWS + tl.arange(0, ROWS))[:, None]
-    columns = (block % across * COLUMNS + tl.arange(0, COLUMNS))[None, :]
-    source += entry * source_batch + rows * source_row + columns
-    copy += entry * copy_batch + rows * copy_row + columns
+    band = divide(tl.program_id(0), by_across)
+    entry = divide(band, by_down)
+    row = (band - entry * blocks_in(height, ROWS)) * ROWS
+    column = (tl.program_id(0) - band * blocks_in(width, COLUMNS)) * COLUMNS
     await_inputs(OVERLAP)
-    values = tl.load(source, mask=(rows < height) & (columns < length), other=0.0)
-    tl.store(copy, values, mask=(rows < height) & (columns < width))
+    source += entry * source_batch
+    values = load(source, source_row, row, height, column, length, ROWS, COLUMNS, True, True)
+    store(values, copy + entry * copy_batch, copy_row, row, column, height, width)
 
 
 def _copy(source: Matrix, entries: int, offset: int, gpu: Gpu) -> tuple[Matrix, Launch]:
     # Long rows start on a cache line; short ones would be mostly padding.
     width = round_up(source.length, 64 if source.length > 256 else 16)
-    pointer = Pointer(Slot.SCRATCH, source.pointer.dtype, aligned=True, offset=offset)
+    pointer = Pointer(Slot.SCRATCH, source.pointer.dtype, FULL_ALIGNMENT, offset)
     batch_stride = source.rows * width if entries > 1 else 0
     copy = Matrix(pointer, source.rows, source.length, width, batch_stride)
     columns = 256 if width > 512 else 64
     rows = 2048 // columns
+    across, down = ceil_div(width, columns), ceil_div(source.rows, rows)
     arguments = {
         **source.arguments("source"),
         **copy.arguments("copy"),
+        "by_across": reciprocal(across),
+        "by_down": reciprocal(down),
         "height": Size(source.rows),
-        "length": Size(source.length),
+        "length": Size(source.length, source.vector),
         "width": Size(width, 16),
         "ROWS": rows,
         "COLUMNS": columns,
         "OVERLAP": overlaps(gpu),
     }
-    grid = entries * ceil_div(source.rows, rows) * ceil_div(width, columns), 1
-    return copy, Launch(repack, grid, arguments, warps=4)
+    return copy, Launch(repack, (entries * down * across, 1), arguments, warps=4)
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
@@ -91,9 +94,9 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
         operands.append(matrix)
     call = call._replace(a=operands[0], b=operands[1])
     if "split_k" in params:
-        product = split_plan(tma_launch, params, call, gpu, used)
+        product = split_plan(params, call, gpu, used)
     else:
-        gemm = persistent_launch if "persistent" in params else tma_launch
+        gemm = persistent_launch if "persistent" in params else tile_launch
         product = Plan((gemm(params, call, gpu),), used)
     return Plan((*copies, *product.launches), product.scratch_bytes)
 

@@ -1,10 +1,7 @@
 """Ordinary loads with K split over blocks, for outputs too small to fill the card."""
 
-from gemmpick.kernels.device.pointer import pointer_launch
-from gemmpick.kernels.device.split import split_plan
-from gemmpick.kernels.family import FP8, FP32, WIDE_LOADS, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Call, Plan
-from gemmpick.problem import Gpu
+from gemmpick.kernels.device.split import tile_plan
+from gemmpick.kernels.family import FP8, FP32, WIDE_LOADS, Family, instances, tiles
 
 _ANY_ALIGNMENT = (
     tiles("16x16x128/3/4 32x32x64/3/4 64x16x64/3/4 64x64x64/3/4", split_k=256, fill=2)
@@ -25,16 +22,11 @@ _FP8 = (
     + tiles("16x64x128/8/4 16x64x256/4/4 32x64x256/4/4", split_k=64, fill=2, swap=1)
 )
 
-
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
-    return split_plan(pointer_launch, params, call, gpu)
-
-
 FAMILY = Family(
     "split_k",
     instances("split_k", _ANY_ALIGNMENT, {})
     + instances("split_k", _ALIGNED, WIDE_LOADS)
     + instances("split_k", _FP32, {}, FP32)
     + instances("split_k", _FP8, WIDE_LOADS, FP8),
-    plan,
+    tile_plan,
 )

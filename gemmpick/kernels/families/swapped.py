@@ -1,6 +1,6 @@
 """C transposed, as B'A'. For small M, this lets N fill the 64 rows of the matrix unit."""
 
-from gemmpick.kernels.families.tiled import plan
+from gemmpick.kernels.device.split import tile_plan
 from gemmpick.kernels.family import FP8, WIDE_LOADS, Family, instances, tiles
 
 _ANY_ALIGNMENT = tiles("16x64x64/4/4 16x128x32/3/4 32x64x64/4/4", swap=1)
@@ -20,5 +20,5 @@ FAMILY = Family(
     instances("swapped", _ANY_ALIGNMENT, {})
     + instances("swapped", _ALIGNED, WIDE_LOADS)
     + instances("swapped", _FP8, WIDE_LOADS, FP8),
-    plan,
+    tile_plan,
 )

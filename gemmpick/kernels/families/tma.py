@@ -1,9 +1,7 @@
 """One block for each tile of C, with TMA loads. C may have any alignment."""
 
-from gemmpick.kernels.device.tma import tma_launch
-from gemmpick.kernels.family import FP8, FP32, TMA_LOADS, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Call, Plan
-from gemmpick.problem import Gpu
+from gemmpick.kernels.device.split import tile_plan
+from gemmpick.kernels.family import FP8, FP32, TMA_LOADS, Family, instances, tiles
 
 _TILES = tiles(
     """
@@ -37,15 +35,10 @@ _FP8 = tiles(
     swap=1,
 )
 
-
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
-    return Plan((tma_launch(params, call, gpu),))
-
-
 FAMILY = Family(
     "tma",
     instances("tma", _TILES, TMA_LOADS)
     + instances("tma", _TF32, TMA_LOADS | {"tf32": (1, 1)}, FP32)
     + instances("tma", _FP8, TMA_LOADS, FP8),
-    plan,
+    tile_plan,
 )

@@ -1,10 +1,7 @@
 """TMA loads with K split over blocks."""
 
-from gemmpick.kernels.device.split import split_plan
-from gemmpick.kernels.device.tma import tma_launch
-from gemmpick.kernels.family import FP8, TMA_LOADS, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Call, Plan
-from gemmpick.problem import Gpu
+from gemmpick.kernels.device.split import tile_plan
+from gemmpick.kernels.family import FP8, TMA_LOADS, Family, instances, tiles
 
 _ONE_TO_AN_SM = "64x32x128/8/4 64x64x128/6/4 64x128x64/8/4 128x64x64/8/4 128x128x64/6/8"
 _TILES = (
@@ -21,13 +18,8 @@ _FP8 = (
     + tiles("16x64x256/5/4 32x64x256/4/4", tma=1, split_k=64, fill=2, swap=1)
 )
 
-
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
-    return split_plan(tma_launch, params, call, gpu)
-
-
 FAMILY = Family(
     "tma_split_k",
     instances("tma_split_k", _TILES, TMA_LOADS) + instances("tma_split_k", _FP8, TMA_LOADS, FP8),
-    plan,
+    tile_plan,
 )

@@ -1,0 +1,117 @@
+"""cuBLASLt's kernels as instances."""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick import kernels
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.trial import Trial
+from gemmpick.kernels.families import cublaslt as family
+from gemmpick.kernels.family import UnavailableError
+from gemmpick.kernels.launch import runner
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import LAYOUTS, Problem
+from gemmpick.selector.cards import H100
+from tests.products import DEVICE, exact, matrix, operands
+
+NAME = "cublaslt_144x128x64_c2x1_o3"
+PROBLEM = Problem(600, 520, 72, dtype="float16", bias=True)
+needs_library = pytest.mark.skipif(not family.is_available(), reason="needs nvmath-python")
+
+
+@pytest.fixture
+def library(monkeypatch):
+    """Stands in for a library that has `kernel`, and lists what it is asked to do."""
+    pytest.importorskip("nvmath")
+    binding = import_module("gemmpick.kernels.cublaslt")
+    state = SimpleNamespace(kernel="found", asked=[], ran=[])
+
+    def configured(algorithm, **attributes):
+        state.asked.append(attributes)
+        return state.kernel
+
+    matmul = SimpleNamespace(configured=configured, run=lambda *args: state.ran.append(args))
+    monkeypatch.setattr(binding, "Matmul", lambda call: matmul)
+    monkeypatch.setattr(binding.lt, "get_version", lambda: 140000)
+    monkeypatch.setattr(family, "is_available", lambda: True)
+    return state
+
+
+def test_the_library_is_asked_for_the_transposed_tile(library):
+    runner(kernels.named()[NAME], Call.of(PROBLEM), H100)
+    [asked] = library.asked
+    assert (asked["tile_id"], asked["cluster_shape_id"]) == ("TILE_128x144", "SHAPE_1x2x1")
+    assert (asked["custom_option"], asked["splitk_num"]) == (3, 1)
+
+
+def test_a_version_without_the_kernel_is_named(library):
+    library.kernel = None
+    with pytest.raises(UnavailableError, match="cuBLASLt 140000 has no such kernel for 600x520x72"):
+        runner(kernels.named()[NAME], Call.of(PROBLEM), H100)
+
+
+def test_a_shifted_bias_goes_to_torch(library):
+    call = Call.of(PROBLEM)
+    trial, run = Trial(call, 1, torch.device(DEVICE)), runner(kernels.named()[NAME], call, H100)
+    [usual] = trial.sets
+    run(usual)
+    shifted = torch.cat([usual.bias[:1], usual.bias])[1:]
+    assert trial.is_right(lambda each: run(each._replace(bias=shifted)), rounds_once=False)
+    assert len(library.ran) == 1
+
+
+def test_with_no_binding_it_is_not_measured_and_torch_runs_for_its_name(monkeypatch):
+    monkeypatch.setattr(family, "is_available", lambda: False)
+    monkeypatch.setitem(kernels.FAMILIES, "cublaslt", family.FAMILY._replace(is_available=bool))
+    instance, call = kernels.named()[NAME], Call.of(PROBLEM)
+    assert instance.legality.admits(PROBLEM)
+    assert instance not in contenders(PROBLEM, kernels.space())
+    with pytest.warns(UserWarning, match="need nvmath-python"):
+        run = runner(instance, call, H100)
+    assert Trial(call, 1, torch.device(DEVICE)).is_right(run, rounds_once=False)
+
+
+def check_all(a, b):
+    found = [each for each in gemmpick.candidates(a, b) if each.family == "cublaslt"]
+    assert len(found) > 20
+    expected = exact(a, b)
+    for instance in found:
+        memory = torch.full((*expected.shape[:-1], b.shape[-1] + 24), 7, dtype=a.dtype).cuda()
+        gemmpick.matmul(a, b, out=memory[..., 8:-16], instance=instance)
+        assert torch.equal(memory[..., 8:-16], expected), instance
+        assert (memory[..., :8] == 7).all() and (memory[..., -16:] == 7).all(), instance
+
+
+@pytest.mark.gpu
+@needs_library
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("k", [8, 1544])
+def test_each_layout_with_padded_rows(layout, k):
+    check_all(matrix(1000, k, layout[0], pad=8), matrix(k, 520, layout[1], pad=24))
+
+
+@pytest.mark.gpu
+@needs_library
+@pytest.mark.parametrize("shared", ["neither", "a", "b"])
+def test_batches(shared):
+    a = matrix(200, 72, "c", batch=() if shared == "a" else (9,))
+    check_all(a, matrix(72, 264, "r", batch=() if shared == "b" else (9,)))
+
+
+@pytest.mark.gpu
+@needs_library
+def test_threads_keep_their_own_bias():
+    a, b = operands(600, 520, 72)
+
+    def wrong_results(_):
+        bias = matrix(1, 520)[0]
+        results = [gemmpick.linear(a, b.t(), bias, instance=NAME) for _ in range(300)]
+        return (torch.stack(results) != exact(a, b, bias)).sum().item()
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(wrong_results, range(4))) == [0] * 4
