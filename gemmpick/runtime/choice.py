@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from gemmpick import kernels
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.plan import Call, Descriptor
+from gemmpick.kernels.plan import Call
 from gemmpick.problem import FULL_ALIGNMENT, VENDOR, Gpu, InputError, Instance, Problem, quantities
 from gemmpick.runtime import settings
 from gemmpick.runtime.request import INTERPRETED
@@ -20,8 +20,9 @@ SHORTLIST = 3
 _INVARIANT_M = 128  # the one instance for every M is the pick for this M
 _ANY_SIZE = 2**30
 
-# Host microseconds of torch's whole call, and of the parts of ours.
-_TORCH_US, _CALL_US, _LAUNCH_US, _DESCRIPTOR_US, _SCRATCH_US = 14, 7, 7, 3, 3
+# Host microseconds of torch's whole call, and of the parts of ours, as benchmarks/host_time.py
+# prints them: the dispatch with the output's allocation, each launch, and scratch memory.
+_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US = 17, 4, 5, 1
 # What a pick tends to save, as a share of the roofline time.
 _GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
 
@@ -62,9 +63,7 @@ def pays_for_its_launch(instance: Instance, call: Call, gpu: Gpu) -> bool:
     if planner is None or INTERPRETED or call.problem.variant.preshuffled:
         return True
     plan, problem = planner(instance.params, call, gpu), call.problem
-    arguments = [x for launch in plan.launches for x in launch.arguments.values()]
     host_us = _CALL_US + _LAUNCH_US * len(plan.launches) + _SCRATCH_US * bool(plan.scratch_bytes)
-    host_us += _DESCRIPTOR_US * sum(isinstance(x, Descriptor) for x in arguments)
     numbers = quantities(problem)
     gain = _GAIN_OTHERWISE if problem.variant.scale == "none" else _GAIN_FP8
     if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:

@@ -1,17 +1,17 @@
-"""A call outside torch.compile. A repeated one costs a look-up or two.
+"""Where a call goes that has no short cut. A repeated one costs a look-up or two.
 
 torch's own function is right for any tensors, so the outline of a call is enough to send it there.
 Running a kernel takes a second look-up, on all else that the kernel depends on.
 """
 
-import threading
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.cuda.graphs import _cuda_isCurrentStreamCapturing as _is_capturing
+from torch.cuda.graphs import _cuda_isCurrentStreamCapturing as is_capturing
 
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.panels import is_preshuffled
@@ -21,30 +21,30 @@ from gemmpick.runtime.autocast import autocast
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, Product
 from gemmpick.runtime.request import INTERPRETED, UNSCALED_DTYPES, uses_tf32
-from gemmpick.runtime.routes import Route, route
+from gemmpick.runtime.routes import Route, ToTorch, route
 
+# What reading an argument raises if it is no tensor, or a sparse, nested or symbolic one.
+UNREADABLE = AttributeError, RuntimeError, TypeError, ValueError
 _MOST_OUTLINES = 2**16
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _DTYPES = (*UNSCALED_DTYPES, torch.float8_e4m3fn)
-_TO_TORCH: dict[Any, Any] = {}  # in place of an outline's routes
 _is_autocast = torch._C._is_any_autocast_enabled
 _is_grad_enabled = torch.is_grad_enabled
 _float32 = torch.float32
 
 Tensors = tuple[Any, ...]  # the first of A, B, the output, the bias and the two scales
 Named = Instance | str | None
-
-
-class _Thread(threading.local):
-    has_context = False
-
-
-_thread = _Thread()
+Remember = Callable[[Route | ToTorch], None] | None
 
 
 def serves(a: Tensor) -> bool:
     """Whether any product of this tensor might run on a kernel of ours."""
     return settings.current.enabled and (a.is_cuda or INTERPRETED) and a.dtype in _DTYPES
+
+
+def float32_mode() -> tuple[bool, bool]:
+    """The settings that change which kernel multiplies float32."""
+    return uses_tf32(_float32), _is_autocast()
 
 
 def needs_gradient(tensors: Tensors) -> bool:
@@ -55,36 +55,35 @@ def needs_gradient(tensors: Tensors) -> bool:
     return False
 
 
-def run(product: Product, tensors: Tensors, options: Tensors, named: Named, form: object) -> Tensor:
-    result = attempt(product, tensors, options, named, form)
-    return product.by_torch(*tensors, *options) if result is None else result
-
-
-def attempt(
-    product: Product, tensors: Tensors, options: Tensors, named: Named, form: object
-) -> Tensor | None:
-    """None leaves the call to torch. `form` is what else may change the pick, such as a bias."""
+def run(
+    product: Product, tensors: Tensors, options: Tensors, named: Named, remember: Remember = None
+) -> Tensor:
+    """`remember` hears of a decision, if it holds for the next such call."""
     a, b = tensors[0], tensors[1]
     known = settings.current.routes
     try:
         dtype, device = a.dtype, a.get_device()
         outline = (
-            product, named, form, a.shape, a.stride(), b.shape, b.stride(), dtype, device,
-            dtype is _float32 and (uses_tf32(dtype), _is_autocast()),
+            product, named, options, a.shape, a.stride(), b.shape, b.stride(), dtype, device,
+            *[x is None or x.shape for x in tensors[2:]],
+            dtype is _float32 and float32_mode(),
             _is_grad_enabled() and (a.requires_grad or b.requires_grad),
             # The default stream is 0 and is never captured, which saves asking the driver.
-            a.is_cuda and torch._C._cuda_getCurrentRawStream(device) != 0 and _is_capturing(),
+            a.is_cuda and torch._C._cuda_getCurrentRawStream(device) != 0 and is_capturing(),
         )  # fmt: skip
         routes = known.get(outline)
-    except (AttributeError, RuntimeError, TypeError, ValueError):  # sparse, nested, symbolic, ...
+    except UNREADABLE:
         return _decline(product, tensors, options, named, "they are not plain strided tensors")
     if routes is None:
         if len(known) >= _MOST_OUTLINES:
             known.clear()
         ours = serves(a) if named is None else _is_ours(named)
-        routes = known[outline] = {} if ours else _TO_TORCH
-    if routes is _TO_TORCH:
-        return None
+        routes = known[outline] = {} if ours else ToTorch.ALWAYS
+    if isinstance(routes, ToTorch):
+        result = product.by_torch(*tensors, *options)
+        if remember and _details(tensors):
+            remember(routes)
+        return result
     details = _details(tensors)
     if details is None:
         promised = named is not None or settings.current.batch_invariant
@@ -97,26 +96,23 @@ def attempt(
     if _is_autocast() and product is not SCALED_MM and tensors[2] is None:
         cast = tuple(map(autocast, tensors))
         if any(new is not old for new, old in zip(cast, tensors, strict=True)):
-            return run(product, cast, options, named, form)
+            return run(product, cast, options, named)
     if needs_gradient(tensors):
         if product is SCALED_MM or tensors[2] is not None:
             return _decline(product, tensors, options, named, "this call has no gradient")
-        return _Differentiable.apply(product, named, form, *tensors)
+        return _Differentiable.apply(product, named, *tensors)
     try:
         found = routes[details]
     except KeyError:
         found = routes[details] = _route(product, tensors, options, named, outline)
-    if found is None:
-        return None
-    if found.device is None:
-        return _launch(found, *tensors)
-    if found.device == torch._C._cuda_getDevice():
-        if not _thread.has_context:  # the driver refuses TMA descriptors in a thread with none
-            torch.cuda.set_device(found.device)
-            _thread.has_context = True
-        return _launch(found, *tensors)
-    with torch.cuda.device(found.device):
-        return _launch(found, *tensors)
+    if isinstance(found, ToTorch):
+        return product.by_torch(*tensors, *options)
+    if found.device is not None and found.device != torch._C._cuda_getDevice():
+        with torch.cuda.device(found.device):
+            return _launch(found, *tensors)
+    if remember:
+        remember(found)
+    return _launch(found, *tensors)
 
 
 def _details(tensors: Tensors) -> Tensors | None:
@@ -149,16 +145,17 @@ def _details(tensors: Tensors) -> Tensors | None:
 
 def _route(
     product: Product, tensors: Tensors, options: Tensors, named: Named, outline: Tensors
-) -> Route | None:
+) -> Route | ToTorch:
     by_torch = partial(product.by_torch, *tensors, *options)
     try:
         found = route(product.request(*tensors, *options), named, outline[-1], by_torch)
     except UnsupportedError as reason:
         _refuse_if_promised(named, str(reason))
-        return None
+        return ToTorch.ALWAYS
     # A pick for shifted tensors says nothing about the usual ones of this outline.
-    if found is None and not any(x.data_ptr() & 15 for x in tensors[:3] if x is not None):
-        settings.current.routes[outline] = _TO_TORCH
+    is_shifted = any(x.data_ptr() & 15 for x in tensors[:3] if x is not None)
+    if isinstance(found, ToTorch) and not is_shifted:
+        settings.current.routes[outline] = found
     return found
 
 
@@ -193,17 +190,17 @@ def _launch(found: Route, a: Tensor, b: Tensor, out: Tensor | None, *rest: Tenso
 
 class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, product: Product, named: Named, form: object, *tensors: Any) -> Tensor:
+    def forward(ctx: Any, product: Product, named: Named, *tensors: Any) -> Tensor:
         ctx.transposed = product is LINEAR
         gradients.remember(ctx, tensors[0], tensors[1], tensors[3] if ctx.transposed else None)
         # torch may return a view, and autograd would forbid changing that in place.
-        return run(product, tensors, (), named, form).detach()
+        return run(product, tensors, (), named).detach()
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
         of_a, of_b, of_bias = gradients.gradients(ctx, grads[0], _multiply, ctx.transposed)
-        return (None, None, None, of_a, of_b, None, of_bias)[: len(ctx.needs_input_grad)]
+        return (None, None, of_a, of_b, None, of_bias)[: len(ctx.needs_input_grad)]
 
 
 def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    return run(MATMUL, (a, b, None), (), None, None)
+    return run(MATMUL, (a, b, None), (), None)

@@ -1,30 +1,41 @@
-"""The public products."""
+"""The public products. Each spells out its key in `shortcuts`, since a helper costs too much."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, float32, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from gemmpick.problem import VENDOR, Instance
-from gemmpick.runtime import ops
+from gemmpick.runtime import eager, ops, settings
 from gemmpick.runtime.autocast import autocast
 from gemmpick.runtime.choice import obstacle
-from gemmpick.runtime.eager import Named, attempt, needs_gradient, serves
+from gemmpick.runtime.eager import UNREADABLE, Named, float32_mode, needs_gradient, serves
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, torch_linear
 from gemmpick.runtime.request import Request, card_of
 from gemmpick.runtime.settings import space
+from gemmpick.runtime.shortcuts import Shortcuts
 
 
 def matmul(
     a: Tensor, b: Tensor, *, out: Tensor | None = None, instance: Instance | str | None = None
 ) -> Tensor:
     """As `torch.matmul`, on the picked kernel or on `instance`."""
-    if not is_dynamo_compiling():
-        if (result := attempt(MATMUL, (a, b, out), (), instance, out is None)) is not None:
-            return result
-    elif out is None and _is_for_op(a, b):
-        return ops.matmul(autocast(a), autocast(b), _name(instance))
-    return torch.matmul(a, b, out=out)
+    if is_dynamo_compiling():
+        if out is None and _is_for_op(a, b):
+            return ops.matmul(autocast(a), autocast(b), _name(instance))
+        return torch.matmul(a, b, out=out)
+    if out is not None:
+        return eager.run(MATMUL, (a, b, out), (), instance)
+    try:
+        key: object = (
+            MATMUL, instance, a.get_device(), dtype := a.dtype, dtype is float32 and float32_mode(),
+            a.shape, a.stride(), b.shape, b.stride(),
+            is_grad_enabled() and (a.requires_grad or b.requires_grad),
+        )  # fmt: skip
+        multiply = settings.current.shortcuts.get(key)
+    except UNREADABLE:
+        key = multiply = None
+    return (multiply or Shortcuts(MATMUL, instance, key).decide)(a, b)
 
 
 def linear(
@@ -35,13 +46,20 @@ def linear(
     instance: Instance | str | None = None,
 ) -> Tensor:
     """As `torch.nn.functional.linear`, on the picked kernel or on `instance`."""
-    if not is_dynamo_compiling():
-        result = attempt(LINEAR, (x, weight, None, bias), (), instance, bias is None)
-        if result is not None:
-            return result
-    elif _is_for_op(x, weight):
-        return ops.linear(autocast(x), autocast(weight), autocast(bias), _name(instance))
-    return torch_linear(x, weight, bias)
+    if is_dynamo_compiling():
+        if _is_for_op(x, weight):
+            return ops.linear(autocast(x), autocast(weight), autocast(bias), _name(instance))
+        return torch_linear(x, weight, bias)
+    try:
+        key: object = (
+            LINEAR, instance, x.get_device(), dtype := x.dtype, dtype is float32 and float32_mode(),
+            x.nbytes, weight.nbytes, weight.stride(), bias is None,
+            is_grad_enabled() and (x.requires_grad or weight.requires_grad),
+        )  # fmt: skip
+        multiply = settings.current.shortcuts.get(key)
+    except UNREADABLE:
+        key = multiply = None
+    return (multiply or Shortcuts(LINEAR, instance, key).decide)(x, weight, bias)
 
 
 def scaled_mm(
@@ -57,14 +75,24 @@ def scaled_mm(
     instance: Instance | str | None = None,
 ) -> Tensor:
     """As `torch._scaled_mm`: fp8 inputs, with a scale for each tensor or each row and column."""
-    tensors, options = (a, b, out, bias, scale_a, scale_b), (out_dtype, bool(fast_accum))
-    if not is_dynamo_compiling():
-        form = options, out is None, bias is None, getattr(scale_b, "shape", None)
-        if (result := attempt(SCALED_MM, tensors, options, instance, form)) is not None:
-            return result
-    elif out is None and _is_for_op(a, b) and not needs_gradient(tensors):
-        return ops.scaled_mm(a, b, bias, scale_a, scale_b, *options, _name(instance))
-    return SCALED_MM.by_torch(*tensors, *options)
+    fast = bool(fast_accum)
+    if out is not None or is_dynamo_compiling():
+        tensors, options = (a, b, out, bias, scale_a, scale_b), (out_dtype, fast)
+        if not is_dynamo_compiling():
+            return eager.run(SCALED_MM, tensors, options, instance)
+        if out is None and _is_for_op(a, b) and not needs_gradient(tensors):
+            return ops.scaled_mm(a, b, bias, scale_a, scale_b, *options, _name(instance))
+        return SCALED_MM.by_torch(*tensors, *options)
+    try:
+        key: object = (
+            SCALED_MM, instance, a.get_device(), a.dtype, out_dtype, fast,
+            a.nbytes, b.shape, scale_b.nbytes, bias is None,
+        )  # fmt: skip
+        multiply = settings.current.shortcuts.get(key)
+    except UNREADABLE:
+        key = multiply = None
+    multiply = multiply or Shortcuts(SCALED_MM, instance, key).decide
+    return multiply(a, b, scale_a, scale_b, bias, None, out_dtype, fast)
 
 
 def candidates(a: Tensor, b: Tensor) -> list[Instance]:

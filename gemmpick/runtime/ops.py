@@ -16,8 +16,7 @@ Arguments = tuple[eager.Tensors, eager.Tensors]  # tensors and options, as `eage
 def _define(product: Product, parameters: str, arrange: Callable[..., Arguments]) -> Any:
     def real(*given: Any) -> Tensor:
         tensors, options = arrange(*given[:-1])
-        form = *options, *(x if x is None else x.shape for x in tensors[2:])
-        return eager.run(product, tensors, options, given[-1], form).contiguous()
+        return eager.run(product, tensors, options, given[-1]).contiguous()
 
     def fake(*given: Any) -> Tensor:
         tensors, options = arrange(*given[:-1])

@@ -15,7 +15,7 @@ from gemmpick.runtime.products import torch_linear
 class _Linear(nn.Linear):
     # A method named `forward`, so that a patched layer can still be pickled.
     def forward(self, input: Tensor) -> Tensor:
-        # `Module.__getattr__` takes as long as our dispatch, so go around it where that is safe.
+        # In Python 3.11, `Module.__getattr__` outlasts our dispatch: go around it where safe.
         if not is_dynamo_compiling() and type(self) is nn.Linear:
             own, shadows = self._parameters, self.__dict__
             registered = "weight" in own and "bias" in own

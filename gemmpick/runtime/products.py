@@ -16,11 +16,17 @@ torch_linear = torch._C._nn.linear
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Product:
-    """Both functions take A, B, the output, the bias, the two scales and then any options."""
-
     name: str
+    native: Callable[..., Tensor]  # torch's function
+    positions: tuple[int | None, ...]  # among its arguments, of each tensor that the next two take
+    # These take A, B, the output, the bias, the two scales and then any options.
     by_torch: Callable[..., Tensor]
     request: Callable[..., Request]
+
+    def split(self, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """The tensors and the options, from the arguments of `native`."""
+        tensors = [None if each is None else arguments[each] for each in self.positions]
+        return tuple(tensors), arguments[len(tensors) :]
 
 
 def _linear_request(x: Tensor, weight: Tensor, *rest: Any) -> Request:
@@ -28,6 +34,14 @@ def _linear_request(x: Tensor, weight: Tensor, *rest: Any) -> Request:
     return Request(x, weight.t() if weight.dim() <= 2 else weight.new_empty(()), *rest)
 
 
-MATMUL = Product("matmul", lambda a, b, out: torch.matmul(a, b, out=out), Request)
-LINEAR = Product("linear", lambda x, w, _, bias: torch_linear(x, w, bias), _linear_request)
-SCALED_MM = Product("scaled_mm", torch_scaled_mm, Request)
+MATMUL = Product(
+    "matmul", torch.matmul, (0, 1, None), lambda a, b, out: torch.matmul(a, b, out=out), Request
+)
+LINEAR = Product(
+    "linear",
+    torch_linear,
+    (0, 1, None, 2),
+    lambda x, weight, _, bias: torch_linear(x, weight, bias),
+    _linear_request,
+)
+SCALED_MM = Product("scaled_mm", torch._scaled_mm, (0, 1, None, 4, 2, 3), torch_scaled_mm, Request)

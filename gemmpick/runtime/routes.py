@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
@@ -28,13 +29,19 @@ class Route(NamedTuple):
     device: int | None
 
 
+class ToTorch(Enum):
+    ALWAYS = auto()
+    HERE = auto()  # in a CUDA graph, or outside one: the other may run a kernel
+
+
 def route(
     request: Request, named: Instance | str | None, captured: bool, by_torch: Callable[[], object]
-) -> Route | None:
-    """None means torch's own function. Raises UnsupportedError where there is no other."""
+) -> Route | ToTorch:
+    """Raises UnsupportedError where only torch can run the tensors."""
     device = request.a.device
     gpu, call = card_of(device, request.a.dtype), request.call()
     problem, allocate = call.problem, _allocator(request)
+    to_torch = ToTorch.HERE if settings.current.time_picks else ToTorch.ALWAYS
     with on_device(device):
         if named is not None:
             instance = choice.checked(instance_of(named), problem, gpu)
@@ -46,12 +53,13 @@ def route(
             instance, reason = _picked(call, gpu, race)
             if not (captured or choice.pays_for_its_launch(instance, call, gpu)):
                 instance, reason = VENDOR, f"{instance} would pay only in a CUDA graph"
+                to_torch = ToTorch.HERE
         run = compiled_runner(instance, call, gpu)
     if instance in broken:
         instance, reason = VENDOR, f"{instance} failed to compile"
     choice.log.info("%s: %s (%s)", problem, instance, reason)
     choice.log_reasons(problem, gpu)
-    return Route(run, allocate, device.index) if run else None
+    return Route(run, allocate, device.index) if run else to_torch
 
 
 def on_device(device: torch.device) -> AbstractContextManager[object]:

@@ -24,6 +24,7 @@ class Settings:
     batch_invariant: bool = False
     # What was decided under these settings. Other settings start afresh.
     routes: dict[Any, Any] = field(default_factory=dict, init=False)
+    shortcuts: dict[Any, Any] = field(default_factory=dict, init=False)
 
 
 def configure(

@@ -51,7 +51,7 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
     if not settings.current.enabled:
         return 0
     count = sum(_warm(device, problems) for device, problems in by_device.items())
-    settings.current.routes.clear()
+    settings.configure()  # which forgets the decisions made before
     return count
 
 

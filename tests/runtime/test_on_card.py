@@ -41,8 +41,10 @@ def captured(function):
 def test_a_costly_launch_runs_only_in_a_graph_that_stays_valid(launches, monkeypatch):
     """R21, R22"""
     monkeypatch.setattr(choice, "shortlist", lambda *_: [instance_of(SPLIT)])
+    monkeypatch.setattr(choice, "_TORCH_US", 0)
     x, weight = rows(8, 4096), rows(256, 4096)
-    gemmpick.linear(x, weight)
+    for _ in range(3):  # the last one takes the short cut
+        gemmpick.linear(x, weight)
     assert not launches
     graph, result = captured(lambda: gemmpick.linear(x, weight))
     assert names(launches) == [SPLIT]
@@ -52,6 +54,23 @@ def test_a_costly_launch_runs_only_in_a_graph_that_stays_valid(launches, monkeyp
     x.random_(-2, 3)
     graph.replay()
     same(result, exact(x, weight.t()))
+
+
+@pytest.mark.parametrize("instance", [LARGE, "tma_64x64x64_s4_w4", SPLIT])
+def test_threads_on_their_own_streams_share_a_route(instance):
+    """R30"""
+    weight, inputs = rows(256, 4096), [rows(16, 4096) for _ in range(8)]
+    torch.cuda.synchronize()
+
+    def work(own):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            results = [gemmpick.linear(x, weight, instance=instance) for x in own * 100]
+            return torch.stack(results).cpu()
+
+    shares = inputs[:4], inputs[4:]
+    with ThreadPoolExecutor(2) as threads:
+        for own, results in zip(shares, threads.map(work, shares), strict=True):
+            same(results, torch.stack([exact(x, weight.t()) for x in own] * 100).cpu())
 
 
 def test_nothing_compiles_after_warm_up():

@@ -139,7 +139,6 @@ def test_eager_calls_keep_torch_where_the_launch_costs_more_than_it_wins(monkeyp
         call = Call.of(Problem(*sizes))
         return choice.pays_for_its_launch(settings.instance_of(name), call, cards.H100)
 
-    tma, split = "tma_64x64x64_s4_w4", "split_k_16x16x128_s3_w4_k256_f2"
-    assert pays(LARGE, 1, 4096, 4096)
-    assert not pays(split, 1, 4096, 4096) and not pays(tma, 1024, 1024, 1024)
-    assert pays(tma, 8192, 8192, 8192) and pays(tma, 32, 50257, 768)
+    split, copying = "split_k_16x16x128_s3_w4_k256_f2", "repacked_64x64x64_s4_w4"
+    assert pays(LARGE, 1, 4096, 4096) and pays(split, 1, 4096, 4096)
+    assert not pays(copying, 64, 64, 63) and pays(copying, 32, 50257, 767)
