@@ -29,7 +29,7 @@ class Budget(NamedTuple):
 
     @property
     def measuring_end(self) -> float:
-        return self.began + self.seconds - min(0.3 * self.seconds, 120)
+        return self.began + self.seconds - min(0.35 * self.seconds, 120)
 
     @property
     def training_end(self) -> float:

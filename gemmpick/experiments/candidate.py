@@ -64,12 +64,13 @@ def candidate(measured: Measured, request: Request) -> Candidate:
         def taught(size: int) -> SelectorFile:
             sampled = teacher.sampled_like(drawn, SHARE_OF_LESSON * size)
             typical = [problem for problem in sampled if problem[:3] not in unwanted]
-            return distilled(teacher, parents, whole, Settings(synthetic_problems=size), typical)
+            file = distilled(teacher, parents, whole, Settings(synthetic_problems=size), typical)
+            return file._replace(about={"lesson_problems": size})
 
         file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, longest)
     # Where the audit set has nothing to say, the shipped selector keeps its picks.
     kinds = {*kinds_of(audit.problems)[0]}
-    about = {
+    about = file.about | {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
         "started_from": request.known.gpu and request.known.gpu.name,
         "training_problems": len(learnt.problems),

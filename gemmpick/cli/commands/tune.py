@@ -76,16 +76,14 @@ def command(
         dtypes = dtypes or sorted({each.dtype for each in counts}) or ["bfloat16"]
 
         def sampled(count: float, seed: int) -> list[Problem]:
-            problems = shapes.sample(int(count), seed, dtypes, layouts, excluded)
-            if any(each.variant.preshuffled for each in counts):  # the tree must learn those too
-                problems[::2] = map(_preshuffled_if_possible, problems[::2])
-            return measurable(problems, gpu)
+            return measurable(shapes.sample(int(count), seed, dtypes, layouts, excluded), gpu)
 
+        space = [i for i in kernels.space() if i.legality.fits(gpu) and kernels.is_available(i)]
         request = tuning.Request(
             counts,
             sampled(min(_AUDIT_PER_MINUTE * minutes, _MOST_AUDITED), _AUDIT_SEED),
             sampled(min(_POOL_PER_MINUTE * minutes, _LARGEST_POOL), _POOL_SEED),
-            Space([i for i in kernels.space() if i.legality.fits(gpu)], kernels.family_digests()),
+            Space(space, kernels.family_digests()),
             load([BUNDLED]),
             Budget(began, 60 * minutes),
             excluded,
@@ -99,13 +97,6 @@ def command(
         "seconds": time.monotonic() - began,
     }
     (print_json if json else _print_words)(report)
-
-
-def _preshuffled_if_possible(problem: Problem) -> Problem:
-    from gemmpick.kernels.operands import vendor_refusal
-
-    twin = problem._replace(variant=problem.variant._replace(preshuffled=True))
-    return problem if vendor_refusal(twin) else twin
 
 
 def _print_words(report: dict[str, Any]) -> None:
