@@ -1,19 +1,22 @@
 """Decode and prefill steps of Hugging Face models with random weights, patched against unpatched.
 
-    python benchmarks/model_steps.py [gpt2] [llama] [llama-fp8]
+    python benchmarks/model_steps.py [gpt2] [llama] [llama-fp8] [--json FILE]
 
 Needs transformers. With no GPU the models are tiny, and the run only shows that the script works.
 The errors are those of the logits against a float32 copy of the model, relative to their size.
 """
 
+import argparse
 import copy
 import statistics
-import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
+from runtime_results import Results, parser_for
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, DynamicCache, GPT2Config, LlamaConfig
 
@@ -22,8 +25,11 @@ import gemmpick
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
 MODELS = ("gpt2", "llama", "llama-fp8")
-CONTEXT, PROMPT, ROUNDS = (128, 1024, 15) if CUDA else (4, 8, 1)
+CONTEXT, PROMPT, MOST_ROWS = (128, 1024, 2048) if CUDA else (4, 8, 32)
+TURNS = [0, 1, 1, 0] * (15 if CUDA else 1)  # of the two sides, so that a drift favours neither
 CELLS = {f"decode {batch}": (batch, 1) for batch in (1, 8, 32)} | {"prefill": (1, PROMPT)}
+SIDES = "torch", "patched"
+ROW = "{:10}{:10}{:6}{:10.3f}{:12.3f}{:9.3f}{:13.2e}{:15.2e}"
 FP8 = torch.float8_e4m3fn
 
 Step = Callable[[], Tensor]
@@ -32,18 +38,17 @@ Step = Callable[[], Tensor]
 class Fp8Linear(nn.Module):
     """A scale for each row of the weight, and a static one for the activations."""
 
-    picked = False
-
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         scale = layer.weight.float().abs().amax(1, keepdim=True) / torch.finfo(FP8).max
         self.weight, self.scale = (layer.weight / scale).to(FP8), scale.view(1, -1)
-        self.ones = scale.new_ones(max(PROMPT, 32), 1)
+        self.ones = scale.new_ones(MOST_ROWS, 1)
+        self.product = torch._scaled_mm
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.flatten(0, -2).to(FP8)
-        product = gemmpick.scaled_mm if self.picked else torch._scaled_mm
-        out = product(rows, self.weight.t(), self.ones[: len(rows)], self.scale, out_dtype=x.dtype)
+        ones = self.ones[: len(rows)]
+        out = self.product(rows, self.weight.t(), ones, self.scale, out_dtype=x.dtype)
         return out.view(*x.shape[:-1], -1)
 
 
@@ -83,18 +88,35 @@ def build(name: str) -> nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def quantise(model: Any) -> None:
+def twin(model: nn.Module) -> Any:
+    """Other layers, over the same tensors."""
+    loose = [x for layer in model.modules() for x in vars(layer).values() if torch.is_tensor(x)]
+    return copy.deepcopy(model, {id(x): x for x in (*model.parameters(), *model.buffers(), *loose)})
+
+
+def patched(model: nn.Module) -> nn.Module:
+    model = twin(model)
+    gemmpick.patch(model)
+    for layer in model.modules():
+        if isinstance(layer, Fp8Linear):
+            layer.product = gemmpick.scaled_mm
+    return model
+
+
+def quantised(model: Any) -> nn.Module:
     """The output layer stays in bfloat16, as is usual."""
+    model = twin(model)
     for parent in list(model.model.layers.modules()):
         for name, layer in list(parent.named_children()):
             if isinstance(layer, nn.Linear):
                 setattr(parent, name, Fp8Linear(layer))
+    return model
 
 
-def stepper(model: Any, batch: int, length: int) -> Step:
+def stepper(vocabulary: int, batch: int, length: int) -> Callable[[nn.Module], Tensor]:
     """The mask and the positions are given, so that a step never waits for the card."""
     torch.manual_seed(1)
-    tokens = torch.randint(model.config.vocab_size, (batch, length), device=DEVICE)
+    tokens = torch.randint(vocabulary, (batch, length), device=DEVICE)
     seen = max(length, CONTEXT)
     mask = torch.ones(batch, 1, length, seen, dtype=torch.bool, device=DEVICE).tril(seen - length)
     inputs = {
@@ -104,7 +126,7 @@ def stepper(model: Any, batch: int, length: int) -> Step:
         "use_cache": length == 1,
         "logits_to_keep": 1,
     }
-    return lambda: model(tokens, **inputs).logits
+    return lambda model: model(tokens, **inputs).logits
 
 
 def graphed(step: Step) -> Step:
@@ -114,65 +136,83 @@ def graphed(step: Step) -> Step:
     return lambda: (graph.replay(), logits)[1]
 
 
-def milliseconds(step: Step, repeats: int) -> float:
-    drain = torch.cuda.synchronize if CUDA else lambda: None
+def eager_ms(steps: list[Step]) -> list[float]:
+    """Each step starts on an idle card, and ends when the card has finished."""
+    drain, times = torch.cuda.synchronize if CUDA else lambda: None, []
     drain()
-    began = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    drain()
-    return (time.perf_counter() - began) * 1e3 / repeats
+    for side in TURNS:
+        began = time.perf_counter()
+        steps[side]()
+        drain()
+        times.append((time.perf_counter() - began) * 1e3)
+    return times
 
 
-def switch(model: nn.Module, picked: bool) -> None:
-    Fp8Linear.picked = picked
-    (gemmpick.patch if picked else gemmpick.unpatch)(model)
+def replayed_ms(steps: list[Step]) -> list[float]:
+    """Back to back, on the card's clock."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(len(TURNS) + 1)]
+    for side, event in zip([0, *TURNS], events, strict=True):  # the first only gets the card busy
+        steps[side]()
+        event.record()
+    torch.cuda.synchronize()
+    return [before.elapsed_time(after) for before, after in pairwise(events)]
 
 
-def measure(model: nn.Module, step: Step, in_graph: bool, reference: Tensor) -> str:
-    """The two sides take turns, so that a drifting clock favours neither."""
-    steps, errors = {}, []
-    for picked in (False, True):
-        switch(model, picked)
-        step()
-        steps[picked] = graphed(step) if in_graph else step
-        errors.append(float((steps[picked]() - reference).norm() / reference.norm()))
-        switch(model, False)
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for turn in range(4 * ROUNDS):
-        picked = turn % 4 in (1, 2)
-        switch(model, picked)
-        times[picked].append(milliseconds(steps[picked], 3 if in_graph else 1))
-        switch(model, False)
-    plain, patched = map(statistics.median, times.values())
-    return f"{plain:10.3f}{patched:12.3f}{plain / patched:9.3f}{errors[0]:13.2e}{errors[1]:15.2e}"
+def measure(steps: list[Step], mode: str, reference: Tensor) -> dict[str, Any]:
+    """Of the unpatched step and the patched one. In a graph, both have already run."""
+    steps = list(map(graphed, steps)) if mode == "graph" else steps
+    errors = [float((step() - reference).norm() / reference.norm()) for step in steps]
+    turns = list(zip(TURNS, (replayed_ms if mode == "graph" else eager_ms)(steps), strict=True))
+    times = [[round(ms, 4) for turn, ms in turns if turn == side] for side in (0, 1)]
+    medians = list(map(statistics.median, times))
+    return {
+        "speedup": medians[0] / medians[1],
+        "median_ms": dict(zip(SIDES, medians, strict=True)),
+        "error": dict(zip(SIDES, errors, strict=True)),
+        "ms": dict(zip(SIDES, times, strict=True)),
+    }
+
+
+def prepared(names: list[str]) -> dict[str, tuple[Any, dict[str, Tensor]]]:
+    """Each model, and its float32 logits for each cell. The two Llamas share theirs."""
+    models = {}
+    for architecture in dict.fromkeys(name.removesuffix("-fp8") for name in names):
+        model = build(architecture)
+        wide, vocabulary = copy.deepcopy(model).float(), model.config.vocab_size
+        references = {cell: stepper(vocabulary, *sizes)(wide) for cell, sizes in CELLS.items()}
+        del wide
+        if architecture in names:
+            models[architecture] = model, references
+        if f"{architecture}-fp8" in names:
+            models[f"{architecture}-fp8"] = quantised(model), references
+    return models
+
+
+def arguments_for(description: str | None) -> argparse.Namespace:
+    parser = parser_for(description)
+    parser.add_argument("models", nargs="*", default=MODELS, help=", ".join(MODELS))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.models) - set(MODELS):
+        parser.error(f"unknown model {unknown.pop()!r}: use some of {', '.join(MODELS)}")
+    return arguments
 
 
 @torch.no_grad()
-def report(name: str) -> None:
-    model = build(name)
-    wide = copy.deepcopy(model).float()
-    references = {cell: stepper(wide, *sizes)() for cell, sizes in CELLS.items()}
-    del wide
-    if name == "llama-fp8":
-        quantise(model)
-    gemmpick.warm_up(model)
-    for cell, sizes in CELLS.items():
-        step = stepper(model, *sizes)
-        for mode in ("eager", "graph") if CUDA else ("eager",):
-            figures = measure(model, step, mode == "graph", references[cell])
-            print(f"{name:10}{cell:10}{mode:6}{figures}", flush=True)
-
-
-def chosen_models() -> list[str]:
-    if unknown := set(sys.argv[1:]) - set(MODELS):
-        sys.exit(f"unknown model {unknown.pop()!r}: use some of {', '.join(MODELS)}")
-    return sys.argv[1:] or list(MODELS)
+def main() -> None:
+    arguments = arguments_for(__doc__)
+    results, models = Results(arguments.json), prepared(arguments.models)
+    gemmpick.warm_up(nn.ModuleList(model for model, _ in models.values()))
+    print(f"{'':26}  torch ms  patched ms speed-up  torch error  patched error")
+    for name, (model, references) in models.items():
+        sides = twin(model), patched(model)
+        for cell, sizes in CELLS.items():
+            step = stepper(model.config.vocab_size, *sizes)
+            for mode in ("eager", "graph") if CUDA else ("eager",):
+                row = measure([partial(step, side) for side in sides], mode, references[cell])
+                results.add(model=name, cell=cell, mode=mode, **row)
+                figures = *row["median_ms"].values(), row["speedup"], *row["error"].values()
+                print(ROW.format(name, cell, mode, *figures), flush=True)
 
 
 if __name__ == "__main__":
-    names = chosen_models()
-    print(torch.cuda.get_device_name() if CUDA else "CPU", "torch", torch.__version__)
-    print(f"{'':26}  torch ms  patched ms speed-up  torch error  patched error")
-    for each in names:
-        report(each)
+    main()

@@ -1,58 +1,90 @@
 """How long `warm_up` takes for a whole model, and what is left to compile after it.
 
-    python benchmarks/warm_up.py [gpt2] [llama] [llama-fp8]
+    python benchmarks/warm_up.py [gpt2] [llama] [llama-fp8] [--json FILE]
 
 Each model is warmed up in two fresh processes: with an empty disk cache, then with the first one's.
+The processes import their libraries together, and are then timed one at a time. At the end, the
+second of each pair runs every layer at each M up to 2048.
 """
 
+import gc
 import multiprocessing
 import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from itertools import product
+from pathlib import Path
 
 import torch
-from model_steps import CUDA, DEVICE, Fp8Linear, build, chosen_models, quantise
+from model_steps import DEVICE, MOST_ROWS, Fp8Linear, arguments_for, build, patched, quantised
+from runtime_results import Results
+from transformers import GPT2LMHeadModel, LlamaForCausalLM  # noqa: F401, or `build` would import
 from transformers.pytorch_utils import Conv1D
 
-from gemmpick import patch, warm_up
+from gemmpick import warm_up
 from gemmpick.kernels.binary import compiled
+
+_layers: list[torch.nn.Module] = []  # in a child: one of each shape, from the model that it warmed
+
+
+def start(cache: Path) -> None:
+    os.environ["TRITON_CACHE_DIR"] = str(cache)
+    torch.zeros(1, device=DEVICE)
+
+
+def timed(name: str) -> tuple[float, int]:
+    model = build(name.removesuffix("-fp8"))
+    model = patched(quantised(model) if name.endswith("-fp8") else model)
+    float(next(model.parameters()).sum())  # waits for the card
+    began = time.perf_counter()
+    kernels = warm_up(model)
+    seconds = time.perf_counter() - began
+    layers = [x for x in model.modules() if isinstance(x, torch.nn.Linear | Conv1D | Fp8Linear)]
+    _layers.extend({(type(x), x.weight.shape): x for x in layers}.values())
+    return seconds, kernels
+
+
+def release_memory() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 @torch.no_grad()
-def run_every_m(model: torch.nn.Module) -> None:
-    layers = [x for x in model.modules() if isinstance(x, torch.nn.Linear | Conv1D | Fp8Linear)]
-    for layer in {layer.weight.shape: layer for layer in layers}.values():
+def compiles_for_every_m() -> int:
+    before = compiled.cache_info().misses
+    for layer in _layers:
         k = layer.weight.shape[0 if isinstance(layer, Conv1D) else 1]
-        x = torch.zeros(2048 if CUDA else 4, k, dtype=torch.bfloat16, device=DEVICE)
-        if isinstance(layer, Fp8Linear):
-            layer.ones = layer.ones.new_ones(len(x), 1)
-        for m in range(1, len(x) + 1):
+        x = torch.zeros(MOST_ROWS, k, dtype=torch.bfloat16, device=DEVICE)
+        for m in range(MOST_ROWS, 0, -1):  # downwards, so that each output fits in the last one's
             layer(x[:m])
+        float(x.sum())  # reports a kernel that failed
+    return compiled.cache_info().misses - before
 
 
-def trial(name: str, cache: str) -> None:
-    model = build(name)
-    if name == "llama-fp8":
-        quantise(model)
-        Fp8Linear.picked = True
-    patch(model)
-    began = time.perf_counter()
-    kernels = warm_up(model)
-    seconds, before = time.perf_counter() - began, compiled.cache_info().misses
-    run_every_m(model)
-    later = compiled.cache_info().misses - before
-    print(f"{name:10}{cache:7}{seconds:6.1f} s, {kernels} kernels; compiled afterwards: {later}")
+def main() -> None:
+    arguments = arguments_for(__doc__)
+    results, spawn = Results(arguments.json), multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as caches, ExitStack() as stack:
+        children = {
+            each: stack.enter_context(ProcessPoolExecutor(1, spawn))
+            for each in product(arguments.models, ("cold", "cached"))
+        }
+        for started in [x.submit(start, Path(caches, name)) for (name, _), x in children.items()]:
+            started.result()
+        for (name, cache), child in children.items():
+            seconds, kernels = child.submit(timed, name).result()
+            print(f"{name:10}{cache:7}{seconds:6.1f} s, {kernels} kernels", flush=True)
+            results.add(model=name, cache=cache, seconds=seconds, kernels=kernels)
+            child.submit(release_memory).result()
+        counts = {x: children[x, "cached"].submit(compiles_for_every_m) for x in arguments.models}
+        for name, count in counts.items():
+            print(f"{name:10}compiles for M = 1 to {MOST_ROWS}: {count.result()}", flush=True)
+            results.add(model=name, most_m=MOST_ROWS, compiles_afterwards=count.result())
+        for child in children.values():
+            child.shutdown(wait=False)  # so that they end together
 
 
 if __name__ == "__main__":
-    for each in chosen_models():
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["TRITON_CACHE_DIR"] = folder
-            for state in ("cold", "cached"):
-                process = multiprocessing.get_context("spawn").Process(
-                    None, trial, args=(each, state)
-                )
-                process.start()
-                process.join()
-                if process.exitcode:
-                    raise SystemExit(process.exitcode)
+    main()
