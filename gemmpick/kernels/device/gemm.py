@@ -32,6 +32,7 @@ def tile_gemm(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     A_ALONG_K: tl.constexpr, B_ALONG_K: tl.constexpr, TMA: tl.constexpr, PANELS: tl.constexpr,
     SWAP: tl.constexpr, OVERLAP: tl.constexpr, PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
+    A_NARROW: tl.constexpr, B_NARROW: tl.constexpr,
 ) -> None:  # fmt: skip
     entry, row, column = locate(
         tl.program_id(0), m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
@@ -44,7 +45,7 @@ def tile_gemm(
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
     # Loading these early hides their latency, where there are registers to hold them.
-    EARLY: tl.constexpr = SWAP or BLOCK_N <= 64
+    EARLY: tl.constexpr = (SWAP or BLOCK_N <= 64) and not (A_NARROW or B_NARROW)
     if EARLY:
         offsets = load_bias(bias, bias_n, columns)
     if scale_a is not None:
@@ -61,8 +62,12 @@ def tile_gemm(
                 of_b = fetch(b, entry * b_batch, column, first, B_ALONG_K, SWAP)
         else:
             own_a, own_b = a + entry * a_batch, b + entry * b_batch
-            of_b = load(own_b, b_row, column, n, first, k, BLOCK_N, BLOCK_K, B_ALONG_K, SWAP)
-            of_a = load(own_a, a_row, row, m, first, k, BLOCK_M, BLOCK_K, A_ALONG_K, not SWAP)
+            of_b = load(
+                own_b, b_row, column, n, first, k, BLOCK_N, BLOCK_K, B_ALONG_K, SWAP, B_NARROW
+            )
+            of_a = load(
+                own_a, a_row, row, m, first, k, BLOCK_M, BLOCK_K, A_ALONG_K, not SWAP, A_NARROW
+            )
         left = of_b if SWAP else of_a
         right = of_a if SWAP else of_b
         total = tl.dot(left, right, total, PRECISION, max_num_imprecise_acc=PROMOTE)
@@ -88,6 +93,8 @@ def tile_launch(params: Params, call: Call, gpu: Gpu, splits: int = 1) -> Launch
         **tile_arguments(params, call),
         "steps": Size(steps),
         "longer_shares": Size(longer_shares),
+        "A_NARROW": not tma and call.a.pointer.alignment < 4,
+        "B_NARROW": not tma and call.b.pointer.alignment < 4,
         "TMA": tma,
         "PANELS": problem.variant.preshuffled,
         "SWAP": bool(params.get("swap")),
