@@ -30,6 +30,7 @@ BURST, ROUNDS = 25, 200
 FP8 = {"dtype": "float8_e4m3fn", "variant": default_variant("float8_e4m3fn")}
 DECODE = Problem(8, 4096, 4096)
 PLAIN, TMA, SPLIT = "tiled_64x64x64_s4_w4", "tma_64x64x64_s4_w4", "split_k_64x64x64_s6_w4_k64_f2"
+LIBRARY = "cublaslt_8x64x64_c1x4_o1"
 
 Work = Callable[[], object]
 
@@ -75,7 +76,7 @@ GPU_CASES = [
     (linear, Problem(32, 768, 768, bias=True), None),
     (linear, Problem(32, 768, 3072, bias=True), None),
     (linear, Problem(32, 50257, 768), None),
-    *((linear, DECODE, instance) for instance in ("torch", PLAIN, TMA, SPLIT)),
+    *((linear, DECODE, instance) for instance in ("torch", PLAIN, TMA, SPLIT, LIBRARY)),
     (linear, Problem(256, 256, 256, dtype="float32"), "torch"),
     (layer, Problem(1024, 1024, 1024), None),
     (layer, Problem(8, 14336, 4096), None),
@@ -129,8 +130,9 @@ def print_constants(named: dict[str | None, tuple[float, float]]) -> None:
     scratch = medians_us(allocator((2**20,), torch.uint8))[0]
     torchs, plain = named[PLAIN]
     launch = named[SPLIT][1] - plain - scratch
-    values = ", ".join(f"{us:.1f}" for us in (torchs, plain - launch, launch, scratch))
-    print(f"for choice.py: _TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US = {values}")
+    call = plain - launch
+    parts = torchs, call, launch, scratch, named[LIBRARY][1] - call
+    print("The host times for choice.py:", ", ".join(f"{us:.1f}" for us in parts))
 
 
 @torch.no_grad()

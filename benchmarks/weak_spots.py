@@ -39,7 +39,7 @@ CONSIDERED = 8  # problems looked at for each one chosen
 MOST_CHOSEN = 20_000
 LONGEST_SIDE = 2**23  # an unfolded convolution has a row for each pixel
 NOISE = 1.02  # nine in ten repeated timings are closer than this
-COLUMNS = "m n k batch layout dtype bias lda ldb ldc scale out_dtype fast_accum tf32 source"
+COLUMNS = "m n k batch layout dtype bias lda ldb ldc scale out_dtype fast_accum tf32 preshuffled"
 
 
 def training_part(dataset):
@@ -50,7 +50,6 @@ def training_part(dataset):
 def candidates(training, count, seed, excluded):
     """New training shapes of the timed layouts and dtypes, with longer sides than `collect`'s."""
     found = sampled_like(training.problems, count, seed, LONGEST_SIDE)
-    found = [each for each in found if not each.variant.preshuffled]  # a CSV cannot say so
     found = compress(found, ~Split().held_out(found))
     new = {p[:3]: p for p in found if p[:3] not in excluded and not is_giant(p)}
     return list(new.values())
@@ -99,8 +98,8 @@ def workload_row(problem, reason):
         dtypes = problem.dtype, problem.dtype, problem.out_dtype
         steps = (FULL_ALIGNMENT // ITEM_BYTES[dtype] for dtype in dtypes)
         leading = [row + -row % step for row, step in zip(problem.row_lengths, steps, strict=True)]
-    scale, _, fast_accum, tf32, _ = problem.variant
-    return [*problem[:7], *leading, scale, problem.out_dtype, fast_accum, tf32, reason]
+    scale, _, *flags = problem.variant
+    return [*problem[:7], *leading, scale, problem.out_dtype, *flags, reason]
 
 
 def print_idle(training):
@@ -135,7 +134,9 @@ def propose(options):
     pool = candidates(training, CONSIDERED * max(options.count, 50), options.seed, excluded)
     chosen = weak_spots(training, dataset.gpu, pool, options.count, options.seed)
     with replacing(options.out) as draft, draft.open("w", newline="") as stream:
-        write_csv(stream, COLUMNS.split(), (workload_row(*each) for each in chosen.items()))
+        write_csv(
+            stream, [*COLUMNS.split(), "source"], (workload_row(*each) for each in chosen.items())
+        )
     print(f"Wrote {len(chosen):,} problems to {options.out}.")
 
 

@@ -22,6 +22,7 @@ from gemmpick.selector.file import SelectorFile
 
 # Tables have gaps and single timings, and cross-validate better with less greedy splits.
 _TABLE_LOOKAHEAD = 4
+_TABLE_MARGIN = 0.005  # the wider default was chosen on collected timings
 
 
 class Trained(NamedTuple):
@@ -47,7 +48,8 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     test = usable.where(held_out) if suited.share else training
 
     if not dataset.gpu:
-        settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead)
+        lookahead = _TABLE_LOOKAHEAD * settings.lookahead
+        settings = settings._replace(lookahead=lookahead, vendor_margin=_TABLE_MARGIN)
     # The sampler knows nothing of where foreign timings came from.
     typical = typical_problems(training, suited, settings) if dataset.gpu else []
     tried = islice(settings_near(settings), tries)

@@ -14,7 +14,6 @@ from gemmpick.models.timings import Timings, kinds_of
 from gemmpick.problem import Problem
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range
-_PER_PROBLEM = 70
 SHARE_OF_LESSON = 0.7  # at most
 _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats none
 
@@ -24,7 +23,7 @@ def typical_problems(training: Timings, split: Split, settings: Settings) -> lis
     known = len(training.problems)
     if known < _FEWEST_PROBLEMS:
         return []
-    wanted = min(_PER_PROBLEM * known, SHARE_OF_LESSON * settings.synthetic_problems)
+    wanted = SHARE_OF_LESSON * min(settings.lesson_per_problem * known, settings.synthetic_problems)
     problems = sampled_like(training.problems, wanted, settings.seed)
     return [each for each, out in zip(problems, split.held_out(problems), strict=True) if not out]
 

@@ -4,10 +4,12 @@ import ast
 import hashlib
 import inspect
 import textwrap
+import threading
 from collections.abc import Callable
 from typing import Any
 
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
+_parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it
 
 
 def code_digest(plan: Callable[..., Any] | None) -> str:
@@ -21,7 +23,8 @@ def code_digest(plan: Callable[..., Any] | None) -> str:
         reached = pending.pop()
         if (name := f"{reached.__module__}.{reached.__qualname__}") in outlines:
             continue
-        tree = ast.parse(textwrap.dedent(inspect.getsource(reached)))
+        with _parsing:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(reached)))
         names: set[str] = set()
         outlines[name] = _outline(tree, names)
         scope = getattr(reached, "__globals__", {})

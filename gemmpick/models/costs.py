@@ -71,6 +71,8 @@ def _rates(relative_terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _mode(pairs: Columns) -> np.ndarray:
     """Which of an instance's binaries runs, as far as that changes its main loop."""
     narrow = (pairs["vector_a"] < FULL_ALIGNMENT) + 2 * (pairs["vector_b"] < FULL_ALIGNMENT)
+    # Under four bytes, loads are not pipelined.
+    narrow += 3 * (pairs["vector_inputs"] < 4)
     own = np.where(parameter(pairs, "tma", 0), 0, narrow)
     # A vendor has other kernels for each alignment and width, and for row-wise scales.
     width = np.where(pairs["item_bytes"] == 1, 2, np.minimum(pairs["item_bytes"] // 4, 1))
@@ -87,12 +89,16 @@ def _terms(pairs: Columns, gpu: Gpu) -> np.ndarray:
     tiles_m, tiles_n = np.ceil(m / block_m), np.ceil(n / block_n)
     splits = np.fmax(pairs["splits"], 1)
     load = batch * tiles_m * tiles_n * splits / gpu.sms
-    blocks, steps = np.ceil(load), np.ceil(np.ceil(k / block_k) / splits)
+    blocks, steps = (
+        np.fmax(pairs["busiest_blocks"], np.ceil(load)),
+        np.ceil(np.ceil(k / block_k) / splits),
+    )
     waves = np.fmin(pairs["waves"], blocks)
     work = blocks * steps
     read_a, read_b = blocks * m / tiles_m * k / splits, blocks * n / tiles_n * k / splits
     written = blocks * m / tiles_m * n / tiles_n
-    narrow_c = pairs["vector_c"] < FULL_ALIGNMENT
+    narrow_c, single_c = pairs["vector_c"] < FULL_ALIGNMENT, pairs["vector_c"] < 4
+    under_eight = pairs["vector_inputs"] < 8
     copied_a, copied_b = (param("repack", 0) * (pairs[f"start_{x}"] < FULL_ALIGNMENT) for x in "ab")
     memory_a, memory_b, memory_c = (pairs[f"{x}_bytes"] / gpu.bandwidth_gbs for x in "abc")
     astride_a, astride_b, astride_c = (
@@ -105,6 +111,7 @@ def _terms(pairs: Columns, gpu: Gpu) -> np.ndarray:
         waves, blocks, np.minimum(steps, param("stages", 4)),
         read_a, read_b, read_a * astride_a, read_b * astride_b,
         written, written * narrow_c, blocks * narrow_c, written * astride_c,
+        written * single_c, blocks * single_c, work * under_eight,
         splits * pairs["outputs"] * (splits > 1), np.log2(splits), bias, bias * waves,
         copied_a * memory_a, copied_b * memory_b, copied_a + copied_b,
         work * (1 - pairs["a_row_major"]), work * pairs["b_row_major"],

@@ -15,6 +15,7 @@ _LAUNCH_US = 2.0
 _MOST_WARPS_PER_SM = 64
 _HALF_FLOATS = ("bfloat16", "float16")
 _LINE_BYTES = 128
+_IN_LARGE_CLUSTERS = 120.5 / 132
 _USUAL_TILES = (
     *((64, side) for side in (8, 16, 32, 64, 96)),
     *((128, side) for side in (64, 96, 128, 160, 192, 256, 320)),
@@ -167,6 +168,11 @@ def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
     block_m, block_n, block_k = param("block_m"), param("block_n"), param("block_k")
     stages, warps = param("stages", 2), param("warps", 4)
     tiles_m, tiles_n, k_steps = np.ceil(m / block_m), np.ceil(n / block_n), np.ceil(k / block_k)
+    # Whole clusters are launched, and one of four or more blocks leaves some SMs unused.
+    cluster_m, cluster_n = param("cluster_m", 1), param("cluster_n", 1)
+    tiles_m = np.ceil(tiles_m / cluster_m) * cluster_m
+    tiles_n = np.ceil(tiles_n / cluster_n) * cluster_n
+    sms = np.where(cluster_m * cluster_n > 2, gpu.sms * _IN_LARGE_CLUSTERS, gpu.sms).astype("f")
     tiles = batch * tiles_m * tiles_n
     wanted_splits = np.maximum(2, np.floor(param("fill") * gpu.sms / tiles))
     splits = np.fmin(np.fmin(param("split_k", 1), k_steps), wanted_splits)
@@ -176,7 +182,7 @@ def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
     shared = np.where(instance["shared_bytes"] > 0, instance["shared_bytes"], step_bytes * stages)
     resident = np.clip(np.floor(gpu.shared_bytes / shared), 1, _MOST_WARPS_PER_SM / warps)
     resident = np.fmin(resident, param("persistent"))
-    per_sm = np.ceil(blocks / gpu.sms)
+    per_sm = np.ceil(blocks / sms)
     waves = np.ceil(per_sm / resident)
     busiest_steps = per_sm * steps
     arithmetic_us = busiest_steps * block_m * block_n * block_k * item * gpu.sms / gpu.tflops / 1e6
@@ -189,6 +195,7 @@ def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
         "splits": splits,
         "blocks_per_sm": blocks / gpu.sms,
         "sm_fill": blocks / (per_sm * gpu.sms),
+        "busiest_blocks": per_sm,
         "resident_blocks": resident,
         "waves": waves,
         "wave_fill": blocks / (waves * resident * gpu.sms),

@@ -13,9 +13,6 @@ from gemmpick.models.timings import Timings, is_vendor
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
 
-_LESSON_PER_PROBLEM = 100
-_LESSON_PER_PROBLEM_ALL_SYNTHETIC = 200
-
 
 class Fitted(NamedTuple):
     file: SelectorFile
@@ -57,13 +54,24 @@ def _lesson(
     settings: Settings,
     typical: Sequence[Problem],
 ) -> Lesson:
-    each = _LESSON_PER_PROBLEM if typical else _LESSON_PER_PROBLEM_ALL_SYNTHETIC
+    each = settings.lesson_per_problem * (1 if typical else 2)
     count = min(settings.synthetic_problems, each * len(training.problems))
     problems = [
         *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
         *typical,
     ]
     log_times = regressor.log_times(problems, columns, regressor.shortlist)
-    log_times -= settings.vendor_margin * is_vendor(training.instances)[columns]
+    margins = settings.vendor_margin * _caution(problems, training)
+    log_times[:, is_vendor(training.instances)[columns]] -= margins[:, None]
     runnable = np.isfinite(log_times).any(axis=1)
     return Lesson(feature_matrix(problems, regressor.gpu)[runnable], log_times[runnable])
+
+
+def _caution(problems: Sequence[Problem], training: Timings) -> np.ndarray:
+    """1, and more for each doubling past nearly all that was timed.
+
+    Few giants are timed, and on them a tile that is usually a little faster can outgrow the cache.
+    """
+    usual = max(1, np.quantile([float(each.flops) for each in training.problems], 0.99))
+    flops = np.array([each.flops for each in problems], dtype=float)
+    return 1 + 2 * np.log2(np.maximum(flops / usual, 1))

@@ -16,6 +16,10 @@ class Settings(NamedTuple):
     # Portfolio and distillation
     portfolio: int = 128
     synthetic_problems: int = 300_000
+    lesson_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
     leaves: int = 4096
     lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
-    vendor_margin: float = 0.005  # the predicted gain that it takes to leave the vendor
+    vendor_margin: float = 0.01  # the predicted gain that it takes to leave the vendor
+
+
+THOROUGH = Settings(synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192)

@@ -9,7 +9,7 @@ from gemmpick.kernels.plan import Call
 from gemmpick.problem import FULL_ALIGNMENT, VENDOR, Gpu, InputError, Instance, Problem, quantities
 from gemmpick.runtime import settings
 from gemmpick.runtime.request import INTERPRETED
-from gemmpick.runtime.settings import space, warn_once
+from gemmpick.runtime.settings import warn_once
 from gemmpick.runtime.versions import warn_if_stale
 from gemmpick.selector import Selector, selector_for
 from gemmpick.selector.explain import explain
@@ -21,8 +21,9 @@ _INVARIANT_M = 128  # the one instance for every M is the pick for this M
 _ANY_SIZE = 2**30
 
 # Host microseconds of torch's whole call, and of the parts of ours, as benchmarks/host_time.py
-# prints them: the dispatch with the output's allocation, each launch, and scratch memory.
-_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US = 17, 4, 5, 1
+# prints them: the dispatch with the output's allocation, each launch, scratch memory, and a call
+# of cuBLASLt.
+_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 17, 4, 5, 1, 20
 # What a pick tends to save, as a share of the roofline time.
 _GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
 
@@ -58,12 +59,14 @@ def needs_no_compiling(instance: Instance, call: Call, gpu: Gpu) -> bool:
 
 def pays_for_its_launch(instance: Instance, call: Call, gpu: Gpu) -> bool:
     """Outside a CUDA graph: whether the likely gain covers the host time beyond torch's."""
-    planner = kernels.FAMILIES[instance.family].plan
+    planner, problem = kernels.FAMILIES[instance.family].plan, call.problem
     # For a preshuffled weight, torch would first have to make a plain copy.
-    if planner is None or INTERPRETED or call.problem.variant.preshuffled:
+    if instance == VENDOR or INTERPRETED or problem.variant.preshuffled:
         return True
-    plan, problem = planner(instance.params, call, gpu), call.problem
-    host_us = _CALL_US + _LAUNCH_US * len(plan.launches) + _SCRATCH_US * bool(plan.scratch_bytes)
+    host_us = _CALL_US + _LIBRARY_US
+    if planner:
+        launches, scratch_bytes = planner(instance.params, call, gpu)
+        host_us = _CALL_US + _LAUNCH_US * len(launches) + _SCRATCH_US * bool(scratch_bytes)
     numbers = quantities(problem)
     gain = _GAIN_OTHERWISE if problem.variant.scale == "none" else _GAIN_FP8
     if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:
@@ -113,12 +116,12 @@ def _selector(gpu: Gpu) -> Selector | None:
 def _ranking(problem: Problem, gpu: Gpu) -> list[Instance]:
     selector = _selector(gpu)
     ranked = selector.ranking(problem, gpu) if selector else []
-    return [space().get(each.name, each) for each in ranked]
+    return [kernels.named().get(each.name, each) for each in filter(kernels.is_available, ranked)]
 
 
 def _invariant(problem: Problem, gpu: Gpu) -> Instance:
     ranking = _ranking(problem._replace(m=_INVARIANT_M, batch=1), gpu)
-    others = sorted(space().values(), key=_distance_from_middling_tile)
+    others = sorted(kernels.space(), key=_distance_from_middling_tile)
     for instance in chain(ranking, others):
         if _serves_every_m(instance) and not obstacle(instance, problem, gpu):
             return instance

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, float32, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
+from gemmpick import kernels
 from gemmpick.problem import VENDOR, Instance
 from gemmpick.runtime import eager, ops, settings
 from gemmpick.runtime.autocast import autocast
@@ -12,7 +13,6 @@ from gemmpick.runtime.eager import UNREADABLE, Named, float32_mode, needs_gradie
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, torch_linear
 from gemmpick.runtime.request import Request, card_of
-from gemmpick.runtime.settings import space
 from gemmpick.runtime.shortcuts import Shortcuts
 
 
@@ -105,7 +105,8 @@ def candidates(a: Tensor, b: Tensor) -> list[Instance]:
         gpu, problem = card_of(a.device, a.dtype), request.call().problem
     except UnsupportedError:
         return [VENDOR]
-    return [each for each in space().values() if not obstacle(each, problem, gpu)]
+    available = filter(kernels.is_available, kernels.space())
+    return [each for each in available if not obstacle(each, problem, gpu)]
 
 
 def _is_for_op(a: Tensor, b: Tensor) -> bool:

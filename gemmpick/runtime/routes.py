@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from triton.testing import do_bench
 
-from gemmpick.kernels.launch import Runner, allocator, runner
-from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.launch import allocator, runner
+from gemmpick.kernels.operands import Operands, Runner
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 from gemmpick.runtime import choice, settings
@@ -52,7 +52,9 @@ def route(
             race = None if captured else partial(_race, request, call, gpu, by_torch)
             instance, reason = _picked(call, gpu, race)
             if not (captured or choice.pays_for_its_launch(instance, call, gpu)):
-                instance, reason = VENDOR, f"{instance} would pay only in a CUDA graph"
+                reason = f"{instance} would pay only in a CUDA graph"
+                pays = partial(choice.pays_for_its_launch, call=call, gpu=gpu)
+                instance = next(filter(pays, _ready(call, gpu)), VENDOR)
                 to_torch = ToTorch.HERE
         run = compiled_runner(instance, call, gpu)
     if instance in broken:
@@ -79,11 +81,15 @@ def compiled_runner(instance: Instance, call: Call, gpu: Gpu) -> Runner | None:
         return None
 
 
+def _ready(call: Call, gpu: Gpu) -> tuple[Instance, ...]:
+    ranked = choice.shortlist(call.problem, gpu)
+    return tuple(each for each in ranked if choice.needs_no_compiling(each, call, gpu))
+
+
 def _picked(
     call: Call, gpu: Gpu, race: Callable[[tuple[Instance, ...]], Instance] | None
 ) -> tuple[Instance, str]:
-    ranked = choice.shortlist(call.problem, gpu)
-    ready = tuple(each for each in ranked if choice.needs_no_compiling(each, call, gpu))
+    best, ready = choice.shortlist(call.problem, gpu)[0], _ready(call, gpu)
     if settings.current.time_picks and len(ready) > 1:
         key = call.problem, gpu, ready
         if race and key not in _fastest:
@@ -91,7 +97,7 @@ def _picked(
         if key in _fastest:
             return _fastest[key], f"the fastest of {', '.join(map(str, ready))}"
     first = ready[0] if ready else VENDOR
-    return first, "picked" if first == ranked[0] else f"warm_up did not compile {ranked[0]}"
+    return first, "picked" if first == best else f"warm_up did not compile {best}"
 
 
 def _race(

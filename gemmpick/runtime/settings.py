@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any
 
 from gemmpick import kernels
@@ -71,15 +70,10 @@ def problem_of(given: object) -> Problem:
 
 
 def instance_of(given: Instance | str) -> Instance:
-    instance = space().get(str(given), given)
+    instance = kernels.named().get(str(given), given)
     if not isinstance(instance, Instance):
         raise InputError(f"unknown instance {given!r}: gemmpick.candidates(a, b) lists them")
     return instance
-
-
-@cache
-def space() -> dict[str, Instance]:
-    return {instance.name: instance for instance in kernels.space()}
 
 
 def warn_once(message: str, topic: str | None = None) -> None:

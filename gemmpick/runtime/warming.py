@@ -34,8 +34,8 @@ _SAMPLED_M = (
 )
 _MOST_THREADS = 16
 
-# For each set of binaries, one call that loads them.
-Needs = dict[tuple[Binary, ...], tuple[Instance, Call]]
+# For each instance and its binaries, one call that loads them. A library's instance has none.
+Needs = dict[tuple[Instance, tuple[Binary, ...]], Call]
 
 
 def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLike[str]) -> int:
@@ -62,11 +62,11 @@ def _warm(device: torch.device, problems: set[Problem]) -> int:
         settings.warn_once(f"warm_up has nothing to compile for these layers: {reason}")
         return 0
     needs = needed(problems, gpu)
-    binaries = {binary for each in needs for binary in each}
+    binaries = {binary for _, each in needs for binary in each}
     if not INTERPRETED:
         compile_all(binaries)
     with on_device(device):
-        loaded = [each for each, need in needs.items() if compiled_runner(*need, gpu)]
+        loaded = [each for (one, each), call in needs.items() if compiled_runner(one, call, gpu)]
     ready = {binary for each in loaded for binary in each}
     for problem in problems:
         choice.warmed.setdefault(choice.weight_of(problem, gpu), set()).update(ready)
@@ -84,8 +84,7 @@ def needed(problems: set[Problem], gpu: Gpu) -> Needs:
     for problem in sized:
         demand, call = choice.required(problem, gpu), Call.of(problem)
         for instance in [demand[0]] if demand else choice.shortlist(problem, gpu)[:depth]:
-            if binaries := tuple(kernels.binaries(instance, call, gpu)):
-                needs[binaries] = instance, call
+            needs[instance, tuple(kernels.binaries(instance, call, gpu))] = call
     return needs
 
 

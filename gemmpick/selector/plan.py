@@ -23,7 +23,15 @@ from gemmpick.selector.features import (
     trait_features,
     volume_features,
 )
-from gemmpick.selector.tables import ASKED, FIRST_EDGE, FIRST_TILING, LEAF, Candidate, Tables
+from gemmpick.selector.tables import (
+    ASKED,
+    FIRST_EDGE,
+    FIRST_TILING,
+    LEAF,
+    UNLINKED,
+    Candidate,
+    Tables,
+)
 
 _Sizes = tuple[int, ...]  # m, n, k, batch
 _Traits = tuple[tuple[float, ...], int]  # the values of TRAITS, and the mask of bounds broken
@@ -110,6 +118,10 @@ class Plan:
                 value = function(tiled, values[OUTPUTS], self._sms, height, width)
             elif asked == LEAF:
                 return left
+            elif asked == UNLINKED:
+                self.tables.link(threshold)
+                asked, threshold, left, right = threshold
+                continue
             else:
                 value = edge_features(sizes)[asked - FIRST_EDGE]
             asked, threshold, left, right = left if value <= threshold else right

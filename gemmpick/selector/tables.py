@@ -30,11 +30,13 @@ Bounds = tuple[Bound, ...]
 Candidate = tuple[int, tuple[tuple[int, float, float], ...], Instance]
 
 # In the linked tree, a split is (position in ASKED, threshold, left, right), and a leaf is
-# (LEAF, None, ranking, None). The features before FIRST_TILING are computed for every pick.
+# (LEAF, None, ranking, None). A node is (UNLINKED, itself, child, None) until a pick reaches it:
+# linking them all would slow the first pick. Every pick computes the features before FIRST_TILING.
 ASKED = (*VOLUMES, *TRAITS, *TILINGS, *EDGES)
 FIRST_TILING = len(VOLUMES) + len(TRAITS)
 FIRST_EDGE = FIRST_TILING + len(TILINGS)
 LEAF = len(ASKED)
+UNLINKED = LEAF + 1
 
 _MOST_BITS = 4096  # more than there are different ranges of alignments and variants
 
@@ -45,7 +47,8 @@ class Tables:
     def __init__(self, file: SelectorFile) -> None:
         self.file = file
         self.root = 0 if file.tree.feature else ~0
-        self.linked = self._linked()
+        self._asked = list(map(ASKED.index, file.tree.names))
+        self.linked: list[Any] = _unlinked(self.root)
         self.bounds = [_positioned(each.legality.bounds) for each in file.instances]
         # Quantities and VOLUMES both start with m, n, k, batch and outputs.
         distinct = set().union(*self.bounds)
@@ -68,7 +71,8 @@ class Tables:
     def splits(self) -> list[tuple[int, float, int, int]]:
         """Each split's position in NAMES, threshold and children."""
         tree = self.file.tree
-        return list(zip(self._features(NAMES), tree.threshold, tree.left, tree.right, strict=True))
+        features = [NAMES.index(tree.names[feature]) for feature in tree.feature]
+        return list(zip(features, tree.threshold, tree.left, tree.right, strict=True))
 
     def open_to(self, layout: str, dtype: str, gpu: Gpu) -> list[Candidate | None]:
         """Each instance, or None where the layout, dtype or card rules it out."""
@@ -93,22 +97,23 @@ class Tables:
                 on_volumes.append(self._on_volumes[bound])
         return mask, tuple(on_volumes), instance
 
-    def _features(self, names: Sequence[str]) -> list[int]:
-        """Each split's feature, as a position in `names`."""
+    def link(self, node: list[Any]) -> None:
+        """Fills in an unlinked node, in one step, so that other threads see none or all of it."""
+        asked, _, at, _ = node
+        if asked != UNLINKED:
+            return
         tree = self.file.tree
-        positions = list(map(names.index, tree.names))
-        return [positions[feature] for feature in tree.feature]
+        if at < 0:
+            node[:] = LEAF, None, self.file.rankings[~at], None
+        else:
+            children = _unlinked(tree.left[at]), _unlinked(tree.right[at])
+            node[:] = self._asked[tree.feature[at]], tree.threshold[at], *children
 
-    def _linked(self) -> Any:
-        tree = self.file.tree
-        asked = self._features(ASKED)
-        # Leaf ~i is at index ~i.
-        nodes: list[Any] = [None] * len(asked)
-        nodes += [(LEAF, None, ranking, None) for ranking in reversed(self.file.rankings)]
-        thresholds, left, right = tree.threshold, tree.left, tree.right
-        for i in reversed(range(len(asked))):
-            nodes[i] = asked[i], thresholds[i], nodes[left[i]], nodes[right[i]]
-        return nodes[self.root]
+
+def _unlinked(child: int) -> list[Any]:
+    node: list[Any] = [UNLINKED, None, child, None]
+    node[1] = node
+    return node
 
 
 def _positioned(bounds: Iterable[tuple[str, int, int]]) -> Bounds:

@@ -47,7 +47,7 @@ def stray_store(c):
 
 def plan(params, call, gpu):
     fault, measuring = params["fault"], os.environ.get("MEASURING") == str(os.getpid())
-    [launch] = tiled.plan(params, call, gpu).launches
+    [launch] = tiled.FAMILY.plan(params, call, gpu).launches
     if fault == "skips_last_tile":
         launch = launch._replace(grid=(launch.grid[0] - 1, 1))
     if fault == "illegal_access":

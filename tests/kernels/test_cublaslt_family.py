@@ -105,6 +105,17 @@ def test_batches(shared):
 
 @pytest.mark.gpu
 @needs_library
+def test_the_library_can_start_during_a_capture():
+    import_module("gemmpick.kernels.cublaslt").handle.cache_clear()
+    a, b = operands(608, 528, 80)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        out = gemmpick.matmul(a, b, instance=NAME)
+    graph.replay()
+    assert torch.equal(out, exact(a, b))
+
+
+@pytest.mark.gpu
+@needs_library
 def test_threads_keep_their_own_bias():
     a, b = operands(600, 520, 72)
 

@@ -134,7 +134,7 @@ def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
         "from gemmpick.runtime import settings, warming\n"
         "print('once')\n"
         "needs = warming.needed({Problem(0, 64, 64)}, settings.current.selector.file.gpu)\n"
-        "warming.compile_all({binary for each in needs for binary in each})\n"
+        "warming.compile_all({binary for _, each in needs for binary in each})\n"
     )
     environment = os.environ | {
         "PYTHONPATH": str(ROOT),

@@ -32,6 +32,9 @@ def command(
     search: Annotated[
         int, Option(min=0, max=1000, metavar="N", help="Try N settings on validation shapes.")
     ] = 0,
+    thorough: Annotated[
+        bool, Option("--thorough", help="A larger tree, in about three times as long.")
+    ] = False,
     gpu: Annotated[
         str | None, Option(help="The card that a timings table was measured on, such as A100.")
     ] = None,
@@ -51,7 +54,7 @@ def command(
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments.tracking import Tracker
     from gemmpick.experiments.training import train
-    from gemmpick.models.settings import Settings
+    from gemmpick.models.settings import THOROUGH, Settings
     from gemmpick.models.split import Split
 
     paths = datasets or [BUNDLED]
@@ -66,7 +69,8 @@ def command(
         f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
         f"instances: {len(dataset.instances):,}) ..."
     )
-    trained = train(dataset, card, shapes, Settings(seed=seed), search)
+    settings = (THOROUGH if thorough else Settings())._replace(seed=seed)
+    trained = train(dataset, card, shapes, settings, search)
     with replacing(out) as draft:
         draft.write_bytes(trained.file.to_json().encode())
     run_id = None
