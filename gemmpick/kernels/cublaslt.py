@@ -6,13 +6,14 @@ cuBLASLt's matrices are column-major, so it is asked for C' = B'A': its first op
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from gemmpick.kernels.launch import allocator
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call, Matrix
 
@@ -43,11 +44,13 @@ class Algorithm(NamedTuple):
     opaque: np.ndarray  # a cublasLtMatmulAlgo_t, which holds for one version of the library
     workspace_bytes: int
     waves: float
+    address: int  # of `opaque`, which numpy takes a microsecond to tell
 
     @classmethod
     def of(cls, result: np.void, algorithm: np.void) -> "Algorithm":
+        opaque = algorithm["data_"].copy()
         needs = int(result["workspace_size"]), float(result["waves_count"])
-        return cls(algorithm["data_"].copy(), *needs)
+        return cls(opaque, *needs, opaque.ctypes.data)
 
     def configuration(self) -> dict[str, int | str]:
         """Every configuration attribute. A code goes by its name where the binding knows one."""
@@ -56,7 +59,7 @@ class Algorithm(NamedTuple):
             value = np.zeros(1, lt.get_matmul_algo_config_attribute_dtype(attribute))
             written = np.zeros(1, np.uintp)
             buffer = value.ctypes.data, value.nbytes, written.ctypes.data
-            lt.matmul_algo_config_get_attribute(self.opaque.ctypes.data, attribute, *buffer)
+            lt.matmul_algo_config_get_attribute(self.address, attribute, *buffer)
             name, code = attribute.name.lower(), value.item()
             found[name] = next((x.name for x in _NAMED_CODES.get(name, ()) if x == code), code)
         return found
@@ -67,7 +70,7 @@ class Matmul:
 
     def __init__(self, call: Call) -> None:
         problem, variant = call.problem, call.problem.variant
-        self._lock = threading.Lock()
+        self._lock, self._bias_address = threading.Lock(), 0
         kinds, operations = _cublas.ComputeType, _cublas.Operation
         is_tf32 = variant.tf32 and problem.dtype == "float32"
         compute = kinds.COMPUTE_32F_FAST_TF32 if is_tf32 else kinds.COMPUTE_32F
@@ -136,21 +139,23 @@ class Matmul:
         a, b, c = operands[:3]
         device = c.get_device()
         # From torch's allocator on each call, which makes it safe across streams and graphs.
-        workspace = c.new_empty(algorithm.workspace_bytes, dtype=torch.uint8)
+        size = algorithm.workspace_bytes
+        workspace = _workspaces(size, c.is_cuda)() if size else None
         with self._lock:  # the descriptor holds the addresses of the bias and the scales
             self._point_at(operands)
             lt.matmul(
                 handle(device), self._operation,
                 _ONE, b.data_ptr(), self._b, a.data_ptr(), self._a,
                 _ZERO, c.data_ptr(), self._c, c.data_ptr(), self._c,
-                algorithm.opaque.ctypes.data, workspace.data_ptr(), algorithm.workspace_bytes,
+                algorithm.address, 0 if workspace is None else workspace.data_ptr(), size,
                 torch._C._cuda_getCurrentRawStream(device),
             )  # fmt: skip
 
     def _point_at(self, operands: Operands) -> None:
         *_, bias, scale_a, scale_b = operands
-        if bias is not None:
-            self._set(BIAS_POINTER=bias.data_ptr())
+        if bias is not None and (address := bias.data_ptr()) != self._bias_address:
+            self._set(BIAS_POINTER=address)
+            self._bias_address = address
         if scale_a is not None and scale_b is not None:
             self._set(A_SCALE_POINTER=scale_b.data_ptr(), B_SCALE_POINTER=scale_a.data_ptr())
 
@@ -172,6 +177,11 @@ class Matmul:
 def handle(device: int) -> int:
     """Made on the current device, which must be `device`."""
     return lt.create()
+
+
+@lru_cache(64)
+def _workspaces(size: int, is_cuda: bool) -> Callable[[], torch.Tensor]:
+    return allocator((size,), torch.uint8, is_cuda)
 
 
 def _alignment(tensor: torch.Tensor) -> int:

@@ -23,7 +23,7 @@ _ANY_SIZE = 2**30
 # Host microseconds of torch's whole call, and of the parts of ours, as benchmarks/host_time.py
 # prints them: the dispatch with the output's allocation, each launch, scratch memory, and a call
 # of cuBLASLt.
-_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 17, 4, 5, 1, 20
+_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 24, 8, 3, 1, 21
 # What a pick tends to save, as a share of the roofline time.
 _GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
 

@@ -108,7 +108,7 @@ def test_a_suggestion_and_what_it_was_asked_for(heuristic):
     shifted = torch.empty(4096, dtype=torch.float16)[2:]
     [algorithm] = cublaslt.Matmul(call).suggestions(operands._replace(a=shifted), 8)
     assert heuristic.workspace == 2**25 and heuristic.alignment[1] == 4 < heuristic.alignment[0]
-    assert algorithm[1:] == (4096, 0.5)
+    assert (algorithm.workspace_bytes, algorithm.waves) == (4096, 0.5)
     configuration = algorithm.configuration()
     assert configuration["tile_id"] == "TILE_64x32" and {"id", "splitk_num"} < set(configuration)
 
