@@ -39,7 +39,9 @@ CONSIDERED = 8  # problems looked at for each one chosen
 MOST_CHOSEN = 20_000
 LONGEST_SIDE = 2**23  # an unfolded convolution has a row for each pixel
 NOISE = 1.02  # nine in ten repeated timings are closer than this
-COLUMNS = "m n k batch layout dtype bias lda ldb ldc scale out_dtype fast_accum tf32 preshuffled"
+COLUMNS = """
+    m n k batch layout dtype bias lda ldb ldc scale out_dtype fast_accum tf32 preshuffled source
+"""
 
 
 def training_part(dataset):
@@ -134,9 +136,7 @@ def propose(options):
     pool = candidates(training, CONSIDERED * max(options.count, 50), options.seed, excluded)
     chosen = weak_spots(training, dataset.gpu, pool, options.count, options.seed)
     with replacing(options.out) as draft, draft.open("w", newline="") as stream:
-        write_csv(
-            stream, [*COLUMNS.split(), "source"], (workload_row(*each) for each in chosen.items())
-        )
+        write_csv(stream, COLUMNS.split(), (workload_row(*each) for each in chosen.items()))
     print(f"Wrote {len(chosen):,} problems to {options.out}.")
 
 

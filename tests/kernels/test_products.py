@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import gemmpick
+from gemmpick import kernels
 from gemmpick.kernels.panels import shuffled
+from gemmpick.kernels.retired import RETIRED
 from gemmpick.problem import LAYOUTS
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
@@ -149,3 +151,11 @@ def test_rows_of_four_and_eight_bytes(layout, shape):
     a, b = operands(*shape, layout)
     for instance in each_kind(a, b):
         assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
+
+
+def test_a_retired_instance_is_not_offered_and_still_runs_by_name():
+    assert kernels.named().keys() - {each.name for each in kernels.space()} == RETIRED
+    a, b = operands(24, 136, 776)
+    name = "tiled_32x32x128_s6_w4"
+    assert name in RETIRED and name not in map(str, gemmpick.candidates(a, b))
+    assert torch.equal(gemmpick.matmul(a, b, instance=name), exact(a, b))
