@@ -89,10 +89,8 @@ def _terms(pairs: Columns, gpu: Gpu) -> np.ndarray:
     tiles_m, tiles_n = np.ceil(m / block_m), np.ceil(n / block_n)
     splits = np.fmax(pairs["splits"], 1)
     load = batch * tiles_m * tiles_n * splits / gpu.sms
-    blocks, steps = (
-        np.fmax(pairs["busiest_blocks"], np.ceil(load)),
-        np.ceil(np.ceil(k / block_k) / splits),
-    )
+    blocks = np.fmax(pairs["busiest_blocks"], np.ceil(load))
+    steps = np.ceil(np.ceil(k / block_k) / splits)
     waves = np.fmin(pairs["waves"], blocks)
     work = blocks * steps
     read_a, read_b = blocks * m / tiles_m * k / splits, blocks * n / tiles_n * k / splits

@@ -15,7 +15,7 @@ _LAUNCH_US = 2.0
 _MOST_WARPS_PER_SM = 64
 _HALF_FLOATS = ("bfloat16", "float16")
 _LINE_BYTES = 128
-_IN_LARGE_CLUSTERS = 120.5 / 132
+_IN_LARGE_CLUSTERS = 120.5 / 132  # of the SMs: an assumed 120 on an H100, and room for rounding
 _USUAL_TILES = (
     *((64, side) for side in (8, 16, 32, 64, 96)),
     *((128, side) for side in (64, 96, 128, 160, 192, 256, 320)),

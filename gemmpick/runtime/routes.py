@@ -19,7 +19,8 @@ from gemmpick.runtime.geometry import product_shape
 from gemmpick.runtime.request import Request, card_of
 from gemmpick.runtime.settings import instance_of, warn_once
 
-_fastest: dict[tuple[Problem, Gpu, tuple[Instance, ...]], Instance] = {}
+_Contest = tuple[Problem, Gpu, tuple[Instance, ...]]  # with the picks that need no compiling
+_fastest: dict[_Contest, Instance] = {}
 broken: set[Instance] = set()  # failed to compile or load, and are not tried again
 
 
@@ -50,11 +51,13 @@ def route(
             instance, reason = demand
         else:
             race = None if captured else partial(_race, request, call, gpu, by_torch)
-            instance, reason = _picked(call, gpu, race)
+            ranked = choice.shortlist(problem, gpu)
+            ready = tuple(each for each in ranked if choice.needs_no_compiling(each, call, gpu))
+            instance, reason = _picked((problem, gpu, ready), ranked[0], race)
             if not (captured or choice.pays_for_its_launch(instance, call, gpu)):
                 reason = f"{instance} would pay only in a CUDA graph"
                 pays = partial(choice.pays_for_its_launch, call=call, gpu=gpu)
-                instance = next(filter(pays, _ready(call, gpu)), VENDOR)
+                instance = next(filter(pays, ready), VENDOR)
                 to_torch = ToTorch.HERE
         run = compiled_runner(instance, call, gpu)
     if instance in broken:
@@ -81,17 +84,11 @@ def compiled_runner(instance: Instance, call: Call, gpu: Gpu) -> Runner | None:
         return None
 
 
-def _ready(call: Call, gpu: Gpu) -> tuple[Instance, ...]:
-    ranked = choice.shortlist(call.problem, gpu)
-    return tuple(each for each in ranked if choice.needs_no_compiling(each, call, gpu))
-
-
 def _picked(
-    call: Call, gpu: Gpu, race: Callable[[tuple[Instance, ...]], Instance] | None
+    key: _Contest, best: Instance, race: Callable[[tuple[Instance, ...]], Instance] | None
 ) -> tuple[Instance, str]:
-    best, ready = choice.shortlist(call.problem, gpu)[0], _ready(call, gpu)
+    *_, ready = key
     if settings.current.time_picks and len(ready) > 1:
-        key = call.problem, gpu, ready
         if race and key not in _fastest:
             _fastest[key] = race(ready)
         if key in _fastest:
