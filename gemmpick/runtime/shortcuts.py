@@ -68,8 +68,11 @@ class Shortcuts:
         if len(known) >= _MOST_KEYS:
             known.clear()
         # A key says little about A, so the usual A speaks for the others, unless one may be pinned.
-        if found is ToTorch.ALWAYS and a.is_contiguous() and not self._settings.pins:
+        speaks_for_all = a.is_contiguous() and not self._settings.pins
+        if speaks_for_all and found is ToTorch.ALWAYS:
             known[self._key] = native
+        elif speaks_for_all and found is ToTorch.HERE and a.is_cuda and not eager.is_capturing():
+            known[self._key] = _outside_graphs(native, self._repeat, a.get_device())
         elif _are_usual(tensors) and len(set(map(id, tensors))) == len(tensors):
             multiply = (
                 _launcher(found, self._product)
@@ -81,6 +84,18 @@ class Shortcuts:
             latest = _guard(tensors), readings, multiply
             self._guarded = [latest, *self._guarded][:_MOST_FOR_A_KEY]
             known[self._key] = self._repeat
+
+
+def _outside_graphs(
+    native: Callable[..., Tensor], in_a_graph: Callable[..., Tensor], device: int
+) -> Callable[..., Tensor]:
+    stream, is_capturing = torch._C._cuda_getCurrentRawStream, eager.is_capturing
+
+    def multiply(*arguments: Any) -> Tensor:
+        # The default stream is 0 and is never captured, which saves asking the driver.
+        return (in_a_graph if stream(device) and is_capturing() else native)(*arguments)
+
+    return multiply
 
 
 def _are_usual(tensors: Tensors) -> bool:

@@ -48,6 +48,10 @@ def test_a_costly_launch_runs_only_in_a_graph_that_stays_valid(launches, monkeyp
     assert not launches
     graph, result = captured(lambda: gemmpick.linear(x, weight))
     assert names(launches) == [SPLIT]
+    for _ in range(2):
+        gemmpick.linear(x, weight)
+    captured(lambda: gemmpick.linear(x, weight))
+    assert names(launches) == [SPLIT, SPLIT]
     gemmpick.configure(batch_invariant=False)  # drops every route
     gemmpick.linear(rows(16, 4096), weight, instance=SPLIT)
     torch.cuda.empty_cache()
