@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -35,6 +36,8 @@ class _Station:
         return name, int(node["Resources"]["GPU"])
 
     def open(self, opener: Opener, cards_on_node: int) -> Setup:
+        # Ray does this too, unless RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES is set on the node.
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(ray.get_gpu_ids()[0])
         self._meter = opener(cards_on_node)
         return self._meter.setup
 
@@ -88,10 +91,13 @@ def _plain_errors() -> Iterator[None]:
     try:
         yield
     except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, ImportError):
-            raise InputError(f"its node needs gemmpick[gpu] installed ({error.cause})") from None
-        if isinstance(error.cause, InputError | OSError):
-            raise error.cause from None
+        cause = error.cause
+        if isinstance(cause, ray.exceptions.RaySystemError):  # an argument could not be unpickled
+            cause = cause.client_exc
+        if isinstance(cause, ImportError):
+            raise InputError(f"its node needs gemmpick[gpu] installed ({cause})") from None
+        if isinstance(cause, InputError | OSError):
+            raise cause from None
         raise
     except ray.exceptions.RayError as error:
         raise ConnectionError("the Ray node or its actor was lost") from error

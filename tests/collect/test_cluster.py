@@ -1,7 +1,9 @@
 """A real Ray cluster of several nodes on this machine."""
 
 import math
+import os
 import socket
+from importlib import import_module
 from importlib.util import find_spec
 
 import pytest
@@ -18,7 +20,7 @@ from tests.collect.faults import GOOD, CrowdedRig
 from tests.collect.local_ray import local_cluster
 from tests.collect.replayed import COUNTS, timings
 from tests.conftest import HAS_GPU
-from tests.dataset.samples import results
+from tests.dataset.samples import GPU, SETUP, dataset, results
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the cluster extra")
 
@@ -58,6 +60,31 @@ def test_an_actor_runs_the_live_meter_and_passes_on_its_warnings():
     ):
         sweeps = list(meter.measure(jobs, math.inf))
     assert [row.outcome for each in sweeps for row in each.measurements] == ["ok"] * 4
+
+
+@pytest.mark.skipif(HAS_GPU, reason="pretends to GPUs that a machine with real ones may not have")
+def test_each_actor_sees_one_card_even_where_ray_would_show_it_all(monkeypatch):
+    def opener(cards):
+        shown = GPU._replace(name=os.environ["CUDA_VISIBLE_DEVICES"])
+        return ReplayMeter(dataset(setup=SETUP._replace(gpu=shown)))
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    monkeypatch.setenv("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
+    with local_cluster(2) as (cluster, _), meters.on_cluster(cluster.address, opener) as found:
+        assert [meter.setup.gpu.name for meter in found] == ["2", "5"]
+
+
+def test_a_node_that_lacks_a_package_is_told_what_to_install():
+    class Opener:
+        def __reduce__(self):  # fails as it is unpickled, as the real one does without torch
+            return import_module, ("absent_package",)
+
+    with (
+        local_cluster(1) as (cluster, _),
+        pytest.raises(InputError, match=r"needs gemmpick\[gpu\] installed .*absent_package"),
+        meters.on_cluster(cluster.address, Opener()),
+    ):
+        pass
 
 
 @pytest.mark.gpu
