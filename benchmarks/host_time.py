@@ -7,6 +7,7 @@ never fills, so the host does not wait for the card. `wall` includes that wait.
 """
 
 import logging
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -77,6 +78,7 @@ GPU_CASES = [
     (linear, Problem(32, 768, 3072, bias=True), None),
     (linear, Problem(32, 50257, 768), None),
     *((linear, DECODE, instance) for instance in ("torch", PLAIN, TMA, SPLIT, LIBRARY)),
+    (linear, Problem(1024, 1024, 1024), "cublaslt_128x64x64_c2x1_o3"),
     (linear, Problem(256, 256, 256, dtype="float32"), "torch"),
     (layer, Problem(1024, 1024, 1024), None),
     (layer, Problem(8, 14336, 4096), None),
@@ -125,19 +127,18 @@ def first_pick(work: Work) -> str | None:
     return picks.buffer[0].getMessage().partition(": ")[2] if picks.buffer else None
 
 
-def print_constants(named: dict[str | None, tuple[float, float]]) -> None:
+def print_constants(torchs: float, named: dict[str | None, float]) -> None:
     """A plain kernel is a call and a launch. Split-K adds scratch and a second launch."""
     scratch = medians_us(allocator((2**20,), torch.uint8))[0]
-    torchs, plain = named[PLAIN]
-    launch = named[SPLIT][1] - plain - scratch
-    call = plain - launch
-    parts = torchs, call, launch, scratch, named[LIBRARY][1] - call
+    launch = named[SPLIT] - named[PLAIN] - scratch
+    call = named[PLAIN] - launch
+    parts = torchs, call, launch, scratch, named[LIBRARY] - call
     print("The host times for choice.py:", ", ".join(f"{us:.1f}" for us in parts))
 
 
 @torch.no_grad()
 def main() -> None:
-    results, named = Results(parser_for(__doc__).parse_args().json), {}
+    results, named, cheapest = Results(parser_for(__doc__).parse_args().json), {}, math.inf
     if CUDA:
         compile_together()
     print(f"{'microseconds a call':48}    torch gemmpick  extra wall: torch gemmpick  what ran")
@@ -145,7 +146,7 @@ def main() -> None:
         works = kind(problem, instance)
         ran = first_pick(works[1]) or instance or "torch"
         torchs, torchs_wall, ours, ours_wall = medians_us(*works)
-        named[instance] = torchs, ours
+        named[instance], cheapest = ours, min(cheapest, torchs)
         name = f"{kind.__name__} {problem}"
         print(
             f"{name[:48]:48}{torchs:9.1f}{ours:9.1f}{ours - torchs:+7.1f}"
@@ -160,7 +161,7 @@ def main() -> None:
             wall_us={"torch": torchs_wall, "gemmpick": ours_wall},
         )
     if CUDA:
-        print_constants(named)
+        print_constants(cheapest, named)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,10 @@ SHORTLIST = 3
 _INVARIANT_M = 128  # the one instance for every M is the pick for this M
 _ANY_SIZE = 2**30
 
-# Host microseconds of torch's whole call, and of the parts of ours, as benchmarks/host_time.py
+# Host microseconds of torch's cheapest call, and of the parts of ours, as benchmarks/host_time.py
 # prints them: the dispatch with the output's allocation, each launch, scratch memory, and a call
 # of cuBLASLt.
-_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 24, 8, 3, 1, 21
+_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 18, 6, 4.5, 1.4, 13.3
 # What a pick tends to save, as a share of the roofline time.
 _GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
 

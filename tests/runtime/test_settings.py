@@ -141,8 +141,6 @@ def test_eager_calls_keep_torch_where_the_launch_costs_more_than_it_wins(monkeyp
 
     split, copying = "split_k_16x16x128_s3_w4_k256_f2", "repacked_64x64x64_s4_w4"
     assert pays(LARGE, 1, 4096, 4096) and pays(split, 1, 4096, 4096)
-    assert pays(copying, 64, 64, 63)
     library = "cublaslt_128x128x64_c2x1_o3"
     assert not pays(library, 512, 512, 512) and pays(library, 8192, 8192, 8192)
-    monkeypatch.setattr(choice, "_LAUNCH_US", 7)
     assert not pays(copying, 64, 64, 63) and pays(copying, 32, 50257, 767)
