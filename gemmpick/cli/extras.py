@@ -8,7 +8,11 @@ from pathlib import Path
 from gemmpick.problem import InputError
 
 _MODULES = {
-    "train": ("pandas", "pyarrow", "sklearn", "xgboost", "mlflow", "matplotlib", "jinja2"),
+    # mlflow-skinny is `mlflow` too, and comes without sqlalchemy.
+    "train": (
+        *("pandas", "pyarrow", "sklearn", "xgboost"),
+        *("mlflow", "sqlalchemy", "matplotlib", "jinja2"),
+    ),
     "gpu": ("torch", "triton", "pandas", "pyarrow", "pynvml"),
     "cluster": ("ray",),
 }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import shorten
@@ -37,7 +38,7 @@ class Tracker:
 
     def __init__(self, uri: str | None = None, home: Path | None = None) -> None:
         """With no URI here or in the environment, the store is in `home`, or in this folder."""
-        # MLflow reads these as it is imported.
+        # MLflow reads some of these as it is imported.
         os.environ.update(_DEFAULTS | os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"})
         from mlflow import MlflowClient
 
@@ -47,10 +48,8 @@ class Tracker:
             self._uri = f"sqlite:///{Path(home or '', 'mlflow.db')}"
             self._artifacts = str(home / "mlruns") if home else None
         self._started_ms = int(time.time() * 1000)
-        with self.reported(
-            "cannot use", "Name another with --tracking-uri, such as sqlite:///runs.db"
-        ):
-            _check_database(self._uri)
+        remedy = "Name another with --tracking-uri, such as sqlite:///runs.db"
+        with self.reported("cannot use", remedy), _database_prepared(self._uri):
             self.client = MlflowClient(self._uri, self._uri)
             self._experiment = self._experiment_id()
 
@@ -118,15 +117,22 @@ class Tracker:
         self.client.log_batch(run, metrics, params, synchronous=True)
 
     def _log_models(self, run: str, trained: Trained) -> None:
-        from gemmpick.experiments import plots  # slow to import, and only training draws
-        from gemmpick.experiments.report import page, stored
+        # Slow to import, and only training draws.
+        from gemmpick.experiments.report import charts, page, stored
 
+        findings = stored.of_training(trained)
+        figures = {
+            "efficiency": charts.efficiency(findings),
+            "predicted": findings.predictions and charts.predicted(findings.predictions),
+            "features": findings.importance and charts.features(findings.importance),
+        }
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
             trained.regressor.booster.save_model(folder / "xgboost.ubj")
-            for name, figure in plots.figures(trained).items():
-                figure.savefig(folder / f"{name}.png")
-            page.write(stored.of_training(trained), folder / "report.html")
+            for name, figure in figures.items():
+                if figure:
+                    figure.savefig(folder / f"{name}.png")
+            page.write(findings, folder / "report.html")
             self.client.log_artifacts(run, scratch)
 
     @contextmanager
@@ -141,16 +147,22 @@ class Tracker:
             raise InputError(re.sub(r"://[^/\s]*@", "://***@", message)) from error
 
 
-def _check_database(uri: str) -> None:
-    """MLflow spends 100 seconds retrying a database that it cannot open."""
+@contextmanager
+def _database_prepared(uri: str) -> Iterator[None]:
     from mlflow.store.db.db_types import DATABASE_ENGINES
     from sqlalchemy import NullPool, create_engine
 
-    if re.split("[+:]", uri)[0] in DATABASE_ENGINES:
-        engine = create_engine(uri, poolclass=NullPool)
-        if engine.name == "sqlite" and engine.url.database:
-            Path(engine.url.database).parent.mkdir(parents=True, exist_ok=True)
-        engine.connect().close()
+    with ExitStack() as stack:
+        if re.split("[+:]", uri)[0] in DATABASE_ENGINES:
+            engine = create_engine(uri, poolclass=NullPool)
+            if engine.name == "sqlite" and engine.url.database:
+                folder = Path(engine.url.database).parent
+                folder.mkdir(parents=True, exist_ok=True)
+                # MLflow makes its tables with no lock, so of two first runs one would fail.
+                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            engine.connect().close()  # MLflow would spend 100 seconds retrying this
+        yield
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,11 @@
+import fcntl
+import os
 from importlib.util import find_spec
 
 import pytest
 
 from gemmpick.experiments.registry import Registry, open_store
+from gemmpick.experiments.tracking import Tracker
 from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import VENDOR_ONLY
@@ -24,3 +27,24 @@ def test_figures_that_cannot_be_logged_are_an_error_under_asynchronous_logging(
     with pytest.raises(InputError, match="the store is full"):
         Registry(store, H100).register(VENDOR_ONLY._replace(about={"dataset": ""}), {"problems": 1})
     assert not store.client.search_registered_models()
+
+
+def test_a_second_run_waits_while_the_first_makes_the_stores_tables(tmp_path, monkeypatch):
+    def is_locked():
+        folder = os.open(tmp_path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(folder)
+        return False
+
+    def report_the_lock(engine):
+        raise OSError(f"locked: {is_locked()}")
+
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setattr("mlflow.store.db.utils._initialize_tables", report_the_lock)
+    with pytest.raises(InputError, match="locked: True"):
+        Tracker(f"sqlite:///{tmp_path}/new.db")
+    assert not is_locked()
