@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gemmpick.dataset.kinds import legal_where_timed
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
 from gemmpick.problem import Gpu, Instance, Problem
 
@@ -153,10 +154,12 @@ class Dataset:
                 throttled = old.throttled or new.throttled
                 conditions[moved[source]] = Conditions(seconds, new.sm_mhz, throttled)
 
-        instances = {name: self.instances[name] for name in names.categories}
-        if self.method == EXTERNAL:
-            instances = _legal_where_timed(instances, problems, kept[ok])
-        families = sorted({instance.family for instance in instances.values()})
+        present = [self.instances[name] for name in names.categories]
+        if self.method == EXTERNAL:  # of someone else's kernel we know only where it ran
+            timed = kept["problem"].to_numpy()[ok], kept["instance"].cat.codes.to_numpy()[ok]
+            present = legal_where_timed(present, problems, *timed)
+        instances = {instance.name: instance for instance in present}
+        families = sorted({instance.family for instance in present})
         code = {family: self.code.get(family, "") for family in families}
         setup = self.gpu, self.versions, self.method
         return Dataset(*setup, instances, problems, counts, kept, conditions, code)
@@ -185,18 +188,3 @@ def _plain(column: pd.Series) -> np.ndarray:
 
 def _sort_key(problem: Problem) -> tuple[object, ...]:
     return *problem[:7], repr(problem[7:])
-
-
-def _legal_where_timed(
-    instances: dict[str, Instance], problems: list[Problem], timed: pd.DataFrame
-) -> dict[str, Instance]:
-    """Of someone else's kernel we know only the layouts and dtypes on which it ran."""
-    kinds = sorted({(problem.layout, problem.dtype) for problem in problems})
-    kind_of = np.array([kinds.index((p.layout, p.dtype)) for p in problems], int)
-    ran = np.zeros((len(instances), len(kinds)), bool)
-    ran[timed["instance"].cat.codes, kind_of[timed["problem"]]] = True
-    narrowed = {}
-    for instance, flags in zip(instances.values(), ran, strict=True):
-        legality = instance.legality._replace(kinds=tuple(kinds[i] for i in np.flatnonzero(flags)))
-        narrowed[instance.name] = instance._replace(legality=legality)
-    return narrowed

@@ -8,9 +8,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gemmpick.collect import shapes
+from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import Split
-from gemmpick.models.timings import Timings, kinds_of
+from gemmpick.models.timings import Timings
 from gemmpick.problem import Problem
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gemmpick.models.timings import Timings, kinds_of
+from gemmpick.dataset.kinds import kinds_of
+from gemmpick.models.timings import Timings
 
 _LEAST_GAIN = 2e-5  # in mean efficiency: less is not worth a kernel to compile
 

@@ -10,6 +10,7 @@ from itertools import compress
 import numpy as np
 
 from gemmpick.dataset import Dataset, Outcome
+from gemmpick.dataset.kinds import kinds_of, legal_where_timed
 from gemmpick.problem import VENDOR, VENDOR_FAMILY, InputError, Instance, Problem, quantities
 
 MAX_PAIRS = 50_000_000
@@ -48,8 +49,11 @@ class Timings:
         time_us[failed] = score_us[failed] = np.inf
         if not np.isfinite(time_us).any():
             raise InputError("the dataset has no usable timing: all failed or were wrong")
-        instances = _legal_where_timed(instances, problems, np.isfinite(time_us))
-        return cls(problems, instances, np.asarray(dataset.counts), time_us, score_us, failed)
+        legal = legal_where_timed(instances, problems, *np.nonzero(np.isfinite(time_us)))
+        if VENDOR in instances:  # torch's own call is the last resort, so it is not narrowed
+            column = instances.index(VENDOR)
+            legal[column] = instances[column]
+        return cls(problems, legal, np.asarray(dataset.counts), time_us, score_us, failed)
 
     def where(self, keep: np.ndarray) -> Timings:
         """The problems that the boolean `keep` marks."""
@@ -96,24 +100,3 @@ def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> n
         for name, least, most in instance.legality.bounds:
             admitted &= (least <= values[name]) & (values[name] <= most)
     return legal.T
-
-
-def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.ndarray]:
-    """The distinct (layout, dtype) pairs, and the position among them of each problem's."""
-    kinds = sorted({(problem.layout, problem.dtype) for problem in problems})
-    return kinds, np.array([kinds.index((p.layout, p.dtype)) for p in problems])
-
-
-def _legal_where_timed(
-    instances: list[Instance], problems: list[Problem], timed: np.ndarray
-) -> list[Instance]:
-    kinds, kind_of = kinds_of(problems)
-    ran = np.array([timed[kind_of == at].any(axis=0) for at in range(len(kinds))]).T
-    return [
-        instance
-        if instance == VENDOR
-        else instance._replace(
-            legality=instance.legality._replace(kinds=tuple(compress(kinds, flags)))
-        )
-        for instance, flags in zip(instances, ran, strict=True)
-    ]

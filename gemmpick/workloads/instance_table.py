@@ -30,7 +30,7 @@ _ARGUMENTS = (
 )  # fmt: skip
 _TILE = ("block_m", "block_n", "block_k")
 _ORDERS = {"RowMajor": "r", "ColumnMajor": "c"}
-_WAVE_THREADS = 64
+WAVE_THREADS = 64
 # A commented-out entry is not compiled, so it must not shift the indices after it.
 _TOKEN = r'/\*(?s:.*?)(?:\*/|\Z)|"([^"\n]*+)"|[{}]'
 _LINE_COMMENT = r"|//[^\n]*+"
@@ -50,7 +50,7 @@ class TableInstance(NamedTuple):
     @property
     def num_warps(self) -> int:
         """A starting point for Triton: one warp for each of CK's waves."""
-        return max(1, self.threads // _WAVE_THREADS)
+        return max(1, self.threads // WAVE_THREADS)
 
 
 def read_instance_table(path: Path) -> list[TableInstance]:
@@ -139,7 +139,7 @@ def _from_rows(rows: Iterator[Row]) -> Iterator[TableInstance]:
         if not (dtype := known_dtype(row.text("dtype") or "float16")):
             raise row.error("dtype", "which is not a type that gemmpick knows")
         m, n, k = map(row.integer, _TILE)
-        threads = row.integer("threads", row.integer("num_warps", 4) * _WAVE_THREADS)
+        threads = row.integer("threads", row.integer("num_warps", 4) * WAVE_THREADS)
         index = row.integer("index", seen[layout, dtype], least=0)
         params = {
             unguarded(name): _param(unguarded(row.text(name)))

@@ -6,8 +6,7 @@ from gemmpick.problem import Problem
 from gemmpick.workloads.table import FORM_COLUMNS, FORM_SEPARATOR
 from gemmpick.workloads.workload import Form, Workload
 
-KEY_COLUMNS = (*Problem._fields[:7], "count")
-COLUMNS = (*KEY_COLUMNS, *FORM_COLUMNS, "time_us", "commented", "source")
+COLUMNS = (*Problem._fields[:7], "count", *FORM_COLUMNS, "time_us", "commented", "source")
 
 
 def listing_rows(workload: Workload) -> Iterator[list[object]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gemmpick.problem import InputError, Problem
 from gemmpick.workloads import cutlass
 from gemmpick.workloads.logs import LogReader, rejoined
-from gemmpick.workloads.record import Gemm, Leading, Record, Skipped
+from gemmpick.workloads.record import Gemm, Leading, Record, Skipped, Skips
 from gemmpick.workloads.spreadsheet import Row, Table, column_name, find_table
 from gemmpick.workloads.table import PlainTable
 from gemmpick.workloads.text import Line, open_lines, quoted
@@ -52,23 +52,19 @@ class _FileReader:
         self._head: list[str] = []
         self._found = False
         self._remarks: Counter[str] = Counter()
-        self._skips: Counter[str] = Counter()
-        self._first_skips: dict[str, str] = {}
+        self._skips = Skips()
         self._unread_columns: dict[str, None] = {}
 
     def read(self, lines: Iterator[Line]) -> list[str]:
         """Returns the notes."""
         self._table = find_table(self._unclaimed(lines))
-        for row in self._table.rows(self._skip_stray) if self._table else ():
+        for row in self._table.rows(self._skips.add_stray) if self._table else ():
             try:
                 for record in self._row_records(row):
                     self._add(row.line, record)
             except Skipped as skipped:
                 self._add(row.line, skipped)
-        skips = [
-            f"skipped {count:,}, first on {self._first_skips[reason]}"
-            for reason, count in self._skips.items()
-        ]
+        skips = self._skips.notes()
         if not self._found:
             causes = skips or ["the table has no rows" if self._table else _diagnosis(self._head)]
             cause = "; ".join(filter(None, causes))
@@ -103,13 +99,9 @@ class _FileReader:
             self._unread_columns |= dict.fromkeys(self._plain.unread_columns)
         yield from self._plain.records(row)
 
-    def _skip_stray(self, line: int, text: str) -> None:
-        self._add(line, Skipped("the line is not a row of the table", text))
-
     def _add(self, line: int, found: Record | Skipped) -> None:
         if isinstance(found, Skipped):
-            self._skips[found.reason] += 1
-            self._first_skips.setdefault(found.reason, f"line {line}: {found}")
+            self._skips.add(line, found)
             return
         gemm, repeats, time_us, commented = found
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -45,6 +46,27 @@ class Skipped(InputError):
         self.reason = reason
 
 
+class Skips:
+    """A file's skipped records, counted by reason."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+        self._firsts: dict[str, str] = {}
+
+    def add(self, line: int, skipped: Skipped) -> None:
+        self._counts[skipped.reason] += 1
+        self._firsts.setdefault(skipped.reason, f"line {line}: {skipped}")
+
+    def add_stray(self, line: int, text: str) -> None:
+        self.add(line, Skipped("the line is not a row of the table", text))
+
+    def notes(self) -> list[str]:
+        return [
+            f"skipped {count:,}, first on {self._firsts[reason]}"
+            for reason, count in self._counts.items()
+        ]
+
+
 class Operand(NamedTuple):
     """A matrix as it enters the product, after any transposition."""
 
@@ -74,10 +96,6 @@ class Gemm(NamedTuple):
     preshuffled: bool = False
     b_dtype: str | None = None  # only where it differs from A's
     swapped: bool = False  # the file's m is our n
-
-    def problem(self, layout: str = "rc", dtype: str = "bfloat16") -> Problem:
-        """The full problem, with the defaults filling in what the file left out."""
-        return self.resolved(layout, dtype)[0]
 
     def resolved(self, layout: str, dtype: str) -> tuple[Problem, Leading, list[str]]:
         """The problem, its padded leading dimensions, and what was assumed on the way."""

@@ -32,7 +32,7 @@ _KNOWN = {
 
 
 class PlainTable:
-    """Reads the rows under one header: `PlainTable(row.header).gemm(row).problem()`."""
+    """Reads the rows under one header."""
 
     def __init__(self, header: Header) -> None:
         self.header = header

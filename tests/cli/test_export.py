@@ -29,7 +29,7 @@ def test_c_for_a_card_that_borrows(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        (("--selector", "s.json"), "the selector itself"),
+        (("--selector", "s.json"), "is one of the inputs"),
         (("--selector", "absent.json"), "absent.json"),
         (("--gpu", "T4"), "no selector for Tesla T4"),
     ],

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gemmpick.files import replacing
+from gemmpick.files import check_destination, replacing
 from gemmpick.problem import InputError
 
 
@@ -15,7 +15,7 @@ class Language(StrEnum):
 
 def command(
     to: Annotated[Language, typer.Option(help="A Python module, or a header for C and C++.")],
-    out: Annotated[Path, typer.Option(dir_okay=False, help="The file to write.")],
+    out: Annotated[Path, typer.Option(help="The file to write.")],
     selector: Annotated[
         Path | None, typer.Option(help="A selector file. Default: the card's own.")
     ] = None,
@@ -34,8 +34,7 @@ def command(
     from gemmpick.selector.installed import INSTALLED
 
     picker = load(selector) if selector else INSTALLED
-    if selector and out.exists() and out.samefile(selector):
-        raise InputError(f"{out} is the selector itself: give --out another name")
+    check_destination("--out", out, [selector])
     try:
         tables, card = picker.matching(gpu)
     except LookupError as error:

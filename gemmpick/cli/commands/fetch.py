@@ -6,6 +6,7 @@ from typer import Option
 from gemmpick.cli import extras
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, TrackingUri
+from gemmpick.files import check_destination
 from gemmpick.problem import InputError
 
 
@@ -25,8 +26,8 @@ def command(
     from gemmpick.experiments import user_selectors
     from gemmpick.experiments.registry import Registry, open_store
 
-    if out and out.is_dir():
-        raise InputError(f"--out {out} is a folder: name the selector file")
+    if out:
+        check_destination("--out", out, ())
     registry = Registry.of_card(open_store(tracking_uri), gpu)
     if not (version := version or registry.champion()):
         raise InputError(f"{registry.name} has no champion: name a version with --version")

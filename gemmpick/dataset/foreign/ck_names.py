@@ -3,8 +3,8 @@
 import re
 
 from gemmpick.problem import Param
+from gemmpick.workloads.instance_table import WAVE_THREADS
 
-_WAVE_THREADS = 64
 _M_N = r"(?P<threads>\d+), (?P<block_m>\d+), (?P<block_n>\d+)"
 _FORMS = tuple(
     map(
@@ -38,7 +38,7 @@ def params_of(name: str) -> dict[str, Param]:
         params = {side: int(found[side]) for side in ("block_m", "block_n")}
         if not found.get("k_unknown"):
             params["block_k"] = int(found["k"]) * int(found.get("k_packed") or 1)
-        params["warps"] = max(1, int(found["threads"]) // _WAVE_THREADS)
+        params["warps"] = max(1, int(found["threads"]) // WAVE_THREADS)
     for key, pattern in _LABELLED.items():
         if match := pattern.search(name):
             params[key] = int(match[1]) if match[1].isdecimal() else match[1]

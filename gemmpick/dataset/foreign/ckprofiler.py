@@ -89,7 +89,7 @@ class CkOutput:
         try:
             problem = self._timings.problem(self._remarks.resolved(self._gemm(run, best)))
         except Skipped as skipped:
-            self._remarks.skip(run.line, skipped)
+            self._remarks.skips.add(run.line, skipped)
             return
         # Operations with a KBatch verify an instance before its line is printed, the others after.
         # Some of the first do both, which costs the next instance its time: the safe mistake.

@@ -55,16 +55,13 @@ def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
                     cause = "no line names the columns m, n and k"
             yield number, text
 
-    def skip_stray(line: int, text: str) -> None:
-        remarks.skip(line, Skipped("the line is not a row of the table", text))
-
     with open_lines(path) as numbered:
         lines = watched(numbered)
         while table := find_table(lines):
             cause = "" if is_report(table.header) else lacking(table.header)
             if not cause:
                 profiler, cause = None, "the table has no rows"
-                _read_rows(table.rows(skip_stray), timings, remarks)
+                _read_rows(table.rows(remarks.skips.add_stray), timings, remarks)
         if profiler:
             profiler.finish()
             if profiler.has_summaries:
@@ -103,9 +100,8 @@ def _parquet_rows(file: Any, header: Header) -> Iterator[Row]:
 
 
 def _nothing_found(remarks: Remarks, cause: str) -> InputError:
-    return InputError(
-        f"no timings found: {'; '.join(remarks.skips()) or cause}. Known formats: {_FORMATS}"
-    )
+    cause = "; ".join(remarks.skips.notes()) or cause
+    return InputError(f"no timings found: {cause}. Known formats: {_FORMATS}")
 
 
 def _read_rows(rows: Iterable[Row], timings: Timings, remarks: Remarks) -> None:
@@ -118,7 +114,7 @@ def _read_rows(rows: Iterable[Row], timings: Timings, remarks: Remarks) -> None:
         try:
             section.add(row)
         except Skipped as skipped:
-            remarks.skip(row.line, skipped)
+            remarks.skips.add(row.line, skipped)
     if section:
         section.reader.finish()
 
