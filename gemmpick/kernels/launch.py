@@ -10,18 +10,23 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.kernels import FAMILIES
 from gemmpick.kernels.launcher import layout, starter
-from gemmpick.kernels.operands import Operands, Runner, vendor_product
+from gemmpick.kernels.operands import Operands, Runner, as_matrices, vendor_product
 from gemmpick.kernels.plan import Call, Descriptor, Plan, Pointer, Size, Slot, Stride
-from gemmpick.problem import Gpu, Instance
+from gemmpick.problem import FULL_ALIGNMENT, Gpu, Instance
 
 
 def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
-    """For the current device. Compiles what it must. The caller has checked the legality."""
+    """For the current device. Compiles what it must. The caller has checked the legality.
+
+    The operands give only addresses, and `call` says how the matrices lie there. So B may come as
+    a weight, N by K, and A with any leading dimensions.
+    """
     family = FAMILIES[instance.family]
     if family.bind:
-        return family.bind(instance.params, call, gpu)
+        return _of_library(family.bind(instance.params, call, gpu), call, family.is_available())
     if family.plan is None:
-        return partial(vendor_product, fast_accum=call.problem.variant.fast_accum)
+        by_torch = partial(vendor_product, fast_accum=call.problem.variant.fast_accum)
+        return _on_matrices(by_torch, call)
     plan = family.plan(instance.params, call, gpu)
     return _interpreted(plan) if triton.knobs.runtime.interpret else _direct(plan, gpu)
 
@@ -34,6 +39,23 @@ def allocator(
     guards: Any = torch._C._dynamo.guards
     empty = guards._empty_strided_cuda if is_cuda else guards._empty_strided_cpu
     return partial(empty, shape, torch.empty(shape, device="meta").stride(), dtype)
+
+
+def _on_matrices(run: Runner, call: Call) -> Runner:
+    """For torch's product, which reads the operands' shapes."""
+    return lambda operands: run(as_matrices(operands, call))
+
+
+def _of_library(run: Runner, call: Call, is_available: bool) -> Runner:
+    """`run` calls torch's product where its library is missing, or the bias is not aligned."""
+    by_torch = _on_matrices(run, call)
+    if not is_available:
+        return by_torch
+
+    def with_bias(operands: Any) -> object:
+        return (by_torch if operands.bias.data_ptr() % FULL_ALIGNMENT else run)(operands)
+
+    return with_bias if call.problem.bias else run
 
 
 def _direct(plan: Plan, gpu: Gpu) -> Runner:

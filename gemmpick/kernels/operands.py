@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gemmpick.kernels.panels import unshuffled
+from gemmpick.kernels.plan import Call, Matrix
 from gemmpick.problem import PANEL, PLAIN, Problem, quantities
 
 _FP8 = "float8_e4m3fn"
@@ -26,6 +27,25 @@ class Operands(NamedTuple):
 Runner = Callable[[Operands], object]
 
 
+def as_matrices(operands: Operands, call: Call) -> Operands:
+    """With A, B and C viewed as `call` describes them, whatever shapes they came in."""
+    problem = call.problem
+    b = operands.b  # a preshuffled weight is no strided matrix, and keeps its shape
+    return operands._replace(
+        a=_view(operands.a, call.a, problem.batch, problem.layout[0]),
+        b=b if problem.variant.preshuffled else _view(b, call.b, problem.batch, problem.layout[1]),
+        c=_view(operands.c, call.c, problem.batch, "r"),
+    )
+
+
+def _view(memory: Tensor, matrix: Matrix, batch: int, order: str) -> Tensor:
+    shape = batch, matrix.rows, matrix.length
+    strides = matrix.batch_stride, matrix.row_stride, 1
+    first = 0 if batch > 1 else 1
+    rows = memory.as_strided(shape[first:], strides[first:])
+    return rows if order == "r" else rows.mT
+
+
 def torch_scaled_mm(
     a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
     scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, fast_accum: bool,
@@ -37,7 +57,7 @@ def torch_scaled_mm(
 
 
 def vendor_product(operands: Operands, fast_accum: bool) -> Tensor:
-    """Of matrices, or of batches of them."""
+    """Of matrices, or of batches of them, as `as_matrices` gives."""
     a, b, c, bias, scale_a, scale_b = operands
     if scale_a is not None and scale_b is not None:
         return torch_scaled_mm(a, b, c, bias, scale_a, scale_b, c.dtype, fast_accum)

@@ -24,6 +24,12 @@ PROBLEM = Problem(600, 520, 72, dtype="float16", bias=True)
 needs_library = pytest.mark.skipif(not family.is_available(), reason="needs nvmath-python")
 
 
+def set_available(monkeypatch, answer):
+    monkeypatch.setattr(family, "is_available", lambda: answer)
+    changed = family.FAMILY._replace(is_available=family.is_available)
+    monkeypatch.setitem(kernels.FAMILIES, "cublaslt", changed)
+
+
 @pytest.fixture
 def library(monkeypatch):
     """Stands in for a library that has `kernel`, and lists what it is asked to do."""
@@ -38,7 +44,7 @@ def library(monkeypatch):
     matmul = SimpleNamespace(configured=configured, run=lambda *args: state.ran.append(args))
     monkeypatch.setattr(binding, "Matmul", lambda call: matmul)
     monkeypatch.setattr(binding.lt, "get_version", lambda: 140000)
-    monkeypatch.setattr(family, "is_available", lambda: True)
+    set_available(monkeypatch, True)
     return state
 
 
@@ -66,14 +72,26 @@ def test_a_shifted_bias_goes_to_torch(library):
 
 
 def test_with_no_binding_it_is_not_measured_and_torch_runs_for_its_name(monkeypatch):
-    monkeypatch.setattr(family, "is_available", lambda: False)
-    monkeypatch.setitem(kernels.FAMILIES, "cublaslt", family.FAMILY._replace(is_available=bool))
+    set_available(monkeypatch, False)
     instance, call = kernels.named()[NAME], Call.of(PROBLEM)
     assert instance.legality.admits(PROBLEM)
     assert instance not in contenders(PROBLEM, kernels.space())
     with pytest.warns(UserWarning, match="need nvmath-python"):
         run = runner(instance, call, H100)
     assert Trial(call, 1, torch.device(DEVICE)).is_right(run, rounds_once=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*need nvmath-python")
+@pytest.mark.parametrize("cause", ["a shifted bias", "no binding"])
+@pytest.mark.parametrize(("batch", "n"), [((), 512), ((2,), 520)])
+def test_torch_in_its_place_takes_the_arguments_of_linear(cause, batch, n, library, monkeypatch):
+    """A square weight would multiply untransposed with no error."""
+    set_available(monkeypatch, cause != "no binding")
+    x, weight = matrix(448, 512, batch=batch).clamp(-1, 1), matrix(n, 512).clamp(-1, 1)
+    bias = matrix(1, n + 1)[0, 1:] if cause == "a shifted bias" else None
+    with gemmpick.configure():  # so that no other test meets these routes
+        result = gemmpick.linear(x, weight, bias, instance=NAME)
+    assert torch.equal(result, exact(x, weight.t(), bias)) and not library.ran
 
 
 def check_all(a, b):
