@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor, float32, is_grad_enabled
+from torch._C._functorch import CInterpreter, peek_interpreter_stack
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from gemmpick import kernels
@@ -110,7 +112,13 @@ def candidates(a: Tensor, b: Tensor) -> list[Instance]:
 
 
 def _is_for_op(a: Tensor, b: Tensor) -> bool:
-    """A tensor subclass, such as a quantised or sharded weight, knows only torch's ops."""
+    """A tensor subclass, such as a quantised or sharded weight, knows only torch's ops.
+
+    So do `torch.func` and forward-mode autograd, which would silently lose a tangent in ours.
+    """
+    # Unlike `_are_functorch_transforms_active`, this leaves no node in Dynamo's graph.
+    if isinstance(peek_interpreter_stack(), CInterpreter) or forward_ad._current_level >= 0:
+        return False
     return serves(a) and all(type(x) in (Tensor, torch.nn.Parameter) for x in (a, b))
 
 

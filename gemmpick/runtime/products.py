@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmpick.kernels.operands import torch_scaled_mm
+from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.request import Request
 
 # Not `F.linear`, which `patch` may replace.
@@ -34,6 +35,13 @@ def _linear_request(x: Tensor, weight: Tensor, *rest: Any) -> Request:
     return Request(x, weight.t() if weight.dim() <= 2 else weight.new_empty(()), *rest)
 
 
+def _scaled_request(*arguments: Any) -> Request:
+    request = Request(*arguments)
+    if request.out_dtype is None:  # which to a request means that nothing is scaled
+        raise UnsupportedError("out_dtype is None")
+    return request
+
+
 MATMUL = Product(
     "matmul", torch.matmul, (0, 1, None), lambda a, b, out: torch.matmul(a, b, out=out), Request
 )
@@ -44,4 +52,6 @@ LINEAR = Product(
     lambda x, weight, _, bias: torch_linear(x, weight, bias),
     _linear_request,
 )
-SCALED_MM = Product("scaled_mm", torch._scaled_mm, (0, 1, None, 4, 2, 3), torch_scaled_mm, Request)
+SCALED_MM = Product(
+    "scaled_mm", torch._scaled_mm, (0, 1, None, 4, 2, 3), torch_scaled_mm, _scaled_request
+)

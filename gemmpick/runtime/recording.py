@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from gemmpick.files import replacing
 from gemmpick.kernels.operands import Operands
@@ -25,9 +26,12 @@ from gemmpick.workloads.workload import Form, Workload
 
 _aten = torch.ops.aten
 # The position of A, which B follows. What comes before A is added to the product.
-_FIRST_OPERAND = {_aten.mm: 0, _aten.bmm: 0, _aten._scaled_mm: 0, _aten.addmm: 1, _aten.baddbmm: 1}
-_FIRST_OPERAND |= {_aten.addmm_: 1, _aten.baddbmm_: 1, _aten._addmm_activation: 1}
-_FIRST_OPERAND |= {op.overloadpacket: 0 for op in (ops.matmul, ops.linear, ops.scaled_mm)}
+_FIRST_OPERAND = {
+    **dict.fromkeys((_aten.mm, _aten.bmm, _aten.mv, _aten._scaled_mm, _aten._scaled_mm_v2), 0),
+    **{op.overloadpacket: 0 for op in (ops.matmul, ops.linear, ops.scaled_mm)},
+    **dict.fromkeys((_aten.addmm, _aten.addmm_, _aten._addmm_activation), 1),
+    **dict.fromkeys((_aten.baddbmm, _aten.baddbmm_), 1),
+}
 # In inference mode these arrive whole, and their products show only once they are taken apart.
 _COMPOSITE = (_aten.linear, _aten.matmul, _aten.einsum, _aten.tensordot, _aten.linalg_matmul)
 
@@ -88,11 +92,8 @@ class _Recorder(TorchDispatchMode):
             and str(x.dtype).removeprefix("torch.") in ITEM_BYTES
             for x in (a, b, c)
         )
-        if not plain:
+        if not plain or (scale := _scale_mode(given, c)) is None:
             return
-        scale = "none"
-        if "scale_a" in given:
-            scale = "tensor" if given["scale_a"].numel() == given["scale_b"].numel() == 1 else "row"
         fast_accum = bool(given.get("use_fast_accum"))
         variant = Variant(scale, str(c.dtype), fast_accum, uses_tf32(a.dtype), is_preshuffled(b))
         b = stand_in(b) if variant.preshuffled else b
@@ -103,3 +104,12 @@ class _Recorder(TorchDispatchMode):
             call = call_of(Operands(a, b, c, bias), variant)
         lda, ldb, ldc = (x.row_stride if x.row_stride > x.length else None for x in call[1:])
         self.counts[call.problem, (lda, ldb, ldc)] += 1
+
+
+def _scale_mode(given: dict[str, Any], c: Tensor) -> str | None:
+    """None for block scales, which no workload can describe."""
+    if "scale_a" not in given:
+        return "none"
+    # `F.scaled_mm` passes a list of tensors for each side.
+    counts = [each.numel() for each in tree_leaves([given["scale_a"], given["scale_b"]])]
+    return "tensor" if counts == [1, 1] else "row" if counts == list(c.shape) else None

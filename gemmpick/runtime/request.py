@@ -1,5 +1,6 @@
 """A product as the caller gave it, and the call that a kernel would make of it."""
 
+import os
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,8 @@ from gemmpick.selector.cards import H100
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
 UNSCALED_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+# The setting under which torch's kernels use TF32. With this variable, cuBLAS never does.
+_TF32 = None if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" else "tf32"
 
 
 class Request(NamedTuple):
@@ -76,7 +79,7 @@ class Request(NamedTuple):
 
 def uses_tf32(dtype: torch.dtype) -> bool:
     # What `torch.backends.cuda.matmul.fp32_precision` reads, without its microsecond of look-up.
-    return dtype is torch.float32 and _get_fp32_precision_getter("cuda", "matmul") == "tf32"
+    return dtype is torch.float32 and _get_fp32_precision_getter("cuda", "matmul") == _TF32
 
 
 def card_of(device: torch.device, dtype: torch.dtype) -> Gpu:

@@ -3,7 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
+from torch.autograd import forward_ad
 
 import gemmpick
 from tests.conftest import HAS_GPU
@@ -107,6 +108,38 @@ def test_compiled_matmul_and_scaled_mm(launches):
     result = torch.compile(both, backend="aot_eager", fullgraph=True, dynamic=True)(a, b, c)
     same(result, a.half() @ b.half())
     assert names(launches) == [SMALL_FP8, LARGE]
+
+
+def dual_tangent(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x))).tangent
+
+
+DERIVATIVES = {
+    "dual": dual_tangent,
+    "jvp": lambda function, x: torch.func.jvp(function, (x,), (x,))[1],
+    "grad": lambda function, x: torch.func.grad(lambda x: function(x).sum())(x),
+}
+
+
+@pytest.mark.parametrize("way", DERIVATIVES)
+def test_compiled_transforms_keep_their_derivatives(way, launches):
+    x, weight, derivative = whole(4, 5), whole(3, 5), DERIVATIVES[way]
+
+    def ours(x):
+        return derivative(lambda x: gemmpick.linear(x, weight), x)
+
+    torch._dynamo.reset()
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    same(compiled(x), derivative(lambda x: F.linear(x, weight), x))
+
+
+def test_a_compiled_call_is_one_node(launches):
+    """A private function in the graph would keep torch from caching it."""
+    backend = EagerAndRecordGraphs()
+    torch.compile(gemmpick.matmul, backend=backend, fullgraph=True)(whole(4, 5), whole(5, 3))
+    calls = [node.target for node in backend.graphs[0].graph.nodes if node.op == "call_function"]
+    assert calls == [torch.ops.gemmpick.matmul.default]
 
 
 def test_opcheck(launches):

@@ -1,6 +1,9 @@
 """Whatever torch answers, a result or an error, gemmpick answers too."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,8 +13,12 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import gemmpick
+from gemmpick.problem import VENDOR_FAMILY, Instance, Problem
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.request import Request
+from gemmpick.selector import Selector
+from gemmpick.selector.file import Tree
+from tests.conftest import ROOT
 from tests.products import DEVICE, FP8, exact, operands
 from tests.runtime.picks import SMALL, SMALL_FP8, names, same, whole
 
@@ -160,6 +167,32 @@ def test_scaled_mm(launches):
     assert names(launches) == [SMALL_FP8]
     with pytest.raises((RuntimeError, ValueError), match=r"(?i)scal"):
         gemmpick.scaled_mm(a, b, scale.expand(3), scale)
+    with pytest.raises((RuntimeError, ValueError), match=r"(?i)float8"):
+        gemmpick.scaled_mm(a.half(), b.half(), scale, scale, out_dtype=None)
+
+
+@pytest.mark.parametrize("rows", [(), (4,), (2, 4)])
+def test_a_selector_with_another_name_for_torchs_call(rows, selector_file):
+    cublas = Instance("cublas", VENDOR_FAMILY)
+    only = {"instances": (cublas,), "tree": Tree(), "rankings": ((0,),), "fallback": (0,)}
+    # Pinned too, since it gains nothing that would pay for an eager launch.
+    pins = {Problem(math.prod(rows), 8, 8, dtype="float16", bias=True): cublas}
+    gemmpick.configure(selector=Selector(selector_file._replace(**only)), pins=pins)
+    x, weight, bias = whole(*rows, 8), whole(8, 8), whole(8)
+    same(gemmpick.linear(x, weight, bias), F.linear(x, weight, bias))
+    batches = whole(3, 8, 8).mT
+    same(gemmpick.matmul(x[..., None, None, :], batches), x[..., None, None, :] @ batches)
+
+
+@pytest.mark.parametrize(("override", "expected"), [("0", "False"), ("", "True")])
+def test_nvidias_variable_forbids_tf32(override, expected):
+    program = (
+        "import torch; from gemmpick.runtime.request import uses_tf32;"
+        "torch.set_float32_matmul_precision('high'); print(uses_tf32(torch.float32))"
+    )
+    environment = os.environ | {"NVIDIA_TF32_OVERRIDE": override}
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
+    assert said.decode().strip() == expected
 
 
 def test_modes_transforms_and_subclasses_see_torchs_ops(launches):

@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -164,6 +165,20 @@ def test_record(mode, launches, tmp_path):
         Problem(6, 3, 5, 1, "rc", "float16", False, (16, 2, 2)): 1,
         Problem(4, 4, 5, 2, "rc", "float16"): 1,
         Problem(16, 32, 48, dtype="float8_e4m3fn", variant=Variant("tensor", "bfloat16")): 1,
+    }
+
+
+def test_record_sees_vectors_and_f_scaled_mm_and_no_block_scales(tmp_path):
+    a, b = (each.to("meta") for each in operands(128, 256, 256, dtype=FP8))
+    ones = partial(torch.ones, device="meta")
+    rows, blocks = F.ScalingType.RowWise, F.ScalingType.BlockWise1x128
+    with gemmpick.record(tmp_path / "gemms.csv"):
+        whole(4, 5) @ whole(5)
+        F.scaled_mm(a, b, ones(128, 1), rows, ones(1, 256), rows)
+        F.scaled_mm(a, b, ones(2, 128).t(), blocks, ones(2, 256).t(), blocks)
+    assert read_workload([tmp_path / "gemms.csv"]).counts == {
+        Problem(4, 1, 5, dtype="float16"): 1,
+        Problem(128, 256, 256, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16")): 1,
     }
 
 
