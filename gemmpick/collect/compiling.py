@@ -2,16 +2,16 @@
 
 import errno
 import os
-import queue
 import shutil
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 import triton
 
+from gemmpick.collect.crew import Crew
 from gemmpick.collect.worker import Worker, WorkerLostError
 from gemmpick.dataset import Outcome
 from gemmpick.kernels.binary import Binary
@@ -25,38 +25,23 @@ class CompilePool:
         # For each card, two cores stay free for the process that measures and its feeder.
         processes = min(32, max(1, len(os.sched_getaffinity(0)) // cards - 2))
         self._build, self._timeout = build, timeout
-        self._workers = [Worker() for _ in range(processes)]
-        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
-        self._threads = ThreadPoolExecutor(processes)
+        self._crew = Crew(processes)
         self._futures: dict[Binary, Future[Failure]] = {}
-        self._closed = False
 
     def submit(self, binary: Binary) -> Future[Failure]:
         if (future := self._futures.get(binary)) is None:
-            future = self._futures[binary] = self._threads.submit(self._compile, binary)
+            future = self._futures[binary] = self._crew.lend(partial(self._compile, binary))
         return future
 
     def close(self) -> None:
-        self._closed = True
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for worker in self._workers:
-            worker.kill()
-        self._threads.shutdown()
-        for worker in self._workers:
-            worker.stop()
+        self._crew.close()
 
-    def _compile(self, binary: Binary) -> Failure:
-        worker = self._idle.get()
-        try:
-            failure = self._attempt(worker, partial(self._build, binary))
-            # The fault may be a damaged file in the cache, so try once more without reading it.
-            if failure and failure.outcome == Outcome.CRASHED and not self._closed:
-                failure = self._attempt(worker, partial(_build_afresh, self._build, binary))
-            return failure
-        finally:
-            self._idle.put(worker)
+    def _compile(self, binary: Binary, worker: Worker) -> Failure:
+        failure = self._attempt(worker, partial(self._build, binary))
+        # The fault may be a damaged file in the cache, so try once more without reading it.
+        if failure and failure.outcome == Outcome.CRASHED:
+            failure = self._attempt(worker, partial(_build_afresh, self._build, binary))
+        return failure
 
     def _attempt(self, worker: Worker, work: Callable[[], None]) -> Failure:
         try:

@@ -76,16 +76,12 @@ class Worker:
             raise self._lost(Outcome.CRASHED, error)
         return result
 
-    def kill(self) -> None:
-        """Safe from any thread. Ends what the worker started too, such as a stuck assembler."""
-        if (process := self._process) is not None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-
     def stop(self) -> None:
+        """Ends what the worker started too, such as a stuck assembler."""
         if self._process is not None:
-            self.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
             self._process.join()
             self._pipe.close()
             self._process = None

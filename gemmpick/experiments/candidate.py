@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.collect.crew import Crew
 from gemmpick.dataset import Dataset, Sweep
+from gemmpick.dataset.kinds import kinds_of
 from gemmpick.experiments.budget import largest_by
-from gemmpick.experiments.crew import Crew
 from gemmpick.experiments.ledger import timings_of
 from gemmpick.experiments.teacher import Teacher, warm_up
 from gemmpick.experiments.tuning import Measured, Request
@@ -15,7 +16,7 @@ from gemmpick.experiments.typical import SHARE_OF_LESSON
 from gemmpick.experiments.user_selectors import shipped
 from gemmpick.models.fitting import distilled
 from gemmpick.models.settings import Settings
-from gemmpick.models.timings import Timings, kinds_of
+from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, some, usable
 from gemmpick.problem import InputError, Instance, Problem
 from gemmpick.selector.file import SelectorFile

@@ -10,8 +10,8 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gemmpick.collect.crew import Crew
 from gemmpick.collect.worker import WorkerLostError
-from gemmpick.experiments.crew import Crew
 from gemmpick.experiments.typical import sampled_like
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.transfer import Adapted

@@ -6,7 +6,7 @@ import pytest
 
 pytest.importorskip("xgboost")
 
-from gemmpick.experiments.crew import Crew
+from gemmpick.collect.crew import Crew
 from gemmpick.experiments.guidance import starting_model
 from gemmpick.experiments.teacher import Teacher
 from gemmpick.models.timings import Timings

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import torch
 
+from gemmpick.collect.crew import Crew
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import Rig, ask_of
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import WorkerLostError, beat
 from gemmpick.experiments.bench import guests
 from gemmpick.experiments.bench.visit import started
-from gemmpick.experiments.crew import Crew
 from gemmpick.experiments.peers import WORKING_AHEAD
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.plan import Call

@@ -12,12 +12,12 @@ Result = TypeVar("Result")
 
 
 class Crew:
-    """A context manager. A process starts with its first task."""
+    """A process starts with its first task, and one that is running is preferred."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self._workers = [Worker() for _ in range(size)]
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(size)
@@ -26,6 +26,9 @@ class Crew:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for worker in self._workers:
             worker.halted = True
         self._threads.shutdown(cancel_futures=True)
@@ -34,11 +37,15 @@ class Crew:
 
     def submit(self, task: Callable[[], Result], timeout: float = math.inf) -> Future[Result]:
         """The future raises what `Worker.call` does."""
-        return self._threads.submit(self._run, task, timeout)
+        return self.lend(lambda worker: worker.call(task, timeout))
 
-    def _run(self, task: Callable[[], Result], timeout: float) -> Result:
+    def lend(self, use: Callable[[Worker], Result]) -> Future[Result]:
+        """`use` runs here, in a thread, and has a worker to itself."""
+        return self._threads.submit(self._lent, use)
+
+    def _lent(self, use: Callable[[Worker], Result]) -> Result:
         worker = self._idle.get()
         try:
-            return worker.call(task, timeout)
+            return use(worker)
         finally:
             self._idle.put(worker)
