@@ -116,7 +116,10 @@ def _selector(gpu: Gpu) -> Selector | None:
 def _ranking(problem: Problem, gpu: Gpu) -> list[Instance]:
     selector = _selector(gpu)
     ranked = selector.ranking(problem, gpu) if selector else []
-    return [kernels.named().get(each.name, each) for each in filter(kernels.is_available, ranked)]
+    return [
+        VENDOR if each.family == VENDOR.family else kernels.named().get(each.name, each)
+        for each in filter(kernels.is_available, ranked)
+    ]
 
 
 def _invariant(problem: Problem, gpu: Gpu) -> Instance:

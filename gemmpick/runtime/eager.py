@@ -20,7 +20,7 @@ from gemmpick.runtime import gradients, settings
 from gemmpick.runtime.autocast import autocast
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, Product
-from gemmpick.runtime.request import INTERPRETED, UNSCALED_DTYPES, uses_tf32
+from gemmpick.runtime.request import INTERPRETED, UNSCALED_DTYPES, fp32_precision
 from gemmpick.runtime.routes import Route, ToTorch, route
 
 # What reading an argument raises if it is no tensor, or a sparse, nested or symbolic one.
@@ -28,7 +28,7 @@ UNREADABLE = AttributeError, RuntimeError, TypeError, ValueError
 _MOST_OUTLINES = 2**16
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _DTYPES = (*UNSCALED_DTYPES, torch.float8_e4m3fn)
-_is_autocast = torch._C._is_any_autocast_enabled
+is_autocast = torch._C._is_any_autocast_enabled
 _is_grad_enabled = torch.is_grad_enabled
 _float32 = torch.float32
 
@@ -40,11 +40,6 @@ Remember = Callable[[Route | ToTorch], None] | None
 def serves(a: Tensor) -> bool:
     """Whether any product of this tensor might run on a kernel of ours."""
     return settings.current.enabled and (a.is_cuda or INTERPRETED) and a.dtype in _DTYPES
-
-
-def float32_mode() -> tuple[bool, bool]:
-    """The settings that change which kernel multiplies float32."""
-    return uses_tf32(_float32), _is_autocast()
 
 
 def needs_gradient(tensors: Tensors) -> bool:
@@ -66,7 +61,7 @@ def run(
         outline = (
             product, named, options, a.shape, a.stride(), b.shape, b.stride(), dtype, device,
             *[x is None or x.shape for x in tensors[2:]],
-            dtype is _float32 and float32_mode(),
+            dtype is _float32 and (fp32_precision(), is_autocast()),
             _is_grad_enabled() and (a.requires_grad or b.requires_grad),
             # The default stream is 0 and is never captured, which saves asking the driver.
             a.is_cuda and torch._C._cuda_getCurrentRawStream(device) != 0 and is_capturing(),
@@ -93,7 +88,7 @@ def run(
             op = getattr(torch.ops.gemmpick, product.name)  # which the mode can see
             return op(a, b, *tensors[3:], *options, named and str(named))
         return _decline(product, tensors, options, named, "torch has to see this call")
-    if _is_autocast() and product is not SCALED_MM and tensors[2] is None:
+    if is_autocast() and product is not SCALED_MM and tensors[2] is None:
         cast = tuple(map(autocast, tensors))
         if any(new is not old for new, old in zip(cast, tensors, strict=True)):
             return run(product, cast, options, named)

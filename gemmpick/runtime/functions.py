@@ -11,10 +11,10 @@ from gemmpick.problem import VENDOR, Instance
 from gemmpick.runtime import eager, ops, settings
 from gemmpick.runtime.autocast import autocast
 from gemmpick.runtime.choice import obstacle
-from gemmpick.runtime.eager import UNREADABLE, Named, float32_mode, needs_gradient, serves
+from gemmpick.runtime.eager import UNREADABLE, Named, is_autocast, needs_gradient, serves
 from gemmpick.runtime.geometry import UnsupportedError
 from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, torch_linear
-from gemmpick.runtime.request import Request, card_of
+from gemmpick.runtime.request import Request, card_of, fp32_precision
 from gemmpick.runtime.shortcuts import Shortcuts
 
 
@@ -30,7 +30,8 @@ def matmul(
         return eager.run(MATMUL, (a, b, out), (), instance)
     try:
         key: object = (
-            MATMUL, instance, a.get_device(), dtype := a.dtype, dtype is float32 and float32_mode(),
+            MATMUL, instance, a.get_device(), dtype := a.dtype,
+            dtype is float32 and (fp32_precision(), is_autocast()),
             a.shape, a.stride(), b.shape, b.stride(),
             is_grad_enabled() and (a.requires_grad or b.requires_grad),
         )  # fmt: skip
@@ -54,7 +55,8 @@ def linear(
         return torch_linear(x, weight, bias)
     try:
         key: object = (
-            LINEAR, instance, x.get_device(), dtype := x.dtype, dtype is float32 and float32_mode(),
+            LINEAR, instance, x.get_device(), dtype := x.dtype,
+            dtype is float32 and (fp32_precision(), is_autocast()),
             x.nbytes, weight.nbytes, weight.stride(), bias is None,
             is_grad_enabled() and (x.requires_grad or weight.requires_grad),
         )  # fmt: skip

@@ -1,6 +1,7 @@
 """A product as the caller gave it, and the call that a kernel would make of it."""
 
 import os
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -20,6 +21,8 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 UNSCALED_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # The setting under which torch's kernels use TF32. With this variable, cuBLAS never does.
 _TF32 = None if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0" else "tf32"
+# What `torch.backends.cuda.matmul.fp32_precision` reads, without its microsecond of look-up.
+fp32_precision = partial(_get_fp32_precision_getter, "cuda", "matmul")
 
 
 class Request(NamedTuple):
@@ -78,8 +81,7 @@ class Request(NamedTuple):
 
 
 def uses_tf32(dtype: torch.dtype) -> bool:
-    # What `torch.backends.cuda.matmul.fp32_precision` reads, without its microsecond of look-up.
-    return dtype is torch.float32 and _get_fp32_precision_getter("cuda", "matmul") == _TF32
+    return dtype is torch.float32 and fp32_precision() == _TF32
 
 
 def card_of(device: torch.device, dtype: torch.dtype) -> Gpu:

@@ -99,6 +99,14 @@ def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
     assert len({choice.required(problem, cards.named("A100")) for problem in problems}) == 1
 
 
+def test_a_vendor_of_another_name_is_not_batch_invariant(launches, selector_file):
+    vendor, *others = selector_file.instances
+    renamed = selector_file._replace(instances=(vendor._replace(name="cublas"), *others))
+    gemmpick.configure(selector=Selector(renamed), batch_invariant=True)
+    multiply(70)
+    assert names(launches) == [LARGE]
+
+
 def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, monkeypatch):
     def failing(*_):
         raise RuntimeError("ptxas fatal")
