@@ -30,7 +30,7 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, on_columns, usable
+from gemmpick.models.transfer import Adapted, on_columns
 from gemmpick.problem import ITEM_BYTES, VENDOR
 
 AUDIT_SHARE = 0.3
@@ -44,7 +44,7 @@ def guided(prior, pool, meter, seed):
     guide, sweeps, measured = Guide(prior, pool, seed), [], None
     while jobs := guide.next_round(measured):
         sweeps += meter.measure(jobs, math.inf)
-        measured = usable(timings_of(sweeps, meter.setup, prior.instances))
+        measured = timings_of(sweeps, meter.setup, prior.instances).usable()
     return sweeps
 
 
@@ -79,7 +79,7 @@ def curves(prior, whole, meter, seed):
         spent = np.cumsum([len(sweep.measurements) for sweep in sweeps])
         for budget in (each for each in BUDGETS[name] if each <= spent[-1]):
             taken = sweeps[: np.searchsorted(spent, budget, "right")]
-            timings = usable(timings_of(taken, meter.setup, prior.instances))
+            timings = timings_of(taken, meter.setup, prior.instances).usable()
             timings = replace(timings, instances=prior.instances)
             if name == SCRATCH:
                 model = Regressor.fit(timings, prior.gpu, Settings(seed=seed))
@@ -134,7 +134,7 @@ def main():
 
     known, replayed = datasets(options.dataset)
     space = list(replayed.instances.values())
-    whole = usable(on_columns(Timings.of(replayed), space))
+    whole = on_columns(Timings.of(replayed), space).usable()
     prior = starting_model(Timings.of(known), known.gpu, replayed.gpu, space)
     meter = ReplayMeter(replayed)
 

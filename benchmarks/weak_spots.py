@@ -28,7 +28,6 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import usable
 from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, InputError
 from gemmpick.workloads import read_workload
 from gemmpick.workloads.spreadsheet import write_csv
@@ -45,7 +44,7 @@ COLUMNS = """
 
 
 def training_part(dataset):
-    whole = usable(Timings.of(dataset))
+    whole = Timings.of(dataset).usable()
     return whole.where(~Split().held_out(whole.problems))
 
 

@@ -17,13 +17,14 @@ from gemmpick.experiments.user_selectors import shipped
 from gemmpick.models.fitting import distilled
 from gemmpick.models.settings import Settings
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, some, usable
+from gemmpick.models.transfer import Adapted, some
 from gemmpick.problem import InputError, Instance, Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.grafting import grafted
 
 FEWEST_AUDITED = 20
-_FIRST_LESSON, _LONGEST_LESSON = 1200, 240_000
+_FIRST_LESSON = 1200
+_TREE = Settings(synthetic_problems=240_000)  # the lesson is as long as time allows, up to that
 _LESSON_PER_PROCESS = 15_000  # at least
 _PARENTS_PER_SECOND, _MOST_PARENTS = 5, 5000  # problems that choose the portfolio, and are varied
 _STEPS_PER_SECOND = 10  # of the network, for each second of the budget
@@ -37,7 +38,7 @@ class Candidate(NamedTuple):
     workload: Timings
 
 
-def candidate(measured: Measured, request: Request) -> Candidate:
+def candidate(measured: Measured, request: Request, tree: Settings = _TREE) -> Candidate:
     """Of the audit set, only what ran and what failed reaches the selector, and never a time."""
     setup, space = measured.setup, request.space.instances
     sweeps = measured.guided + measured.workload
@@ -55,7 +56,7 @@ def candidate(measured: Measured, request: Request) -> Candidate:
     count = int(min(_PARENTS_PER_SECOND * request.budget.seconds, _MOST_PARENTS))
     drawn = [pool[at] for at in np.random.default_rng(0).permutation(len(pool))[:count]]
     unwanted = {*reserved, *request.excluded}
-    longest = min(_LONGEST_LESSON, 100 * len(pool))
+    longest = min(tree.synthetic_problems, 100 * len(pool))
     with Crew(min(len(os.sched_getaffinity(0)), -(-longest // _LESSON_PER_PROCESS))) as crew:
         warm_up(crew)
         steps = int(_STEPS_PER_SECOND * request.budget.seconds)
@@ -65,7 +66,8 @@ def candidate(measured: Measured, request: Request) -> Candidate:
         def taught(size: int) -> SelectorFile:
             sampled = teacher.sampled_like(drawn, SHARE_OF_LESSON * size)
             typical = [problem for problem in sampled if problem[:3] not in unwanted]
-            file = distilled(teacher, parents, whole, Settings(synthetic_problems=size), typical)
+            settings = tree._replace(synthetic_problems=size)
+            file = distilled(teacher, parents, whole, settings, typical)
             return file._replace(about={"lesson_problems": size})
 
         file = largest_by(request.budget.training_end, taught, _FIRST_LESSON, longest)
@@ -98,11 +100,11 @@ def _too_little(audited: int, others: int) -> InputError:
 
 def _part(whole: Timings, sweeps: list[Sweep]) -> Timings:
     problems = {sweep.problem for sweep in sweeps}
-    return usable(whole.where(np.array([problem in problems for problem in whole.problems])))
+    return whole.where(np.array([problem in problems for problem in whole.problems])).usable()
 
 
 def _predicted(model: Teacher, problems: list[Problem]) -> Timings:
     """Guided timings have gaps, and the portfolio must weigh every instance on every problem."""
     times = np.exp(model.log_times(problems, range(len(model.instances)), model.shortlist))
     counts, failed = np.ones(len(problems), int), np.zeros(times.shape, bool)
-    return usable(Timings(problems, model.instances, counts, times, times, failed))
+    return Timings(problems, model.instances, counts, times, times, failed).usable()

@@ -11,7 +11,7 @@ from gemmpick.models.features import floor_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, on_columns, some, usable
+from gemmpick.models.transfer import Adapted, on_columns, some
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 
 _LIKELY, _EXPLORED = 9, 2  # instances timed on a shape, beside the vendor
@@ -31,7 +31,7 @@ def starting_model(
 
     It keeps the other card's rates, since with new ones its features would mean something else.
     """
-    known = replace(usable(on_columns(timings, space)), instances=list(space))
+    known = replace(on_columns(timings, space).usable(), instances=list(space))
     assumed = gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
     return replace(Regressor.fit(known, measured_on, Settings()), gpu=assumed)
 

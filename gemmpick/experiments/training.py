@@ -4,8 +4,6 @@ import warnings
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
-
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, report
@@ -37,7 +35,7 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     """With `tries`, the best of that many settings is used, of which `settings` is the first."""
     whole = Timings.of(dataset)
     _check_fit(whole, gpu)
-    usable = whole.where(np.isfinite(whole.time_us.min(axis=1)))
+    usable = whole.usable()
     suited = split.suited_to(usable.problems)
     if split.share and not suited.share:
         warnings.warn(

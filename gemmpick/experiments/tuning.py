@@ -19,7 +19,7 @@ from gemmpick.experiments.ledger import Ledger, Space, timings_of
 from gemmpick.experiments.user_selectors import card_key, serving
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import some, usable
+from gemmpick.models.transfer import some
 from gemmpick.problem import ITEM_BYTES, Gpu, Problem
 from gemmpick.selector.installed import data_folder
 from gemmpick.selector.picking import Selector
@@ -67,7 +67,7 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
             stack.enter_context(Ledger.opened(folder / name, meter, request.space))
             for name in ("audit.parquet", "workload.parquet", "guided.parquet")
         )
-        starting = _in_background(partial(_prior, request, setup.gpu))
+        starting = _in_background(partial(prior_for, request, setup.gpu))
 
         seen = {*request.known.problems, *request.workload, *_problems(workload, guided)}
         trained = {problem[:3] for problem in seen}
@@ -87,7 +87,7 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
 
         def next_round(sweeps: list[Sweep]) -> list[Job]:
             so_far = timings_of(sweeps + workload.sweeps, setup, request.space.instances)
-            return guide.next_round(so_far and usable(so_far))
+            return guide.next_round(so_far and so_far.usable())
 
         # Each round is chosen during the one before it, so that the card seldom waits.
         jobs = next_round(guided.sweeps) if time.monotonic() < budget.measuring_end else []
@@ -112,7 +112,7 @@ def _problems(*ledgers: Ledger) -> list[Problem]:
     return [sweep.problem for ledger in ledgers for sweep in ledger.sweeps]
 
 
-def _prior(request: Request, gpu: Gpu) -> Regressor:
+def prior_for(request: Request, gpu: Gpu) -> Regressor:
     known, measured_on = Timings.of(request.known), request.known.gpu or gpu
     widths = {ITEM_BYTES[problem.dtype] for problem in (*request.pool, *request.workload)}
     alike = np.array([ITEM_BYTES[problem.dtype] in widths for problem in known.problems])

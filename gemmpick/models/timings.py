@@ -61,6 +61,10 @@ class Timings:
         problems = list(compress(self.problems, keep))
         return Timings(problems, self.instances, *(matrix[keep] for matrix in matrices))
 
+    def usable(self) -> Timings:
+        """The problems on which something was timed."""
+        return self.where(self.timed.sum(axis=1) > 0)
+
     @property
     def timed(self) -> np.ndarray:
         return np.isfinite(self.time_us)

@@ -84,11 +84,6 @@ def on_columns(timings: Timings, space: Sequence[Instance]) -> Timings:
     )
 
 
-def usable(timings: Timings) -> Timings:
-    """The problems on which something was timed."""
-    return timings.where(timings.timed.sum(axis=1) > 0)
-
-
 def some(timings: Timings, count: int, seed: int = 0) -> Timings:
     """At most `count` of the problems, at random."""
     return timings.where(np.random.default_rng(seed).permutation(len(timings.problems)) < count)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.output import print_json, print_table, remarks, results
-from gemmpick.files import check_destination, replacing
+from gemmpick.files import check_destination
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards
 
@@ -54,6 +54,7 @@ def command(
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments.tracking import Tracker
     from gemmpick.experiments.training import train
+    from gemmpick.experiments.user_selectors import write
     from gemmpick.models.settings import THOROUGH, Settings
     from gemmpick.models.split import Split
 
@@ -71,8 +72,7 @@ def command(
     )
     settings = (THOROUGH if thorough else Settings())._replace(seed=seed)
     trained = train(dataset, card, shapes, settings, search)
-    with replacing(out) as draft:
-        draft.write_bytes(trained.file.to_json().encode())
+    write(trained.file, out)
     run_id = None
     try:
         run_id = tracker.log(trained, out)
