@@ -1,10 +1,11 @@
-"""The shipped selector, the bundled dataset and the kernels must belong together."""
+"""The shipped selectors, the bundled datasets and the kernels must belong together."""
 
 from pathlib import Path
 
 import pytest
 
 from gemmpick import dataset, kernels, selector
+from gemmpick.collect.shapes import sample
 from gemmpick.problem import LAYOUTS
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.workloads import read_workload
@@ -14,7 +15,15 @@ SHIPPED = sorted(Path(SHIPPED_FOLDER).glob("*.json"))
 
 @pytest.fixture(scope="module")
 def bundled():
-    return dataset.load([dataset.BUNDLED])
+    return {path.stem: dataset.load([path]) for path in dataset.BUNDLED.parent.glob("*.parquet")}
+
+
+def shipped(card):
+    return selector.load(Path(SHIPPED_FOLDER, f"{card}.json"))
+
+
+def shapes(problems):
+    return {each[:3] for each in problems}
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
@@ -29,19 +38,50 @@ def test_it_was_measured_on_todays_kernels(path):
         assert instance.legality._replace(kinds=own.kinds) == own
 
 
-def test_the_h100_selector_came_from_the_bundled_dataset(bundled):
-    about = selector.load(Path(SHIPPED_FOLDER, "h100.json")).file.about
-    assert about["dataset"] == bundled.digest()
+@pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
+def test_it_came_from_its_bundled_dataset(path, bundled):
+    file = selector.load(path).file
+    assert file.about["dataset"] == bundled[path.stem].digest()
+    assert file.gpu == bundled[path.stem].gpu
+    assert path.stat().st_size <= 1_000_000
+
+
+def test_the_datasets_were_measured_on_todays_kernels(bundled):
+    assert set(bundled) == {"h100", "h200", "h200_audit"}
+    for each in bundled.values():
+        assert each.family_digests().items() <= kernels.family_digests().items()
 
 
 def test_the_dataset_covers_both_16_bit_types_in_every_layout(bundled):
-    halves = [each for each in bundled.problems if each.dtype in ("float16", "bfloat16")]
+    halves = [each for each in bundled["h100"].problems if each.dtype in ("float16", "bfloat16")]
     assert len(halves) >= 1200
     assert len({(each.layout, each.dtype) for each in halves}) == 2 * len(LAYOUTS)
 
 
-def test_no_shape_of_a_suite_is_in_the_dataset(bundled, shared):
+def test_no_audit_shape_of_the_h200_was_trained_on(bundled):
+    trained = shapes(bundled["h100"].problems) | shapes(bundled["h200"].problems)
+    assert not shapes(bundled["h200_audit"].problems) & trained
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float8_e4m3fn"])
+def test_the_h200_has_its_own_picks_for_bfloat16_alone(dtype):
+    problems = sample(300, 7, [dtype])
+    selectors = map(shipped, ("h100", "h200"))
+    h100, h200 = ([one.ranking(each)[0].name for each in problems] for one in selectors)
+    assert (h100 != h200) == (dtype == "bfloat16")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_h200_is_served_with_no_warning():
+    own = shipped("h200")
+    for m in (1, 24, 300, 5000):
+        assert selector.rank(m, 50257, 768, gpu="H200") == own.rank(m, 50257, 768)
+
+
+def test_no_shape_of_a_suite_is_in_a_dataset(bundled, shared):
     files = [*shared.glob("seeds/00[0134]*"), *shared.glob("workloads/*.csv")]
     suites = read_workload([*files, shared / "formats/shapes/tritonbench_models.csv"]).counts
     assert len(suites) > 2000
-    assert not {each[:3] for each in suites} & {each[:3] for each in bundled.problems}
+    for each in bundled.values():
+        assert not shapes(suites) & shapes(each.problems)

@@ -1,0 +1,40 @@
+"""Rebuilds the shipped H200 selector from the bundled timings, with no GPU.
+
+    python tools/h200_selector.py
+
+This is the training that ends `gemmpick tune`, with no limit on its time and the tree of
+`train --thorough`. Dtypes that were not timed on the H200 get the picks of the H100's selector.
+"""
+
+import time
+from pathlib import Path
+
+from gemmpick.collect.shapes import sample
+from gemmpick.dataset import BUNDLED, Setup, load
+from gemmpick.experiments import tuning, user_selectors
+from gemmpick.experiments.budget import Budget
+from gemmpick.experiments.candidate import candidate
+from gemmpick.experiments.ledger import Space
+from gemmpick.models.settings import THOROUGH
+from gemmpick.selector.installed import SHIPPED_FOLDER
+
+A_DAY = 24 * 3600
+
+
+def main() -> None:
+    audit, guided = (load([BUNDLED.with_name(f"h200{part}.parquet")]) for part in ("_audit", ""))
+    known = load([BUNDLED])
+    digests = known.family_digests() | guided.family_digests()
+    space = Space(list((audit.instances | guided.instances).values()), digests)
+    pool = sample(15_000, 1, sorted({problem.dtype for problem in audit.problems}))
+    request = tuning.Request({}, [], pool, space, known, Budget(time.monotonic(), A_DAY))
+    setup = Setup(audit.gpu, audit.versions, audit.method)
+    prior = tuning.prior_for(request, audit.gpu)
+    measured = tuning.Measured(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
+    path = Path(SHIPPED_FOLDER, "h200.json")
+    path.unlink(missing_ok=True)  # or the other dtypes' picks would come from the old file
+    user_selectors.write(candidate(measured, request, THOROUGH).file, path)
+
+
+if __name__ == "__main__":
+    main()
