@@ -6,7 +6,7 @@ import os
 import struct
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 
 from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple
 from gemmpick.selector.features import NAMES
@@ -38,12 +38,30 @@ class Tree(NamedTuple):
     names: tuple[str, ...] = NAMES
 
 
+class _Rankings(Sequence[tuple[int, ...]]):
+    """Cut from their array as they are asked for: cutting them all would slow the first pick."""
+
+    def __init__(self, lengths: Sequence[int], positions: tuple[int, ...]) -> None:
+        self._lengths, self._positions = lengths, positions
+        self._ends = list(accumulate(lengths))
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __getitem__(self, number: Any) -> Any:
+        end = self._ends[number]
+        return self._positions[end - self._lengths[number] : end]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+
 class SelectorFile(NamedTuple):
     gpu: Gpu
     instances: tuple[Instance, ...]
     tree: Tree
     # Positions in `instances`, best first. A ranking may stop early, and leaves may share one.
-    rankings: tuple[tuple[int, ...], ...]
+    rankings: Sequence[tuple[int, ...]]
     fallback: tuple[int, ...]  # every position once: the order after a leaf's ranking runs out
     about: dict[str, Any]  # where the selector came from; no pick depends on it
 
@@ -142,13 +160,13 @@ def _tree(data: dict[str, Any]) -> Tree:
     return Tree(feature, threshold, left, right, tuple(data["names"]))
 
 
-def _rankings(data: dict[str, Any], instances: int) -> tuple[tuple[int, ...], ...]:
+def _rankings(data: dict[str, Any], instances: int) -> _Rankings:
     lengths, positions = _unpacked(data, "lengths"), _unpacked(data, "positions")
     if not lengths or sum(lengths) != len(positions):
         raise ValueError("a ranking is missing")
     if max(set(positions), default=0) >= instances:
         raise ValueError("a ranking holds an instance that is not there")
-    return tuple([positions[a:b] for a, b in pairwise(accumulate(lengths, initial=0))])
+    return _Rankings(lengths, positions)
 
 
 def _parsed(text: str | bytes) -> dict[str, Any]:
