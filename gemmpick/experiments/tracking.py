@@ -41,12 +41,13 @@ class Tracker:
         # MLflow reads some of these as it is imported.
         os.environ.update(_DEFAULTS | os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"})
         from mlflow import MlflowClient
+        from sqlalchemy import URL
 
         self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
         self._artifacts = None
         if not self._uri:
-            self._uri = f"sqlite:///{Path(home or '', 'mlflow.db')}"
-            self._artifacts = str(home / "mlruns") if home else None
+            self._uri = str(URL.create("sqlite", database=str(Path(home or "", "mlflow.db"))))
+            self._artifacts = (home / "mlruns").absolute().as_uri() if home else None
         self._started_ms = int(time.time() * 1000)
         remedy = "Name another with --tracking-uri, such as sqlite:///runs.db"
         with self.reported("cannot use", remedy), _database_prepared(self._uri):

@@ -29,6 +29,15 @@ def test_figures_that_cannot_be_logged_are_an_error_under_asynchronous_logging(
     assert not store.client.search_registered_models()
 
 
+def test_the_store_stays_in_a_data_folder_whose_name_looks_escaped(tmp_path, monkeypatch):
+    home = tmp_path / "my%20data"
+    monkeypatch.setenv("XDG_DATA_HOME", str(home))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    open_store(None).log_selector(VENDOR_ONLY._replace(about={"dataset": ""}), {"problems": 1})
+    assert list(tmp_path.iterdir()) == [home]
+    assert (home / "gemmpick/mlflow.db").is_file() and list(home.rglob("selector.json"))
+
+
 def test_a_second_run_waits_while_the_first_makes_the_stores_tables(tmp_path, monkeypatch):
     def is_locked():
         folder = os.open(tmp_path, os.O_RDONLY)
