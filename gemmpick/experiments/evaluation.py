@@ -37,6 +37,8 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Pa
     trained_on = dataset.digest() == file.about.get("dataset")
     if not (held_out_only or trained_on):
         return Part(timings, "all")
+    if not (held_out_only or "split" in file.about):  # `tune` has an audit set in place of a split
+        return Part(timings, "training", timings.usable())
     held_out = _recorded_split(file).held_out(timings.problems)
     learnt = ~held_out & timings.timed.any(axis=1)
     training = timings.where(learnt) if trained_on and learnt.any() else None

@@ -69,6 +69,12 @@ def test_a_selector_of_other_instances_is_refused():
         evaluate(timings({ONE: {A: [1]}}), ranking(B))
 
 
+def test_a_selector_with_no_split_is_scored_on_its_own_timings_as_training():
+    own = timings({ONE: {A: [10], B: [8]}})
+    report = evaluate(own, ranking(A, dataset=own.digest()))
+    assert (report["scored_on"], report["efficiency"]["mean"]) == ("training", 0.8)
+
+
 def test_held_out_needs_a_recorded_split():
     with pytest.raises(InputError, match="does not say which problems were held out"):
         evaluate(timings({ONE: {A: [1]}}), ranking(A, split="odd"), held_out_only=True)
