@@ -3,7 +3,6 @@
 python benchmarks/figure.py
 """
 
-import json
 from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
@@ -11,6 +10,7 @@ from statistics import geometric_mean
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
+from suites import results, workload_row
 
 from gemmpick.experiments.groups import shape_class
 from gemmpick.problem import Problem
@@ -21,15 +21,11 @@ BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#555b63"
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def results(suite: str) -> list[dict]:
-    return json.loads((HERE / "results" / f"{suite}.json").read_text())["results"]
-
-
 def draw_layers(axes: Axes) -> None:
     for suite, label, colour in ("llm_fp8", "fp8", ORANGE), ("llm", "bfloat16", BLUE):
         by_rows = defaultdict(list)
         for result in results(suite):
-            by_rows[int(result["problem"].partition("x")[0])].append(result["speedup"])
+            by_rows[workload_row(result)["m"]].append(result["speedup"])
         rows = sorted(by_rows)
         for m in rows:
             axes.scatter([m] * len(by_rows[m]), by_rows[m], 12, colour, alpha=0.45, linewidths=0)
@@ -44,8 +40,8 @@ def draw_layers(axes: Axes) -> None:
 def draw_models(axes: Axes) -> None:
     points = defaultdict(list)
     for result in results("models"):
-        sizes, layout, dtype, *_ = result["problem"].split()
-        problem = Problem.checked(*map(int, sizes.split("x")), layout=layout, dtype=dtype)
+        row = workload_row(result)
+        problem = Problem(**{name: row[name] for name in ("m", "n", "k", "layout", "dtype")})
         points[shape_class(problem) == "unaligned"].append((result["torch_us"], result["speedup"]))
     for unaligned, label, colour in (True, "unaligned rows", GREEN), (False, "aligned", GREY):
         times, speedups = zip(*points[unaligned], strict=True)
