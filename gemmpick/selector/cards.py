@@ -50,6 +50,7 @@ _KNOWN = {
 }
 H100 = _KNOWN["h100"]
 _KNOWN["h100sxm"] = _KNOWN["h100sxm5"] = H100
+_KNOWN["h200sxm"] = _KNOWN["h200"]
 SHORT_NAMES = tuple(_TABLE)
 
 
@@ -66,7 +67,7 @@ def named(name: str, described: Iterable[Gpu] = ()) -> Gpu | None:
 
 
 def sketched(name: str, capability: int, sms: int) -> Gpu:
-    """A card that is not well known. Its memory and rates are nominal: picks do not use them."""
+    """A card that is not well known. Its memory and rates are taken to be the H100's."""
     shared = _shared_bytes(capability)
     return H100._replace(name=name, capability=capability, sms=sms, shared_bytes=shared)
 

@@ -159,8 +159,8 @@ class Picker:
             raise LookupError(f"there is no selector for {card.name} (on offer: {others})")
         if not cards.is_same(card, match):
             self._warn(
-                f"{card.name} with {card.sms} SMs has no selector of its own, and borrows that of "
-                f"{match.name} with {match.sms}. {_ADVICE}"
+                f"{card.name} with {card.sms} SMs has no selector of its own on offer, and borrows "
+                f"that of {match.name} with {match.sms}. {_ADVICE}"
             )
         return card, match
 
