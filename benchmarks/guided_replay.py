@@ -34,7 +34,7 @@ from gemmpick.models.transfer import Adapted, on_columns
 from gemmpick.problem import ITEM_BYTES, VENDOR
 
 AUDIT_SHARE = 0.3
-SHORTLIST = 12  # as many instances as the guide times on a shape
+SHORTLIST = 6  # as many instances as the guide times on a shape
 SCRATCH = "exhaustive, no starting model"
 FEW, MANY = (1500, 3000, 6000, 12000), (30000, 60000)
 BUDGETS = {"guided": FEW, "random": FEW, "exhaustive": FEW + MANY, SCRATCH: FEW + MANY}
