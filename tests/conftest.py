@@ -7,6 +7,8 @@ import pytest
 from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
+# For a child process: this checkout, then any packages that only the variable gives the parent.
+PYTHONPATH = os.pathsep.join(filter(None, (str(ROOT), os.getenv("PYTHONPATH"))))
 HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 if not HAS_GPU:
     # Triton reads this when a kernel is defined, so it is set before any test module loads.
@@ -43,7 +45,7 @@ def cli(tmp_path):
         return subprocess.run(
             [sys.executable, "-m", "gemmpick", *map(str, arguments)],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+            env=os.environ | {"PYTHONPATH": PYTHONPATH} | (env or {}),
             capture_output=True,
             text=True,
             timeout=600,

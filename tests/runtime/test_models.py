@@ -16,7 +16,7 @@ import gemmpick
 from gemmpick.problem import Problem, Variant
 from gemmpick.runtime import routes, warming
 from gemmpick.workloads import read_workload
-from tests.conftest import ROOT
+from tests.conftest import PYTHONPATH
 from tests.products import DEVICE, FP8, operands
 from tests.runtime.picks import LARGE, SMALL, names, same, whole
 
@@ -138,7 +138,7 @@ def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
         "warming.compile_all({binary for _, each in needs for binary in each})\n"
     )
     environment = os.environ | {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": PYTHONPATH,
         "TRITON_INTERPRET": "0",
         "TRITON_CACHE_DIR": str(tmp_path / "cache"),
         "GEMMPICK_SELECTOR": "selector.json",
