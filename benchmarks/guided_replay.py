@@ -23,7 +23,7 @@ from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
 from gemmpick.collect.replay import ReplayMeter
 from gemmpick.dataset import BUNDLED, load
-from gemmpick.experiments.guidance import Guide, starting_model
+from gemmpick.experiments.guidance import ROUND_INSTANCES, Guide, starting_model
 from gemmpick.experiments.ledger import timings_of
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.regressor import Regressor
@@ -34,7 +34,6 @@ from gemmpick.models.transfer import Adapted, on_columns
 from gemmpick.problem import ITEM_BYTES, VENDOR
 
 AUDIT_SHARE = 0.3
-SHORTLIST = 6  # as many instances as the guide times on a shape
 SCRATCH = "exhaustive, no starting model"
 FEW, MANY = (1500, 3000, 6000, 12000), (30000, 60000)
 BUDGETS = {"guided": FEW, "random": FEW, "exhaustive": FEW + MANY, SCRATCH: FEW + MANY}
@@ -70,7 +69,7 @@ def curves(prior, whole, meter, seed):
     everything = unguided(prior, pool, meter, seed, len(prior.instances))
     runs = {
         "guided": guided(prior, pool, meter, seed),
-        "random": unguided(prior, pool, meter, seed, SHORTLIST),
+        "random": unguided(prior, pool, meter, seed, ROUND_INSTANCES),
         "exhaustive": everything,
         SCRATCH: everything,
     }

@@ -17,6 +17,7 @@ from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
 # learns more from further shapes than from further instances, but a workload needs its winners.
 _TO_LEARN, _TO_FIND_THE_WINNER = (4, 1), (9, 2)
+ROUND_INSTANCES = 1 + sum(_TO_LEARN)  # on each shape of a round, with the vendor
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
 _MEMBERS = 3
