@@ -193,6 +193,10 @@ def _checked_variant(variant: Variant, dtype: str) -> Variant:
     return Variant(scale, None if out_dtype == dtype else out_dtype, *map(bool, flags))
 
 
+# Plain float32 does not run on the matrix units. The 16-bit rate over its, by compute capability.
+_PLAIN_FLOAT32_SLOWDOWN = {80: 16, 86: 4, 89: 4, 90: 16, 100: 32, 103: 32, 120: 4}
+
+
 class Gpu(NamedTuple):
     """A card, as far as legality and the roofline need to know it."""
 
@@ -207,7 +211,10 @@ class Gpu(NamedTuple):
 
     def roofline_us(self, problem: Problem) -> float:
         """The time that the card's peak rates allow."""
-        arithmetic = problem.flops * ITEM_BYTES[problem.dtype] / 2 / (self.tflops * 1e6)
+        slowdown = ITEM_BYTES[problem.dtype] / 2
+        if slowdown > 1 and not problem.variant.tf32:
+            slowdown = _PLAIN_FLOAT32_SLOWDOWN.get(self.capability, 8)
+        arithmetic = problem.flops * slowdown / (self.tflops * 1e6)
         return max(arithmetic, problem.bytes_moved / (self.bandwidth_gbs * 1e3))
 
 

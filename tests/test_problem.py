@@ -18,6 +18,7 @@ from gemmpick.problem import (
     form_of,
     quantities,
 )
+from gemmpick.selector import cards
 
 sizes = st.integers(0, 300) | st.integers(0, MAX_SIZE)
 dtypes = st.sampled_from(list(ITEM_BYTES))
@@ -103,3 +104,13 @@ def test_the_stand_in_for_named_tuple_acts_as_the_real_one(base):
 def test_values_can_be_sent_to_another_process():
     values = Problem(1, 2, 3, variant=Variant(tf32=True)), Instance("a", "tiled")
     assert repr(pickle.loads(pickle.dumps(values))) == repr(values)
+
+
+@pytest.mark.parametrize(
+    ("card", "tf32", "published"),
+    [("H100", False, 67), ("H100", True, 495), ("A100", False, 19.5), ("L40S", False, 91.6)],
+)
+def test_the_roofline_of_float32_has_the_rate_of_the_units_that_run_it(card, tf32, published):
+    problem = Problem(8192, 8192, 8192, dtype="float32", variant=Variant(tf32=tf32))
+    tflops = problem.flops / cards.named(card).roofline_us(problem) / 1e6
+    assert tflops == pytest.approx(published, rel=0.1)
