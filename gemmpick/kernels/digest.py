@@ -5,48 +5,139 @@ import hashlib
 import inspect
 import textwrap
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from enum import EnumType
+from functools import cache, partial
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import ITEM_BYTES
+
+# Release 0.1.0 hashed less of the code. Kernels that have not changed since keep the digest that it
+# gave them, which datasets, selectors and the names of timings folders hold.
+_RELEASED_AS = {
+    "f076ad0b1be89f7b": "1a99687fe4466a08",  # tiled, and the families that share its plan
+    "435ff7f6a41a234b": "f3f30478517bdfb3",  # persistent_tma
+    "6b64ac8b338eb013": "1b6d567e9ec54a2f",  # repacked
+    "fd28f19c7d678308": "652d3d7db5f44c23",  # gemv
+    "743e5cfe70064682": "f52baeef48aa84ac",  # cublaslt
+}
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it
 
 
 def code_digest(plan: Callable[..., Any] | None) -> str:
-    """Covers `plan` and all that it reaches in this package, the Triton kernels included.
+    """Covers `plan`, the making of its `Call`, and all that they reach in this package.
 
     Comments, docstrings, annotations, formatting and the list of instances do not count.
     """
-    outlines: dict[str, str] = {}
-    pending = [plan] if plan else []
-    while pending:
-        reached = pending.pop()
-        if (name := f"{reached.__module__}.{reached.__qualname__}") in outlines:
-            continue
-        with _parsing:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(reached)))
-        names: set[str] = set()
-        outlines[name] = _outline(tree, names)
-        scope = getattr(reached, "__globals__", {})
-        for used in names & scope.keys():
-            value = getattr(scope[used], "fn", scope[used])  # a kernel's own function
-            if isinstance(value, int | float | str | tuple):
-                outlines[f"{name}:{used}"] = repr(value)
-            elif inspect.isfunction(value) and value.__module__.startswith(__package__):
-                pending.append(value)
-    return hashlib.sha256("\n".join(sorted(outlines.values())).encode()).hexdigest()[:16]
+    facts = _Reach([plan, Call, Call.of] if plan else []).facts
+    digest = hashlib.sha256("\n".join(sorted(facts)).encode()).hexdigest()[:16]
+    return _RELEASED_AS.get(digest, digest)
 
 
-def _outline(node: object, names: set[str]) -> str:
-    """Like `ast.dump`, but the same under every Python. Gathers the names that are used."""
+class _Reach:
+    """A member of a class or module is reached once any reached code names such an attribute."""
+
+    def __init__(self, roots: list[Callable[..., Any]]) -> None:
+        self.facts: set[str] = set()
+        self._functions: set[FunctionType] = set()
+        self._owners: set[type | ModuleType] = set()
+        self._attributes = {"__init__", "__new__", "__post_init__", "__call__"}
+        for root in roots:
+            self._described(root)
+        known = None
+        while known != (known := (len(self._functions), len(self._owners))):
+            for owner in list(self._owners):
+                members = owner.__members__ if isinstance(owner, EnumType) else vars(owner)
+                self._note(owner.__name__.rpartition(".")[2], members, self._attributes)
+
+    def _note(self, user: str, scope: Mapping[str, Any], names: set[str] | frozenset[str]) -> None:
+        for name in names & scope.keys():
+            if (value := self._described(scope[name])) is not None:
+                self.facts.add(f"{user}:{name}={value}")
+
+    def _described(self, value: Any) -> str | None:
+        """Data in full, and our own code by name. None for the rest, such as other libraries."""
+        value = _unwrapped(value)
+        if value is None or isinstance(value, int | float | str | bytes | range):
+            return repr(value)
+        if type(value).__name__ == "dtype":  # Triton's or torch's
+            return str(value)
+        if value is ITEM_BYTES:  # a new dtype changes no kernel
+            return None
+        if isinstance(value, partial):
+            value = value.func, value.args, value.keywords
+        if isinstance(value, Mapping):
+            value = list(value.items())
+        if isinstance(value, tuple | list | set | frozenset):
+            parts = [str(self._described(each)) for each in value]
+            return f"[{','.join(sorted(parts) if isinstance(value, set | frozenset) else parts)}]"
+        if not (isinstance(value, FunctionType | type | ModuleType) and _is_ours(value)):
+            return None
+        if isinstance(value, FunctionType):
+            self._follow(value)
+            return value.__name__
+        self._owners.add(value)
+        fields = getattr(value, "_fields", ()), getattr(value, "_field_defaults", {})
+        return f"{value.__name__.rpartition('.')[2]}{self._described(fields)}"
+
+    def _follow(self, function: FunctionType) -> None:
+        if function not in self._functions:
+            self._functions.add(function)
+            source = _source_of(function)
+            self.facts.add(f"{function.__qualname__}:{source.outline}")
+            self._attributes |= source.attributes
+            cells = (cell.cell_contents for cell in function.__closure__ or ())
+            enclosed = dict(zip(function.__code__.co_freevars, cells, strict=True))
+            self._note(function.__qualname__, function.__globals__ | enclosed, source.names)
+
+
+def _unwrapped(value: Any) -> Any:
+    """What a method, a property, a cache, or Triton's kernel or constant holds."""
+    if isinstance(value, type | ModuleType):
+        return value
+    if type(value).__name__ == "constexpr":
+        return value.value
+    holders = ("fn", "fget", "__func__", "__wrapped__")
+    return next((_unwrapped(getattr(value, at)) for at in holders if hasattr(value, at)), value)
+
+
+def _is_ours(code: FunctionType | type | ModuleType) -> bool:
+    if isinstance(code, FunctionType) and code.__code__.co_filename.startswith("<"):
+        return False  # generated, as a dataclass's methods are
+    home = code.__name__ if isinstance(code, ModuleType) else code.__module__
+    return home.startswith(__package__)
+
+
+class _Source(NamedTuple):
+    outline: str
+    names: frozenset[str]
+    attributes: frozenset[str]
+
+
+@cache
+def _source_of(function: FunctionType) -> _Source:
+    with _parsing:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    nodes: list[ast.AST] = []
+    return _Source(
+        _outline(tree, nodes),
+        frozenset(node.id for node in nodes if isinstance(node, ast.Name)),
+        frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute)),
+    )
+
+
+def _outline(node: object, nodes: list[ast.AST]) -> str:
+    """Like `ast.dump`, but the same under every Python. Gathers the nodes that count."""
     if isinstance(node, list):
-        return "[" + ",".join(_outline(x, names) for x in node if not _is_docstring(x)) + "]"
+        return "[" + ",".join(_outline(x, nodes) for x in node if not _is_docstring(x)) + "]"
     if not isinstance(node, ast.AST):
         return repr(node)
-    if isinstance(node, ast.Name):
-        names.add(node.id)
+    nodes.append(node)
     fields = (value for field, value in ast.iter_fields(node) if field not in _NOT_BEHAVIOUR)
-    return f"{type(node).__name__}({','.join(_outline(value, names) for value in fields)})"
+    return f"{type(node).__name__}({','.join(_outline(value, nodes) for value in fields)})"
 
 
 def _is_docstring(node: object) -> bool:

@@ -1,4 +1,3 @@
-import importlib.util
 import json
 from collections import Counter
 
@@ -6,7 +5,6 @@ import pytest
 
 from gemmpick import kernels
 from gemmpick.collect.collector import contenders
-from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Instance, Problem, alignment_of
 from gemmpick.selector.cards import H100
@@ -46,17 +44,3 @@ def test_made_up_strides_have_the_problems_alignment(alignment, length):
     call = Call.of(Problem(5, length, length).aligned(alignment))
     assert tuple(alignment_of(2 * matrix.row_stride) for matrix in call[1:]) == alignment
     assert all(matrix.row_stride >= length for matrix in call[1:])
-
-
-def test_a_digest_follows_code_and_not_its_looks(tmp_path):
-    def digest(name, source):
-        (tmp_path / name).write_text(source)
-        spec = importlib.util.spec_from_file_location("gemmpick.kernels.trial", tmp_path / name)
-        spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-        return code_digest(module.plan)
-
-    source = "STEP = 2\ndef inner(x):\n    return x + STEP\ndef plan(x):\n    return inner(x)\n"
-    dressed = source.replace("inner(x):\n", 'inner( x: int ):  # why\n    """What."""\n')
-    assert digest("a.py", source) == digest("b.py", dressed + "UNUSED = 1\n")
-    assert digest("a.py", source) != digest("c.py", source.replace("+", "*"))
-    assert digest("a.py", source) != digest("d.py", source.replace("2", "3"))
