@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import pynvml
 import torch
 import triton
 
+from gemmpick.collect import nvml
 from gemmpick.collect.meter import Job
 from gemmpick.collect.race import race
 from gemmpick.collect.timing import METHOD, SpacedTimer
@@ -29,11 +29,6 @@ from gemmpick.problem import VENDOR_FAMILY, InputError
 _GRAPH_US = 200  # enough calls for the events' resolution not to matter
 _MOST_CALLS = 10
 _LONG_US = 500  # from here on, fewer rounds
-_THROTTLES = (
-    pynvml.nvmlClocksThrottleReasonSwPowerCap
-    | pynvml.nvmlClocksThrottleReasonHwSlowdown
-    | pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
-)
 
 Invitation = Callable[[Trial], Mapping[str, Callable[[], float]]]
 
@@ -51,9 +46,7 @@ class Rig:
             )
         if triton.knobs.runtime.interpret:
             raise InputError("TRITON_INTERPRET is set, and interpreted kernels cannot be timed")
-        pynvml.nvmlInit()
-        uuid = torch.cuda.get_device_properties(0).uuid
-        self._nvml = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+        self._nvml = nvml.handle_of(str(torch.cuda.get_device_properties(0).uuid))
         self.setup = Setup(describe(0), _versions(), METHOD)
         self.timer = SpacedTimer(self.setup.gpu)
 
@@ -63,17 +56,10 @@ class Rig:
 
     def clock(self) -> tuple[int, bool]:
         """The SM clock in MHz, and whether power or heat is holding it down."""
-        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._nvml)
-        megahertz = pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
-        return megahertz, bool(reasons & _THROTTLES)
+        return nvml.sm_mhz(self._nvml), nvml.is_throttled(self._nvml)
 
     def is_shared(self) -> bool:
-        """Counts processes, since a container sees them under other ids, or not at all."""
-        try:
-            processes = pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml)
-        except pynvml.NVMLError:
-            return False
-        return len({process.pid for process in processes}) > 1
+        return nvml.process_count(self._nvml) > 1
 
     def sweep(self, job: Job) -> Sweep:
         return self._sweep(job, lambda trial: {})
@@ -88,8 +74,7 @@ class Rig:
         calls = min(_MOST_CALLS, max(1, round(_GRAPH_US / floor_us)))
         torch.backends.cuda.matmul.allow_tf32 = job.problem.variant.tf32
         trial = Trial(call, calls, self.device)
-        # Makes the reference now, so that a lack of memory for it is laid to no instance.
-        trial.is_right(lambda _: None)
+        trial.prepare()  # now, so that a lack of memory for the references is laid to no instance
         self.timer.calibrate(calls)
         failures, stopwatches = [], {}
         for step, instance in enumerate(job.instances):
@@ -113,6 +98,7 @@ class Rig:
         rounds = 3 if floor_us > _LONG_US else 5
         shuffler = random.Random(str(job.problem))
         times, scores = race(stopwatches, job.finalists, rounds, shuffler, invite(trial))
+        beat()  # what fails from here on is no instance's fault
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 
@@ -123,8 +109,7 @@ def _watched(step: int, stopwatch: Callable[[], float]) -> float:
 
 
 def _versions() -> dict[str, str]:
-    driver = pynvml.nvmlSystemGetDriverVersion()
-    return library_versions() | {"driver": driver, "cuda": str(torch.version.cuda)}
+    return library_versions() | {"driver": nvml.driver_version(), "cuda": str(torch.version.cuda)}
 
 
 _rigs: dict[type[Rig], Rig] = {}

@@ -54,6 +54,62 @@ def test_a_preshuffled_weight_must_be_read_in_its_order(read, right):
     assert trial.is_right(scaled) == right
 
 
+FAST_FP8 = {"dtype": "float8_e4m3fn", "variant": Variant("row", "bfloat16", fast_accum=True)}
+KINDS = [
+    FAST_FP8,
+    {"dtype": "float8_e4m3fn", "variant": Variant("tensor", "float16", True), "bias": True},
+    {"dtype": "float32", "variant": Variant(tf32=True)},
+    {"dtype": "bfloat16", "layout": "cr", "bias": True},
+    {"dtype": "float16", "layout": "rr", "batch": 2},
+]
+
+
+def over(*ranges, partials=torch.float32, scaled=True):
+    """A kernel that sums these ranges of K, each as a partial sum of its own."""
+
+    def run(operands):
+        a, b, c, bias, scale_a, scale_b = operands
+        scale = scale_a * scale_b if scaled and scale_a is not None else 1
+        total = torch.zeros(c.shape) + (0 if bias is None else bias.float())
+        for part in ranges:
+            total += a[..., part].float() @ b[..., part, :].float() * scale
+            total = total.to(partials).float()
+        c.copy_(total)
+
+    return run
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind["dtype"])
+@pytest.mark.parametrize("shape", [(16, 256, 16384), (1, 1, 2**20), (48, 16, 131072), (2, 16, 144)])
+def test_leaving_out_the_end_of_k_fails_at_every_k(shape, kind):
+    trial, k = trial_of(Problem(*shape, **kind)), shape[2]
+    for rounds_once in (True, False):
+        assert trial.is_right(over(slice(k)), rounds_once)
+        assert not trial.is_right(over(slice(k - 128)), rounds_once)
+    assert not trial.is_right(over(slice(k - 1)))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        over(slice(16, None)),
+        over(slice(9000), slice(9001, None)),
+        over(slice(9016), slice(9000, None)),
+        over(slice(None), scaled=False),
+    ],
+    ids=["start left out", "one term left out", "shares overlap", "scales left out"],
+)
+def test_fast_accumulation_hides_no_fault(wrong):
+    assert not trial_of(Problem(16, 512, 28672, **FAST_FP8)).is_right(wrong)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_vendor_may_round_every_partial_sum_to_bfloat16(bias):
+    shares = [slice(first, first + 2048) for first in range(0, 16384, 2048)]
+    trial = trial_of(Problem(64, 256, 16384, bias=bias))
+    assert trial.is_right(over(*shares, partials=torch.bfloat16), rounds_once=False)
+
+
 def test_a_forgotten_bias_fails():
     trial = trial_of(Problem(16, 16, 4096, bias=True))
     assert not trial.is_right(lambda operands: exact(operands._replace(bias=None)))

@@ -1,0 +1,48 @@
+"""A driver that refuses queries, as on a MIG slice."""
+
+import pynvml
+import pytest
+
+from gemmpick import kernels
+from gemmpick.collect import nvml, rig, worker
+from gemmpick.collect.meter import Job
+from gemmpick.problem import VENDOR, Problem
+from tests.collect.faults import FaultyRig
+
+JOB = Job(Problem(8, 8, 8), (VENDOR,))
+
+
+def refuse(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    monkeypatch.setattr(kernels, "FAMILIES", dict(kernels.FAMILIES))
+    monkeypatch.setenv("MEASURING", "")
+    monkeypatch.setattr(FaultyRig, "clock", rig.Rig.clock)
+    return FaultyRig()
+
+
+@pytest.mark.parametrize("prefix", ["GPU", "MIG"])
+def test_a_card_and_a_slice_are_found(monkeypatch, prefix):
+    def find(uuid):
+        return "handle" if uuid == f"{prefix}-12ab" else refuse()
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", find)
+    assert (nvml.handle_of("12ab"), nvml.handle_of("34cd")) == ("handle", None)
+
+
+def test_timing_goes_on_with_no_clock_reading(monkeypatch, card):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetClockInfo", refuse)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", refuse)
+    sweep = card.sweep(JOB)
+    assert (sweep.sm_mhz, sweep.throttled) == (0, False)
+    assert [row.outcome for row in sweep.measurements] == ["ok"]
+
+
+def test_no_instance_is_blamed_for_a_failure_after_the_timing(monkeypatch, card):
+    steps = []
+    monkeypatch.setattr(card, "clock", lambda: steps.append(worker._pulse[0]) or (0, False))
+    card.sweep(JOB)
+    assert steps == [worker.NO_STEP]
