@@ -99,8 +99,8 @@ class Trial:
         return usual._replace(a=a, b=b, scale_a=scale_a, scale_b=scale_b)
 
     def _in_layout(self, a: torch.Tensor, b: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        of_a, of_b = self._problem.layout
-        return a if of_a == "r" else a.mT, b if of_b == "r" else b.mT
+        layout = self._problem.layout
+        return a if layout[0] == "r" else a.mT, b if layout[1] == "r" else b.mT
 
     def _slack(self, rounds_once: bool) -> float:
         """The error allowed before the last rounding, relative to a typical output."""

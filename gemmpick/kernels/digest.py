@@ -40,7 +40,7 @@ def code_digest(plan: Callable[..., Any] | None) -> str:
 class _Reach:
     """A member of a class or module is reached once any reached code names such an attribute."""
 
-    def __init__(self, roots: list[Callable[..., Any]]) -> None:
+    def __init__(self, roots: list[object]) -> None:
         self.facts: set[str] = set()
         self._functions: set[FunctionType] = set()
         self._owners: set[type | ModuleType] = set()
