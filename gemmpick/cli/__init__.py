@@ -13,6 +13,7 @@ from typing import Any
 import typer
 
 from gemmpick.cli import commands
+from gemmpick.cli.output import printable
 from gemmpick.problem import InputError
 
 _NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -75,13 +76,13 @@ def _run(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
     # XGBoost's threads spin as they wait, which is several times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         _run(sys.argv[1:])
     except InputError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {place}{error.strerror or error}")
+        sys.exit(printable(f"error: {place}{error.strerror or error}"))

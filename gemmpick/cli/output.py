@@ -1,12 +1,21 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+# What a terminal would obey or fail on: control codes, overrides of direction, and surrogates.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """With control characters spelled out, as `\\x1b`, since names come from users' files."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 class _Stream:
@@ -23,7 +32,8 @@ class _Stream:
         return Console(markup=False, emoji=False, **self._settings)
 
     def print(self, *objects: object, **options: Any) -> None:
-        self.console.print(*objects, **options)
+        shown = (printable(each) if isinstance(each, str) else each for each in objects)
+        self.console.print(*shown, **options)
 
 
 results = _Stream(highlight=False, soft_wrap=True)
@@ -37,9 +47,10 @@ def print_json(value: object) -> None:
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Column, Table
 
-    table = Table(*(Column(name, overflow="fold") for name in header), box=None, pad_edge=False)
+    columns = (Column(printable(name), overflow="fold") for name in header)
+    table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*map(printable, row))
     results.print(f"\n{title}", style="bold")
     # A pipe has no width to respect, and a folded name cannot be copied.
     (results if results.console.is_terminal else _Stream(width=1000)).print(table)

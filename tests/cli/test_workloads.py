@@ -37,3 +37,11 @@ def test_a_bad_file_gets_one_message(cli, tmp_path, name, message):
     (line,) = result.stderr.splitlines()
     assert line.startswith(f"error: {name}: ")
     assert message in line
+
+
+@pytest.mark.parametrize("content", ["M:1 N:2 K:3", "nothing"])
+def test_escape_codes_in_a_name_are_shown_as_text(cli, tmp_path, content):
+    (tmp_path / "a\x1b[2J.txt").write_text(content)
+    result = cli("workloads", "a\x1b[2J.txt")
+    assert "\x1b" not in result.stdout + result.stderr
+    assert r"a\x1b[2J.txt" in result.stderr
