@@ -11,9 +11,12 @@ from gemmpick.dataset.merging import check_comparable, merge, updated
 from gemmpick.problem import InputError
 
 
-def load(paths: Sequence[Path]) -> Dataset:
-    """The merged rows of these files, less those of kernel code that has changed since."""
-    dataset = load_whole(paths)
+def load(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
+    """The merged rows of these files, less those of kernel code that has changed since.
+
+    Where timings tables hold several cards, `gpu` and `sms` choose one.
+    """
+    dataset = load_whole(paths, gpu, sms)
     fresh = dataset.is_fresh()
     if fresh.all():
         return dataset
@@ -28,13 +31,13 @@ def load(paths: Sequence[Path]) -> Dataset:
     return dataset.where(fresh)
 
 
-def load_whole(paths: Sequence[Path]) -> Dataset:
+def load_whole(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
     """As `load`, with the outdated rows."""
     paths = [Path(path) for path in paths]
     foreign = [path for path in paths if _is_foreign(path)]
     datasets = {str(path): _read(path) for path in paths if path not in foreign}
     if foreign:
-        datasets[", ".join(map(str, foreign))] = read_timings(foreign)
+        datasets[", ".join(map(str, foreign))] = read_timings(foreign, gpu, sms)
     return merge(list(datasets.values()), list(datasets))
 
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from gemmpick.problem import ITEM_BYTES, InputError
+from gemmpick.problem import InputError
+from gemmpick.workloads.blas_options import is_on, with_options
 from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
 from gemmpick.workloads.shell import is_commented, refuse_hidden_arguments
 from gemmpick.workloads.spreadsheet import Header, Row, split_cells, unpasted
@@ -24,9 +25,6 @@ _MAPPING = re.compile(r"\{([^{}]*+)\}")
 _PAIR = re.compile(r"""(?<!\w)(\w++)["']?\s*+:\s*+["']?([^\s,"']*+)""")
 _RESULT_HEADER = re.compile(r"(?:\[\d+\]:\s*)?(transA,transB,.*)")
 _RESULT_ROW = re.compile(r'[\s>|]*+"?\w{1,5}"?, *+"?\w{1,5}"?, *+"?\w')
-_SCALES = dict.fromkeys(("", "1", "s", "scalar"), "tensor")
-_SCALES |= dict.fromkeys(("2", "v", "vector"), "row")
-_OFF = ("0", "false")
 
 
 def command_gemm(program: str, words: Sequence[str]) -> Gemm | None:
@@ -102,8 +100,6 @@ class Results:
         try:
             if len(row.cells) < len(row.header.names):
                 return Skipped("the result row is cut off", line.strip())
-            if row.boolean("grouped_gemm"):
-                return Skipped("the operation is not a single GEMM", "grouped_gemm")
             record = next(self.table.records(row))
         except Skipped as skipped:
             return skipped
@@ -119,8 +115,8 @@ class Results:
 def _gemm(flags: Mapping[str, str]) -> Gemm:
     name = flags.get("function", "matmul")
     function = _FUNCTION.fullmatch(name)
-    if not function or flags.get("grouped_gemm", "0").lower() not in _OFF:
-        raise Skipped("the operation is not a single GEMM", "grouped_gemm" if function else name)
+    if not function:
+        raise Skipped("the operation is not a single GEMM", name)
     m, n, k = (literal(flags.get(size, "")) for size in "mnk")
     precision = function[1] or flags.get("precision", "")
     a, b = (
@@ -131,12 +127,7 @@ def _gemm(flags: Mapping[str, str]) -> Gemm:
         )
         for x in "ab"
     )
-    out_type = flags.get("d_type") or flags.get("c_type", "")
+    out_type = flags.get("d_type") or flags.get("c_type", precision)
     out = Operand(out_type, "c", literal(flags.get("ldd") or flags.get("ldc", "0")))
     gemm = product((m, n, k, literal(flags.get("batch_count", "1"))), a, b, out)
-    scale = _SCALES.get(flags.get("scalea", "0").lower())
-    return gemm._replace(
-        bias=flags.get("bias_vector", "0").lower() not in _OFF,
-        scale=scale if ITEM_BYTES.get(gemm.dtype or "") == 1 else None,
-        tf32="xf32" in flags.get("compute_type", "") or flags.get("math_mode") == "1",
-    )
+    return with_options(gemm._replace(bias=is_on(flags, "bias_vector")), flags)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from gemmpick.workloads.record import Gemm, Operand, Skipped, literal, product
+from gemmpick.workloads.record import UNKNOWN_TYPE, Gemm, Operand, Skipped, literal, product
 
 _LAYOUTS = ("rr", "rc", "cr", "cc")
 # By code: the types of A, B and the output.
@@ -54,13 +54,17 @@ def command_gemm(words: Sequence[str]) -> Gemm | None:
         raise Skipped(reason, " ".join(words[:20]))
     type_code, layout_code = literal(arguments[0]), literal(arguments[1])
     if type_code not in operation.types:
-        raise Skipped("the input type is not one that gemmpick knows", f"{words[0]} {type_code}")
+        raise Skipped(UNKNOWN_TYPE, f"{words[0]} {type_code}")
     if not 0 <= layout_code < len(operation.layouts):
         raise Skipped("the layout code is unknown", arguments[1])
-    strides = (literal(arguments[position]) for position in (9, 10, needed - 1))
-    orders = operation.layouts[layout_code] + "r"
-    a, b, out = map(Operand, operation.types[type_code].split(), orders, strides)
     m, n, k = sizes
+    lda, ldb, ldc = (literal(arguments[position]) for position in (9, 10, needed - 1))
+    remark = ""
+    if words[0] == "gemm_universal" and n % 8 and not m % 8:  # the layouts stay as they are
+        m, n, lda, ldb = n, m, ldb, lda
+        remark = "gemm_universal swaps M and N where only M is a multiple of 8"
+    orders = operation.layouts[layout_code] + "r"
+    a, b, out = map(Operand, operation.types[type_code].split(), orders, (lda, ldb, ldc))
     gemm = product((m, n, k, literal(arguments[-1]) if is_batched else 1), a, b, out)
     scale = "row" if operation.scaled else None
-    return gemm._replace(scale=scale, preshuffled=operation.preshuffled)
+    return gemm._replace(scale=scale, preshuffled=operation.preshuffled, remark=remark)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, product
+from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Operand, Record, Skipped, product
 
 LEVEL = re.compile(r"\[(Trace|Api|Info|Hints|Error)\]")
 
@@ -20,6 +20,7 @@ _MATRIX = re.compile(
 _ORDER = re.compile(r"order=\w{0,12}?ORDER_(ROW|COL\d*)", re.IGNORECASE)
 _BATCH = re.compile(r"batch_?count=(\d{1,18})", re.IGNORECASE)
 _BIAS = re.compile(r"(?i:epilogue)=[A-Z_]*BIAS")
+_BLOCK_MODE = re.compile(r"[ab]ScaleMode=[A-Z_]*?((?:VEC|BLK)\d[\dx]*)")
 _TRANSPOSED = "(?:[a-z]+blas_)?(?:op_)?[tc]"
 _NOISE = str.maketrans("", "", " \t*`\\")
 
@@ -65,11 +66,14 @@ def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> Gemm:
         b = b.transposed()
     batch = max(map(int, _BATCH.findall(f"{a_fields} {b_fields} {out_fields}")), default=1)
     gemm = product((m, n, k, batch), a, b, out)
+    if block_mode := _BLOCK_MODE.search(compute):
+        raise Skipped(BLOCK_SCALES, block_mode[1])
     is_fp8 = (gemm.dtype or "").startswith("float8")
     return gemm._replace(
         bias=bool(_BIAS.search(compute)),
         # The library's default is one scale a tensor, and defaults are not printed.
         scale=("row" if "outer_vec" in settings else "tensor") if is_fp8 else None,
+        fast_accum=is_fp8 and "fastaccumulationflag=1" in settings,
         tf32="tf32" in settings or "32xf" in settings,
     )
 

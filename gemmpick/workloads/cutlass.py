@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gemmpick.problem import InputError
-from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, literal, product
+from gemmpick.workloads.record import UNREAD_TIME, Gemm, Operand, Record, Skipped, literal, product
 from gemmpick.workloads.shell import refuse_hidden_arguments
 from gemmpick.workloads.spreadsheet import Header, Row
 
@@ -72,7 +72,7 @@ def report_record(row: Row) -> Record:
     try:
         return Record(gemm, 1, report_time_us(row))
     except InputError:  # such as "n/a": a workload can do without the time
-        return Record(gemm)
+        return Record(gemm._replace(remark=UNREAD_TIME))
 
 
 def _expanded(ranges: list[list[range]], tensors: list[list[str]]) -> Iterator[Gemm | Skipped]:

@@ -5,11 +5,21 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from gemmpick.problem import InputError
-from gemmpick.workloads import blas_bench, ckprofiler, cublaslt, cutlass, mnk_log, shell, tunableop
+from gemmpick.workloads import (
+    aiter,
+    blas_bench,
+    ckprofiler,
+    cublaslt,
+    cutlass,
+    mnk_log,
+    shell,
+    tunableop,
+)
 from gemmpick.workloads.record import Gemm, Record, Skipped
 from gemmpick.workloads.text import MAX_LINE_CHARS, Line
 
 MAX_FILE_EXPANSION = 1_000_000  # problems from all the ranges and lists of one file
+_EXPANDED_AT_ONCE = 2_000  # the rest wait until the file is known to be within the limit
 
 Found = Iterator[Record | Skipped]
 
@@ -63,6 +73,7 @@ class LogReader:
         self._blocks = mnk_log.Blocks()
         self._results = blas_bench.Results()
         self._expanded = 0
+        self.postponed: list[tuple[int, Found]] = []  # by line; to be read after the last line
 
     def may_read(self, line: str) -> bool:
         return self._results.table is not None or any(map(line.__contains__, _HINTS))
@@ -78,6 +89,9 @@ class LogReader:
         if "TunableOp_" in line and (rows := list(tunableop.records(line))):
             yield from rows
             return  # newer versions describe the same GEMM again, as YAML
+        if aiter.LOG_HINT in line and (shapes := list(aiter.log_records(line))):
+            yield from shapes
+            return
         if "[Trace]" in line:
             yield from cublaslt.records(line)
         if "rofiler" in line or "-bench" in line or "--transposeA" in line:
@@ -92,16 +106,13 @@ class LogReader:
             line = blas_bench.with_program_named(line)
         for command in shell.commands(line):
             try:
-                for gemm in self._gemms(command):
-                    yield (
-                        Record(gemm, 1, None, command.commented) if isinstance(gemm, Gemm) else gemm
-                    )
+                yield from self._command_records(number, command)
             except Skipped as skipped:
                 yield skipped
             except InputError as error:
                 raise InputError(f"line {number}: {error}") from None
 
-    def _gemms(self, command: shell.Command) -> Iterator[Gemm | Skipped]:
+    def _command_records(self, number: int, command: shell.Command) -> Found:
         if command.program.endswith("tlass_profiler"):
             total, gemms = cutlass.command_gemms(command.words)
             self._expanded += total if total > 1 else 0
@@ -109,10 +120,17 @@ class LogReader:
                 raise InputError(
                     f"the file's ranges expand past the limit of {MAX_FILE_EXPANSION:,} problems"
                 )
-            yield from gemms
+            records = (
+                Record(gemm, 1, None, command.commented) if isinstance(gemm, Gemm) else gemm
+                for gemm in gemms
+            )
+            if total > 1 and self._expanded > _EXPANDED_AT_ONCE:
+                self.postponed.append((number, records))
+            else:
+                yield from records
         elif gemm := _single_gemm(command):
             self._results.command = gemm
-            yield gemm
+            yield Record(gemm, 1, None, command.commented)
 
 
 @lru_cache(maxsize=4096)  # libraries log every call, so the same commands come again and again

@@ -19,8 +19,8 @@ MAX_FORMS = 1_000_000  # distinct problems in one workload
 
 _FORMATS = (
     "TunableOp results and untuned files, ckProfiler and CUTLASS profiler commands, CUTLASS "
-    "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt logs, 'M: N: K:' logs, and "
-    "tables with the columns m, n and k"
+    "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt and aiter logs, 'M: N: K:' "
+    "logs, and tables with the columns m, n and k"
 )
 _RECENT_GEMMS = 20_000
 _HEAD_LINES = 50
@@ -36,7 +36,8 @@ def read_workload(
     for path in map(Path, paths):
         with open_lines(path) as lines:
             notes += _FileReader(path, defaults, forms).read(lines)
-    return Workload(list(forms.values()), notes)
+    order = {path: place for place, path in enumerate(dict.fromkeys(map(Path, paths)))}
+    return Workload(sorted(forms.values(), key=lambda form: (order[form.path], form.line)), notes)
 
 
 class _FileReader:
@@ -89,13 +90,16 @@ class _FileReader:
                     claimed = True
             if not claimed:
                 yield number, text
+        for number, records in logs.postponed:
+            for found in records:
+                self._add(number, found)
 
     def _row_records(self, row: Row) -> Iterator[Record]:
         if cutlass.is_report(row.header):
             yield cutlass.report_record(row)
             return
         if not self._plain or self._plain.header is not row.header:
-            self._plain = PlainTable(row.header)
+            self._plain = PlainTable(row.header, self._path.name)
             self._unread_columns |= dict.fromkeys(self._plain.unread_columns)
         yield from self._plain.records(row)
 
@@ -110,6 +114,9 @@ class _FileReader:
             if repeats:
                 self._add(line, skipped)
             return
+        if line < form.line and form.path is self._path:  # from a postponed range
+            form.line = line
+            self._forms[form.problem, form.leading] = self._forms.pop((form.problem, form.leading))
         if time_us and 0 < time_us < (form.time_us or math.inf):
             form.time_us = time_us
         if repeats:

@@ -37,6 +37,10 @@ _DTYPES = {word: name for name, words in _SPELLINGS.items() for word in (name, *
 _Value = TypeVar("_Value")
 _FLIPPED = {"r": "c", "c": "r", "?": "?"}
 
+UNKNOWN_TYPE = "the input type is not one that gemmpick knows"
+BLOCK_SCALES = "the scales are per block, which gemmpick has no kernels for"
+UNREAD_TIME = "a time that is not a number is left out"
+
 
 class Skipped(InputError):
     """A record that gives no problem. Workloads count these by `reason` and read on."""
@@ -96,12 +100,14 @@ class Gemm(NamedTuple):
     preshuffled: bool = False
     b_dtype: str | None = None  # only where it differs from A's
     swapped: bool = False  # the file's m is our n
+    byte_inputs: bool = False  # where `dtype` is None: the file says only that it has 8 bits
+    remark: str = ""  # for the user, on how the record was read
 
     def resolved(self, layout: str, dtype: str) -> tuple[Problem, Leading, list[str]]:
         """The problem, its padded leading dimensions, and what was assumed on the way."""
         if min(self[:4]) < 1 or max(self[:4]) > MAX_SIZE:
             raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, self[:4])))
-        remarks = []
+        remarks = [self.remark] if self.remark else []
         if "?" in self.layout:
             remarks.append(f"no layout given, so {layout} fills in")
             layout = "".join(
@@ -110,7 +116,10 @@ class Gemm(NamedTuple):
             )
         else:
             layout = self.layout
-        if self.dtype is None:
+        if self.dtype is None and self.byte_inputs:
+            dtype = dtype if ITEM_BYTES[dtype] == 1 else "float8_e4m3fn"
+            remarks.append(f"8-bit inputs of no given type, so {dtype} fills in")
+        elif self.dtype is None:
             remarks.append(f"no dtype given, so {dtype} fills in")
         dtype = self.dtype or dtype
         if self.b_dtype:
@@ -197,7 +206,7 @@ def input_dtype(spelling: str) -> str | None:
     """Our name for an input's type; None if the file gives none."""
     dtype = known_dtype(spelling)
     if spelling and dtype is None:
-        raise Skipped("the input type is not one that gemmpick knows", spelling)
+        raise Skipped(UNKNOWN_TYPE, spelling)
     return dtype
 
 

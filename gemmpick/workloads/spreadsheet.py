@@ -22,6 +22,7 @@ _DIGIT = re.compile(r"\d")
 _REMARK = re.compile(
     r"\s*+(?:#(?!#*+$|N/A|[^!?]{1,9}[!?]$)|//|(?:grand |sub)?(?:total|sum)s?:?\s*+$)", re.IGNORECASE
 )
+_OPEN_CELL = re.compile(r'(?:^|[,;\t|]) *+"(?:[^"]|"")*+$')
 _AMBIGUOUS = -1  # the position of a name that two columns have
 
 
@@ -116,7 +117,7 @@ class Table:
         self._required = required
         self._lines = lines
         self._pasted = pasted
-        self._line = 0
+        self._line = 0  # on which the row that is being read starts
 
     def rows(self, on_stray: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
         """Empty rows are dropped; comments, footers and totals go to `on_stray(line, text)`."""
@@ -157,28 +158,27 @@ class Table:
         return True
 
     def _cells(self) -> Iterator[tuple[int, list[str]]]:
-        texts = self._texts()
-        for text in texts:
-            line = self._line
-            if '"' not in text:
-                yield line, split_cells(text, self.header.delimiter)
-                continue
-            try:  # a quoted cell may run on over further lines
-                cells = next(_reader(chain([text], texts), self.header.delimiter))
-            except csv.Error as error:
-                raise InputError(f"line {line}: a quote is never closed ({error})") from None
-            inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
-            if self._line > line and any(map(self.holds, inner_lines)):
-                raise InputError(f"line {line}: a quote is not closed before the next row")
-            yield line, cells
+        try:
+            for cells in _reader(self._texts(), self.header.delimiter):
+                line, self._line = self._line, 0
+                if "\n" in "".join(cells):  # a quoted cell ran on over further lines
+                    inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
+                    if any(map(self.holds, inner_lines)):
+                        raise InputError(f"line {line}: a quote is not closed before the next row")
+                yield line, cells or [""]
+        except csv.Error as error:
+            raise InputError(
+                f"line {self._line}: a quote is never closed, or a cell is too long ({error})"
+            ) from None
 
     def _texts(self) -> Iterator[str]:
         for line, text in self._lines:
-            self._line = line
+            self._line = self._line or line
             yield self._cleaned(text)
 
     def _cleaned(self, text: str) -> str:
-        return unpasted(text) if self._pasted else text
+        text = unpasted(text) if self._pasted else text
+        return " ".join(text.split()) if self.header.delimiter == " " else text
 
 
 def _check_spacing(row: Row) -> None:
@@ -196,17 +196,38 @@ def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k"))
     """Read up to the first line that names all the `required` columns, which hold numbers."""
     words = ("[ _-]".join(map(re.escape, name.split("_"))) for name in required)
     mentions = [re.compile(rf"\b{word}\b", re.IGNORECASE).search for word in words]
-    for _, text in lines:
-        if len(text) > _MAX_HEADER_CHARS or not all(mention(text) for mention in mentions):
+    for text in _possible_headers(lines):
+        if not all(mention(text) for mention in mentions):
             continue
         for delimiter in _DELIMITERS:
             # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
             pasted = delimiter != "|" and text.lstrip().startswith((">", "|"))
-            header = Header(split_cells(unpasted(text) if pasted else text, delimiter), delimiter)
+            try:
+                cells = split_cells(unpasted(text) if pasted else text, delimiter)
+            except csv.Error:  # with this delimiter, a line break is outside the quotes
+                continue
+            header = Header(cells, delimiter)
             is_prose = delimiter == " " and header.names[0] not in required
             if all(name in header for name in required) and not is_prose:
                 return Table(header, required, lines, pasted)
     return None
+
+
+def _possible_headers(lines: Iterator[Line]) -> Iterator[str]:
+    """Each line, and each run of lines that line breaks in quoted cells make one row."""
+    held = ""
+    for _, text in lines:
+        held = held + text if held and len(held) + len(text) <= _MAX_HEADER_CHARS else ""
+        if len(text) > _MAX_HEADER_CHARS:
+            continue
+        if '"' in text:
+            if (held or text).count('"') % 2 and _OPEN_CELL.search(text):
+                held = held or text
+                continue
+            if held:
+                yield held
+            held = ""
+        yield text
 
 
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -235,6 +256,6 @@ def _reader(texts: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def split_cells(text: str, delimiter: str) -> list[str]:
-    if '"' in text and len(text) <= csv.field_size_limit():
-        return next(_reader([text.rstrip("\n")], delimiter))
-    return text.split() if delimiter == " " else text.rstrip("\n").split(delimiter)
+    """The cells of one row, as far as `csv` takes."""
+    row = " ".join(text.split()) if delimiter == " " else text.rstrip("\n")
+    return next(_reader([row[: csv.field_size_limit()]], delimiter))

@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, InputError
-from gemmpick.workloads.record import Gemm, Operand, Record, blas_order, known_dtype, product
+from gemmpick.workloads import aiter, blas_options
+from gemmpick.workloads.record import (
+    UNREAD_TIME,
+    Gemm,
+    Operand,
+    Record,
+    blas_order,
+    known_dtype,
+    product,
+)
 from gemmpick.workloads.spreadsheet import Header, Row
 
 # `workloads --csv` has one row a problem. Where that ran in several forms, each of these cells
@@ -21,12 +30,12 @@ _NAMES = {
     "preshuffled": ("preshuffled", "bpreshuffle"),
     "trans_a": ("transa", "a_t", "trans_a", "transposea"),
     "trans_b": ("transb", "b_t", "trans_b", "transposeb"),
+    "ldc": ("ldd", "ldc"),
     "count": ("count", "call_count"),
 }
-_MICROSECONDS = {"time_us": 1.0, "us": 1.0, "time_ms": 1e3, "ms": 1e3}
-_AITER_COLUMNS = ("outdtype", "q_dtype_w", "cu_num")
+MICROSECONDS = {"time_us": 1.0, "us": 1.0, "time_ms": 1e3, "ms": 1e3}
 _KNOWN = {
-    *("", "m", "n", "k", "layout", "source", "commented", *FORM_COLUMNS, *_MICROSECONDS),
+    *("", "m", "n", "k", "layout", "source", "commented", *FORM_COLUMNS, *MICROSECONDS),
     *(name for names in _NAMES.values() for name in names),
 }
 
@@ -34,19 +43,24 @@ _KNOWN = {
 class PlainTable:
     """Reads the rows under one header."""
 
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, file_name: str = "") -> None:
         self.header = header
         self._name = {field: header.first_of(*names) for field, names in _NAMES.items()}
-        self._time = header.first_of(*_MICROSECONDS)
-        self._is_aiter = any(name in header for name in _AITER_COLUMNS)
+        self._time = header.first_of(*MICROSECONDS)
+        self._aiter_name = aiter.table_name(file_name)  # many of its tables say no more of types
+        self.is_aiter = bool(self._aiter_name) or any(
+            name in header for name in aiter.TABLE_COLUMNS
+        )
         self._is_blas = self._name["trans_a"] in header or self._name["trans_b"] in header
+        self._options = [name for name in blas_options.OPTIONS if self._is_blas and name in header]
 
     @property
     def unread_columns(self) -> list[str]:
-        return [] if self._is_aiter else [name for name in self.header.names if name not in _KNOWN]
+        known = _KNOWN.union(self._options)
+        return [] if self.is_aiter else [name for name in self.header.names if name not in known]
 
     def gemm(self, row: Row) -> Gemm:
-        """Raises `Skipped` for a type that we have no name for."""
+        """Raises `Skipped` for a type or a variant that we have no name for."""
         name = self._name
         sizes = _size(row, "m"), _size(row, "n"), _size(row, "k"), _size(row, name["batch"], 1)
         orders = self._orders(row)
@@ -55,32 +69,37 @@ class PlainTable:
             sizes,
             Operand(row.text("a_type") or dtype, orders[0], _leading(row, "lda")),
             Operand(row.text("b_type") or dtype, orders[1], _leading(row, "ldb")),
-            Operand(row.text(name["out_dtype"]), orders[2], _leading(row, "ldc")),
+            Operand(row.text(name["out_dtype"]), orders[2], _leading(row, name["ldc"])),
         )
         if row.text("out_dtype") and not known_dtype(row.text("out_dtype")):
             raise row.error("out_dtype", "which is not a type that gemmpick knows")
         if (scale := row.text("scale").lower()) and scale not in SCALES:
             raise row.error("scale", f"but must be one of {', '.join(SCALES)}")
-        return gemm._replace(
+        gemm = gemm._replace(
             bias=row.boolean(name["bias"]),
             scale=scale or None,
             fast_accum=row.boolean("fast_accum"),
             tf32=gemm.tf32 or row.boolean("tf32"),
             preshuffled=row.boolean(name["preshuffled"]),
         )
+        if self._options:
+            given = {name: text for name in self._options if (text := row.text(name))}
+            gemm = blas_options.with_options(gemm, given)
+        if self.is_aiter:
+            named = aiter.with_name(gemm, f"{self._aiter_name} {row.text('kernelname')}")
+            is_stated = row.text(name["preshuffled"])
+            gemm = named._replace(preshuffled=gemm.preshuffled) if is_stated else named
+        return gemm
 
     def records(self, row: Row) -> Iterator[Record]:
         count = row.integer(self._name["count"], 1)
-        time_us = self._time_us(row)
-        for form, repeats in _forms(row, count):
-            yield Record(self.gemm(form), repeats, time_us, row.boolean("commented"))
-
-    def _time_us(self, row: Row) -> float | None:
         try:
-            time = row.number(self._time)
+            time_us, remark = (row.number(self._time) or 0) * MICROSECONDS[self._time], ""
         except InputError:  # such as "n/a": a run that failed still names a problem
-            return None
-        return time * _MICROSECONDS[self._time] if time else None
+            time_us, remark = 0, UNREAD_TIME
+        for form, repeats in _forms(row, count):
+            gemm = self.gemm(form)._replace(remark=remark) if remark else self.gemm(form)
+            yield Record(gemm, repeats, time_us or None, row.boolean("commented"))
 
     def _orders(self, row: Row) -> str:
         """Of A, B and the output."""
@@ -97,7 +116,7 @@ class PlainTable:
                     "For BLAS's meaning, use the columns transA and transB",
                 )
             raise row.error("layout", f"but {advice}")
-        return (layout or ("rc" if self._is_aiter else "??")) + "r"
+        return (layout or ("rc" if self.is_aiter else "??")) + "r"
 
 
 def _size(row: Row, name: str, default: int | None = None) -> int:

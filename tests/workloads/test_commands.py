@@ -36,6 +36,14 @@ SCALED = "0 0 0 1 8 16 32 -1 -1 0 0 -1 1 20 50 512"
         (f"{HIP} --bias_vector --batch_count 2", f"{HALF} batch=2 bias"),
         (f"{HIP} --lda 33 --alpha -1", f"{HALF} alignment=16,2,16"),
         (f"{HIP} -r f8_r --d_type f16_r --scaleA 1", f"{FP8} scale=tensor out_dtype=float16"),
+        (f"{HIP} --a_type f8_r --b_type f8_r --scaleB 2", f"{FP8} scale=row out_dtype=float16"),
+        (f"{HIP} -r f8_r --scaleA 0 --swizzleA", f"{FP8} preshuffled"),
+        (f"{HIP} -r f32_r --compute_type x", "8x16x32 rc float32 tf32"),
+        (
+            "ckProfiler gemm_universal 1 1 0 0 0 1 8 7 32 33 -1 -1 1",
+            "7x8x32 rc float16 alignment=16,2,16",
+        ),
+        ("ckProfiler gemm_universal 1 1 0 0 0 1 9 8 32 -1 -1 -1 1", "9x8x32 rc float16"),
         ("rocblas-bench -f gemm --transposeB C --sizem 4", "128x4x128 cr float32"),
         (f"./rocblas-bench {ROC} --batch 5", f"{HALF} batch=5"),
         (f"${{bench}} {ROC}", HALF),
@@ -93,6 +101,9 @@ def test_commented_commands_are_marked(read):
         ("hipblaslt-bench -r bf16_r $SIZES", "variable"),
         ("hipblaslt-bench -r bf16_r -m $(touch x)", "variable"),
         ("hipblaslt-bench -m 0 -n 8 -k 8", "size is not"),
+        (f"{HIP} -r f8_r --scaleA 3 --scaleB 3", "per block"),
+        (f"{HIP} --swizzleB", "neither row- nor column-major"),
+        (f"{HIP} -r f32_r --compute_type f32_bf16_r", "multiplied in 16 bits"),
         ("hipblaslt-bench --yaml sizes.yaml", "YAML"),
         ("rocblas-bench -f gemv -m 8 -n 8", "not a single GEMM"),
         ("- { rocblas_function: rocblas_sgbmv, M: 1, N: 2, K: 3 }", "not a single GEMM"),
@@ -142,3 +153,22 @@ def test_results_alone(read):
     workload = read("transA,transB,m,n,k,a_type,b_type,us\nT,N,16,8,32,f16_r,f16_r,3\nT,N,16")
     assert [(str(form.problem), form.time_us) for form in workload.forms] == [(HALF, 3)]
     assert "cut off" in workload.notes[0]
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_results_keep_their_variant(read, delimiter):
+    table = (
+        "transA,transB,m,n,k,a_type,d_type,compute_type,scaleA,scaleB,us\n"
+        "T,N,16,8,32,f8_r,f16_r,f32_r,1,1,3\nT,N,16,8,32,f32_r,f32_r,xf32_r,0,0,3\n"
+        "T,N,16,8,32,f8_r,f16_r,f32_r,3,3,3\n"
+    )
+    workload = read(table.replace(",", delimiter))
+    expected = [f"{FP8} scale=tensor out_dtype=float16", "8x16x32 rc float32 tf32"]
+    assert list(map(str, workload.counts)) == expected
+    (note,) = workload.notes
+    assert "skipped 1, first on line 4: the scales are per block" in note
+
+
+def test_long_ranges_keep_their_place_in_the_file(read):
+    workload = read(f"cutlass_profiler --m=1:3000 --n=9 --C=*:row\n{CK}\n")
+    assert [form.line for form in workload.forms] == [1] * 3000 + [2]

@@ -73,3 +73,9 @@ def test_garbage_gives_problems_or_a_message(read, fragments):
         assert "input.txt: " in str(error)
     else:
         assert all(Problem.checked(*problem) == problem for problem in workload.counts)
+
+
+def test_ranges_that_add_up_past_the_limit_are_refused_unexpanded(read, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_FORMS", 1)  # expanding any of them would pass this first
+    with pytest.raises(InputError, match="line 11: the file's ranges expand past"):
+        read("cutlass_profiler --m=1:100000\n" * 11)

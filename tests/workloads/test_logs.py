@@ -121,3 +121,20 @@ def test_mnk_blocks_keep_their_least_time(read, newline):
     ]
     assert "no layout given, so rr fills in" in workload.notes[0]
     assert "no dtype given, so float16 fills in" in workload.notes[1]
+
+
+def test_cublaslt_fp8_keeps_fast_accumulation_and_skips_block_scales(read):
+    settings = [
+        "fastAccumulationFlag=1",
+        "aScaleMode=OUTER_VEC_32F bScaleMode=OUTER_VEC_32F",
+        "aScaleMode=BLK128x128_32F bScaleMode=VEC128_32F",
+        "bScaleMode=VEC32_UE8M0",
+    ]
+    lines = "".join(trace(compute=f"transa=OP_T {each}") for each in settings)
+    workload = read(lines.replace("R_16F", "R_8F_E4M3"))
+    variants = [problem.variant for problem in workload.counts]
+    assert [(each.scale, each.fast_accum) for each in variants] == [
+        ("tensor", True),
+        ("row", False),
+    ]
+    assert "skipped 2, first on line 3: the scales are per block" in workload.notes[0]

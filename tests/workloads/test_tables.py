@@ -171,3 +171,24 @@ def test_a_listing_reads_back_as_the_same_workload(read, rows):
     assert {(form.problem, form.leading, form.count) for form in again.forms} == {
         (form.problem, form.leading, form.count) for form in workload.forms
     }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'm,n,k,"layer\nname",batch\n1,2,3,x,4',
+        'id,"layer\nname",m,n,k,"a ""wrapped""\n\nnote",batch\n7,x,1,2,3,y,4',
+        'm;"layer\nname";n;k;"batch\ncount"\n1;x;2;3;4',
+        '"A title that is never closed\nm,n,k,batch\n1,2,3,4',
+    ],
+)
+def test_a_header_cell_may_hold_line_breaks(problems, text):
+    assert problems(text) == ["1x2x3 rc bfloat16 batch=4"]
+
+
+def test_a_time_is_read_or_said_to_be_left_out(read):
+    full_width = "".join(chr(ord(each) + 0xFEE0) for each in "12.5")
+    times = [full_width, "inf", "-1", "0", "10\N{SUPERSCRIPT TWO}"]
+    workload = read("m,n,k,us\n" + "".join(f"{m},2,3,{us}\n" for m, us in enumerate(times, 1)))
+    assert [form.time_us for form in workload.forms] == [12.5, None, None, None, None]
+    assert "a time that is not a number is left out (1 of" in workload.notes[-1]

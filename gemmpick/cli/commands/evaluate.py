@@ -44,7 +44,8 @@ def command(
     selector, dataset = selector or Path(SHIPPED_FOLDER, "h100.json"), dataset or BUNDLED
     if report:
         destination.check(report, (selector, dataset))
-    file, timings = read(selector), load([dataset])
+    file = read(selector)
+    timings = load([dataset], file.gpu.name, file.gpu.sms)
     figures = evaluate(timings, file, held_out)
     # The page comes first, since a closed pipe ends the printing and the command with it.
     try:

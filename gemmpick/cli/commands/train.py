@@ -61,7 +61,7 @@ def command(
     paths = datasets or [BUNDLED]
     shapes = Split.checked(split, holdout, seed)
     check_destination("--out", out, paths)
-    dataset = load(paths)
+    dataset = load(paths, gpu, sms)
     figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
     card = _card(dataset.gpu, gpu, {field: value for field, value in figures if value is not None})
     tracker = Tracker(tracking_uri)

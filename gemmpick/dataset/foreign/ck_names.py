@@ -13,6 +13,8 @@ _FORMS = tuple(
             r"BlkSize: (?P<threads>\d+), BlkTile: (?P<block_m>\d+)x(?P<block_n>\d+)x(?P<k>\d+)",
             r"^GemmXdlSplitKCShuffle_\w+_B(?P<threads>\d+)_Vec[\dx]+_"
             r"(?P<block_m>\d+)x(?P<block_n>\d+)x(?P<k>\d+)x(?P<k_packed>\d+)",
+            # aiter's names for the instances that it builds.
+            r"^(a8w8|bf16)_[a-z_]+(?P<threads>\d+)x(?P<block_m>\d+)x(?P<block_n>\d+)x(?P<k>\d+)_",
             r"^Device(Batched)?Gemm(MultipleD)?(_Xdl_CShuffle(V2|_LdsDirectLoad)?|Dpp|Wmma_CShuffle)"
             rf"<([A-Za-z]+, )?{_M_N}, (?P<k>\d+)",
             # These count K in packs, and give the size of a pack next.

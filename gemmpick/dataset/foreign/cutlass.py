@@ -1,6 +1,7 @@
 """The CSV report of the CUTLASS profiler."""
 
 import math
+import re
 
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.timings import VENDOR_CALL
@@ -18,6 +19,8 @@ _LAUNCH_OPTIONS = {
     "use_pdl": "false",
 }
 _RUNTIME_CLUSTER = "_0x0x1_"
+# In a CUTLASS 3 name, the cluster comes before the stages and the layouts.
+_NAMED_CLUSTER = re.compile(r"_([1-9]\d?)x([1-9]\d?)x\d_\d+_[tn]{3}")
 _WARPS = ("warps_m", "warps_n", "warps_k")
 _CLUSTER = ("cluster_m", "cluster_n", "cluster_k")
 _FAILURES = {"incorrect": Outcome.WRONG, "not_supported": Outcome.INFEASIBLE}
@@ -40,14 +43,20 @@ class CutlassReport:
         if VENDOR_CALL.fullmatch(row.text("provider")):
             return row.text("provider"), {}
         first, second = "nm" if cutlass.report_gemm(row).swapped else "mn"
+        # The columns may hold what was asked for, or 1, in place of the kernel's own cluster.
+        named = _NAMED_CLUSTER.search(row.text("operation"))
+        cluster = {
+            side: int(named[group]) if named else _size(row, f"cluster_{side}")
+            for group, side in enumerate("mn", 1)
+        }
         sizes = {
             "block_m": _size(row, f"cta_{first}"),
             "block_n": _size(row, f"cta_{second}"),
             "block_k": _size(row, "cta_k"),
             "stages": _size(row, "stages"),
             "warps": math.prod(_size(row, column) for column in _WARPS),
-            "cluster_m": _size(row, f"cluster_{first}"),
-            "cluster_n": _size(row, f"cluster_{second}"),
+            "cluster_m": cluster[first],
+            "cluster_n": cluster[second],
             "split_k": _size(row, "split_k_slices"),
         }
         return _name(row), {key: size for key, size in sizes.items() if size}

@@ -1,5 +1,6 @@
 """Recognising each file by its content, and handing it to the reader of its format."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from gemmpick.dataset import parquet
 from gemmpick.dataset.content import Dataset
+from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ckprofiler import CkOutput
 from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.remarks import Remarks
@@ -22,20 +24,37 @@ MAX_LINES = 2 * MAX_TIMINGS
 
 _FORMATS = (
     "gemmpick datasets, tables with the columns m, n, k, instance and time_us, CUTLASS profiler "
-    "reports, and ckProfiler's output"
+    "reports, aiter's tuned tables, and ckProfiler's output"
 )
 _REMEMBERED_SPELLINGS = 100_000
 _PARQUET_BATCH = 4096
 
 
-def read_timings(paths: Sequence[Path]) -> Dataset:
-    """The files are pooled, so that repeats in different ones count towards one median."""
-    timings = Timings()
-    for path in paths:
-        remarks = Remarks()
-        (_read_parquet if parquet.is_parquet(path) else _read_text)(path, timings, remarks)
-        remarks.warn(path)
-    return timings.dataset(", ".join(map(str, paths)))
+def read_timings(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
+    """The files are pooled, so that repeats in different ones count towards one median.
+
+    Where the rows name several cards, `gpu` and `sms` choose one.
+    """
+    source = ", ".join(map(str, paths))
+    timings, remarks = _read(paths)
+    if len(timings.cards) > 1:
+        try:
+            card = cards.chosen(timings.cards, gpu, sms)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        others = timings.cards.total() - timings.cards[card]
+        warnings.warn(f"{source}: left out {others:,} timings of other cards", stacklevel=2)
+        timings, remarks = _read(paths, card)
+    for each in remarks:
+        each.warn()
+    return timings.dataset(source)
+
+
+def _read(paths: Sequence[Path], card: cards.Card | None = None) -> tuple[Timings, list[Remarks]]:
+    timings, remarks = Timings(card), [Remarks(path) for path in paths]
+    for path, each in zip(paths, remarks, strict=True):
+        (_read_parquet if parquet.is_parquet(path) else _read_text)(path, timings, each)
+    return timings, remarks
 
 
 def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
@@ -66,7 +85,7 @@ def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
             profiler.finish()
             if profiler.has_summaries:
                 cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
-        if len(timings) == before:
+        if len(timings) == before and not timings.card:
             raise _nothing_found(remarks, cause)
 
 
@@ -78,7 +97,7 @@ def _read_parquet(path: Path, timings: Timings, remarks: Remarks) -> None:
             cause = "" if is_report(header) else lacking(header)
             if not cause:
                 _read_rows(_parquet_rows(file, header), timings, remarks)
-            if len(timings) == before:
+            if len(timings) == before and not timings.card:
                 raise _nothing_found(remarks, cause or "the table has no rows")
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -128,11 +147,15 @@ class _Section:
         self._timings = timings
         self._problem_cells = self._cells_of(self.reader.problem_columns)
         self._kernel_cells = self._cells_of(self.reader.kernel_columns)
+        self._names_cards = any(column in header for column in cards.COLUMNS)
         self._problems: dict[object, int] = {}
         self._kernels: dict[object, int] = {}
 
     def add(self, row: Row) -> None:
         row.cells += [""] * (len(self.header.names) - len(row.cells))
+        card = cards.card_of(row) if self._names_cards else None
+        if card and any(card) and self._timings.card not in (None, card):
+            return
         problem, kernel = self._problem_cells(row.cells), self._kernel_cells(row.cells)
         if problem not in self._problems:
             if len(self._problems) >= _REMEMBERED_SPELLINGS:
@@ -141,6 +164,8 @@ class _Section:
         if kernel not in self._kernels:
             self._kernels[kernel] = self._timings.kernel(*self.reader.kernel(row))
         self._timings.add(self._problems[problem], self._kernels[kernel], *self.reader.timing(row))
+        if card and any(card):
+            self._timings.cards[card] += 1
 
     def _cells_of(self, columns: Sequence[str]) -> itemgetter:
         positions = [at for at, name in enumerate(self.header.names) if name in columns]

@@ -12,7 +12,8 @@ _DEFAULTS = Problem(1, 1, 1)
 class Remarks:
     """Each is said once, however many rows it concerns."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self._notes: dict[str, None] = {}
         self.skips = Skips()
 
@@ -25,6 +26,6 @@ class Remarks:
         self._notes |= dict.fromkeys(assumptions)
         return problem
 
-    def warn(self, path: Path) -> None:
+    def warn(self) -> None:
         for text in (*self.skips.notes(), *self._notes):
-            warnings.warn(f"{path}: {text}", stacklevel=2)
+            warnings.warn(f"{self.path}: {text}", stacklevel=2)

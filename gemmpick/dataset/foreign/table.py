@@ -4,16 +4,18 @@ import math
 import re
 from contextlib import suppress
 
+from gemmpick.dataset.foreign import cards
+from gemmpick.dataset.foreign.ck_names import params_of
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import InputError, Param, Problem
 from gemmpick.workloads.numerals import real_number, whole_number
 from gemmpick.workloads.spreadsheet import Header, Row, column_name, unguarded
-from gemmpick.workloads.table import PlainTable
+from gemmpick.workloads.table import MICROSECONDS, PlainTable
 from gemmpick.workloads.text import quoted
 
 _PARAM = "param_"
-_MICROSECONDS = {"time_us": 1.0, "time_ms": 1e3}
+_AITER_KERNEL = ("kernelname", "libtype", "solidx", "splitk")
 _OUTCOMES = (
     {outcome.value: outcome for outcome in Outcome}
     | dict.fromkeys(("", "success", "pass", "passed"), Outcome.OK)
@@ -29,9 +31,10 @@ _GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 def lacking(header: Header) -> str:
     """Why this is not the header of a timings table; "" if it is."""
-    if missing := [name for name in ("m", "n", "k", "instance") if name not in header]:
+    instance = header.first_of("instance", "kernelname")
+    if missing := [name for name in ("m", "n", "k", instance) if name not in header]:
         return f"there is no column {missing[0]}"
-    if header.first_of(*_MICROSECONDS) not in header:
+    if header.first_of(*MICROSECONDS) not in header:
         return "there is no column time_us (or time_ms)"
     return ""
 
@@ -43,15 +46,20 @@ class TimingsTable:
         if complaint := lacking(header):
             raise InputError(f"under a later header, {complaint}")
         self._remarks = remarks
-        self._plain = PlainTable(header)
-        self._time = header.first_of(*_MICROSECONDS)
+        self._plain = PlainTable(header, remarks.path.name)
+        self._time = header.first_of("time_us", "time_ms", *MICROSECONDS)
         self._outcome = header.first_of("outcome", "status")
         self._count = header.first_of("count", "call_count")
         self._params = [name for name in header.names if name.startswith(_PARAM)]
-        self.kernel_columns = ["instance", *self._params]
-        own = {self._time, self._outcome, *self.kernel_columns}
+        self._instance = header.first_of("instance", "kernelname")
+        self._has_aiter_kernels = self._plain.is_aiter and self._instance == "kernelname"
+        names = _AITER_KERNEL if self._has_aiter_kernels else [self._instance]
+        self.kernel_columns = [*names, *self._params]
+        own = {self._time, self._outcome, *self.kernel_columns, *cards.COLUMNS}
         unread = [name for name in self._plain.unread_columns if name not in own]
         self.problem_columns = [name for name in header.names if name not in own.union(unread)]
+        if self._plain.is_aiter:  # the kernel's name may say what the inputs are
+            self.problem_columns.append("kernelname")
         if unread:
             remarks.note(f"columns not read: {', '.join(map(quoted, unread))}")
         self._delimiter = header.delimiter
@@ -67,10 +75,12 @@ class TimingsTable:
         return self._remarks.resolved(self._plain.gemm(row)), count
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
-        if not (name := unguarded(row.text("instance"))):
-            raise row.error("instance", "")
+        if self._has_aiter_kernels:
+            return _aiter_kernel(row)
+        if not (name := unguarded(row.text(self._instance))):
+            raise row.error(self._instance, "")
         if "\N{REPLACEMENT CHARACTER}" in name:  # two such names could become one
-            raise row.error("instance", "which is not UTF-8 text: save the file as CSV UTF-8")
+            raise row.error(self._instance, "which is not UTF-8 text: save the file as CSV UTF-8")
         params = {
             column.removeprefix(_PARAM): _param(text, self._delimiter)
             for column in self._params
@@ -89,13 +99,13 @@ class TimingsTable:
         text = row.text(self._time)
         # Nearly every time is like the one before, and needs none of the care below.
         if self._mark_is_plain and row.header.decimal_mark == "." and _PLAIN.fullmatch(text):
-            return float(text) * _MICROSECONDS[self._time], outcome
+            return float(text) * MICROSECONDS[self._time], outcome
         if _FAILURE.match(text):
             return math.nan, outcome
         time = row.number(self._time) or 0.0
         if not self._mark_is_plain:
             self._watch_mark(text, time)
-        return time * _MICROSECONDS[self._time], outcome
+        return time * MICROSECONDS[self._time], outcome
 
     def finish(self) -> None:
         """Say how times like 1,234 were read, where no other row showed what the mark means."""
@@ -115,6 +125,19 @@ class TimingsTable:
             self._doubtful_time = text, time
         else:
             self._mark_is_plain = "," in text or "." in text
+
+
+def _aiter_kernel(row: Row) -> tuple[str, dict[str, Param]]:
+    """A library's solution may have a number and no name."""
+    library, name = row.text("libtype"), row.text("kernelname")
+    if library == "torch":
+        return library, {}
+    if name.lower() in _ABSENT or library in ("hipblaslt", "rocblas", "skinny", "triton"):
+        if not library:
+            raise row.error("kernelname", "which names no kernel")
+        name = f"{library}_{row.integer('solidx', 0, least=-(2**63))}"
+    split = row.integer("splitk", 0, least=-1)
+    return f"{name} splitK={split}" if split > 0 else name, params_of(name)
 
 
 def _param(text: str, delimiter: str) -> Param:

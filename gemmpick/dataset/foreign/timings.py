@@ -4,12 +4,14 @@ import math
 import re
 import warnings
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
+from gemmpick.dataset.foreign.cards import Card
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import VENDOR_FAMILY, InputError, Instance, Param, Problem
 
@@ -31,12 +33,15 @@ _PRECEDENCE = (Outcome.WRONG, Outcome.OK, Outcome.INFEASIBLE, Outcome.TIMED_OUT,
 _RANKS = {outcome: rank for rank, outcome in enumerate(_PRECEDENCE)}
 _QUALIFIERS = ((), ("layout",), ("dtype",), ("layout", "dtype"))
 _SHORTEST_US, _LONGEST_US = 1e-30, 1e30  # within float32
+_FAILED = f"marked as failed, blank, or not between {_SHORTEST_US:g} and {_LONGEST_US:g} us"
 
 
 class Timings:
     """A reader numbers each problem and kernel, then adds its times by those numbers."""
 
-    def __init__(self) -> None:
+    def __init__(self, card: Card | None = None) -> None:
+        self.card = card  # rows that name another are left out; None: all are taken
+        self.cards: Counter[Card] = Counter()  # the rows that name each
         self._problems: dict[Problem, int] = {}
         self._counts: dict[int, int] = {}
         self._kernels: dict[tuple[str, Settings], int] = {}
@@ -75,8 +80,7 @@ class Timings:
         failures = int((given["rank"] != _RANKS[Outcome.OK]).sum())
         if failures == len(given):
             raise InputError(
-                f"{source}: none of the {len(given):,} timings is usable: each is marked as "
-                "failed, or is blank, infinite or not above zero"
+                f"{source}: none of the {len(given):,} timings is usable: each is {_FAILED}"
             )
         instances, given["instance"] = self._instances(given, source)
         pairs = given.groupby(["problem", "instance"], observed=True, as_index=False)
@@ -87,7 +91,7 @@ class Timings:
         if failures:
             warnings.warn(
                 f"{source}: {failures:,} of {len(given):,} timings count as failures: they are "
-                "marked so, or are blank, infinite or not above zero",
+                f"{_FAILED}",
                 stacklevel=2,
             )
         if repeats := len(given) - len(rows):

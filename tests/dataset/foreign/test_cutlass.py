@@ -43,3 +43,12 @@ def test_a_real_report(shared):
     data = load([shared / "formats" / "samples" / "cutlass_profiler_report.gemm.csv"])
     assert list(map(str, data.problems)) == ["4096x1152x4096 rr float16"]
     assert len(data.instances) == 12
+
+
+def test_the_name_gives_the_cluster_whatever_the_columns_say(read):
+    name = "cutlass3x_sm90_tensorop_gemm_f16_f16_f32_f16_f16_256x128x32_1x2x1_0_tnn_align8"
+    rows = (row(name, output="row").replace("\n", f",{cells}\n") for cells in ("1,2", "1,1", ","))
+    params = (
+        read(HEAD.replace("\n", ",cluster_m,cluster_n\n") + "".join(rows)).instances[name].params
+    )
+    assert (params["cluster_m"], params["cluster_n"]) == (1, 2)

@@ -136,6 +136,7 @@ def test_skipped_rows_are_reported(read, remarks):
         ("m,n,k,instance,time\n1,2,3,a,4\n", "no column time_us"),
         (HEAD, "the table has no rows"),
         (f"{HEAD}{ROW}a,\n", "none of the 1 timings is usable"),
+        (f"{HEAD}{ROW}a,1e31\n", r"not between 1e-30 and 1e\+30 us"),
         (f"{HEAD}{ROW},1\n", "line 2: instance is empty"),
         (f"{HEAD}{ROW}größe,1\n".encode("cp1252"), "line 2: instance is .* not UTF-8"),
         (f"{HEAD}{ROW}a,12 ms\n", "line 2: time_us is '12 ms'"),
