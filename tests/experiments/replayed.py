@@ -6,8 +6,8 @@ from gemmpick import kernels
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.replay import ReplayMeter
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
-from gemmpick.experiments.bench.guests import peer
-from gemmpick.experiments.bench.roofline import Roofline
+from gemmpick.experiments.benchmarking.guests import peer
+from gemmpick.experiments.benchmarking.roofline import Roofline
 from gemmpick.problem import VENDOR, Problem
 from tests.models.simulated import SETUP
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from gemmpick.cli.extras import require
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.experiments import peers as known_peers
+from gemmpick.experiments.extras import require
 from gemmpick.experiments.report import destination
 from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
 from gemmpick.problem import Gpu, Instance, Problem
@@ -48,8 +48,8 @@ def command(
     from gemmpick import selector as selectors
     from gemmpick.cli.progress import SweepProgress
     from gemmpick.cli.workload_files import load_workload
-    from gemmpick.experiments.bench.meter import BenchMeter
-    from gemmpick.experiments.bench.running import Scope, bench
+    from gemmpick.experiments.benchmarking.meter import BenchMeter
+    from gemmpick.experiments.benchmarking.running import Scope, bench
 
     counts = load_workload(workload, layout, dtype).counts
     choose = selectors.load(selector).pick if selector else selectors.pick

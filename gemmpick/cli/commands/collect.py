@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from gemmpick.cli.extras import require
 from gemmpick.cli.output import remarks, results
+from gemmpick.experiments.extras import require
 from gemmpick.problem import LAYOUTS, InputError, Problem, dtype_name
 
 _DEFAULT_SAMPLE = 1000

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.output import print_json, remarks
+from gemmpick.experiments import extras
 from gemmpick.experiments.report import destination
 
 

@@ -3,9 +3,9 @@ from typing import Annotated
 
 from typer import Option
 
-from gemmpick.cli import extras
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, TrackingUri
+from gemmpick.experiments import extras
 from gemmpick.files import check_destination
 from gemmpick.problem import InputError
 

@@ -34,7 +34,7 @@ def command(
 
 
 def _own_space(column_each: bool) -> tuple[list[str], list[list[object]]]:
-    from gemmpick.cli import extras
+    from gemmpick.experiments import extras
 
     extras.require("gpu")
     from gemmpick.kernels import space

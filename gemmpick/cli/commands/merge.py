@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gemmpick.cli import extras
+from gemmpick.experiments import extras
 
 
 def command(

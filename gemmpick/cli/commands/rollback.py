@@ -1,6 +1,6 @@
-from gemmpick.cli import extras
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, TrackingUri
+from gemmpick.experiments import extras
 from gemmpick.problem import InputError
 
 

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gemmpick.cli import extras
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.output import print_json, print_table, remarks, results
+from gemmpick.experiments import extras
 from gemmpick.files import check_destination
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards

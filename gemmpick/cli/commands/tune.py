@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from gemmpick.cli import extras
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.registry_options import TrackingUri
+from gemmpick.experiments import extras
 from gemmpick.experiments.report.wording import preshuffled_remarks
 from gemmpick.problem import LAYOUTS, InputError, Problem, dtype_name
 

@@ -10,8 +10,8 @@ import torch
 from triton.runtime.autotuner import Autotuner
 
 from gemmpick.collect.trial import Trial
-from gemmpick.experiments.bench.meter import BenchMeter
-from gemmpick.experiments.bench.running import Scope, bench
+from gemmpick.experiments.benchmarking.meter import BenchMeter
+from gemmpick.experiments.benchmarking.running import Scope, bench
 from gemmpick.experiments.peers import TUNERS, autotuned, heuristics, tunableop
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.plan import Call

@@ -9,8 +9,8 @@ pytest.importorskip("xgboost")
 pytest.importorskip("matplotlib")
 
 from gemmpick.dataset import Outcome, load
-from gemmpick.experiments.bench.guests import peer
-from gemmpick.experiments.bench.running import Scope, bench
+from gemmpick.experiments.benchmarking.guests import peer
+from gemmpick.experiments.benchmarking.running import Scope, bench
 from gemmpick.experiments.evaluation import evaluate
 from gemmpick.experiments.report import live, stored
 from gemmpick.experiments.report.page import write

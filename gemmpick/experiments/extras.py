@@ -1,4 +1,4 @@
-"""Telling the user which extra a command needs."""
+"""Telling the user which extra a command or function needs."""
 
 import shlex
 import sys
@@ -22,7 +22,7 @@ def require(*extras: str) -> None:
     needed = dict.fromkeys(module for extra in extras for module in _MODULES[extra])
     if missing := [module for module in needed if find_spec(module) is None]:
         line = shlex.join([sys.executable, "-m", "pip", "install", _requirement(extras)])
-        raise InputError(f"this command needs {', '.join(missing)}. Run: {line}")
+        raise InputError(f"this needs {', '.join(missing)}. Run: {line}")
 
 
 def _requirement(extras: tuple[str, ...]) -> str:

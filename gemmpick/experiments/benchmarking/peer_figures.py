@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gemmpick.dataset import Outcome
-from gemmpick.experiments.bench.rows import Row, spread
+from gemmpick.experiments.benchmarking.rows import Row, spread
 from gemmpick.experiments.peers import EXHAUSTIVE, TORCH
 
 

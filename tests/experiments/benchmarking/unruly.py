@@ -11,7 +11,7 @@ import torch
 import triton
 
 from gemmpick.collect import worker
-from gemmpick.experiments.bench.rig import BenchRig
+from gemmpick.experiments.benchmarking.rig import BenchRig
 from gemmpick.experiments.peers import TUNERS
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.kernels.operands import vendor_product

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gemmpick.cli import extras
+from gemmpick.experiments import extras
 from gemmpick.problem import InputError
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gemmpick.dataset import Measurement, Outcome, Sweep
-from gemmpick.experiments.bench import guests
-from gemmpick.experiments.bench.running import Scope, bench, sampled
+from gemmpick.experiments.benchmarking import guests
+from gemmpick.experiments.benchmarking.running import Scope, bench, sampled
 from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
 from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
 from tests.experiments.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, meter, tuned

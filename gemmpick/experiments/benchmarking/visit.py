@@ -16,7 +16,7 @@ from gemmpick.collect.timing import SpacedTimer
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.experiments.bench import guests
+from gemmpick.experiments.benchmarking import guests
 from gemmpick.experiments.peers import TUNERS
 from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
 from gemmpick.experiments.peers.isolation import isolated

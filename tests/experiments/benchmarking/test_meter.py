@@ -7,14 +7,14 @@ import pytest
 from gemmpick import kernels
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
-from gemmpick.experiments.bench import guests
-from gemmpick.experiments.bench.meter import BenchMeter
-from gemmpick.experiments.bench.rows import cell
-from gemmpick.experiments.bench.running import Scope, bench, sampled
+from gemmpick.experiments.benchmarking import guests
+from gemmpick.experiments.benchmarking.meter import BenchMeter
+from gemmpick.experiments.benchmarking.rows import cell
+from gemmpick.experiments.benchmarking.running import Scope, bench, sampled
 from gemmpick.experiments.report.wording import peer_remarks
 from gemmpick.problem import VENDOR, Problem, Variant
 from tests.collect.faults import GOOD
-from tests.experiments.bench.unruly import FAILS_AHEAD, UnrulyRig
+from tests.experiments.benchmarking.unruly import FAILS_AHEAD, UnrulyRig
 from tests.experiments.peers.problems import FP8, PROBLEMS
 
 PROBLEM = PROBLEMS[0]

@@ -11,7 +11,7 @@ import numpy as np
 
 from gemmpick.collect.meter import Job
 from gemmpick.dataset import Measurement, Outcome, Sweep
-from gemmpick.experiments.bench import guests
+from gemmpick.experiments.benchmarking import guests
 from gemmpick.experiments.scoring import SLOWER, efficiency_figures
 from gemmpick.problem import VENDOR, Instance, Problem
 

@@ -20,8 +20,8 @@ from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import Rig, ask_of
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import WorkerLostError, beat
-from gemmpick.experiments.bench import guests
-from gemmpick.experiments.bench.visit import started
+from gemmpick.experiments.benchmarking import guests
+from gemmpick.experiments.benchmarking.visit import started
 from gemmpick.experiments.peers import WORKING_AHEAD
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.plan import Call

@@ -10,10 +10,10 @@ from gemmpick import kernels
 from gemmpick.collect.collector import contenders, measurable
 from gemmpick.collect.meter import Job, Meter
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.bench import guests
-from gemmpick.experiments.bench.peer_figures import of_peer
-from gemmpick.experiments.bench.roofline import Roofline
-from gemmpick.experiments.bench.rows import (
+from gemmpick.experiments.benchmarking import guests
+from gemmpick.experiments.benchmarking.peer_figures import of_peer
+from gemmpick.experiments.benchmarking.roofline import Roofline
+from gemmpick.experiments.benchmarking.rows import (
     Entry,
     Row,
     grouped,

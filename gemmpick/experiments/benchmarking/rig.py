@@ -12,8 +12,8 @@ from gemmpick.collect.rig import Rig
 from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.bench.guests import is_guest, plain_twin
-from gemmpick.experiments.bench.visit import Visit, in_words, started
+from gemmpick.experiments.benchmarking.guests import is_guest, plain_twin
+from gemmpick.experiments.benchmarking.visit import Visit, in_words, started
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Problem, Variant

@@ -16,11 +16,11 @@ from gemmpick.collect.rig import ask_of
 from gemmpick.collect.trial import memory_needed
 from gemmpick.collect.worker import WorkerLostError
 from gemmpick.dataset import Sweep
-from gemmpick.experiments.bench import guests
-from gemmpick.experiments.bench.ahead import worked_ahead
-from gemmpick.experiments.bench.rig import BenchRig
-from gemmpick.experiments.bench.roofline import Roofline, rate_name, rate_variant
-from gemmpick.experiments.bench.running import sampled
+from gemmpick.experiments.benchmarking import guests
+from gemmpick.experiments.benchmarking.ahead import worked_ahead
+from gemmpick.experiments.benchmarking.rig import BenchRig
+from gemmpick.experiments.benchmarking.roofline import Roofline, rate_name, rate_variant
+from gemmpick.experiments.benchmarking.running import sampled
 from gemmpick.experiments.peers import ALONE_SAMPLE, SLOW_TUNERS
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Instance, Problem
