@@ -14,7 +14,16 @@ from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import timings
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
-from gemmpick.workloads import cutlass, instance_table, logs, reading, text
+from gemmpick.workloads import (
+    cutlass,
+    instance_table,
+    json_files,
+    logs,
+    profiler_trace,
+    tally,
+    text,
+)
+from gemmpick.workloads.model_config.config import MAX_LAYERS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,7 +55,10 @@ def test_the_limits_are_the_codes():
         "Each of m, n, k and batch": problem.MAX_SIZE,
         "A workload or timings file, decompressed": text.MAX_FILE_BYTES,
         "One line of such a file": text.MAX_LINE_CHARS,
-        "Distinct problems in a workload": reading.MAX_FORMS,
+        "Distinct problems in a workload": tally.MAX_FORMS,
+        "A profiler trace, decompressed": profiler_trace.MAX_TRACE_BYTES,
+        "A model's config": json_files.MAX_CONFIG_BYTES,
+        "Its layers": MAX_LAYERS,
         "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,
         "Problems from all the ranges in one file": logs.MAX_FILE_EXPANSION,
         "An instance table": instance_table.MAX_TABLE_CHARS,

@@ -29,7 +29,7 @@ def listing_rows(workload: Workload) -> Iterator[list[object]]:
             form_counts,
             f"{min(times):.7g}" if times else "",
             all(form.commented for form in forms) or "",
-            f"{first.path}:{first.line}",
+            f"{first.path}:{first.line}" if first.line else str(first.path),
         ]
 
 

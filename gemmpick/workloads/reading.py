@@ -1,79 +1,118 @@
-"""Reading files of any known format, recognised line by line, into one workload."""
+"""Reading files of any known format, recognised by content, into one workload."""
 
-import math
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gemmpick.problem import InputError, Problem
-from gemmpick.workloads import cutlass
+from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.logs import LogReader, rejoined
-from gemmpick.workloads.record import Gemm, Leading, Record, Skipped, Skips
+from gemmpick.workloads.model_config import TOKENS, Model, Operation, read_model
+from gemmpick.workloads.record import Record, Skipped
 from gemmpick.workloads.spreadsheet import Row, Table, column_name, find_table
 from gemmpick.workloads.table import PlainTable
-from gemmpick.workloads.text import Line, open_lines, quoted
-from gemmpick.workloads.workload import Form, Workload
-
-MAX_FORMS = 1_000_000  # distinct problems in one workload
+from gemmpick.workloads.tally import Forms, Tally
+from gemmpick.workloads.text import HEAD_BYTES, Line, check_length, lines_of, open_bytes, quoted
+from gemmpick.workloads.workload import Workload
 
 _FORMATS = (
     "TunableOp results and untuned files, ckProfiler and CUTLASS profiler commands, CUTLASS "
-    "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt and aiter logs, 'M: N: K:' "
-    "logs, and tables with the columns m, n and k"
+    "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt and aiter logs, 'M: N: K:' logs, "
+    "tables with the columns m, n and k, Hugging Face configs and PyTorch profiler traces"
 )
-_RECENT_GEMMS = 20_000
 _HEAD_LINES = 50
 
 
 def read_workload(
-    paths: Sequence[Path], *, layout: str = "rc", dtype: str = "bfloat16"
+    paths: Sequence[Path],
+    *,
+    layout: str = "rc",
+    dtype: str = "bfloat16",
+    tokens: Sequence[int] = TOKENS,
+    tensor_parallel: int = 1,
 ) -> Workload:
-    """`layout` and `dtype` fill in what a file does not say. Each file must hold a GEMM."""
+    """`layout` and `dtype` fill in what a file does not say. Each file must hold a GEMM.
+
+    A model's config gives one forward pass for each count of `tokens`.
+    """
     defaults = Problem.checked(1, 1, 1, layout=layout, dtype=dtype)
-    forms: dict[tuple[Problem, Leading], Form] = {}
+    located = [json_files.located(Path(path)) for path in paths]
+    forms: Forms = {}
     notes = []
-    for path in map(Path, paths):
-        with open_lines(path) as lines:
-            notes += _FileReader(path, defaults, forms).read(lines)
-    order = {path: place for place, path in enumerate(dict.fromkeys(map(Path, paths)))}
+    for path in located:
+        with open_bytes(path) as stream:
+            head = stream.peek(HEAD_BYTES)
+            if (config := json_files.config_in(head)) is not None:
+                model = read_model(config, tensor_parallel, default_dtype=defaults.dtype)
+                found = _add_model(Tally(path, defaults, forms), model, tokens)
+            elif json_files.is_trace(head):
+                found = _add_trace(Tally(path, defaults, forms, "event"), stream)
+            else:
+                with lines_of(stream) as lines:
+                    found = _TextReader(Tally(path, defaults, forms)).read(lines)
+        notes += [f"{path}: {note}" for note in found]
+    order = {path: place for place, path in enumerate(dict.fromkeys(located))}
     return Workload(sorted(forms.values(), key=lambda form: (order[form.path], form.line)), notes)
 
 
-class _FileReader:
-    """Adds one file's records to `forms`."""
+def _add_model(tally: Tally, model: Model, tokens: Sequence[int]) -> list[str]:
+    """Returns the notes, as the other readers do."""
+    skipped: Counter[str] = Counter()
+    for product in (each for count in tokens for each in model.products(count)):
+        if product.operation is Operation.DENSE:
+            tally.add_problem(product.problem, product.calls)
+        else:
+            skipped[product.operation] += product.calls
+    if not tally.has_gemms:
+        raise InputError("no GEMM found: the model has no dense product")
+    return [
+        f"one forward pass at each of {', '.join(map(str, tokens))} tokens",
+        *(
+            f"skipped {count:,} calls of {kind}: not a dense GEMM"
+            for kind, count in skipped.items()
+        ),
+        *model.notes,
+    ]
 
-    def __init__(
-        self, path: Path, defaults: Problem, forms: dict[tuple[Problem, Leading], Form]
-    ) -> None:
-        self._path, self._defaults, self._forms = path, defaults, forms
-        self._recent: dict[Gemm, tuple[Form, list[str]]] = {}
+
+def _add_trace(tally: Tally, stream: io.BufferedReader) -> list[str]:
+    is_bare_list = json_files.is_bare_trace(stream.peek(HEAD_BYTES))
+    check_length(stream, profiler_trace.MAX_TRACE_BYTES)
+    for event, found in profiler_trace.records(stream, is_bare_list):
+        tally.add(event, found)
+    if not tally.has_gemms:
+        raise InputError(f"no GEMM found: {'; '.join(tally.notes())}")
+    return tally.notes()
+
+
+class _TextReader:
+    """Reads one file of commands, log lines and tables."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
         self._table: Table | None = None
         self._plain: PlainTable | None = None
         self._head: list[str] = []
-        self._found = False
-        self._remarks: Counter[str] = Counter()
-        self._skips = Skips()
         self._unread_columns: dict[str, None] = {}
 
     def read(self, lines: Iterator[Line]) -> list[str]:
-        """Returns the notes."""
         self._table = find_table(self._unclaimed(lines))
-        for row in self._table.rows(self._skips.add_stray) if self._table else ():
+        for row in self._table.rows(self._tally.skips.add_stray) if self._table else ():
             try:
                 for record in self._row_records(row):
-                    self._add(row.line, record)
+                    self._tally.add(row.line, record)
             except Skipped as skipped:
-                self._add(row.line, skipped)
-        skips = self._skips.notes()
-        if not self._found:
-            causes = skips or ["the table has no rows" if self._table else _diagnosis(self._head)]
+                self._tally.add(row.line, skipped)
+        notes = self._tally.notes()
+        if not self._tally.has_gemms:
+            causes = notes or ["the table has no rows" if self._table else _diagnosis(self._head)]
             cause = "; ".join(filter(None, causes))
             raise InputError(f"no GEMM found{cause and ': '}{cause}. Known formats: {_FORMATS}")
-        remarks = [f"{text} ({count:,} of the records)" for text, count in self._remarks.items()]
         if self._unread_columns:
-            remarks.append(f"columns not read: {', '.join(map(quoted, self._unread_columns))}")
-        return [f"{self._path}: {note}" for note in (*skips, *remarks)]
+            notes.append(f"columns not read: {', '.join(map(quoted, self._unread_columns))}")
+        return notes
 
     def _unclaimed(self, lines: Iterator[Line]) -> Iterator[Line]:
         """Read the lines that are commands or log records, and pass on the rest."""
@@ -86,63 +125,30 @@ class _FileReader:
             if logs.may_read(text) and not (self._table and self._table.holds(text)):
                 claimed = logs.claims_header(text)
                 for found in logs.records(number, text):
-                    self._add(number, found)
+                    self._tally.add(number, found)
                     claimed = True
             if not claimed:
                 yield number, text
         for number, records in logs.postponed:
             for found in records:
-                self._add(number, found)
+                self._tally.add(number, found)
 
     def _row_records(self, row: Row) -> Iterator[Record]:
         if cutlass.is_report(row.header):
             yield cutlass.report_record(row)
             return
         if not self._plain or self._plain.header is not row.header:
-            self._plain = PlainTable(row.header, self._path.name)
+            self._plain = PlainTable(row.header, self._tally.path.name)
             self._unread_columns |= dict.fromkeys(self._plain.unread_columns)
         yield from self._plain.records(row)
-
-    def _add(self, line: int, found: Record | Skipped) -> None:
-        if isinstance(found, Skipped):
-            self._skips.add(line, found)
-            return
-        gemm, repeats, time_us, commented = found
-        try:
-            form, remarks = self._recent.get(gemm) or self._form(gemm, line)
-        except Skipped as skipped:
-            if repeats:
-                self._add(line, skipped)
-            return
-        if line < form.line and form.path is self._path:  # from a postponed range
-            form.line = line
-            self._forms[form.problem, form.leading] = self._forms.pop((form.problem, form.leading))
-        if time_us and 0 < time_us < (form.time_us or math.inf):
-            form.time_us = time_us
-        if repeats:
-            self._found = True
-            form.count += repeats
-            form.commented &= commented
-            for remark in remarks:
-                self._remarks[remark] += 1
-            if commented:
-                self._remarks["commented-out commands are read too"] += 1
-
-    def _form(self, gemm: Gemm, line: int) -> tuple[Form, list[str]]:
-        problem, leading, remarks = gemm.resolved(self._defaults.layout, self._defaults.dtype)
-        form = self._forms.setdefault((problem, leading), Form(problem, leading, self._path, line))
-        if len(self._forms) > MAX_FORMS:
-            raise InputError(f"the workload is over the limit of {MAX_FORMS:,} distinct problems")
-        if len(self._recent) >= _RECENT_GEMMS:
-            self._recent.clear()
-        self._recent[gemm] = form, remarks
-        return form, remarks
 
 
 def _diagnosis(head: list[str]) -> str:
     """Why the top of a file may look like a workload without being one."""
     if not "".join(head).strip():
         return "the file is empty"
+    if "".join(head).lstrip().startswith("{"):
+        return "this JSON has neither a config's model_type nor a trace's traceEvents"
     for text in head:
         if "tensor_layout::" in text or "block_m" in text:
             return "this lists kernel instances, which `gemmpick instances` reads"

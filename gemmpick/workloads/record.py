@@ -53,13 +53,14 @@ class Skipped(InputError):
 class Skips:
     """A file's skipped records, counted by reason."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str = "line") -> None:
+        self._unit = unit  # of a record's place in its file
         self._counts: Counter[str] = Counter()
         self._firsts: dict[str, str] = {}
 
     def add(self, line: int, skipped: Skipped) -> None:
         self._counts[skipped.reason] += 1
-        self._firsts.setdefault(skipped.reason, f"line {line}: {skipped}")
+        self._firsts.setdefault(skipped.reason, f"{self._unit} {line}: {skipped}")
 
     def add_stray(self, line: int, text: str) -> None:
         self.add(line, Skipped("the line is not a row of the table", text))

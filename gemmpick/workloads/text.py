@@ -1,17 +1,22 @@
 """A user's file as numbered lines, gzipped or not, within limits."""
 
+import codecs
 import gzip
 import io
+import os
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 from gemmpick.problem import InputError
 
 MAX_FILE_BYTES = 2 * 2**30  # after decompression
 MAX_LINE_CHARS = 16 * 2**20  # a script that has lost its newlines is one line
+HEAD_BYTES = 4 * 2**20  # by which a format is recognised
 
 Line = tuple[int, str]  # the number, from 1, and the text with its newline
 
@@ -19,31 +24,52 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
-def open_lines(path: Path) -> Iterator[Iterator[Line]]:
-    """Yield the file's lines. An `InputError` raised inside the block gains the file's name."""
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """Yield the file's content, whose `peek` gives `HEAD_BYTES` of it.
+
+    An `InputError` raised inside the block gains the file's name.
+    """
     try:
         with path.open("rb") as file:
-            _check_size(path.stat().st_size)
-            stream = _decompressed(file) if file.peek(2).startswith(_GZIP_MAGIC) else file
-            with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-                yield _numbered(text)
+            content = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
+            stream = io.BufferedReader(cast(Any, content), HEAD_BYTES)
+            if stream.peek(HEAD_BYTES).startswith(codecs.BOM_UTF8):
+                stream.read(len(codecs.BOM_UTF8))
+            yield stream
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is damaged or cut off ({error})") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
+@contextmanager
+def open_lines(path: Path) -> Iterator[Iterator[Line]]:
+    with open_bytes(path) as stream, lines_of(stream) as lines:
+        yield lines
+
+
+@contextmanager
+def lines_of(stream: io.BufferedReader) -> Iterator[Iterator[Line]]:
+    check_length(stream, MAX_FILE_BYTES)
+    with io.TextIOWrapper(stream, encoding="utf-8", errors="replace") as text:
+        yield _numbered(text)
+
+
+def check_length(stream: io.BufferedReader, limit: int) -> None:
+    """Inflating is far quicker than parsing, so a gzipped file too is measured first."""
+    status = os.fstat(stream.fileno())
+    if not stat.S_ISREG(status.st_mode):
+        return
+    _check_size(status.st_size, limit)
+    if isinstance(stream.raw, gzip.GzipFile):
+        position = stream.tell()
+        _check_size(stream.seek(limit + 1), limit)
+        stream.seek(position)
+
+
 def quoted(text: str) -> str:
     """A user's text, made short and harmless for a message."""
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def _decompressed(file: io.BufferedReader) -> gzip.GzipFile:
-    stream = gzip.GzipFile(fileobj=file)
-    if file.seekable():  # inflating is far quicker than parsing, so a refusal comes early
-        _check_size(stream.seek(MAX_FILE_BYTES + 1))
-        stream.rewind()
-    return stream
 
 
 def _numbered(text: io.TextIOWrapper) -> Iterator[Line]:
@@ -56,10 +82,10 @@ def _numbered(text: io.TextIOWrapper) -> Iterator[Line]:
         if len(line) > MAX_LINE_CHARS:
             raise InputError(f"line {number} is over the limit of {MAX_LINE_CHARS:,} characters")
         total += len(line)
-        _check_size(total)  # a pipe has no size to ask for
+        _check_size(total, MAX_FILE_BYTES)  # a pipe has no size to ask for
         yield number, line
 
 
-def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"the text is over the limit of {MAX_FILE_BYTES / 2**30:g} GiB: split it")
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"the text is over the limit of {limit / 2**30:g} GiB: split it")

@@ -16,7 +16,7 @@ class Form:
     problem: Problem
     leading: Leading
     path: Path  # where it was first seen
-    line: int
+    line: int  # 0 in a config or a trace
     count: int = 0
     time_us: float | None = None  # the least that the files report
     commented: bool = True  # seen only in commented-out commands

@@ -9,9 +9,19 @@ _ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
 
 
 def command(
-    files: Annotated[list[Path], typer.Argument(help="Scripts, logs, tuning results or tables.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Model configs, profiler traces, scripts, logs or tables."),
+    ],
     layout: Annotated[str, typer.Option(help="Where a file gives none: rc, rr, cr or cc.")] = "rc",
     dtype: Annotated[str, typer.Option(help="Where a file gives none.")] = "bfloat16",
+    tokens: Annotated[
+        str | None,
+        typer.Option(metavar="N,...", help="For a model's config. Default: 1,8,64,512,4096."),
+    ] = None,
+    tensor_parallel: Annotated[
+        int, typer.Option(min=1, metavar="P", help="For a model's config: one of P GPUs' share.")
+    ] = 1,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, itself a workload.")] = False,
 ) -> None:
     """List the distinct GEMMs in some files.
@@ -21,11 +31,13 @@ def command(
     Example: gemmpick workloads tunableop_results0.csv --csv
     """
     from gemmpick.cli.output import print_table, remarks
-    from gemmpick.cli.workload_files import load_workload
+    from gemmpick.cli.workload_files import load_workload, token_counts
     from gemmpick.workloads.listing import COLUMNS, listing_rows
+    from gemmpick.workloads.model_config import TOKENS
     from gemmpick.workloads.spreadsheet import write_csv
 
-    workload = load_workload(files, layout, dtype)
+    counts = TOKENS if tokens is None else token_counts(tokens)
+    workload = load_workload(files, layout, dtype, tokens=counts, tensor_parallel=tensor_parallel)
     records = sum(form.count for form in workload.forms)
     problems = sum(1 for _ in workload.listing())
     summary = f"Distinct problems: {problems:,}. Records read: {records:,}."

@@ -1,0 +1,136 @@
+"""A model as the products that one GPU runs for some tokens."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from gemmpick.problem import InputError, Problem, Variant, dtype_name
+from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
+from gemmpick.workloads.model_config.config import Config, UnknownModelError
+from gemmpick.workloads.model_config.layers import Linear
+from gemmpick.workloads.model_config.quantisation import BLOCK, Fp8
+from gemmpick.workloads.record import known_dtype
+from gemmpick.workloads.text import quoted
+
+TOKENS = (1, 8, 64, 512, 4096)  # from one sequence's decoding step to a long prompt
+
+_FLOATS = ("bfloat16", "float16", "float32")
+_PREDICTS_TOKENS = re.compile(
+    r"CausalLM|MaskedLM|LMHead|Generation|PreTraining"
+)  # in a class's name
+_BLOCK_PREFIX = re.compile(r".*\.\d+\.")
+
+
+class Operation(StrEnum):
+    DENSE = "dense"
+    BLOCK_SCALED = "block-scaled fp8"
+    EXPERTS = "experts"
+
+
+class Product(NamedTuple):
+    """What the layers of one name run in a forward pass."""
+
+    layer: str
+    # A `Problem` cannot hold scales per block, so those are "tensor" here. For experts, m is the
+    # tokens, and n and k are one expert's.
+    problem: Problem
+    calls: int
+    operation: Operation = Operation.DENSE
+    experts: int = 0
+    experts_per_token: int = 0
+
+
+@dataclass(frozen=True)
+class Model:
+    model_type: str
+    dtype: str
+    unsized: tuple[Product, ...]
+    notes: tuple[str, ...]
+
+    def products(self, tokens: int) -> list[Product]:
+        if type(tokens) is not int or not 1 <= tokens <= 2**24:
+            raise InputError(f"a count of tokens must be from 1 to {2**24:,}, not {tokens!r}")
+        return [each._replace(problem=each.problem._replace(m=tokens)) for each in self.unsized]
+
+
+def read_model(
+    values: Mapping[str, Any],
+    tensor_parallel: int = 1,
+    *,
+    dtype: str | None = None,
+    default_dtype: str = "bfloat16",
+) -> Model:
+    """From a parsed config. `dtype` overrides the config's, and `default_dtype` fills it in."""
+    if type(tensor_parallel) is not int or tensor_parallel < 1:
+        raise InputError(f"tensor parallelism takes 1 or more GPUs, not {tensor_parallel!r}")
+    text = values["text_config"] if isinstance(values.get("text_config"), dict) else values
+    model_type = str(text.get("model_type") or f"{values.get('model_type')}_text")
+    if "model_type" not in values:
+        raise UnknownModelError("the config gives no model_type")
+    if model_type not in ARCHITECTURES:
+        raise UnknownModelError(f"the architecture {quoted(model_type)} is not known")
+    architecture = ARCHITECTURES[model_type]
+    config = Config({**architecture.defaults, **text}, tensor_parallel)
+    if config.flag("add_cross_attention") or values.get("is_encoder_decoder"):
+        raise UnknownModelError("a model with cross-attention is not known")
+
+    notes = []
+    if text is not values or "vision_config" in values:
+        notes.append("only the language model is counted, not its image or audio encoders")
+    layers = list(architecture.body(config))
+    if architecture.head and _predicts_tokens(values, architecture):
+        layers += architecture.head(config)
+    else:
+        notes.append("a pooler or a classifier is not counted")
+    dtype = dtype or _stated_dtype(text, values)
+    if dtype is None:
+        notes.append(f"no dtype given, so {default_dtype} fills in")
+    dtype = dtype_name(dtype or default_dtype)
+    if dtype not in _FLOATS:
+        raise InputError(f"a model runs in {', '.join(_FLOATS)}, not {dtype}")
+
+    quantisation = values.get("quantization_config") or text.get("quantization_config")
+    fp8 = Fp8(quantisation) if quantisation else None
+    counts = Counter(_product(layer, dtype, fp8) for layer in layers)
+    products = tuple(product._replace(calls=calls) for product, calls in counts.items())
+    return Model(model_type, dtype, products, tuple(notes))
+
+
+def _predicts_tokens(values: Mapping[str, Any], architecture: Architecture) -> bool:
+    classes = Config(values, 1).items("architectures", str)
+    return bool(_PREDICTS_TOKENS.search(classes[0])) if classes else not architecture.is_encoder
+
+
+def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
+    for config in configs:
+        if stated := config.get("dtype") or config.get("torch_dtype"):
+            if (dtype := known_dtype(str(stated))) not in _FLOATS:
+                raise UnknownModelError(f"the config's dtype {quoted(str(stated))} is not known")
+            return dtype
+    return None
+
+
+def _product(layer: Linear, dtype: str, fp8: Fp8 | None) -> Product:
+    if min(layer.n, layer.k) < 1:
+        raise InputError(f"the config's sizes leave {layer.name} with no weights")
+    operation, variant = Operation.DENSE, Variant()
+    if layer.float32:
+        dtype = "float32"
+    elif fp8 and layer.quantisable and fp8.covers(layer.name):
+        dtype, variant = "float8_e4m3fn", Variant(fp8.scale, dtype)
+        if fp8.scale == BLOCK:
+            operation, variant = Operation.BLOCK_SCALED, variant._replace(scale="tensor")
+    problem = Problem.checked(
+        0, layer.n, layer.k, 1, layer.layout, dtype, layer.bias, None, variant
+    )
+    return Product(
+        _BLOCK_PREFIX.sub("", layer.name),
+        problem,
+        1,
+        Operation.EXPERTS if layer.experts else operation,
+        layer.experts,
+        layer.experts_per_token,
+    )

@@ -1,0 +1,164 @@
+"""The Chrome trace that `torch.profiler` exports, read one event at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from gemmpick.problem import InputError
+from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Operand, Record, Skipped, product
+
+MAX_TRACE_BYTES = 8 * 2**30  # after decompression
+MAX_THREADS = 10_000
+
+_SCALED = ("aten::_scaled_mm", "aten::_scaled_mm_v2")
+_BATCHED = ("aten::bmm", "aten::baddbmm", "aten::baddbmm_")
+_GROUPED = ("aten::_grouped_mm", "aten::_scaled_grouped_mm", "aten::_scaled_grouped_mm_v2")
+# The position of A, which B follows. What comes before A is added to the product. `linear`,
+# `matmul` and `einsum` are absent: they call these.
+_FIRST_OPERAND = {
+    **dict.fromkeys(("aten::mm", "aten::mv", "aten::bmm", "aten::_int_mm", *_SCALED, *_GROUPED), 0),
+    **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
+    **dict.fromkeys(("aten::addmv", "aten::baddbmm", "aten::baddbmm_"), 1),
+}
+_OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": "float8_e4m3fn"}
+_SCALE_RECIPES = {"[0]": "tensor", "[1]": "row"}
+
+
+class _Call(NamedTuple):
+    number: int  # among the events, from 1
+    name: str
+    start: float
+    end: float
+    arguments: dict[str, Any]
+
+    def contains(self, other: "_Call") -> bool:
+        middle = (other.start + other.end) / 2  # the ends are rounded
+        return self.start <= other.start and middle < self.end
+
+
+def records(stream: IO[bytes], is_bare_list: bool) -> Iterator[tuple[int, Record | Skipped]]:
+    """Each product once, with its event's number."""
+    found = with_shapes = False
+    for call in _innermost(_events(stream, "item" if is_bare_list else "traceEvents.item")):
+        found = True
+        with_shapes |= "Input Dims" in call.arguments
+        try:
+            yield call.number, Record(_gemm(call.name, call.arguments))
+        except Skipped as skipped:
+            yield call.number, skipped
+        except (LookupError, TypeError, ValueError, AttributeError):
+            yield call.number, Skipped("the event's shapes are missing or not understood")
+    if not with_shapes:
+        cause = "has no shapes" if found else "has no product such as aten::mm"
+        raise InputError(
+            f"the trace {cause}: profile with record_shapes=True, with ProfilerActivity.CPU among "
+            "the activities, and outside CUDA graphs"
+        )
+
+
+def _events(stream: IO[bytes], place: str) -> Iterator[Any]:
+    import ijson
+
+    try:
+        yield from ijson.items(stream, place, use_float=True)
+    except (ijson.JSONError, UnicodeDecodeError) as error:
+        cause = str(error).removeprefix("b'").replace("\\n", "\n").partition("\n")[0]
+        raise InputError(f"the trace is cut off or is not valid JSON ({cause})") from None
+
+
+def _innermost(events: Iterator[Any]) -> Iterator[_Call]:
+    """Under autocast or a dispatch mode, a product calls itself again with the real operands.
+
+    A thread's events are in order of time, so only its latest product can hold the next one.
+    """
+    latest: dict[str, _Call] = {}
+    for number, event in enumerate(events, 1):
+        try:
+            if event["name"] not in _FIRST_OPERAND or event["ph"] != "X":
+                continue
+            if event.get("cat", "cpu_op") not in ("cpu_op", "Operator", "operator"):
+                continue
+            start = float(event["ts"])
+            end = start + float(event["dur"])
+            call = _Call(number, event["name"], start, end, dict(event.get("args", {})))
+        except (KeyError, TypeError, ValueError):
+            continue
+        thread = f"{event.get('pid')} {event.get('tid')}"
+        earlier = latest.get(thread)
+        if earlier and earlier.contains(call):
+            call = _counted(earlier, call)
+        elif earlier and call.contains(earlier):
+            call = _counted(call, earlier)
+        elif earlier:
+            yield earlier
+        latest[thread] = call
+        if len(latest) > MAX_THREADS:
+            raise InputError(f"the trace is over the limit of {MAX_THREADS:,} threads")
+    yield from latest.values()
+
+
+def _counted(outer: _Call, inner: _Call) -> _Call:
+    """The inner call, unless it is a step of a CPU's fallback for the outer one."""
+    is_step = outer.name != inner.name and outer.name in (*_SCALED, *_BATCHED, *_GROUPED)
+    return outer if is_step else inner
+
+
+def _gemm(name: str, arguments: dict[str, Any]) -> Gemm:
+    if name in _GROUPED:
+        raise Skipped("the operation is not a single GEMM", name)
+    first = _FIRST_OPERAND[name]
+    dims, types = arguments["Input Dims"], arguments["Input type"]
+    strides = arguments.get("Input Strides") or [None] * len(dims)  # older versions have none
+    (*batch, m, k), b_dims = map(int, dims[first]), list(map(int, dims[first + 1]))
+    a = _operand(types[first], m, k, strides[first], "r")
+    if len(b_dims) == 1:
+        n, b = 1, Operand(_type(types[first + 1]), "c")
+    else:
+        n = b_dims[-1]
+        b = _operand(types[first + 1], k, n, strides[first + 1], "c")
+    gemm = product((m, n, k, math.prod(batch)), a, b, Operand("", "r"))
+    values = arguments.get("Concrete Inputs") or [""] * len(dims)
+    if name in _SCALED:
+        return _scaled(gemm, name, dims, values)
+    if name in ("aten::mm", "aten::bmm") and len(values) > 2:  # the overloads with out_dtype
+        return gemm._replace(out_dtype=_OUT_DTYPES.get(values[2]))
+    is_bias = first == 1 and dims[0] in ([n], [1, n]) and name != "aten::addmm_"
+    return gemm._replace(bias=is_bias)
+
+
+def _type(spelling: str) -> str:
+    return "int8" if spelling == "signed char" else spelling.removeprefix("c10::")
+
+
+def _operand(
+    spelling: str, rows: int, columns: int, strides: list[int] | None, usual: str
+) -> Operand:
+    """`usual` is the order to take where a size of 1 makes both right."""
+    if not strides:
+        return Operand(_type(spelling))
+    down, across = map(int, strides[-2:])
+    leading = {}
+    if across == 1 and (down >= columns or rows == 1):
+        leading["r"] = down if rows > 1 else None
+    if down == 1 and (across >= rows or columns == 1):
+        leading["c"] = across if columns > 1 else None
+    order = usual if usual in leading else next(iter(leading), "r")  # else torch makes a copy
+    return Operand(_type(spelling), order, leading.get(order))
+
+
+def _scaled(gemm: Gemm, name: str, dims: list[Any], values: list[str]) -> Gemm:
+    if name.endswith("_v2"):
+        scale = _SCALE_RECIPES.get(values[3]) if values[3] == values[6] else None
+        bias, out_dtype, fast_accum = dims[8], values[9], values[11]
+    else:
+        sizes = math.prod(map(int, dims[2])), math.prod(map(int, dims[3]))
+        scale = {(gemm.m, gemm.n): "row", (1, 1): "tensor"}.get(sizes)
+        bias, out_dtype, fast_accum = dims[4], values[6], values[7]
+    if scale is None:
+        raise Skipped(BLOCK_SCALES, name)
+    return gemm._replace(
+        bias=bool(bias),
+        scale=scale,
+        out_dtype=_OUT_DTYPES.get(out_dtype),
+        fast_accum=fast_accum == "True",
+    )

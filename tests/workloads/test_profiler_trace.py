@@ -1,0 +1,132 @@
+import gzip
+import json
+import tracemalloc
+
+import pytest
+
+from gemmpick.problem import InputError
+from gemmpick.workloads import profiler_trace, read_workload
+
+HALF = "8x16x32 rc float16"
+
+
+def event(name="mm", start=0, length=10, thread=1, dtype="c10::Half", **arguments):
+    shapes = {
+        "Input Dims": [[8, 32], [32, 16]],
+        "Input type": [dtype] * 2,
+        "Input Strides": [[32, 1], [1, 32]],
+    }
+    return {
+        "ph": "X", "cat": "cpu_op", "name": f"aten::{name}", "pid": 1, "tid": thread,
+        "ts": start, "dur": length, "args": shapes | arguments,
+    }  # fmt: skip
+
+
+def trace(*events):
+    return json.dumps({"schemaVersion": 1, "traceEvents": events})
+
+
+def counts(workload):
+    return {str(problem): count for problem, count in workload.counts.items()}
+
+
+def test_a_trace_that_torch_wrote(tmp_path):
+    torch = pytest.importorskip("torch")
+    layer, x = torch.nn.Linear(32, 16), torch.ones(2, 4, 32)
+    a, b = (torch.ones(rows, 32).to(torch.float8_e4m3fn) for rows in (16, 48))
+    one, rowwise = torch.ones(()), torch.nn.functional.ScalingType.RowWise
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
+        layer(x).exp().sum().backward()
+        with torch.autocast("cpu", torch.bfloat16):
+            torch.mm(x[0], layer.weight.t())
+        torch.einsum("bik,bjk->bij", x, x)
+        x[0] @ x[0, 0]
+        torch.ones(3, 33)[:, :32] @ torch.ones(32, 8)
+        torch._scaled_mm(a, b.t(), one, one, out_dtype=torch.float16, use_fast_accum=True)
+        scales = torch.ones(16, 1), rowwise, torch.ones(1, 48), rowwise
+        torch.nn.functional.scaled_mm(a, b.t(), *scales)
+    profile.export_chrome_trace(str(tmp_path / "trace.json.gz"))
+    workload = read_workload([tmp_path / "trace.json.gz"])
+    assert counts(workload) == {
+        "8x16x32 rc float32 bias": 1,
+        "16x32x8 cr float32": 1,
+        "4x16x32 rc bfloat16": 1,
+        "4x4x32 rc float32 batch=2": 1,
+        "4x1x32 rc float32": 1,
+        "3x8x32 rr float32 alignment=4,16,16": 1,
+        "16x48x32 rc float8_e4m3fn scale=tensor out_dtype=float16 fast_accum": 1,
+        "16x48x32 rc float8_e4m3fn scale=row out_dtype=bfloat16": 1,
+    }
+    assert workload.notes == []
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_nested_calls_count_once_and_threads_apart(read, order):
+    events = [
+        event("linear", 0, 30),
+        event("mm", 1, 20, dtype="float"),
+        event("mm", 2, 10, thread=2),
+        event("mm", 5, 16),
+        event("mm", 21, 5),
+    ]
+    assert counts(read(trace(*events[::order]))) == {HALF: 3}
+
+
+def test_older_traces_are_bare_lists_with_no_strides(read):
+    workload = read(json.dumps([event(**{"Input Strides": None})]), layout="rr")
+    assert counts(workload) == {"8x16x32 rr float16": 1}
+    assert "no layout given" in workload.notes[0]
+
+
+def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
+    blocks = {"Input Dims": [[8, 256], [256, 128], [8, 2], [2, 1], [], [], [], []]}
+    workload = read(
+        trace(
+            event(),
+            event("_grouped_mm", 10),
+            event("_scaled_mm", 20, dtype="c10::Float8_e4m3fn", **blocks),
+            event("mm", 30, dtype="c10::complex<float>"),
+            event("mm", 40, **{"Input Dims": [[], "x"]}),
+            None,
+        )
+    )
+    assert counts(workload) == {HALF: 1}
+    reasons = "not a single GEMM", "per block", "input type", "not understood"
+    for number, (note, reason) in enumerate(zip(workload.notes, reasons, strict=True), 2):
+        assert f"skipped 1, first on event {number}: " in note
+        assert reason in note
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (trace(event() | {"args": {}}), "has no shapes: profile with record_shapes=True"),
+        (trace(event("relu")), "has no product .* ProfilerActivity.CPU"),
+        (trace(event())[:-30], "cut off"),
+        (gzip.compress(trace(event()).encode())[:-9], "cut off"),
+    ],
+)
+def test_a_trace_that_gives_nothing_says_why(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
+def test_a_trace_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(profiler_trace, "MAX_TRACE_BYTES", 100)
+    with pytest.raises(InputError, match="limit"):
+        read(gzip.compress(trace(event()).encode()))
+
+
+def test_memory_does_not_grow_with_the_trace(tmp_path):
+    def peak(events):
+        calls = (event(start=10 * number, padding="x" * 5000) for number in range(events))
+        (path := tmp_path / "trace.json").write_text(trace(*calls))
+        tracemalloc.start()
+        try:
+            assert counts(read_workload([path])) == {HALF: events}
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(3000) < peak(1000) + 2**20
