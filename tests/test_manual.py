@@ -8,10 +8,11 @@ from typer.main import get_command
 
 from gemmpick import problem
 from gemmpick.cli import build_app
-from gemmpick.cli.commands import collect, train, tune
+from gemmpick.cli.commands import collect, train
 from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import timings
+from gemmpick.experiments.api.tune import MOST_MINUTES
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
 from gemmpick.workloads import (
@@ -73,7 +74,7 @@ def test_the_limits_are_the_codes():
         "Instances in a selector": selector_file.MAX_INSTANCES,
         "`collect --sample`": most(collect, "sample"),
         "`train --search`": most(train, "search"),
-        "`tune --minutes`": tune._MOST_MINUTES,
+        "`tune --minutes`": MOST_MINUTES,
     }
 
 

@@ -1,61 +1,99 @@
-"""Progress of a run of sweeps, on standard error."""
+"""Showing a run: its progress on standard error, then its result."""
 
 from __future__ import annotations
 
 import math
 import threading
 import time
-from collections import Counter
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-from rich.progress import BarColumn, Progress, TextColumn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from gemmpick.cli.output import remarks
+from gemmpick.experiments import Progress
 
 if TYPE_CHECKING:
+    from rich.progress import Progress as Bar
+
     from gemmpick.collect.meter import Job
     from gemmpick.dataset import Sweep
 
 _LOG_SECONDS = 15  # between lines, where there is no terminal to draw a bar on
 
 
-class SweepProgress:
-    """Adds up every run that reports to it, from any thread."""
+class _Result(Protocol):
+    def as_dict(self) -> dict[str, Any]: ...
 
-    def __init__(self, deadline: float = math.inf) -> None:
-        self.jobs = self.done = 0
-        self.outcomes: Counter[str] = Counter()
+
+Result = TypeVar("Result", bound=_Result)
+
+
+def shown(
+    run: Callable[..., Result],
+    show: Callable[[dict[str, Any]], None],
+    minutes: float = math.inf,
+) -> Result:
+    """The figures are shown even where they could not be logged or written to a page."""
+    try:
+        with PrintedProgress(time.monotonic() + 60 * minutes) as progress:
+            result = run(progress=progress)
+    except BaseException as error:
+        if unsaved := getattr(error, "result", None):
+            show(unsaved.as_dict())
+        raise
+    show(result.as_dict())
+    return result
+
+
+class PrintedProgress(Progress):
+    """Adds up every run of sweeps that reports to it, from any thread."""
+
+    def __init__(self, deadline: float) -> None:
+        self._jobs = self._done = 0
         self._deadline = deadline
         self._began = self._logged = time.monotonic()
-        columns = BarColumn(), TextColumn("{task.description}")
-        console = remarks.console
-        self._bar = Progress(*columns, console=console, disable=not console.is_terminal)
-        self._task = self._bar.add_task("compiling", total=None)
+        self._bar: Bar | None = None
         self._lock = threading.Lock()
 
-    def __enter__(self) -> SweepProgress:
-        self._bar.start()
+    def __enter__(self) -> PrintedProgress:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if remarks.console.is_terminal:
+        if self._bar:
             self._bar.stop()
+
+    def say(self, text: str) -> None:
+        remarks.print(text)
+
+    def note(self, text: str) -> None:
+        remarks.print(f"note: {text}")
 
     def start(self, jobs: Sequence[Job]) -> None:
         with self._lock:
-            self.jobs += len(jobs)
-            self._bar.update(self._task, total=self.jobs)
+            if not self._jobs:
+                self._began = self._logged = time.monotonic()
+            if self._bar is None and remarks.console.is_terminal:
+                self._bar = _started_bar()
+            self._jobs += len(jobs)
 
     def advance(self, sweep: Sweep) -> None:
         with self._lock:
-            self.done += 1
-            self.outcomes.update(each.outcome.value for each in sweep.measurements)
-        now = time.monotonic()
-        left = (now - self._began) / self.done * (self.jobs - self.done)
-        minutes, seconds = divmod(round(max(0, min(left, self._deadline - now))), 60)
-        text = f"{self.done:,} of {self.jobs:,} problems, {minutes}:{seconds:02} remaining"
-        self._bar.update(self._task, advance=1, description=text)
-        if not remarks.console.is_terminal and now - self._logged > _LOG_SECONDS:
-            remarks.print(text)
-            self._logged = now
+            self._done += 1
+            done, jobs, now = self._done, self._jobs, time.monotonic()
+            left = (now - self._began) / done * (jobs - done)
+            minutes, seconds = divmod(round(max(0, min(left, self._deadline - now))), 60)
+            text = f"{done:,} of {jobs:,} problems, {minutes}:{seconds:02} remaining"
+            if self._bar:
+                self._bar.update(self._bar.task_ids[0], total=jobs, advance=1, description=text)
+            elif now - self._logged > _LOG_SECONDS:
+                remarks.print(text)
+                self._logged = now
+
+
+def _started_bar() -> Bar:
+    from rich.progress import BarColumn, TextColumn
+    from rich.progress import Progress as Bar
+
+    bar = Bar(BarColumn(), TextColumn("{task.description}"), console=remarks.console)
+    bar.add_task("compiling", total=None)
+    bar.start()
+    return bar

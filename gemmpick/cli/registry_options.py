@@ -9,3 +9,6 @@ TrackingUri = Annotated[
     str | None,
     Option(help="MLflow's store. Default: MLFLOW_TRACKING_URI, or one in the data folder."),
 ]
+ModelName = Annotated[
+    str | None, Option("--name", help="The registered model. Default: the card's own.")
+]

@@ -6,11 +6,13 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any, TypeVar
 
 from gemmpick.dataset import Outcome
@@ -22,6 +24,7 @@ NO_STEP = -1
 # Workers are forked from a server that has done the slow imports, so a new one starts at once.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["gemmpick.collect.preload"])
+_starting = threading.Lock()
 _pulse: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
 
 
@@ -90,13 +93,25 @@ class Worker:
         self._pipe, far_end = _context.Pipe()
         arguments = far_end, self._pulse, self._card
         process = _context.Process(target=_serve, args=arguments, daemon=True)
-        process.start()
+        with _main_hidden():
+            process.start()
         self._process = process
         far_end.close()
 
     def _lost(self, outcome: Outcome, detail: str) -> WorkerLostError:
         self.stop()
         return WorkerLostError(outcome, int(self._pulse[0]), detail)
+
+
+@contextmanager
+def _main_hidden() -> Iterator[None]:
+    """multiprocessing would run the caller's script again in the worker, which needs none of it."""
+    with _starting:
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            yield
+        finally:
+            sys.modules["__main__"] = main
 
 
 def _serve(pipe: Connection, pulse: Any, card: str | None) -> None:

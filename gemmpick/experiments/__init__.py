@@ -1,1 +1,38 @@
-"""Whole runs: training, evaluation and live benchmarks. Only the command line imports this."""
+"""Whole runs, from Python. Each function takes its command's options as keywords.
+
+Importing this needs no extra. A function loads what it needs when it is called.
+"""
+
+from gemmpick.experiments.api.bench import bench
+from gemmpick.experiments.api.collect import collect
+from gemmpick.experiments.api.evaluate import evaluate
+from gemmpick.experiments.api.progress import Progress
+from gemmpick.experiments.api.register import register
+from gemmpick.experiments.api.results import (
+    BenchResult,
+    CollectResult,
+    Evaluation,
+    Registration,
+    Summary,
+    TrainResult,
+    TuneResult,
+)
+from gemmpick.experiments.api.train import train
+from gemmpick.experiments.api.tune import tune
+
+__all__ = [
+    "BenchResult",
+    "CollectResult",
+    "Evaluation",
+    "Progress",
+    "Registration",
+    "Summary",
+    "TrainResult",
+    "TuneResult",
+    "bench",
+    "collect",
+    "evaluate",
+    "register",
+    "train",
+    "tune",
+]

@@ -6,6 +6,9 @@ from typing import NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 
+_WORKLOAD_SHARE = 0.4
+_PROMOTING_SECONDS = 4  # with the problem in hand, and the writing of the timings
+_LEAST_TO_LEARN = 45  # seconds. Less would go on compiling for the audit set
 _MOST_GROWTH = 8  # beyond this, one timing says too little about the next
 _LEAST_GROWTH = 1.5
 _CAUTION = 0.8  # work grows a little faster than its size
@@ -16,6 +19,19 @@ class Budget(NamedTuple):
 
     began: float
     seconds: float
+
+    @property
+    def workload_end(self) -> float:
+        """A workload has all of the first minute, or its share of a longer run."""
+        share = self.began + max(60, _WORKLOAD_SHARE * self.seconds)
+        return min(share, self.training_end - _PROMOTING_SECONDS)
+
+    def rest(self) -> "Budget":
+        now = time.monotonic()
+        return Budget(now, self.began + self.seconds - now)
+
+    def leaves_time_to_learn(self) -> bool:
+        return self.rest().seconds >= _LEAST_TO_LEARN
 
     @property
     def audit_end(self) -> float:

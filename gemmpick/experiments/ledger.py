@@ -36,10 +36,12 @@ class Ledger:
 
     def exhaustive(self, problems: Iterable[Problem]) -> list[Job]:
         """Whole sweeps of those that lack a row, so that all their instances race together."""
-        jobs = (
+        return self.unfinished(
             Job(problem, tuple(contenders(problem, self._space.instances)), (VENDOR.name,))
             for problem in problems
         )
+
+    def unfinished(self, jobs: Iterable[Job]) -> list[Job]:
         measured = self._recorder.measured
         return [job for job in jobs if set(map(str, job.instances)) - measured(job.problem)]
 

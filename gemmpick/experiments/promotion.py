@@ -9,6 +9,7 @@ from gemmpick.experiments.candidate import Candidate
 from gemmpick.experiments.evaluation import Report
 from gemmpick.experiments.registry import Registry
 from gemmpick.experiments.scoring import Scores
+from gemmpick.experiments.shortlists import fastest
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.grafting import with_winners
@@ -16,14 +17,8 @@ from gemmpick.selector.installed import VENDOR_ONLY
 
 
 def promote(candidate: Candidate, registry: Registry) -> Report:
-    """Where the new tree loses, the current one is tried with the workload's winners added."""
-    gpu = candidate.file.gpu
-    rivals = {"current": user_selectors.serving(gpu), "torch": VENDOR_ONLY._replace(gpu=gpu)}
-    if champion := registry.champion():
-        file = registry.selector(champion)._replace(gpu=gpu)
-        if file != rivals["current"]:  # as when another machine shares the registry
-            rivals["champion"] = file
-
+    """Where the new model loses, the current one is tried with the workload's winners added."""
+    rivals = _rivals(registry)
     report = _tried(candidate, rivals, registry)
     if report["promoted"] or not candidate.winners:
         return report
@@ -33,13 +28,39 @@ def promote(candidate: Candidate, registry: Registry) -> Report:
     return second | {"refused_tree": report} if second["promoted"] else report
 
 
-def _tried(candidate: Candidate, rivals: Mapping[str, SelectorFile], registry: Registry) -> Report:
+def promote_winners(workload: Timings, registry: Registry) -> Report:
+    """Adds them to the selector in use. No other pick changes, so no audit set is needed."""
+    rivals = _rivals(registry)
+    file = rivals["current"]
+    if not user_selectors.path_for(registry.gpu).exists():
+        file = rivals.get("champion", file)  # or what is shipped would take its place
+    candidate = Candidate(file, fastest(workload), workload, workload)
+    return _tried(candidate, rivals, registry, scored_on="workload")
+
+
+def _rivals(registry: Registry) -> dict[str, SelectorFile]:
+    gpu = registry.gpu
+    rivals = {"current": user_selectors.serving(gpu), "torch": VENDOR_ONLY._replace(gpu=gpu)}
+    if champion := registry.champion():
+        file = registry.selector(champion)._replace(gpu=gpu)
+        if file != rivals["current"]:  # as when another machine shares the registry
+            rivals["champion"] = file
+    return rivals
+
+
+def _tried(
+    candidate: Candidate,
+    rivals: Mapping[str, SelectorFile],
+    registry: Registry,
+    scored_on: str = "audit",
+) -> Report:
     # What is scored is what a user would load.
     file = SelectorFile.from_json(with_winners(candidate.file, candidate.winners).to_json())
     audit = _compared(candidate.audit, file, rivals)
     mean = audit["efficiency"]["mean"]
     lost_to = [name for name, its in audit["rivals"].items() if mean < its["efficiency"]["mean"]]
     report = audit | {"gpu": file.gpu.name, "promoted": not lost_to, "lost_to": lost_to}
+    report["scored_on"] = scored_on
     if candidate.winners:
         workload = candidate.workload
         timed = {"instances_timed": float(np.median(workload.timed.sum(axis=1)))}

@@ -1,4 +1,4 @@
-"""Selectors in MLflow's model registry: a model for each card, one version of it `champion`."""
+"""Selectors in MLflow's model registry: a model is for one card, and has one `champion`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gemmpick.experiments.tracking import SELECTOR_ARTIFACT, Tracker
+from gemmpick.experiments.tracking import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
 from gemmpick.experiments.user_selectors import card_key
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards, visible
@@ -26,19 +26,35 @@ def open_store(uri: str | None) -> Tracker:
 
 
 class Registry:
-    """One card's versions."""
+    """One model's versions. With no name, the model is the card's own."""
 
-    def __init__(self, store: Tracker, gpu: Gpu) -> None:
+    def __init__(self, store: Tracker, gpu: Gpu, name: str | None = None) -> None:
         self._store, self._client = store, store.client
         self.gpu = gpu
-        self.name = _PREFIX + card_key(gpu)
+        self.name = _own_name(gpu) if name is None else name
+
+    @classmethod
+    def found(cls, store: Tracker, card: str | None, name: str | None) -> Registry:
+        """Of a model that has versions, by its name or else by its card."""
+        if name is None:
+            return cls.of_card(store, card)
+        if (model := _model(store, name)) is None:
+            raise InputError(
+                f"no model is registered as {name!r}. Run `gemmpick register`, or name another "
+                "store with --tracking-uri"
+            )
+        gpu = _card_of(model)
+        if card is not None and cards.named(card, [gpu]) != gpu:
+            raise InputError(f"{name!r} is for the {gpu.name}, not for {card}")
+        return cls(store, gpu, name)
 
     @classmethod
     def of_card(cls, store: Tracker, name: str | None) -> Registry:
         """Of a card that has versions. None means the first visible one."""
         with _reported(store):
             models = store.client.search_registered_models(f"name LIKE '{_PREFIX}%'", 1000)
-            offered = [Gpu(**json.loads(m.tags["gpu"])) for m in models if "gpu" in m.tags]
+            held = {model.name: _card_of(model) for model in models if "gpu" in model.tags}
+        offered = [gpu for model, gpu in held.items() if model == _own_name(gpu)]
         offered.sort(key=lambda gpu: -gpu.sms)  # a whole card before a slice of it
         listed = ", ".join(gpu.name for gpu in offered) or "none"
         if name is None:
@@ -48,23 +64,29 @@ class Registry:
         if (gpu := cards.named(name, offered)) is None or gpu not in offered:
             raise InputError(
                 f"no selector is registered for {name} (registered: {listed}). Run `gemmpick tune` "
-                "on that card, or name another store with --tracking-uri"
+                "on that card, name a model with --name, or another store with --tracking-uri"
             )
         return cls(store, gpu)
 
     def champion(self) -> int | None:
         with _reported(self._store):
-            version = (model := self._model()) and model.aliases.get(CHAMPION)
+            version = (model := _model(self._store, self.name)) and model.aliases.get(CHAMPION)
         return int(version) if version else None
 
     def register(self, file: SelectorFile, report: dict[str, Any]) -> tuple[int, str]:
         """Logs a run. Returns the new version and the run's id."""
         with _reported(self._store):
+            model = _model(self._store, self.name)
+            if model and not cards.is_same(gpu := _card_of(model), self.gpu):
+                raise InputError(
+                    f"{self.name!r} is for the {gpu.name} with {gpu.sms} SMs, and this selector is "
+                    f"for the {self.gpu.name} with {self.gpu.sms}: choose another --name"
+                )
             run = self._store.log_selector(file, report)
-            if self._model() is None:
+            if model is None:
                 tags = {"gpu": json.dumps(self.gpu._asdict())}
                 self._client.create_registered_model(self.name, tags)
-            source = f"{self._client.get_run(run).info.artifact_uri}/{SELECTOR_ARTIFACT}"
+            source = f"{self._client.get_run(run).info.artifact_uri}/{MODEL_ARTIFACT}"
             return int(self._client.create_model_version(self.name, source, run).version), run
 
     def promote(self, version: int) -> None:
@@ -94,14 +116,32 @@ class Registry:
             raise InputError(f"version {version} of {self.name} is for the {file.gpu.name}")
         return file
 
-    def _model(self) -> Any:
-        with _reported(self._store):
-            found = self._client.search_registered_models(f"name = '{self.name}'")
-            return self._client.get_registered_model(self.name) if found else None
-
     def _version(self, version: int) -> Any:
         with _reported(self._store):
             return self._client.get_model_version(self.name, str(version))
+
+
+def _own_name(gpu: Gpu) -> str:
+    return _PREFIX + card_key(gpu)
+
+
+def _model(store: Tracker, name: str) -> Any:
+    from mlflow import MlflowException
+
+    with _reported(store):
+        try:
+            return store.client.get_registered_model(name)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+    return None
+
+
+def _card_of(model: Any) -> Gpu:
+    try:
+        return Gpu(**json.loads(model.tags["gpu"]))
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"the registered model {model.name!r} is not one of gemmpick's") from None
 
 
 def _reported(store: Tracker) -> AbstractContextManager[None]:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
+import socket
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
+from gemmpick.experiments import pyfunc
+from gemmpick.experiments.database import prepared
 from gemmpick.problem import InputError
 from gemmpick.selector.file import SelectorFile
 
@@ -20,7 +22,9 @@ if TYPE_CHECKING:
     from gemmpick.experiments.training import Trained
 
 EXPERIMENT = "gemmpick"
-SELECTOR_ARTIFACT = "selector.json"
+SELECTOR_ARTIFACT, MODEL_ARTIFACT = "selector.json", "model"
+_HOST_TAG, _PROCESS_TAG = "gemmpick.host", "gemmpick.pid"
+_PARAM_NAME = re.compile(r"\w[\w .-]{0,200}")  # MLflow refuses others, which a file may hold
 # MLflow's own defaults would retry a wrong address for minutes.
 _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -50,16 +54,18 @@ class Tracker:
             self._artifacts = (home / "mlruns").absolute().as_uri() if home else None
         self._started_ms = int(time.time() * 1000)
         remedy = "Name another with --tracking-uri, such as sqlite:///runs.db"
-        with self.reported("cannot use", remedy), _database_prepared(self._uri):
+        with self.reported("cannot use", remedy), prepared(self._uri):
             self.client = MlflowClient(self._uri, self._uri)
             self._experiment = self._experiment_id()
+            self._end_abandoned_runs()
 
-    def log(self, trained: Trained, selector: Path) -> str:
+    def log(self, trained: Trained, selector: Path | None) -> str:
         """Returns the run's id. `selector` is where the selector is already saved."""
-        saved = f"The selector is saved in {selector}"
+        saved = f"The selector is saved in {selector}" if selector else "See this error's `result`"
         with self.reported("could not log to", saved), self._run() as run:
             self._log_selector(run, trained.file, trained.report)
-            self._log_models(run, trained)
+            if trained.regressor:  # a table of winners gives nothing to draw
+                self._log_page(run, trained)
             for number, trial in enumerate(trained.trials, 1):
                 tags = {"mlflow.parentRunId": run, "mlflow.runName": f"trial {number}"}
                 with self._run(tags) as nested:
@@ -74,13 +80,25 @@ class Tracker:
 
     @contextmanager
     def _run(self, tags: dict[str, str] | None = None) -> Iterator[str]:
-        run = self.client.create_run(self._experiment, self._started_ms, tags).info.run_id
+        owner = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: str(os.getpid())}
+        created = self.client.create_run(self._experiment, self._started_ms, owner | (tags or {}))
+        run = created.info.run_id
         status = "FAILED"
         try:
             yield run
             status = "FINISHED"
+        except KeyboardInterrupt:
+            status = "KILLED"
+            raise
         finally:
             self.client.set_terminated(run, status)
+
+    def _end_abandoned_runs(self) -> None:
+        """Those whose process on this machine was killed before it could end them."""
+        for run in self.client.search_runs([self._experiment], "attributes.status = 'RUNNING'"):
+            host, process = (run.data.tags.get(tag, "") for tag in (_HOST_TAG, _PROCESS_TAG))
+            if host == socket.gethostname() and process.isdecimal() and _has_ended(int(process)):
+                self.client.set_terminated(run.info.run_id, "KILLED")
 
     def _experiment_id(self) -> str:
         from mlflow import MlflowException
@@ -99,15 +117,21 @@ class Tracker:
 
     def _log_selector(self, run: str, file: SelectorFile, report: dict[str, Any]) -> None:
         about = file.about | {"gpu": file.gpu._asdict()}
-        about["dataset_digest"] = about.pop("dataset")
+        if "dataset" in about:
+            about["dataset_digest"] = about.pop("dataset")
         self._log_values(run, about, report)
         self.client.log_text(run, file.to_json(), SELECTOR_ARTIFACT)
-        self.client.log_dict(run, report, "evaluation.json")
+        if report:
+            self.client.log_dict(run, report, "evaluation.json")
+        with TemporaryDirectory() as scratch:
+            pyfunc.save(file, folder := Path(scratch, MODEL_ARTIFACT))
+            self.client.log_artifacts(run, str(folder), MODEL_ARTIFACT)
 
     def _log_values(self, run: str, about: Mapping[str, Any], figures: Mapping[str, Any]) -> None:
         from mlflow.entities import Metric, Param
 
-        params = [Param(name, str(value)) for name, value in _flattened(about)]
+        named = dict(_flattened(about)).items()
+        params = [Param(name, str(value)) for name, value in named if _PARAM_NAME.fullmatch(name)]
         now = int(time.time() * 1000)
         metrics = [
             Metric(name, value, now, 0)
@@ -117,7 +141,7 @@ class Tracker:
         # Under MLFLOW_ENABLE_ASYNC_LOGGING, a failure would be logged and not raised.
         self.client.log_batch(run, metrics, params, synchronous=True)
 
-    def _log_models(self, run: str, trained: Trained) -> None:
+    def _log_page(self, run: str, trained: Trained) -> None:
         # Slow to import, and only training draws.
         from gemmpick.experiments.report import charts, page, stored
 
@@ -148,22 +172,12 @@ class Tracker:
             raise InputError(re.sub(r"://[^/\s]*@", "://***@", message)) from error
 
 
-@contextmanager
-def _database_prepared(uri: str) -> Iterator[None]:
-    from mlflow.store.db.db_types import DATABASE_ENGINES
-    from sqlalchemy import NullPool, create_engine
-
-    with ExitStack() as stack:
-        if re.split("[+:]", uri)[0] in DATABASE_ENGINES:
-            engine = create_engine(uri, poolclass=NullPool)
-            if engine.name == "sqlite" and engine.url.database:
-                folder = Path(engine.url.database).parent
-                folder.mkdir(parents=True, exist_ok=True)
-                # MLflow makes its tables with no lock, so of two first runs one would fail.
-                stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            engine.connect().close()  # MLflow would spend 100 seconds retrying this
-        yield
+def _has_ended(process: int) -> bool:
+    try:
+        os.kill(process, 0)  # sends nothing
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,4 @@
-"""The measuring half of `tune`: the audit set, the workload, then guided rounds."""
+"""The measuring half of `tune`: the audit set, then guided rounds."""
 
 import hashlib
 import time
@@ -16,19 +16,17 @@ from gemmpick.dataset import Dataset, Setup, Sweep
 from gemmpick.experiments.budget import Budget, largest_by
 from gemmpick.experiments.guidance import Guide, starting_model
 from gemmpick.experiments.ledger import Ledger, Space, timings_of
-from gemmpick.experiments.user_selectors import card_key, serving
+from gemmpick.experiments.user_selectors import card_key
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
 from gemmpick.problem import ITEM_BYTES, Gpu, Problem
 from gemmpick.selector.installed import data_folder
-from gemmpick.selector.picking import Selector
 
 Result = TypeVar("Result")
 
-_WORKLOAD_SHARE = 0.7  # of the measuring time that the audit set leaves
+WORKLOAD_FILE = "workload.parquet"
 _FIRST_PRIOR_PROBLEMS = 80
-_WORKLOAD_BATCH = 1000
 
 
 class Request(NamedTuple):
@@ -60,12 +58,13 @@ def timings_folder(setup: Setup, space: Space) -> Path:
 
 
 def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measured:
+    """The workload's timings are those that `shortlists.measure` has left."""
     setup, budget = meter.setup, request.budget
     folder = timings_folder(setup, request.space)
     with ExitStack() as stack:
         audit, workload, guided = (
             stack.enter_context(Ledger.opened(folder / name, meter, request.space))
-            for name in ("audit.parquet", "workload.parquet", "guided.parquet")
+            for name in ("audit.parquet", WORKLOAD_FILE, "guided.parquet")
         )
         starting = _in_background(partial(prior_for, request, setup.gpu))
 
@@ -81,9 +80,6 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
         reserved = {each[:3] for each in (*request.audit, *_problems(audit), *request.workload)}
         prior = starting.result()
         guide = Guide(prior, [each for each in request.pool if each[:3] not in reserved])
-        if request.workload:
-            say(f"Timing the workload's {len(request.workload):,} problems ...")
-            _measure_workload(workload, guide, request, setup.gpu)
 
         def next_round(sweeps: list[Sweep]) -> list[Job]:
             so_far = timings_of(sweeps + workload.sweeps, setup, request.space.instances)
@@ -123,28 +119,3 @@ def prior_for(request: Request, gpu: Gpu) -> Regressor:
         _FIRST_PRIOR_PROBLEMS,
         len(known.problems),
     )
-
-
-def _measure_workload(ledger: Ledger, guide: Guide, request: Request, gpu: Gpu) -> None:
-    """A shortlist for every problem, then the whole space. Those that cost the user most lead."""
-    counts, now = request.workload, time.monotonic()
-    deadline = now + _WORKLOAD_SHARE * (request.budget.measuring_end - now)
-    problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
-    current, done = Selector(serving(gpu)), set(_problems(ledger))
-    by_name = {instance.name: instance for instance in request.space.instances}
-
-    def with_current_pick(job: Job) -> Job:
-        picks = (by_name.get(each.name) for each in current.ranking(job.problem)[:1])
-        legal = [each for each in picks if each and each.legality.admits(job.problem)]
-        instances = tuple(dict.fromkeys((*job.instances, *legal)))
-        return Job(job.problem, instances, (*job.finalists, *map(str, legal)))
-
-    def shortlisted(batch: Sequence[Problem]) -> list[Job]:
-        new = [problem for problem in batch if problem not in done]
-        return guide.shortlists(new) if new else []
-
-    for jobs_of in (shortlisted, ledger.exhaustive):
-        for start in range(0, len(problems), _WORKLOAD_BATCH):
-            if time.monotonic() < deadline:
-                jobs = jobs_of(problems[start : start + _WORKLOAD_BATCH])
-                ledger.measure(list(map(with_current_pick, jobs)), deadline, counts)

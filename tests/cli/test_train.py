@@ -2,25 +2,21 @@ import json
 import os
 import socket
 import sqlite3
-import subprocess
-import sys
-import time
-from contextlib import closing, suppress
-from signal import SIGKILL
-from urllib.request import urlopen
+from contextlib import closing
 
 import pytest
 
 from gemmpick import selector
 from gemmpick.dataset import load, save
 from tests.models import simulated
+from tests.servers import served
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 pytest.importorskip("xgboost")
 mlflow = pytest.importorskip("mlflow")
 
 ARTIFACTS = {
-    "selector.json", "xgboost.ubj", "report.html", "evaluation.json",
+    "selector.json", "xgboost.ubj", "report.html", "evaluation.json", "model",
     "efficiency.png", "predicted.png", "features.png",
 }  # fmt: skip
 
@@ -42,29 +38,10 @@ def unused_port():
 
 
 @pytest.fixture
-def server(tmp_path, unused_port):
-    port = unused_port.getsockname()[1]
-    unused_port.close()
+def server(tmp_path):
     (folder := tmp_path / "server").mkdir()
-    options = f"--host 127.0.0.1 --port {port} --workers 1 --backend-store-uri sqlite:///server.db"
-    process = subprocess.Popen(
-        [sys.executable, "-m", "mlflow", "server", *options.split()],
-        cwd=folder,
-        env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-        start_new_session=True,
-    )
-    try:
-        uri, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 180
-        while True:
-            with suppress(OSError), urlopen(f"{uri}/health", timeout=5):
-                break
-            assert process.poll() is None and time.monotonic() < deadline, "the server is not up"
-            time.sleep(0.3)
+    with served(folder, "server", "--backend-store-uri", "sqlite:///server.db") as uri:
         yield uri
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, SIGKILL)
-        process.wait()
 
 
 def check_logged(uri, report, table):

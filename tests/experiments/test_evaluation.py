@@ -117,4 +117,4 @@ def test_a_speedup_on_preshuffled_weights_is_said_to_flatter():
     variant = Variant("row", "bfloat16", preshuffled=True)
     in_panels = Problem(16, 256, 256, dtype="float8_e4m3fn", variant=variant)
     times = {each: {A: [10], VENDOR: [30]} for each in (ONE, in_panels)}
-    assert "For the 1 with a preshuffled weight" in scope(evaluate(timings(times), ranking(A)))[-1]
+    assert "the 1 with a preshuffled weight" in scope(evaluate(timings(times), ranking(A)))[-1]

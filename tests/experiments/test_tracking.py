@@ -1,5 +1,9 @@
 import fcntl
 import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
 from importlib.util import find_spec
 
 import pytest
@@ -9,6 +13,7 @@ from gemmpick.experiments.tracking import Tracker
 from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import VENDOR_ONLY
+from tests.conftest import PYTHONPATH
 
 pytestmark = pytest.mark.skipif(not find_spec("mlflow"), reason="needs the train extra")
 
@@ -57,3 +62,57 @@ def test_a_second_run_waits_while_the_first_makes_the_stores_tables(tmp_path, mo
     with pytest.raises(InputError, match="locked: True"):
         Tracker(f"sqlite:///{tmp_path}/new.db")
     assert not is_locked()
+
+
+KILLED_IN = """
+import os, sys
+from gemmpick.experiments.tracking import Tracker
+from gemmpick.selector.installed import VENDOR_ONLY
+from unittest.mock import patch
+
+with patch(sys.argv[1], lambda *_, **__: os.kill(os.getpid(), 9)):
+    Tracker().log_selector(VENDOR_ONLY, {})
+"""
+
+
+def test_a_killed_first_run_leaves_nothing_for_good(tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
+    for moment in ("alembic.op.batch_alter_table", "mlflow.MlflowClient.log_text"):
+        killed = subprocess.run([sys.executable, "-c", KILLED_IN, moment], cwd=tmp_path)
+        assert killed.returncode == -9
+    store = Tracker(None, tmp_path)
+    assert [run.info.status for run in store.client.search_runs(["1"])] == ["KILLED"]
+    assert [path.name for path in tmp_path.iterdir()] == ["mlflow.db"]
+
+    # A run whose process lives is left alone, and Ctrl-C ends it.
+    def interrupt(run, *_):
+        assert Tracker(None, tmp_path).client.get_run(run).info.status == "RUNNING"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(store.client, "log_text", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        store.log_selector(VENDOR_ONLY, {})
+    assert [run.info.status for run in store.client.search_runs(["1"])] == ["KILLED"] * 2
+
+
+def test_a_store_that_an_earlier_release_left_half_made_is_made_again(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("alembic.op.create_index", interrupt)
+        MlflowClient(f"sqlite:///{tmp_path}/old.db").search_experiments()
+    assert Tracker("sqlite:///old.db").client.get_experiment_by_name("gemmpick")
+
+
+def test_a_database_of_other_data_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with closing(sqlite3.connect("mine.db")) as mine:
+        mine.executescript("CREATE TABLE experiments (x); INSERT INTO experiments VALUES (7)")
+        with pytest.raises(InputError, match="cannot use the MLflow store"):
+            Tracker("sqlite:///mine.db")
+        assert mine.execute("SELECT x FROM experiments").fetchall() == [(7,)]

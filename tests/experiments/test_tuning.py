@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 pytest.importorskip("xgboost")
 pytest.importorskip("mlflow")
 
-from gemmpick import dataset, kernels
+from gemmpick import dataset, experiments, kernels
 from gemmpick.cli import build_app
 from gemmpick.collect import meters, shapes
 from gemmpick.collect.replay import ReplayMeter
 from gemmpick.dataset import Outcome, load, save
-from gemmpick.experiments import budget, promotion, tuning, user_selectors
+from gemmpick.experiments import budget, promotion, shortlists, tuning, user_selectors
 from gemmpick.experiments.budget import Budget
 from gemmpick.experiments.candidate import candidate
 from gemmpick.experiments.ledger import Space
@@ -62,6 +62,8 @@ def request(workload=(), seconds=600):
 
 
 def measured_by(meter, asked):
+    if asked.workload:
+        shortlists.measure(meter, asked.workload, asked.space, asked.budget, lambda _: None)
     return tuning.measure(meter, asked, lambda _: None)
 
 
@@ -174,7 +176,7 @@ def test_other_versions_of_torch_get_another_folder():
 
 
 def test_a_spent_budget_measures_nothing_and_says_what_to_do():
-    asked = request(WORKLOAD, seconds=0)
+    asked = request(seconds=0)
     measured = measured_by(meter := Card(), asked)
     assert meter.asked == []
     with pytest.raises(InputError, match=r"0 audit problems.*--minutes"):
@@ -251,13 +253,17 @@ def test_the_gate_and_the_way_back(trained, registry):
     assert [path.name for path in Path().iterdir()] == ["refused.json"]
 
 
-def test_the_command_installs_a_selector_that_pick_finds(monkeypatch, tmp_path, cli):
+@pytest.fixture
+def on_the_card(monkeypatch, tmp_path):
     save(KNOWN, tmp_path / "known.parquet")
     monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "known.parquet")
     monkeypatch.setattr(meters, "open_meter", lambda *_: nullcontext(Card()))
     monkeypatch.setattr(shapes, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
     monkeypatch.setattr(kernels, "space", lambda: SPACE.instances)
     monkeypatch.setattr(kernels, "family_digests", lambda: SPACE.digests)
+
+
+def test_the_command_installs_a_selector_that_pick_finds(on_the_card, cli):
     lines = [f"{p.m},{p.n},{p.k},{p.layout}" for p in (*WORKLOAD, Problem(2**20, 2**20, 8))]
     Path("shapes.csv").write_text("\n".join(["m,n,k,layout", *lines]))
 
@@ -273,6 +279,28 @@ def test_the_command_installs_a_selector_that_pick_finds(monkeypatch, tmp_path, 
     # The winners outlive the workload file.
     words = run("tune").stdout
     assert "40 audit problems" in words and "10 workload problems" in words
+
+
+def test_a_run_too_short_to_learn_keeps_the_workloads_winners(on_the_card, monkeypatch):
+    monkeypatch.setattr(Budget, "leaves_time_to_learn", lambda self: False)
+    result = experiments.tune(WORKLOAD, minutes=1)
+    assert result.promoted and result.audit is None and result.workload.efficiency.min == 1
+    assert picker().file_for(CARD) == result.selector.file
+    assert {result.selector.ranking(each)[0] for each in WORKLOAD} == {ODD_WINNER}
+    assert [each.name for each in Path(result.as_dict()["timings"]).iterdir()] == [
+        "workload.parquet"
+    ]
+
+    Path("one.csv").write_text("m,n,k,layout\n{},{},{},{}".format(*POOL[0][:3], POOL[0].layout))
+    words = run("tune", "--workload", "one.csv").stdout
+    assert "11 workload problems" in words and "Version 2" in words and "audit" not in words
+
+
+def test_too_small_an_audit_set_loses_no_winner(on_the_card, monkeypatch):
+    monkeypatch.setattr(shapes, "sample", lambda count, *_: AUDIT[:5] if count < 1000 else POOL[:5])
+    with pytest.warns(UserWarning, match="only the workload's winners are kept"):
+        result = experiments.tune(WORKLOAD)
+    assert result.audit is None and result.selector.ranking(WORKLOAD[0])[0] == ODD_WINNER
 
 
 @pytest.mark.parametrize("minutes", ["0", "nan", "inf"])

@@ -1,17 +1,18 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from gemmpick import experiments
 from gemmpick.cli.output import print_json, print_table, remarks, results
+from gemmpick.cli.progress import shown
 from gemmpick.experiments import peers as known_peers
-from gemmpick.experiments.extras import require
-from gemmpick.experiments.report import destination
 from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
-from gemmpick.problem import Gpu, Instance, Problem
+from gemmpick.problem import InputError
 
 _PEERS_HELP = (
     f"{', '.join(known_peers.NAMES)} or all. `exhaustive` times our whole space. "
@@ -41,46 +42,24 @@ def command(
 
     Example: gemmpick bench --workload shapes.csv
     """
-    names = known_peers.checked(peers.split(","))
-    require("gpu")
-    if page_path:
-        destination.check(page_path, (*workload, selector))
-    from gemmpick import selector as selectors
-    from gemmpick.cli.progress import SweepProgress
-    from gemmpick.cli.workload_files import load_workload
-    from gemmpick.experiments.benchmarking.meter import BenchMeter
-    from gemmpick.experiments.benchmarking.running import Scope, bench
-
-    counts = load_workload(workload, layout, dtype).counts
-    choose = selectors.load(selector).pick if selector else selectors.pick
-    picks: set[Instance] = set()
-
-    def pick(problem: Problem, gpu: Gpu) -> Instance:
-        keywords: dict[str, Any] = problem._asdict() | problem.variant._asdict()
-        keywords["out_dtype"] = problem.out_dtype
-        del keywords["variant"]
-        picks.add(picked := choose(**keywords, gpu=gpu))
-        return picked
-
-    with _interruptible() as signals, BenchMeter() as meter, SweepProgress() as progress:
-        report = bench(meter, counts, pick, Scope(names, sample), progress.start, progress.advance)
-    # The page comes first, since a closed pipe ends the printing and the command with it.
-    try:
-        if page_path:
-            remarks.print(f"Writing {page_path} ...")
-            from gemmpick.experiments.report import live, page
-
-            sources = {"workload": ", ".join(path.name for path in workload)}
-            sources |= {"selector": selector.name} if selector else {}
-            page.write(live.of_bench(report, counts, picks, meter.setup.gpu, sources), page_path)
-    finally:
-        (print_json if as_json else _print)(report)
-    if report.get("partial"):
+    run = partial(
+        experiments.bench,
+        workload,
+        peers=peers,
+        sample=sample,
+        selector=selector,
+        layout=layout,
+        dtype=dtype,
+        report=page_path,
+    )
+    with _interruptible() as signals:
+        result = shown(run, print_json if as_json else _print)
+    if result.partial:
         remarks.print("Interrupted. The figures are of what was measured until then.")
         raise Exit(128 + signals[0])
-    if bad := [row for row in report["results"] if "detail" in row]:
+    if bad := [row for row in result.results if "detail" in row]:
         first = f"{bad[0]['problem']}, {bad[0]['detail']}"
-        raise SystemExit(f"error: {len(bad)} problems gave no right result; the first is {first}")
+        raise InputError(f"{len(bad)} problems gave no right result; the first is {first}")
 
 
 @contextmanager

@@ -1,12 +1,13 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
-from gemmpick.cli.output import print_json, remarks
-from gemmpick.experiments import extras
-from gemmpick.experiments.report import destination
+from gemmpick.cli.output import print_json
+from gemmpick.cli.progress import shown
 
 
 def command(
@@ -35,25 +36,5 @@ def command(
 
     Example: gemmpick evaluate timings.csv --selector selector.json --report report.html
     """
-    extras.require("train")
-    from gemmpick.dataset import BUNDLED, load
-    from gemmpick.experiments.evaluation import evaluate
-    from gemmpick.selector.file import read
-    from gemmpick.selector.installed import SHIPPED_FOLDER
-
-    selector, dataset = selector or Path(SHIPPED_FOLDER, "h100.json"), dataset or BUNDLED
-    if report:
-        destination.check(report, (selector, dataset))
-    file = read(selector)
-    timings = load([dataset], file.gpu.name, file.gpu.sms)
-    figures = evaluate(timings, file, held_out)
-    # The page comes first, since a closed pipe ends the printing and the command with it.
-    try:
-        if report:
-            remarks.print(f"Writing {report} ...")
-            from gemmpick.experiments.report import page, stored
-
-            sources = {"dataset": dataset.name, "selector": selector.name}
-            page.write(stored.of_evaluation(timings, file, figures, sources), report)
-    finally:
-        (print_json if json else print_evaluation)(figures)
+    run = partial(experiments.evaluate, dataset, selector, held_out=held_out, report=report)
+    shown(run, print_json if json else print_evaluation)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from gemmpick.cli.output import results
-from gemmpick.cli.registry_options import Card, TrackingUri
+from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
 from gemmpick.experiments import extras
 from gemmpick.files import check_destination
 from gemmpick.problem import InputError
@@ -17,6 +17,7 @@ def command(
     ] = None,
     out: Annotated[Path | None, Option(help="Write this file, and install nothing.")] = None,
     tracking_uri: TrackingUri = None,
+    name: ModelName = None,
 ) -> None:
     """Install a selector from MLflow's model registry.
 
@@ -28,7 +29,7 @@ def command(
 
     if out:
         check_destination("--out", out, ())
-    registry = Registry.of_card(open_store(tracking_uri), gpu)
+    registry = Registry.found(open_store(tracking_uri), gpu, name)
     if not (version := version or registry.champion()):
         raise InputError(f"{registry.name} has no champion: name a version with --version")
     if not (out or registry.was_promoted(version)):

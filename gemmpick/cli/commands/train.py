@@ -1,17 +1,14 @@
-import math
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
-from gemmpick.cli.output import print_json, print_table, remarks, results
-from gemmpick.experiments import extras
-from gemmpick.files import check_destination
-from gemmpick.problem import Gpu, InputError
-from gemmpick.selector import cards
-
-_FIGURES = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")
+from gemmpick.cli.output import print_json, print_table, results
+from gemmpick.cli.progress import shown
+from gemmpick.experiments.api.train import MOST_SEED, MOST_TRIES
 
 
 def command(
@@ -28,12 +25,12 @@ def command(
         str, Option(metavar="mnk|nk", help="Hold out by shape, or by whole weight matrix.")
     ] = "mnk",
     holdout: Annotated[float, Option(help="The share of shapes held out, up to 0.9.")] = 0.15,
-    seed: Annotated[int, Option(min=0, max=2**31 - 1, help="For the split and the models.")] = 0,
+    seed: Annotated[int, Option(min=0, max=MOST_SEED, help="For the split and the models.")] = 0,
     search: Annotated[
-        int, Option(min=0, max=1000, metavar="N", help="Try N settings on validation shapes.")
+        int, Option(min=0, max=MOST_TRIES, metavar="N", help="Try N settings on validation shapes.")
     ] = 0,
     thorough: Annotated[
-        bool, Option("--thorough", help="A larger tree, in about three times as long.")
+        bool, Option("--thorough", help="Train about three times as long.")
     ] = False,
     gpu: Annotated[
         str | None, Option(help="The card that a timings table was measured on, such as A100.")
@@ -50,64 +47,26 @@ def command(
 
     Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
     """
-    extras.require("train")
-    from gemmpick.dataset import BUNDLED, load
-    from gemmpick.experiments.tracking import Tracker
-    from gemmpick.experiments.training import train
-    from gemmpick.experiments.user_selectors import write
-    from gemmpick.models.settings import THOROUGH, Settings
-    from gemmpick.models.split import Split
-
-    paths = datasets or [BUNDLED]
-    shapes = Split.checked(split, holdout, seed)
-    check_destination("--out", out, paths)
-    dataset = load(paths, gpu, sms)
-    figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
-    card = _card(dataset.gpu, gpu, {field: value for field, value in figures if value is not None})
-    tracker = Tracker(tracking_uri)
-
-    remarks.print(
-        f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
-        f"instances: {len(dataset.instances):,}) ..."
+    run = partial(
+        experiments.train,
+        *datasets or (),
+        out=out,
+        tracking_uri=tracking_uri,
+        split=split,
+        holdout=holdout,
+        seed=seed,
+        search=search,
+        thorough=thorough,
+        gpu=gpu,
+        sms=sms,
+        bandwidth_gbs=bandwidth_gbs,
+        tflops=tflops,
+        shared_bytes=shared_bytes,
     )
-    settings = (THOROUGH if thorough else Settings())._replace(seed=seed)
-    trained = train(dataset, card, shapes, settings, search)
-    write(trained.file, out)
-    run_id = None
-    try:
-        run_id = tracker.log(trained, out)
-    finally:
-        _print(trained.report | {"selector": str(out), "run_id": run_id}, json)
+    shown(run, print_json if json else _print)
 
 
-def _card(measured: Gpu | None, name: str | None, figures: dict[str, Any]) -> Gpu:
-    """The dataset's own card, or the one that the options describe."""
-    if measured:
-        if figures or (name and cards.named(name, [measured]) != measured):
-            raise InputError(
-                f"the dataset was measured on {measured.name}: options that describe a card are "
-                "for timings tables only"
-            )
-        return measured
-    for field, value in figures.items():
-        if not (math.isfinite(value) and value >= 0.001):
-            raise InputError(f"{_option(field)} must be a positive number, not {value}")
-    if known := name and cards.named(name):
-        return known._replace(**figures)
-    if assumed := [f"{_option(f)} {getattr(cards.H100, f)}" for f in _FIGURES if f not in figures]:
-        reason = f"The card {name!r} is not known" if name else "No --gpu was named"
-        remarks.print(f"{reason}: assuming an H100's {' '.join(assumed)}.")
-    return cards.H100._replace(name=name or "unnamed GPU", capability=0, **figures)
-
-
-def _option(field: str) -> str:
-    return "--" + field.replace("_", "-")
-
-
-def _print(report: dict[str, Any], json: bool) -> None:
-    if json:
-        print_json(report)
-        return
+def _print(report: dict[str, Any]) -> None:
     if "search" in report:
         _print_search(report["search"])
     print_evaluation(report)

@@ -9,7 +9,7 @@ METHODS = {
     "best_single": "best single instance",
     "hindsight": "best single instance, in hindsight",
     "nearest_neighbour": "nearest tuned neighbour",
-    "xgboost": "XGBoost, undistilled",
+    "xgboost": "the model alone",
 }
 _SCORED_ON = {
     "held_out": "held-out problems, on whose shapes the selector was not trained",
@@ -42,8 +42,8 @@ def preshuffled_remarks(summary: Mapping[str, Any]) -> list[str]:
     if not (count := summary.get("preshuffled")):
         return []
     return [
-        f"For the {count:,} with a preshuffled weight, torch's time includes copying it back, "
-        "which flatters the speed-up. `gemmpick bench` compares with torch on a plain weight."
+        f"Speed-ups leave out the {count:,} with a preshuffled weight, where torch's time includes "
+        "copying it back. `gemmpick bench` compares those with torch on a plain weight."
     ]
 
 

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from gemmpick import experiments
+from gemmpick.cli.output import print_json, results
+from gemmpick.cli.registry_options import ModelName, TrackingUri
+
+
+def command(
+    selector: Annotated[Path, Argument(help="A selector file.")],
+    name: ModelName = None,
+    tracking_uri: TrackingUri = None,
+    json: Annotated[bool, Option("--json", help="Print the name, version and run.")] = False,
+) -> None:
+    """Put a selector into MLflow's model registry, as the champion.
+
+    Example: gemmpick register selector.json --name serving
+    """
+    result = experiments.register(selector, name=name, tracking_uri=tracking_uri)
+    if json:
+        print_json(result.as_dict())
+    else:
+        results.print(
+            f"Version {result.version} of {result.name} is the champion. "
+            "`gemmpick fetch --name` installs it."
+        )

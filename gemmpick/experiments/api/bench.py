@@ -1,0 +1,76 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gemmpick.experiments import extras
+from gemmpick.experiments import peers as known_peers
+from gemmpick.experiments.api.inputs import (
+    File,
+    Names,
+    SelectorLike,
+    WorkloadLike,
+    counts_of,
+    files_among,
+    listed,
+    selector_of,
+)
+from gemmpick.experiments.api.progress import QUIET, Progress
+from gemmpick.experiments.api.results import BenchResult, kept_on_error
+from gemmpick.experiments.report import destination
+from gemmpick.problem import Gpu, InputError, Instance, Problem
+
+
+def bench(
+    workload: WorkloadLike,
+    *,
+    peers: Names = "torch",
+    sample: int | None = None,
+    selector: SelectorLike | None = None,
+    layout: str = "rc",
+    dtype: str = "bfloat16",
+    report: File | None = None,
+    progress: Progress = QUIET,
+) -> BenchResult:
+    """Time the picks against torch and the peers on this GPU, checking every result.
+
+    A wrong product raises nothing: see the result's `wrong`. After Ctrl-C it is `partial`.
+    """
+    names = known_peers.checked(name for each in listed(peers) for name in each.split(","))
+    if sample is not None and sample < 1:
+        raise InputError(f"--sample must be at least 1, not {sample}")
+    extras.require("gpu")
+    if isinstance(workload, Iterator):  # such as a glob, which is read twice below
+        workload = list(workload)
+    files = {"workload": files_among(listed(workload)), "selector": files_among([selector])}
+    if report:
+        destination.check(Path(report), (*files["workload"], *files["selector"]))
+    from gemmpick import selector as selectors
+    from gemmpick.experiments.benchmarking import running
+    from gemmpick.experiments.benchmarking.meter import BenchMeter
+
+    counts = counts_of(workload, layout, dtype, progress)
+    choose = selectors.pick if selector is None else selector_of(selector).pick
+    picks: set[Instance] = set()
+
+    def pick(problem: Problem, gpu: Gpu) -> Instance:
+        keywords: dict[str, Any] = problem._asdict() | problem.variant._asdict()
+        keywords["out_dtype"] = problem.out_dtype
+        del keywords["variant"]
+        picks.add(picked := choose(**keywords, gpu=gpu))
+        return picked
+
+    scope = running.Scope(names, sample)
+    with BenchMeter() as meter:
+        figures = running.bench(meter, counts, pick, scope, progress.start, progress.advance)
+    result = BenchResult(figures)
+    if report:
+        with kept_on_error(result):
+            progress.say(f"Writing {report} ...")
+            from gemmpick.experiments.report import live, page
+
+            sources = {role: ", ".join(p.name for p in its) for role, its in files.items() if its}
+            findings = live.of_bench(figures, counts, picks, meter.setup.gpu, sources)
+            page.write(findings, Path(report))
+    return result

@@ -1,0 +1,128 @@
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gemmpick.experiments import extras
+from gemmpick.experiments.api.inputs import (
+    File,
+    Names,
+    WorkloadLike,
+    counts_of,
+    dtypes_of,
+    layouts_of,
+    shapes_of,
+    within,
+)
+from gemmpick.experiments.api.progress import QUIET, Progress
+from gemmpick.experiments.api.results import CollectResult
+from gemmpick.problem import LAYOUTS, InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from gemmpick.collect.meter import Job, Meter
+    from gemmpick.dataset import Sweep
+
+MOST_SAMPLED = 1_000_000
+_DEFAULT_SAMPLE = 1000
+_MOST_MODELS = 64  # collected at once
+
+
+def collect(
+    out: File,
+    *,
+    workload: WorkloadLike | None = None,
+    sample: int | None = None,
+    minutes: float = math.inf,
+    seed: int = 0,
+    layout: Names | None = None,
+    dtype: Names | None = None,
+    exclude: WorkloadLike | None = None,
+    instances: File | None = None,
+    timeout: float = 60,
+    ray: str | None = None,
+    progress: Progress = QUIET,
+) -> CollectResult:
+    """Benchmark the kernel space on every GPU here, into the dataset `out`.
+
+    Each problem is saved as it is measured, and a later call measures only the rest.
+    """
+    if not minutes > 0:
+        raise InputError(f"--minutes must be more than 0, not {minutes}")
+    if sample is None:
+        sample = _DEFAULT_SAMPLE if workload is None else 0
+    within("--sample", sample, 0, MOST_SAMPLED)
+    within("--timeout", timeout, 1, math.inf)
+    deadline = time.monotonic() + 60 * minutes
+    extras.require("gpu", *([] if ray is None else ["cluster"]))
+    from concurrent.futures import ThreadPoolExecutor
+
+    from gemmpick import kernels
+    from gemmpick.collect import collector, shapes
+    from gemmpick.collect.meters import meter_per_model
+    from gemmpick.collect.outputs import dataset_paths
+
+    layouts = layouts_of(layout) or list(LAYOUTS)
+    dtypes = dtypes_of(dtype) or ["bfloat16", "float16"]
+    counts = counts_of(workload, layouts[0], dtypes[0], progress)
+    for problem in shapes.sample(sample, seed, dtypes, layouts, shapes_of(exclude)):
+        counts.setdefault(problem, 1)
+    space = kernels.space(_tiles_of(Path(instances), progress) if instances else ())
+
+    def run(meter: Meter, path: Path) -> _Tally:
+        tally = _Tally(progress)
+        collector.collect(meter, counts, space, path, deadline, tally.start, tally.advance)
+        return tally
+
+    # The meters close first, which ends the threads; each then writes its dataset.
+    with ThreadPoolExecutor(_MOST_MODELS) as threads, meter_per_model(ray, timeout) as meters:
+        paths = dataset_paths(Path(out), [meter.setup.gpu for meter in meters])
+        others = threads.map(run, meters[1:], paths[1:])
+        tallies = [run(meters[0], paths[0]), *others]
+    measured = sum(each.done for each in tallies)
+    outcomes: Counter[str] = sum((each.outcomes for each in tallies), Counter())
+    remaining = sum(each.jobs for each in tallies) - measured
+    return CollectResult(paths, measured, remaining, dict(outcomes))
+
+
+class _Tally:
+    """Counts one card's run, and passes its progress on."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.jobs = self.done = 0
+        self.outcomes: Counter[str] = Counter()
+        self._progress = progress
+
+    def start(self, jobs: Sequence[Job]) -> None:
+        self.jobs += len(jobs)
+        self._progress.start(jobs)
+
+    def advance(self, sweep: Sweep) -> None:
+        self.done += 1
+        self.outcomes.update(each.outcome.value for each in sweep.measurements)
+        self._progress.advance(sweep)
+
+
+def _tiles_of(table: Path, progress: Progress) -> list[dict[str, Any]]:
+    from gemmpick.kernels.family import is_triton_tile
+    from gemmpick.workloads.instance_table import read_instance_table
+
+    tiles = [
+        {"block_m": m, "block_n": n, "block_k": k, "stages": 3, "warps": warps}
+        for m, n, k, warps in dict.fromkeys(
+            (each.block_m, each.block_n, each.block_k, each.num_warps)
+            for each in read_instance_table(table)
+        )
+    ]
+    usable = list(filter(is_triton_tile, tiles))
+    progress.say(f"{table} has {len(tiles)} distinct tiles.")
+    if len(usable) < len(tiles):
+        progress.note(
+            f"{len(tiles) - len(usable)} of them are left out: Triton takes sides that are "
+            "powers of two from 16 to 512, and 1, 2, 4, 8 or 16 warps"
+        )
+    return usable

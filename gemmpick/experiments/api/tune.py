@@ -1,0 +1,105 @@
+from __future__ import annotations
+
+import os
+import time
+
+from gemmpick.experiments import extras
+from gemmpick.experiments.api.inputs import (
+    Names,
+    WorkloadLike,
+    counts_of,
+    dtypes_of,
+    layouts_of,
+    shapes_of,
+    within,
+)
+from gemmpick.experiments.api.progress import QUIET, Progress
+from gemmpick.experiments.api.results import TuneResult
+from gemmpick.problem import LAYOUTS, InputError, Problem
+
+MOST_MINUTES = 24 * 60
+_AUDIT_SEED, _POOL_SEED = 7001, 7002
+_AUDIT_PER_MINUTE, _MOST_AUDITED = 40, 1000
+_POOL_PER_MINUTE, _LARGEST_POOL = 3000, 200_000
+
+
+def tune(
+    workload: WorkloadLike | None = None,
+    *,
+    minutes: float = 5,
+    layout: Names | None = None,
+    dtype: Names | None = None,
+    exclude: WorkloadLike | None = None,
+    ray: str | None = None,
+    tracking_uri: str | None = None,
+    progress: Progress = QUIET,
+) -> TuneResult:
+    """Collect, train, check and install a selector for this GPU. A later call goes on from here.
+
+    A workload's problems are timed first, and the winner of each is kept.
+    """
+    began = time.monotonic()
+    within("--minutes", minutes, 1, MOST_MINUTES)
+    layouts, dtypes = layouts_of(layout), dtypes_of(dtype)
+    extras.require("gpu", "train", *(["cluster"] if ray else []))
+    # XGBoost trains while every core compiles, and there many threads only wait for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
+    from gemmpick import kernels
+    from gemmpick.collect import meters, shapes
+    from gemmpick.collect.collector import measurable
+    from gemmpick.dataset import BUNDLED, load
+    from gemmpick.experiments import candidate, promotion, shortlists, tuning, user_selectors
+    from gemmpick.experiments.budget import Budget
+    from gemmpick.experiments.ledger import Space
+    from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.selector import Selector
+
+    defaults = next(iter(layouts), "rc"), next(iter(dtypes), "bfloat16")
+    counts, excluded = counts_of(workload, *defaults, progress), shapes_of(exclude)
+    with meters.open_meter(ray, 60) as meter:
+        gpu = meter.setup.gpu
+        progress.say(f"Tuning for the {gpu.name}, with {gpu.sms} SMs.")
+        registry = Registry(open_store(tracking_uri), gpu)
+        registry.champion()  # a store with no registry is refused before the card's time is spent
+        counts = {each: counts[each] for each in measurable(counts, gpu)} if counts else {}
+        layouts = layouts or sorted({each.layout for each in counts}) or list(LAYOUTS)
+        dtypes = dtypes or sorted({each.dtype for each in counts}) or ["bfloat16"]
+
+        def sampled(count: float, seed: int) -> list[Problem]:
+            return measurable(shapes.sample(int(count), seed, dtypes, layouts, excluded), gpu)
+
+        legal = [i for i in kernels.space() if i.legality.fits(gpu) and kernels.is_available(i)]
+        space, budget = Space(legal, kernels.family_digests()), Budget(began, 60 * minutes)
+        timed = shortlists.measure(meter, counts, space, budget, progress.say) if counts else None
+        measured = None
+        if timed is None or budget.leaves_time_to_learn():
+            request = tuning.Request(
+                counts,
+                sampled(min(_AUDIT_PER_MINUTE * minutes, _MOST_AUDITED), _AUDIT_SEED),
+                sampled(min(_POOL_PER_MINUTE * minutes, _LARGEST_POOL), _POOL_SEED),
+                space,
+                load([BUNDLED]),
+                budget.rest(),
+                excluded,
+            )
+            measured = tuning.measure(meter, request, progress.say)
+    trained = None
+    if measured:
+        progress.say("Training ...")
+        try:
+            trained = candidate.candidate(measured, request)
+        except InputError as error:
+            if timed is None:
+                raise
+            progress.note(f"only the workload's winners are kept, since {error}")
+    if trained:
+        report, found = promotion.promote(trained, registry), trained.workload
+    else:
+        assert timed is not None
+        report, found = promotion.promote_winners(timed, registry), timed
+    report |= {
+        "workload_unmeasured": len(counts.keys() - set(found.problems)),
+        "timings": str(tuning.timings_folder(meter.setup, space)),
+        "seconds": time.monotonic() - began,
+    }
+    return TuneResult(report, Selector(user_selectors.serving(gpu)))
