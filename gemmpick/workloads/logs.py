@@ -15,6 +15,7 @@ from gemmpick.workloads import (
     shell,
     tunableop,
 )
+from gemmpick.workloads.numerals import FULL_WIDTH
 from gemmpick.workloads.record import Gemm, Record, Skipped
 from gemmpick.workloads.text import MAX_LINE_CHARS, Line
 
@@ -30,6 +31,7 @@ _HINTS = (
     *_BLOCK_HINTS,
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
+_AS_ASCII = FULL_WIDTH | {ord("\N{NO-BREAK SPACE}"): ord(" ")}
 _MAX_WRAPS = 40
 _NEW_LOG_LINE = re.compile(r"\[(?:cublasLt|HIPBLASLT)\]|" + cublaslt.LEVEL.pattern)
 
@@ -48,6 +50,11 @@ def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
             yield number, text
     if held:
         yield held
+
+
+def as_ascii(line: str) -> str:
+    """With the digits and spaces that the tools printed, where a paste has changed them."""
+    return line if line.isascii() else line.translate(_AS_ASCII)
 
 
 def _continued(lines: Iterator[Line]) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 _DECORATION = str.maketrans("", "", " \u00a0\u202f\u2009'\u2019_")
 # East Asian keyboards' forms of ASCII. NFKC would also turn a superscript into a digit.
-_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _SPACED = re.compile(r"[+-]?\d{1,3}(?:[ \u00a0\u202f\u2009'\u2019_]\d{3})+(?:[.,]\d+)?")
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"),
@@ -16,7 +16,7 @@ _NOT_FINITE = ("inf", "+inf", "-inf", "infinity", "nan")
 
 
 def whole_number(text: str, delimiter: str) -> int:
-    text = text.translate(_FULL_WIDTH)
+    text = text.translate(FULL_WIDTH)
     plain, mark = _plain(text)
     if _may_be_grouped(text, mark):
         # "4,096" is whole only if grouped; "4,000" is whole either way.
@@ -32,7 +32,7 @@ def whole_number(text: str, delimiter: str) -> int:
 
 def real_number(text: str, delimiter: str) -> tuple[float, str]:
     """The value, and the decimal mark that was taken for it ("" if it has none)."""
-    text = text.translate(_FULL_WIDTH)
+    text = text.translate(FULL_WIDTH)
     if text.lower() in _NOT_FINITE:
         return float(text), ""
     plain, mark = _plain(text)

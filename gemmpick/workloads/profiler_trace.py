@@ -122,7 +122,7 @@ def _gemm(name: str, arguments: dict[str, Any]) -> Gemm:
         return _scaled(gemm, name, dims, values)
     if name in ("aten::mm", "aten::bmm") and len(values) > 2:  # the overloads with out_dtype
         return gemm._replace(out_dtype=_OUT_DTYPES.get(values[2]))
-    is_bias = first == 1 and dims[0] in ([n], [1, n]) and name != "aten::addmm_"
+    is_bias = first == 1 and list(map(int, dims[0])) in ([n], [1, n]) and name != "aten::addmm_"
     return gemm._replace(bias=is_bias)
 
 

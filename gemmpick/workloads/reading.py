@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemmpick.problem import InputError, Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
-from gemmpick.workloads.logs import LogReader, rejoined
+from gemmpick.workloads.logs import LogReader, as_ascii, rejoined
 from gemmpick.workloads.model_config import TOKENS, Model, Operation, read_model
 from gemmpick.workloads.record import Record, Skipped
 from gemmpick.workloads.spreadsheet import Row, Table, column_name, find_table
@@ -121,10 +121,10 @@ class _TextReader:
             if number <= _HEAD_LINES:
                 self._head.append(text[:1000])
             # A table's row stays a row, even if one of its cells quotes a command.
-            claimed = False
-            if logs.may_read(text) and not (self._table and self._table.holds(text)):
-                claimed = logs.claims_header(text)
-                for found in logs.records(number, text):
+            claimed, line = False, as_ascii(text)
+            if logs.may_read(line) and not (self._table and self._table.holds(text)):
+                claimed = logs.claims_header(line)
+                for found in logs.records(number, line):
                     self._tally.add(number, found)
                     claimed = True
             if not claimed:
@@ -149,6 +149,8 @@ def _diagnosis(head: list[str]) -> str:
         return "the file is empty"
     if "".join(head).lstrip().startswith("{"):
         return "this JSON has neither a config's model_type nor a trace's traceEvents"
+    if re.search(r'"(model_type|traceEvents)"\s*:', "".join(head)):
+        return "other text comes before the JSON: remove it"
     for text in head:
         if "tensor_layout::" in text or "block_m" in text:
             return "this lists kernel instances, which `gemmpick instances` reads"

@@ -18,6 +18,7 @@ HEAD = "gfx,cu_num,M,N,K,us,kernelName\ngfx950,256,8,16,32,9.5,"
             "8x16x32 rc float16 bias out_dtype=float32",
         ),
         (f"{SHAPE}, q_dtype_w:torch.float8_e4m3fn{MISSED.format('a8w8')}", FP8),
+        (SHAPE.replace(" ", "\N{NO-BREAK SPACE}") + MISSED.format("a8w8"), FP8),
         (SHAPE + MISSED.format("a8w8_bpreshuffle"), f"{FP8} preshuffled"),
         (f"{SHAPE}, found padded_M: 16, N:16, K:32 is tuned, kernel name is a8w8_rowwise!", FP8),
         ("shape is B:4, M:8, N:16, K:32 dtype is bf16, not found", "8x16x32 rc bfloat16 batch=4"),

@@ -35,6 +35,7 @@ def test_tunableop(problems, row, expected):
     [
         (",Default,0.25", 250),
         (",Gemm_Rocblas_-62,2.5e-01,- { function: matmul, M: 16, N: 8, K: 32 }", 250),
+        (",Default,0\N{FULLWIDTH FULL STOP}\N{FULLWIDTH DIGIT FIVE}", 500),
         (",621,inf", None),
         (",621", None),
     ],

@@ -131,6 +131,7 @@ def test_what_is_not_known_points_to_record(read, values):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("// mine\n" + TEXT, "other text comes before the JSON"),
         (TEXT[:-20], "not valid JSON: .* line 9"),
         (json.dumps(DENSE | {"hidden_size": "512"}), "hidden_size is '512', but must be a whole"),
         (json.dumps(DENSE | {"hidden_size": 4}), "q_proj with no weights"),

@@ -67,9 +67,9 @@ def read_model(
     if type(tensor_parallel) is not int or tensor_parallel < 1:
         raise InputError(f"tensor parallelism takes 1 or more GPUs, not {tensor_parallel!r}")
     text = values["text_config"] if isinstance(values.get("text_config"), dict) else values
-    model_type = str(text.get("model_type") or f"{values.get('model_type')}_text")
-    if "model_type" not in values:
+    if not values.get("model_type"):
         raise UnknownModelError("the config gives no model_type")
+    model_type = str(text.get("model_type") or f"{values['model_type']}_text")
     if model_type not in ARCHITECTURES:
         raise UnknownModelError(f"the architecture {quoted(model_type)} is not known")
     architecture = ARCHITECTURES[model_type]
