@@ -4,10 +4,14 @@ from itertools import pairwise
 import pytest
 import torch
 
+from gemmpick.collect.collector import contenders
 from gemmpick.collect.trial import Trial
+from gemmpick.kernels import space
+from gemmpick.kernels.card import describe
+from gemmpick.kernels.launch import runner
 from gemmpick.kernels.panels import stand_in, unshuffled
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import LAYOUTS, Problem, Variant
+from gemmpick.problem import LAYOUTS, VENDOR, Problem, Variant
 
 
 def trial_of(problem, copies=1):
@@ -143,3 +147,18 @@ def test_operand_sets_share_no_memory(problem):
     extents = sorted(extent(tensor) for each in sets for tensor in each[:3])
     assert len(extents) == 12
     assert all(end <= start for (_, end), (start, _) in pairwise(extents))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind["dtype"])
+def test_the_cards_own_sums_pass_at_a_long_k(kind):
+    """Its matrix units and cuBLAS's partial sums must be exact on the exact operands."""
+    call, gpu = Call.of(Problem(16, 4096, 28672, **kind)), describe(0)
+    torch.backends.cuda.matmul.allow_tf32 = call.problem.variant.tf32
+    trial = Trial(call, 1, torch.device("cuda"))
+    legal = [each for each in contenders(call.problem, space()) if each.legality.fits(gpu)]
+    try:
+        for instance in {each.family: each for each in legal}.values():
+            assert trial.is_right(runner(instance, call, gpu), instance != VENDOR), instance
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
