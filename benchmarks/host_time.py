@@ -1,167 +1,112 @@
-"""Host time of one eager call, against torch's, on a GPU if there is one.
+"""Host time of one eager product, with and without gemmpick. Needs a GPU.
 
     python benchmarks/host_time.py [--json FILE]
 
-Each figure is the median of many short bursts of calls. The queue is drained between bursts and
-never fills, so the host does not wait for the card. `wall` includes that wait.
+Each figure is the median of many short bursts of calls, for which the sides take turns. The queue
+is drained between bursts and never fills, so the host does not wait for the card.
 """
 
-import logging
-import math
+import random
 import statistics
 import time
 from collections.abc import Callable
-from logging.handlers import BufferingHandler
+from functools import partial
 
 import torch
-import torch.nn.functional as F
+from program_models import DEVICE, ScaledLinear
 from runtime_results import Results, parser_for
+from sides import SIDES, switched
+from torch import nn
 
 import gemmpick
-from gemmpick import kernels
-from gemmpick.kernels.card import describe
-from gemmpick.kernels.launch import allocator
-from gemmpick.kernels.plan import Call
 from gemmpick.problem import Problem, default_variant
-from gemmpick.runtime import choice, settings, warming
 
-CUDA = torch.cuda.is_available()
-DEVICE = "cuda" if CUDA else "cpu"
 BURST, ROUNDS = 25, 200
 FP8 = {"dtype": "float8_e4m3fn", "variant": default_variant("float8_e4m3fn")}
 DECODE = Problem(8, 4096, 4096)
-PLAIN, TMA, SPLIT = "tiled_64x64x64_s4_w4", "tma_64x64x64_s4_w4", "split_k_64x64x64_s6_w4_k64_f2"
-LIBRARY = "cublaslt_8x64x64_c1x4_o1"
-
-Work = Callable[[], object]
-
-
-def tensors(problem: Problem) -> list[torch.Tensor]:
-    """The input, the weight and the bias."""
-    shapes = (problem.m, problem.k), (problem.n, problem.k), (problem.n,)
-    return [torch.randn(each, device=DEVICE).to(getattr(torch, problem.dtype)) for each in shapes]
-
-
-def linear(problem: Problem, instance: str | None) -> tuple[Work, Work]:
-    x, weight, bias = tensors(problem)
-    added = bias if problem.bias else None
-    return (
-        lambda: F.linear(x, weight, added),
-        lambda: gemmpick.linear(x, weight, added, instance=instance),
-    )
-
-
-def layer(problem: Problem, _: None) -> tuple[Work, Work]:
-    x = tensors(problem)[0]
-    plain = torch.nn.Linear(problem.k, problem.n, problem.bias, DEVICE, x.dtype)
-    patched = torch.nn.Linear(problem.k, problem.n, problem.bias, DEVICE, x.dtype)
-    gemmpick.patch(patched)
-    return lambda: plain(x), lambda: patched(x)
-
-
-def scaled_mm(problem: Problem, instance: str | None) -> tuple[Work, Work]:
-    a, weight, _ = tensors(problem)
-    b, dtype = weight.t(), torch.bfloat16
-    of_a, of_b = (torch.ones(shape, device=DEVICE) for shape in ((problem.m, 1), (1, problem.n)))
-    return (
-        lambda: torch._scaled_mm(a, b, of_a, of_b, out_dtype=dtype),
-        lambda: gemmpick.scaled_mm(a, b, of_a, of_b, out_dtype=dtype, instance=instance),
-    )
-
-
-GPU_CASES = [
-    (linear, Problem(1024, 1024, 1024, dtype="float16"), None),
-    (linear, Problem(1, 4096, 4096, dtype="float16"), None),
-    (linear, DECODE, None),
-    (linear, Problem(8, 14336, 4096), None),
-    (linear, Problem(32, 768, 768, bias=True), None),
-    (linear, Problem(32, 768, 3072, bias=True), None),
-    (linear, Problem(32, 50257, 768), None),
-    *((linear, DECODE, instance) for instance in ("torch", PLAIN, TMA, SPLIT, LIBRARY)),
-    (linear, Problem(1024, 1024, 1024), "cublaslt_128x64x64_c2x1_o3"),
-    (linear, Problem(256, 256, 256, dtype="float32"), "torch"),
-    (layer, Problem(1024, 1024, 1024), None),
-    (layer, Problem(8, 14336, 4096), None),
-    (scaled_mm, Problem(8, 4096, 4096, **FP8), None),
-    (scaled_mm, Problem(8, 1024, 4096, **FP8), None),
-    (scaled_mm, Problem(8, 4096, 4096, **FP8), "torch"),
-]
-CPU_CASES = [
-    (linear, Problem(1, 1, 1), None),
-    (linear, Problem(1, 1, 1, dtype="float32"), None),
-    (layer, Problem(1, 1, 1), None),
+PINNED = [
+    (DECODE, "torch"),
+    (Problem(32, 768, 768, bias=True), "torch"),
+    (Problem(256, 256, 256, dtype="float32"), "torch"),
+    (Problem(8, 4096, 4096, **FP8), "torch"),
+    (DECODE, "tiled_64x64x64_s4_w4"),
+    (DECODE, "tma_64x64x64_s4_w4"),
+    (DECODE, "split_k_64x64x64_s6_w4_k64_f2"),
+    (DECODE, "cublaslt_8x64x64_c1x4_o1"),
+    (Problem(1024, 1024, 1024, bias=True), "cublaslt_128x64x64_c2x1_o3"),
+    (Problem(64, 63, 63, layout="rc"), "repacked_64x64x64_s4_w4"),
+    (Problem(8, 4096, 4096, **FP8), "split_k_16x64x128_s8_w4_k64_f2_swap_fp8"),
 ]
 
 
-def compile_together() -> None:
-    gpu, binaries = describe(torch.cuda.current_device()), set()
-    for _, problem, name in GPU_CASES:
-        instance = settings.instance_of(name) if name else choice.shortlist(problem, gpu)[0]
-        binaries.update(kernels.binaries(instance, Call.of(problem), gpu))
-    warming.compile_all(binaries)
+def layer_and_call(problem: Problem) -> tuple[nn.Module, Callable[[], object]]:
+    dtype = torch.float32 if problem.dtype == "float32" else torch.bfloat16
+    layer = nn.Linear(problem.k, problem.n, problem.bias, DEVICE, dtype)
+    x = torch.randn(problem.m, problem.k, device=DEVICE, dtype=dtype)
+    if problem.variant.scale == "none":
+        return layer, partial(layer, x)
+    fp8 = ScaledLinear(layer)
+    operands = x.to(fp8.weight.dtype), fp8.weight.t(), fp8.ones[: problem.m], fp8.scale
+    return fp8, partial(torch._scaled_mm, *operands, out_dtype=dtype)
 
 
-def burst_us(work: Work) -> tuple[float, float]:
+def burst_us(call: Callable[[], object], count: int) -> float:
+    torch.cuda.synchronize()
     began = time.perf_counter()
-    for _ in range(BURST):
-        work()
-    issued = time.perf_counter()
-    if CUDA:
-        torch.cuda.synchronize()
-    return (issued - began) * 1e6 / BURST, (time.perf_counter() - began) * 1e6 / BURST
+    for _ in range(count):
+        call()
+    return (time.perf_counter() - began) * 1e6 / count
 
 
-def medians_us(*works: Work) -> list[float]:
-    """The host's and the wall's, of each. They take turns."""
-    rounds = [[us for work in works for us in burst_us(work)] for _ in range(ROUNDS)]
-    return [round(statistics.median(each), 2) for each in zip(*rounds, strict=True)]
+def repeated(problem: Problem, instance: str) -> dict[str, float]:
+    (layer, call), times = layer_and_call(problem), {side: [] for side in SIDES}
+    with gemmpick.configure(pins={problem: instance}):
+        for _ in range(ROUNDS):
+            for side in random.sample(SIDES, len(SIDES)):
+                with switched(side, layer):
+                    burst_us(call, 5)
+                    times[side].append(burst_us(call, BURST))
+    return {side: round(statistics.median(each), 2) for side, each in times.items()}
 
 
-def first_pick(work: Work) -> str | None:
-    gemmpick.configure()  # forgets earlier decisions, so that this one is logged
-    picks, log = BufferingHandler(10), logging.getLogger("gemmpick")
-    log.setLevel(logging.INFO)
-    log.addHandler(picks)
-    work()
-    log.removeHandler(picks)
-    return picks.buffer[0].getMessage().partition(": ")[2] if picks.buffer else None
-
-
-def print_constants(torchs: float, named: dict[str | None, float]) -> None:
-    """A plain kernel is a call and a launch. Split-K adds scratch and a second launch."""
-    scratch = medians_us(allocator((2**20,), torch.uint8))[0]
-    launch = named[SPLIT] - named[PLAIN] - scratch
-    call = named[PLAIN] - launch
-    parts = torchs, call, launch, scratch, named[LIBRARY] - call
-    print("The host times for choice.py:", ", ".join(f"{us:.1f}" for us in parts))
+def at_new_sizes() -> dict[str, dict[str, float]]:
+    """The first call at each M, by what runs it. Each side has sizes of its own."""
+    layer = nn.Linear(4096, 4096, False, DEVICE, torch.bfloat16)
+    x, times = torch.randn(2048, 4096, device=DEVICE, dtype=torch.bfloat16), {}
+    layer(x)
+    gemmpick.warm_up(layer)
+    for m in random.sample(range(17, 2047, 2), 600):
+        gemmpick.coverage(reset=True)
+        with switched("enable"):
+            ours = burst_us(partial(layer, x[:m]), 1)
+        [row] = gemmpick.coverage()
+        torchs = burst_us(partial(layer, x[: m + 1]), 1)
+        times.setdefault(row.instance.family if row.instance else "torch", []).append(
+            (torchs, ours)
+        )
+    return {
+        family: {"sizes": len(pairs)}
+        | {
+            side: round(statistics.median(x), 1)
+            for side, x in zip(SIDES[::2], zip(*pairs, strict=True), strict=True)
+        }
+        for family, pairs in times.items()
+    }
 
 
 @torch.no_grad()
 def main() -> None:
-    results, named, cheapest = Results(parser_for(__doc__).parse_args().json), {}, math.inf
-    if CUDA:
-        compile_together()
-    print(f"{'microseconds a call':48}    torch gemmpick  extra wall: torch gemmpick  what ran")
-    for kind, problem, instance in GPU_CASES if CUDA else CPU_CASES:
-        works = kind(problem, instance)
-        ran = first_pick(works[1]) or instance or "torch"
-        torchs, torchs_wall, ours, ours_wall = medians_us(*works)
-        named[instance], cheapest = ours, min(cheapest, torchs)
-        name = f"{kind.__name__} {problem}"
+    results = Results(parser_for(__doc__).parse_args().json)
+    print(f"{'microseconds a call':40}" + "".join(f"{side:>9}" for side in SIDES))
+    for problem, instance in PINNED:
+        host_us = repeated(problem, instance)
         print(
-            f"{name[:48]:48}{torchs:9.1f}{ours:9.1f}{ours - torchs:+7.1f}"
-            f"{torchs_wall:12.1f}{ours_wall:9.1f}  {ran}",
-            flush=True,
+            f"{str(problem)[:40]:40}" + "".join(f"{us:9.2f}" for us in host_us.values()), instance
         )
-        results.add(
-            call=kind.__name__,
-            problem=str(problem),
-            ran=ran,
-            host_us={"torch": torchs, "gemmpick": ours},
-            wall_us={"torch": torchs_wall, "gemmpick": ours_wall},
-        )
-    if CUDA:
-        print_constants(cheapest, named)
+        results.add(problem=str(problem), ran=instance, host_us=host_us)
+    for family, figures in at_new_sizes().items():
+        print(f"first call at a new M, on {family}: {figures}")
+        results.add(problem="4096x4096 at a new M", ran=family, host_us=figures)
 
 
 if __name__ == "__main__":

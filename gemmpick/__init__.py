@@ -1,19 +1,37 @@
-"""A tuned GEMM kernel with no tuning. torch is loaded when the runtime is first used."""
+"""A tuned GEMM kernel with no tuning. Each part is loaded when it is first used."""
 
-from gemmpick.problem import Gpu, Instance, Problem
+import os
+import sys
 
+_TYPES = ("Gpu", "Instance", "Problem", "Variant")
 _RUNTIME = (
-    *("candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
+    *("enable", "disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
     *("configure", "patch", "record", "unpatch", "warm_up"),
 )
-__all__ = ["Gpu", "Instance", "Problem"]
+__all__ = ["Gpu", "Instance", "Problem", "Variant"]
+
+
+def _on_importing_torch() -> None:
+    """torch calls this entry point in every process. The runtime reads the variable as it loads."""
+    if os.environ.get("GEMMPICK_ENABLE", "") in ("", "0"):
+        return
+    if not os.environ.get("TRITON_INTERPRET"):
+        # Only once CUDA starts, which it never does in most of a program's helper processes.
+        sys.modules["torch"].cuda._lazy_call(lambda: __import__("gemmpick.runtime"))
+    elif "gemmpick.kernels" not in sys.modules:  # or else they are what is importing torch
+        __import__("gemmpick.runtime")
+
 
 TYPE_CHECKING = False  # importing typing would slow the first pick
 if TYPE_CHECKING:
+    from gemmpick.problem import Gpu, Instance, Problem, Variant
     from gemmpick.runtime import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
+        if name in (*_TYPES, "problem"):
+            problem = __import__("gemmpick.problem", fromlist=_TYPES)
+            return globals().setdefault(name, getattr(problem, name, problem))
         if name not in _RUNTIME:
             raise AttributeError(f"module 'gemmpick' has no attribute {name!r}")
         try:

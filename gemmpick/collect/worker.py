@@ -119,6 +119,7 @@ def _serve(pipe: Connection, pulse: Any, card: str | None) -> None:
     _pulse = pulse
     if card is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = card
+    os.environ.pop("GEMMPICK_ENABLE", None)  # or our kernels would be timed as torch's
     os.setsid()  # Ctrl-C is the parent's to handle
     threading.Thread(target=_follow_parent, daemon=True).start()
     with suppress(EOFError, BrokenPipeError):

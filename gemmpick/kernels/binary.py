@@ -45,14 +45,15 @@ class Binary(NamedTuple):
         )
 
 
-def _parameter(argument: object) -> tuple[str, Any]:
-    if isinstance(argument, Size):
+def _parameter(argument: Any) -> tuple[str, Any]:
+    kind = type(argument)
+    if kind is Size:
         return "i32", argument.multiple
-    if isinstance(argument, Stride):
+    if kind is Stride:
         return "i64", argument.multiple
-    if isinstance(argument, Pointer):
+    if kind is Pointer:
         return "*" + _TRITON_TYPES[argument.dtype], argument.alignment
-    if isinstance(argument, Descriptor):
+    if kind is Descriptor:
         return f"tensordesc<{_TRITON_TYPES[argument.pointer.dtype]}{list(argument.block)}>", 1
     return "constexpr", argument
 
@@ -73,6 +74,7 @@ def compiled(binary: Binary) -> Any:
         "num_warps": binary.warps,
         "num_stages": binary.stages,
         "launch_pdl": constants.get("OVERLAP", False),
+        "enable_fp_fusion": True,  # Triton's default changes in 3.10
     }
     target = GPUTarget("cuda", binary.capability, 32)
     return triton.compile(ASTSource(kernel, signature, constants, hints), target, options)

@@ -3,8 +3,10 @@
 cuBLASLt's matrices are column-major, so it is asked for C' = B'A': its first operand is our B.
 """
 
+import ctypes
 import threading
 import weakref
+from array import array
 from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib import import_module
@@ -13,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gemmpick.kernels.launch import allocator
+from gemmpick.kernels import launcher
+from gemmpick.kernels.launch import Prepared, allocator
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call, Matrix
 
@@ -151,6 +154,14 @@ class Matmul:
                 torch._C._cuda_getCurrentRawStream(device),
             )  # fmt: skip
 
+    def prepared(self, algorithm: Algorithm, device: int) -> Prepared:
+        """As `run`, for launcher.c, which sets the bias's address but no scale's."""
+        descriptors = handle(device), self._operation, self._a, self._b, self._c, algorithm.address
+        rest = algorithm.workspace_bytes, lt.MatmulDescAttribute.BIAS_POINTER, device
+        layout = array("Q", (*_functions(), *descriptors, *rest)).tobytes()
+        start = launcher.module().START_LIBRARY
+        return Prepared(start, layout, algorithm.workspace_bytes, (self, algorithm))
+
     def _point_at(self, operands: Operands) -> None:
         *_, bias, scale_a, scale_b = operands
         if bias is not None and (address := bias.data_ptr()) != self._bias_address:
@@ -179,6 +190,15 @@ def handle(device: int) -> int:
     return lt.create()
 
 
+@cache
+def _functions() -> list[int]:
+    """Addresses in the library that nvmath-python has loaded."""
+    found = import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublasLt")
+    library = ctypes.CDLL(found.abs_path)
+    functions = library.cublasLtMatmul, library.cublasLtMatmulDescSetAttribute
+    return [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions]
+
+
 @lru_cache(64)
 def _workspaces(size: int, is_cuda: bool) -> Callable[[], torch.Tensor]:
     return allocator((size,), torch.uint8, is_cuda)
@@ -192,10 +212,15 @@ def _alignment(tensor: torch.Tensor) -> int:
 def _setter(kind: str, attributes: Any) -> Callable[..., None]:
     put, dtype_of = getattr(lt, f"{kind}_set_attribute"), getattr(lt, f"get_{kind}_attribute_dtype")
 
+    @cache
+    def typed(name: str) -> tuple[int, Any]:  # a NumPy buffer would take five times as long
+        return attributes[name], np.ctypeslib.as_ctypes_type(dtype_of(attributes[name]))
+
     def set_attributes(descriptor: int, **values: int) -> None:
         for name, value in values.items():
-            buffer = np.array([value], dtype_of(attributes[name]))
-            put(descriptor, attributes[name], buffer.ctypes.data, buffer.nbytes)
+            attribute, c_type = typed(name)
+            buffer = c_type(value)
+            put(descriptor, attribute, ctypes.addressof(buffer), ctypes.sizeof(buffer))
 
     return set_attributes
 

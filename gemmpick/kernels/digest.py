@@ -21,7 +21,7 @@ _RELEASED_AS = {
     "435ff7f6a41a234b": "f3f30478517bdfb3",  # persistent_tma
     "6b64ac8b338eb013": "1b6d567e9ec54a2f",  # repacked
     "fd28f19c7d678308": "652d3d7db5f44c23",  # gemv
-    "743e5cfe70064682": "f52baeef48aa84ac",  # cublaslt
+    "696a6b97a23d5712": "f52baeef48aa84ac",  # cublaslt
 }
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it

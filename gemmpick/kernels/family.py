@@ -9,6 +9,7 @@ from gemmpick.kernels.plan import Call, Plan
 from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, InputError, Instance, Legality
 
 if TYPE_CHECKING:
+    from gemmpick.kernels.launch import Prepared
     from gemmpick.kernels.operands import Runner
 
 Params = dict[str, Any]
@@ -56,6 +57,8 @@ class Family(NamedTuple):
     adopt: Callable[[Iterable[Params]], tuple[Instance, ...]] | None = None
     bind: Callable[[Params, Call, Gpu], Runner] | None = None
     is_available: Callable[[], bool] = lambda: True
+    # As `bind`, for a caller in C, on the device of this index.
+    prepare: Callable[[Params, Call, int], Prepared] | None = None
 
 
 class UnavailableError(InputError):

@@ -1,18 +1,53 @@
 """Running an instance: its plan is bound once, and each call only fills in addresses."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmpick.kernels import FAMILIES
-from gemmpick.kernels.launcher import layout, starter
-from gemmpick.kernels.operands import Operands, Runner, as_matrices, vendor_product
+from gemmpick.kernels import FAMILIES, launcher
+from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.operands import Operands, Runner, as_matrices, operands_for, vendor_product
 from gemmpick.kernels.plan import Call, Descriptor, Plan, Pointer, Size, Slot, Stride
 from gemmpick.problem import FULL_ALIGNMENT, Gpu, Instance
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+
+class Prepared(NamedTuple):
+    """An instance that is ready to run one call, given the address of each `Slot`."""
+
+    # The address of a function in launcher.c. Under TRITON_INTERPRET, a function of the addresses.
+    start: int | Callable[..., object]
+    layout: bytes = b""
+    scratch_bytes: int = 0
+    owned: object = None  # what the layout points to
+
+
+def prepared(
+    instance: Instance,
+    call: Call,
+    gpu: Gpu,
+    device: int,
+    allowed: set[Binary] | None = None,
+) -> Prepared | None:
+    """For the current device. Compiles what it must, or gives None if that is not `allowed`."""
+    family = FAMILIES[instance.family]
+    if family.prepare:
+        return family.prepare(instance.params, call, device)
+    assert family.plan is not None
+    plan = family.plan(instance.params, call, gpu)
+    binaries = [Binary.of(launch, gpu.capability) for launch in plan.launches]
+    if allowed is not None and not allowed.issuperset(binaries):
+        return None
+    if INTERPRETED:
+        return Prepared(lambda *addresses: _interpreted(plan)(_operands_at(addresses, call)))
+    layout = launcher.layout(plan, binaries, gpu, device)
+    return Prepared(launcher.module().START_KERNELS, layout, plan.scratch_bytes)
 
 
 def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
@@ -28,7 +63,7 @@ def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:
         by_torch = partial(vendor_product, fast_accum=call.problem.variant.fast_accum)
         return _on_matrices(by_torch, call)
     plan = family.plan(instance.params, call, gpu)
-    return _interpreted(plan) if triton.knobs.runtime.interpret else _direct(plan, gpu)
+    return _interpreted(plan) if INTERPRETED else _direct(plan, gpu)
 
 
 def allocator(
@@ -60,13 +95,22 @@ def _of_library(run: Runner, call: Call, is_available: bool) -> Runner:
 
 def _direct(plan: Plan, gpu: Gpu) -> Runner:
     device = torch.cuda.current_device()
-    launches, start = layout(plan, gpu.capability, device), starter()
+    binaries = [Binary.of(launch, gpu.capability) for launch in plan.launches]
+    launches, start = launcher.layout(plan, binaries, gpu, device), launcher.module().start
     current_stream = torch._C._cuda_getCurrentRawStream
     if not plan.scratch_bytes:
         return lambda operands: start(launches, current_stream(device), operands, None)
     # From torch's allocator on each call, which makes it safe across streams and graphs.
     scratch = allocator((plan.scratch_bytes,), torch.uint8)
     return lambda operands: start(launches, current_stream(device), operands, scratch())
+
+
+def _operands_at(addresses: Sequence[int], call: Call) -> Operands:
+    def at(slot: Slot, count: int, dtype: torch.dtype) -> Any:
+        memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(addresses[slot])
+        return torch.frombuffer(memory, dtype=dtype)
+
+    return operands_for(call, at)
 
 
 def _interpreted(plan: Plan) -> Runner:

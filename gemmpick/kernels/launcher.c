@@ -1,7 +1,9 @@
 // Starts the launches that launcher.py has laid out. A layout is never written to, so any number
 // of threads may share it, and a graph that captures a launch keeps its own copy of the parameters.
+// `start_kernels` and `start_library` need no GIL. They return NULL, or what went wrong.
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pthread.h>
 #include "cuda.h"
 
 enum { MOST_TENSORS = 16, MOST_PARAMETERS = 128, MOST_MAPS = 8, MOST_RANK = 5, CACHE_BITS = 11 };
@@ -21,13 +23,15 @@ typedef struct {  // innermost first, with strides in bytes
   uint64_t type, swizzle, rank, sizes[MOST_RANK], strides[MOST_RANK], box[MOST_RANK];
 } Tiling;
 
-// Maps by address and tiling. A newcomer evicts whatever has its hash. The GIL guards them.
+// Maps by address and tiling. A newcomer evicts whatever has its hash.
 static struct {
   uint64_t address;
   Tiling tiling;
   unsigned char map[sizeof(CUtensorMap)];
 } cache[1 << CACHE_BITS];
 
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER, bias_lock = PTHREAD_MUTEX_INITIALIZER;
+static __thread char failure[256];
 static PyObject *data_ptr;
 static int driver_version;
 
@@ -35,10 +39,12 @@ static int failed(CUresult result, const char *action) {
   if (result == CUDA_SUCCESS) return 0;
   const char *reason = NULL;
   cuGetErrorString(result, &reason);
-  PyErr_Format(PyExc_RuntimeError, "CUDA error %d while %s: %s", (int)result, action,
-               reason ? reason : "unknown");
+  snprintf(failure, sizeof failure, "CUDA error %d while %s: %s", (int)result, action,
+           reason ? reason : "unknown");
   return 1;
 }
+
+static PyObject *raise_failure(void) { return PyErr_Format(PyExc_RuntimeError, "%s", failure); }
 
 // A thread that has not yet touched the card has no context.
 static CUresult ensure_context(int ordinal) {
@@ -83,7 +89,7 @@ static CUresult look_up(CUtensorMap *map, const Tiling *tiling, uint64_t address
   return CUDA_SUCCESS;
 }
 
-// Returns where the next launch begins, or NULL with an exception set.
+// Returns where the next launch begins, or NULL after a failure.
 static const char *start_one(const char *next, const uint64_t *addresses, CUstream stream) {
   const Launch *launch = (const Launch *)next;
   next += sizeof *launch;
@@ -95,14 +101,16 @@ static const char *start_one(const char *next, const uint64_t *addresses, CUstre
     const Parameter *parameter = (const Parameter *)next;
     next += sizeof *parameter;
     if (i == MOST_PARAMETERS || used + parameter->is_map > MOST_MAPS) {
-      PyErr_SetString(PyExc_ValueError, "the kernel has too many parameters for the launcher");
+      strcpy(failure, "the kernel has too many parameters for the launcher");
       return NULL;
     }
     values[i] = parameter->value + (parameter->slot < 0 ? 0 : addresses[parameter->slot]);
     parameters[i] = &values[i];
     if (parameter->is_map) {
       parameters[i] = &maps[used++];
+      pthread_mutex_lock(&cache_lock);
       CUresult result = look_up(parameters[i], (const Tiling *)next, values[i]);
+      pthread_mutex_unlock(&cache_lock);
       if (failed(result, "making a tensor map")) return NULL;
       next += sizeof(Tiling);
     }
@@ -117,11 +125,45 @@ static const char *start_one(const char *next, const uint64_t *addresses, CUstre
       .sharedMemBytes = launch->shared_bytes, .hStream = stream,
       .attrs = &overlap, .numAttrs = launch->overlaps,
   };
-  CUresult result;
-  Py_BEGIN_ALLOW_THREADS  // the driver waits when its queue is full
-  result = cuLaunchKernelEx(&config, (CUfunction)launch->function, parameters, NULL);
-  Py_END_ALLOW_THREADS
+  CUresult result = cuLaunchKernelEx(&config, (CUfunction)launch->function, parameters, NULL);
   return failed(result, "launching a kernel") ? NULL : next;
+}
+
+static const char *start_kernels(const char *layout, size_t bytes, const uint64_t *addresses,
+                                 void *stream) {
+  for (const char *next = layout; next < layout + bytes;)
+    if (!(next = start_one(next, addresses, stream))) return failure;
+  return NULL;
+}
+
+// The layout of a cuBLASLt instance: two of the library's functions, then their arguments.
+typedef struct {
+  int (*matmul)(void *, void *, const float *, uint64_t, void *, uint64_t, void *, const float *,
+                uint64_t, void *, uint64_t, void *, const void *, uint64_t, size_t, void *);
+  int (*set_attribute)(void *, int, const void *, size_t);
+  void *handle, *operation, *a, *b, *c, *algorithm;
+  uint64_t workspace_bytes, bias_attribute, device;
+} LibraryCall;
+
+static const char *start_library(const char *layout, size_t bytes, const uint64_t *addresses,
+                                 void *stream) {
+  enum { A, B, C, BIAS, SCRATCH = 6 };  // plan.Slot
+  static const float one = 1, zero = 0;
+  const LibraryCall *call = (const LibraryCall *)layout;
+  if (failed(ensure_context(call->device), "entering the card's context")) return failure;
+  int status = 0;
+  if (addresses[BIAS]) {  // the descriptor holds its address
+    pthread_mutex_lock(&bias_lock);
+    status = call->set_attribute(call->operation, call->bias_attribute, &addresses[BIAS], 8);
+  }
+  if (!status)  // the library's first operand is our B
+    status = call->matmul(call->handle, call->operation, &one, addresses[B], call->b, addresses[A],
+                          call->a, &zero, addresses[C], call->c, addresses[C], call->c,
+                          call->algorithm, addresses[SCRATCH], call->workspace_bytes, stream);
+  if (addresses[BIAS]) pthread_mutex_unlock(&bias_lock);
+  if (!status) return NULL;
+  snprintf(failure, sizeof failure, "cuBLASLt error %d while launching a kernel", status);
+  return failure;
 }
 
 static int read_address(PyObject *tensor, uint64_t *address) {
@@ -147,17 +189,51 @@ static PyObject *start(PyObject *module, PyObject *const *given, Py_ssize_t coun
   for (Py_ssize_t i = 0; i <= operands; i++)
     if (read_address(i < operands ? PyTuple_GET_ITEM(given[2], i) : given[3], &addresses[i]))
       return NULL;
-  const char *next = PyBytes_AS_STRING(given[0]), *end = next + PyBytes_GET_SIZE(given[0]);
-  while (next < end)
-    if (!(next = start_one(next, addresses, stream))) return NULL;
+  const char *error;
+  Py_BEGIN_ALLOW_THREADS  // the driver waits when its queue is full
+  error = start_kernels(PyBytes_AS_STRING(given[0]), PyBytes_GET_SIZE(given[0]), addresses, stream);
+  Py_END_ALLOW_THREADS
+  if (error) return raise_failure();
   Py_RETURN_NONE;
 }
 
-static PyMethodDef methods[] = {{"start", (PyCFunction)(void *)start, METH_FASTCALL}, {NULL}};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "gemmpick_launcher", NULL, -1, methods};
+// load(cubin, name, shared_bytes, device) gives the kernel's handle and its most threads a block.
+// Triton's own loader would need a C compiler on the machine that has the card.
+static PyObject *load(PyObject *self, PyObject *arguments) {
+  enum { DEFAULT_SHARED_BYTES = 48 * 1024 };
+  const char *cubin, *name;
+  Py_ssize_t cubin_bytes;
+  int shared_bytes, device, most_threads;
+  if (!PyArg_ParseTuple(arguments, "y#sii", &cubin, &cubin_bytes, &name, &shared_bytes, &device))
+    return NULL;
+  CUmodule module;
+  CUfunction function;
+  CUresult result;
+  Py_BEGIN_ALLOW_THREADS
+  result = ensure_context(device);
+  if (!result) result = cuModuleLoadData(&module, cubin);
+  if (!result) result = cuModuleGetFunction(&function, module, name);
+  if (!result)
+    result = cuFuncGetAttribute(&most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
+  if (!result && shared_bytes > DEFAULT_SHARED_BYTES)
+    result = cuFuncSetCacheConfig(function, CU_FUNC_CACHE_PREFER_SHARED)
+        ?: cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
+  Py_END_ALLOW_THREADS
+  if (failed(result, "loading a kernel")) return raise_failure();
+  return Py_BuildValue("Ki", (unsigned long long)function, most_threads);
+}
 
-PyMODINIT_FUNC PyInit_gemmpick_launcher(void) {
-  if (failed(cuDriverGetVersion(&driver_version), "asking for the driver's version")) return NULL;
+static PyMethodDef methods[] = {
+    {"start", (PyCFunction)(void *)start, METH_FASTCALL}, {"load", load, METH_VARARGS}, {NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "launcher", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit_launcher(void) {
+  if (failed(cuDriverGetVersion(&driver_version), "asking for the driver's version"))
+    return raise_failure();
   if (!(data_ptr = PyUnicode_InternFromString("data_ptr"))) return NULL;
-  return PyModule_Create(&definition);
+  PyObject *module = PyModule_Create(&definition);
+  if (!module || PyModule_AddIntConstant(module, "START_KERNELS", (long)start_kernels) ||
+      PyModule_AddIntConstant(module, "START_LIBRARY", (long)start_library))
+    return NULL;
+  return module;
 }

@@ -4,19 +4,20 @@ Triton's own launcher parses every argument and encodes every tensor map on each
 runs the C compiler for each kernel. This one follows the same calling convention.
 """
 
+import ctypes
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import triton
 from triton.backends.nvidia import driver as nvidia
-from triton.compiler.compiler import max_shared_mem
-from triton.runtime.build import compile_module_from_src
 
+from gemmpick.kernels import native
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.plan import Descriptor, Launch, Plan, Pointer, Size, Stride
+from gemmpick.problem import Gpu
 
 _WARP = 32
 _TENSOR_MEMORY_COLUMNS = 512
@@ -26,42 +27,43 @@ _NO_SLOT = -1
 Words = tuple[int, ...]
 
 
+def build() -> Path:
+    headers = [f"-I{folder}" for folder in nvidia.include_dirs]
+    return native.built([Path(__file__).with_suffix(".c")], headers, triton.__version__)
+
+
 @cache
-def starter() -> Callable[..., None]:
-    """`start` of launcher.c, built as Triton builds its own modules, and kept in its disk cache."""
-    source = Path(__file__).with_suffix(".c").read_text()
-    return compile_module_from_src(
-        source, "gemmpick_launcher", nvidia.library_dirs(), nvidia.include_dirs, nvidia.libraries
-    ).start
+def module() -> Any:
+    # The module is not linked to the driver, so that a machine with none can build it.
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    return native.imported(build())
 
 
-def layout(plan: Plan, capability: int, device: int) -> bytes:
-    words = array("q")
-    for launch in plan.launches:
-        binary = Binary.of(launch, capability)
-        metadata = compiled(binary).metadata
+def layout(plan: Plan, binaries: Sequence[Binary], gpu: Gpu, device: int) -> bytes:
+    words: list[int] = []
+    for launch, binary in zip(plan.launches, binaries, strict=True):
+        function, metadata = _loaded(binary, gpu.shared_bytes, device)
         parameters = list(_parameters(launch, metadata))
-        words.extend((_function(binary, device), device, *launch.grid, _WARP * metadata.num_warps))
-        words.extend((metadata.shared, bool(metadata.launch_pdl), len(parameters)))
+        words += function, device, *launch.grid, _WARP * metadata.num_warps
+        words += metadata.shared, bool(metadata.launch_pdl), len(parameters)
         for parameter in parameters:
-            words.extend(parameter)
-    return words.tobytes()
+            words += parameter
+    return array("q", words).tobytes()
 
 
 @cache
-def _function(binary: Binary, device: int) -> int:
-    """The driver's handle. It is never unloaded, since a graph may hold it."""
+def _loaded(binary: Binary, shared_bytes: int, device: int) -> tuple[int, Any]:
+    """The driver's handle, and Triton's metadata. Never unloaded, since a graph may hold it."""
     kernel = compiled(binary)
     metadata = kernel.metadata
     scratch = metadata.global_scratch_size or metadata.profile_scratch_size
     if scratch or metadata.num_ctas > 1 or metadata.launch_cooperative_grid:
         raise NotImplementedError(f"{kernel.name} needs Triton's scratch, or a cluster launch")
-    _require(metadata.shared, max_shared_mem(device), "shared memory")
+    _require(metadata.shared, shared_bytes, "shared memory")
     _require(metadata.tmem_size or 0, _TENSOR_MEMORY_COLUMNS, "tensor memory")
-    load = triton.runtime.driver.active.utils.load_binary
-    _, function, _, _, most_threads = load(kernel.name, kernel.kernel, metadata.shared, device)
+    function, most_threads = module().load(kernel.kernel, kernel.name, metadata.shared, device)
     _require(_WARP * metadata.num_warps, most_threads, "threads")
-    return function
+    return function, metadata
 
 
 def _require(needed: int, available: int, resource: str) -> None:
@@ -71,12 +73,14 @@ def _require(needed: int, available: int, resource: str) -> None:
 
 def _parameters(launch: Launch, metadata: Any) -> Iterator[Words]:
     encodings = iter(metadata.tensordesc_meta or ())
-    for argument in map(launch.arguments.get, launch.kernel.arg_names):
-        if isinstance(argument, Size | Stride):
-            yield _constant(argument.value)
-        elif isinstance(argument, Pointer):
+    for name in launch.kernel.arg_names:
+        argument = launch.arguments[name]
+        kind = type(argument)
+        if kind is Size or kind is Stride:
+            yield _NO_SLOT, argument.value, False
+        elif kind is Pointer:
             yield argument.slot, argument.offset, False
-        elif isinstance(argument, Descriptor):
+        elif kind is Descriptor:
             yield _tensor_map(argument, next(encodings))
             yield from map(_constant, (*argument.shape, *argument.strides))
     yield from map(_constant, (0, 0))  # Triton's two scratch pointers

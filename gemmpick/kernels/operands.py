@@ -1,5 +1,6 @@
 """The tensors of one call, and torch's own product of them."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gemmpick.kernels.panels import unshuffled
-from gemmpick.kernels.plan import Call, Matrix
+from gemmpick.kernels.plan import Call, Matrix, Slot
 from gemmpick.problem import PANEL, PLAIN, Problem, quantities
 
 _FP8 = "float8_e4m3fn"
@@ -25,6 +26,27 @@ class Operands(NamedTuple):
 
 
 Runner = Callable[[Operands], object]
+
+
+def operands_for(call: Call, make: Callable[[Slot, int, torch.dtype], Tensor]) -> Operands:
+    """What a runner of `call` takes, as views of the vectors that `make` gives for a length."""
+    problem, variant = call.problem, call.problem.variant
+    shapes: dict[Slot, tuple[tuple[int, ...], str]] = {}
+    for matrix in call[1:]:
+        last_row = (problem.batch - 1) * matrix.batch_stride + (matrix.rows - 1) * matrix.row_stride
+        shapes[matrix.pointer.slot] = (last_row + matrix.length,), matrix.pointer.dtype
+    if variant.preshuffled:
+        shapes[Slot.B] = (1, problem.k // PANEL, problem.n, PANEL), problem.dtype
+    if problem.bias:
+        shapes[Slot.BIAS] = (problem.n,), problem.out_dtype
+    if variant.scale != "none":
+        m, n = problem[:2] if variant.scale == "row" else (1, 1)
+        shapes |= {Slot.SCALE_A: ((m, 1), "float32"), Slot.SCALE_B: ((1, n), "float32")}
+    made = {
+        slot.name.lower(): make(slot, math.prod(shape), getattr(torch, dtype)).view(shape)
+        for slot, (shape, dtype) in shapes.items()
+    }
+    return Operands(**made)
 
 
 def as_matrices(operands: Operands, call: Call) -> Operands:

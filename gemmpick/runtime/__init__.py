@@ -1,21 +1,18 @@
-"""The picked kernels, on torch tensors."""
+"""The picked kernels, under torch's products."""
 
-from gemmpick.runtime.functions import candidates, linear, matmul, scaled_mm
+from gemmpick.runtime.functions import linear, matmul, scaled_mm
+from gemmpick.runtime.notices import flag
 from gemmpick.runtime.patching import patch, unpatch
-from gemmpick.runtime.recording import record
+from gemmpick.runtime.recording import candidates, record
 from gemmpick.runtime.settings import configure
+from gemmpick.runtime.switch import coverage, disable, enable
 from gemmpick.runtime.warming import warm_up
 from gemmpick.runtime.weights import preshuffle
 
 __all__ = [
-    "candidates",
-    "configure",
-    "linear",
-    "matmul",
-    "patch",
-    "preshuffle",
-    "record",
-    "scaled_mm",
-    "unpatch",
-    "warm_up",
-]
+    "candidates", "configure", "coverage", "disable", "enable", "linear", "matmul", "patch",
+    "preshuffle", "record", "scaled_mm", "unpatch", "warm_up",
+]  # fmt: skip
+
+if flag("GEMMPICK_ENABLE"):
+    enable()

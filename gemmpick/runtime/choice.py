@@ -1,39 +1,44 @@
-"""Which instances are worth running for a call, under the current settings."""
+"""Which instances are worth running for a problem, under the current settings."""
 
 import logging
+from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain, islice
 
 from gemmpick import kernels
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import FULL_ALIGNMENT, VENDOR, Gpu, InputError, Instance, Problem, quantities
-from gemmpick.runtime import settings
-from gemmpick.runtime.request import INTERPRETED
-from gemmpick.runtime.settings import warn_once
+from gemmpick.kernels.card import describe
+from gemmpick.kernels.launch import INTERPRETED
+from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+from gemmpick.runtime import hook, settings
+from gemmpick.runtime.notices import log, warn_once
+from gemmpick.runtime.product import Product
 from gemmpick.runtime.versions import warn_if_stale
 from gemmpick.selector import Selector, selector_for
+from gemmpick.selector.cards import H100
 from gemmpick.selector.explain import explain
-
-log = logging.getLogger("gemmpick")
 
 SHORTLIST = 3
 _INVARIANT_M = 128  # the one instance for every M is the pick for this M
 _ANY_SIZE = 2**30
 
-# Host microseconds of torch's cheapest call, and of the parts of ours, as benchmarks/host_time.py
-# prints them: the dispatch with the output's allocation, each launch, scratch memory, and a call
-# of cuBLASLt.
-_TORCH_US, _CALL_US, _LAUNCH_US, _SCRATCH_US, _LIBRARY_US = 18, 6, 4.5, 1.4, 13.3
-# What a pick tends to save, as a share of the roofline time.
-_GAIN_UNALIGNED, _GAIN_FP8, _GAIN_OTHERWISE = 1.0, 0.3, 0.03
-
 # What `warm_up` has prepared, by `weight_of` a problem and card.
 warmed: dict[tuple[object, ...], set[Binary]] = {}
+
+
+def card_of(device: int) -> Gpu:
+    return H100 if INTERPRETED else describe(device)
 
 
 def weight_of(problem: Problem, gpu: Gpu) -> tuple[object, ...]:
     """What the problems of one layer share, whatever goes in."""
     return problem.n, problem.k, problem.layout, problem.dtype, problem.variant, gpu
+
+
+def representative(problem: Problem) -> Problem:
+    """The problem that is picked for in place of this one: the last of its range of sizes."""
+    m, n, k, batch = hook.module().representative(Product.of(problem)).sizes
+    return problem._replace(m=m, n=n, k=k, batch=batch)
 
 
 def required(problem: Problem, gpu: Gpu) -> tuple[Instance, str] | None:
@@ -45,33 +50,32 @@ def required(problem: Problem, gpu: Gpu) -> tuple[Instance, str] | None:
     return None
 
 
-def shortlist(problem: Problem, gpu: Gpu) -> list[Instance]:
+def shortlist(problem: Problem, gpu: Gpu) -> tuple[Instance, ...]:
     """The selector's first picks, best first."""
-    usable = (each for each in _ranking(problem, gpu) if not obstacle(each, problem, gpu))
-    return list(islice(usable, SHORTLIST)) or [VENDOR]
+    return _shortlist(selector_of(gpu), problem, gpu)
 
 
-def needs_no_compiling(instance: Instance, call: Call, gpu: Gpu) -> bool:
-    """Always true for a weight that `warm_up` has not seen: there, compiling is allowed."""
-    ready = warmed.get(weight_of(call.problem, gpu))
-    return ready is None or ready.issuperset(kernels.binaries(instance, call, gpu))
+@lru_cache(2**16)
+def _shortlist(selector: Selector | None, problem: Problem, gpu: Gpu) -> tuple[Instance, ...]:
+    ranking = _ranking(selector, problem, gpu)
+    usable = (each for each in ranking if not obstacle(each, problem, gpu))
+    return tuple(islice(usable, SHORTLIST)) or (VENDOR,)
 
 
-def pays_for_its_launch(instance: Instance, call: Call, gpu: Gpu) -> bool:
-    """Outside a CUDA graph: whether the likely gain covers the host time beyond torch's."""
-    planner, problem = kernels.FAMILIES[instance.family].plan, call.problem
-    # For a preshuffled weight, torch would first have to make a plain copy.
-    if instance == VENDOR or INTERPRETED or problem.variant.preshuffled:
-        return True
-    host_us = _CALL_US + _LIBRARY_US
-    if planner:
-        launches, scratch_bytes = planner(instance.params, call, gpu)
-        host_us = _CALL_US + _LAUNCH_US * len(launches) + _SCRATCH_US * bool(scratch_bytes)
-    numbers = quantities(problem)
-    gain = _GAIN_OTHERWISE if problem.variant.scale == "none" else _GAIN_FP8
-    if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:
-        gain = _GAIN_UNALIGNED
-    return host_us - _TORCH_US <= gain * gpu.roofline_us(problem)
+def is_measured(problem: Problem, gpu: Gpu) -> bool:
+    return problem in getattr(selector_of(gpu), "measured", ())
+
+
+def has_exceptions(typical: Problem, gpu: Gpu) -> bool:
+    """Whether a problem in this one's range is pinned, or has a measured winner."""
+    pinned = map(representative, settings.current.pins)
+    return typical in pinned or typical in _measured_ranges(selector_of(gpu), *typical[4:6])
+
+
+@lru_cache(64)
+def _measured_ranges(selector: Selector | None, layout: str, dtype: str) -> set[Problem]:
+    measured = getattr(selector, "measured", ())
+    return {representative(each) for each in measured if each[4:6] == (layout, dtype)}
 
 
 def checked(instance: Instance, problem: Problem, gpu: Gpu) -> Instance:
@@ -91,14 +95,18 @@ def obstacle(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
 
 
 def log_reasons(problem: Problem, gpu: Gpu) -> None:
-    if log.isEnabledFor(logging.DEBUG) and (selector := _selector(gpu)):
+    if log.isEnabledFor(logging.DEBUG) and (selector := selector_of(gpu)):
         names = ", ".join(map(str, shortlist(problem, gpu)))
         path = "; ".join(explain(selector.tables, problem, gpu).path)
         log.debug("%s: the selector ranks %s, because %s", problem, names, path)
 
 
-def _selector(gpu: Gpu) -> Selector | None:
-    selector = settings.current.selector
+def selector_of(gpu: Gpu) -> Selector | None:
+    return _serving(settings.current.selector, gpu)
+
+
+@lru_cache(16)
+def _serving(selector: Selector | None, gpu: Gpu) -> Selector | None:
     if selector is None:
         # Interpreted kernels are for tests, which name their instance or their selector.
         selector = None if INTERPRETED else selector_for(gpu)
@@ -113,17 +121,13 @@ def _selector(gpu: Gpu) -> Selector | None:
     return selector
 
 
-def _ranking(problem: Problem, gpu: Gpu) -> list[Instance]:
-    selector = _selector(gpu)
-    ranked = selector.ranking(problem, gpu) if selector else []
-    return [
-        VENDOR if each.family == VENDOR.family else kernels.named().get(each.name, each)
-        for each in filter(kernels.is_available, ranked)
-    ]
+def _ranking(selector: Selector | None, problem: Problem, gpu: Gpu) -> Iterator[Instance]:
+    for each in filter(kernels.is_available, selector.ranking(problem, gpu) if selector else ()):
+        yield VENDOR if each.family == VENDOR.family else kernels.named().get(each.name, each)
 
 
 def _invariant(problem: Problem, gpu: Gpu) -> Instance:
-    ranking = _ranking(problem._replace(m=_INVARIANT_M, batch=1), gpu)
+    ranking = _ranking(selector_of(gpu), problem._replace(m=_INVARIANT_M, batch=1), gpu)
     others = sorted(kernels.space(), key=_distance_from_middling_tile)
     for instance in chain(ranking, others):
         if _serves_every_m(instance) and not obstacle(instance, problem, gpu):

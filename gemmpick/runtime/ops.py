@@ -1,61 +1,100 @@
-"""The custom ops that torch.compile sees. Each picks when it runs, so the pick follows M."""
+"""The custom ops that stand for gemmpick's functions in a compiled graph.
+
+A graph keeps no record of who called a product, so each op offers its own to the hook when it runs.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import CInterpreter, peek_interpreter_stack
+from torch.autograd import forward_ad
 
-from gemmpick.runtime import eager, gradients
-from gemmpick.runtime.products import LINEAR, MATMUL, SCALED_MM, Product
+from gemmpick.kernels.operands import torch_scaled_mm
+from gemmpick.runtime import eager
 
 _library = torch.library.Library("gemmpick", "DEF")
-Arguments = tuple[eager.Tensors, eager.Tensors]  # tensors and options, as `eager.run` takes them
 
 
-def _define(product: Product, parameters: str, arrange: Callable[..., Arguments]) -> Any:
-    def real(*given: Any) -> Tensor:
-        tensors, options = arrange(*given[:-1])
-        return eager.run(product, tensors, options, given[-1]).contiguous()
+def takes(a: Tensor, b: Tensor) -> bool:
+    """Subclasses, `torch.func`, forward-mode autograd and exported programs know only torch's."""
+    # Unlike `_are_functorch_transforms_active`, this leaves no node in Dynamo's graph.
+    if isinstance(peek_interpreter_stack(), CInterpreter) or forward_ad._current_level >= 0:
+        return False
+    return (
+        eager.is_plain(a)
+        and eager.is_plain(b)
+        and eager.serves(a)
+        and not torch.compiler._is_exporting_flag
+    )
+
+
+def autocast_dtype(device: torch.device, dtype: torch.dtype) -> torch.dtype:
+    eligible = dtype.is_floating_point and dtype != torch.float64 and device.type in ("cuda", "cpu")
+    if eligible and torch.is_autocast_enabled(device.type):
+        return torch.get_autocast_dtype(device.type)
+    return dtype
+
+
+def autocast(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.to(autocast_dtype(x.device, x.dtype))
+
+
+def _define(schema: str, real: Callable[..., Tensor], by_torch: Callable[..., Tensor]) -> Any:
+    name = _library.define(
+        f"{schema[:-1]}, str? instance) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,)
+    )
+    _library.impl(name, lambda *given: real(*given).contiguous(), "CompositeExplicitAutograd")
 
     def fake(*given: Any) -> Tensor:
-        tensors, options = arrange(*given[:-1])
-        result = product.by_torch(*tensors, *options)
+        result = by_torch(*given[:-1])
         return result.new_empty(result.shape)
 
-    schema = f"{product.name}({parameters}, str? instance) -> Tensor"
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(product.name, real, "CompositeExplicitAutograd")
-    op = getattr(torch.ops.gemmpick, product.name).default
-    torch.library.register_fake(op, fake, lib=_library)
-    return op
+    torch.library.register_fake(f"gemmpick::{name}", fake, lib=_library)
+    return getattr(torch.ops.gemmpick, name).default
 
 
-matmul = _define(MATMUL, "Tensor a, Tensor b", lambda a, b: ((a, b, None), ()))
+matmul = _define(
+    "matmul(Tensor a, Tensor b)",
+    lambda a, b, instance: eager.offer(instance, eager.matmul, a, b, None),
+    torch.matmul,
+)
 linear = _define(
-    LINEAR, "Tensor x, Tensor weight, Tensor? bias", lambda x, w, bias: ((x, w, None, bias), ())
+    "linear(Tensor x, Tensor weight, Tensor? bias)",
+    eager.linear,
+    torch._C._nn.linear,
 )
 scaled_mm = _define(
-    SCALED_MM,
-    "Tensor a, Tensor b, Tensor? bias, Tensor scale_a, Tensor scale_b, ScalarType out_dtype, "
-    "bool use_fast_accum",
-    lambda a, b, *rest: ((a, b, None, *rest[:3]), rest[3:]),
+    "scaled_mm(Tensor a, Tensor b, Tensor? bias, Tensor scale_a, Tensor scale_b, "
+    "ScalarType out_dtype, bool use_fast_accum)",
+    lambda a, b, *rest: eager.offer(rest[-1], eager.scaled_mm, a, b, None, *rest[:-1]),
+    lambda a, b, *rest: torch_scaled_mm(a, b, None, *rest),
 )
 
 
-def _multiply(a: Tensor, b: Tensor) -> Tensor:
-    return matmul(a, b, None)
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.bias_shape = getattr(inputs[2], "shape", None)
 
 
-torch.library.register_autograd(
-    matmul,
-    lambda ctx, grad: gradients.gradients(ctx, grad, _multiply, transposed=False),
-    setup_context=lambda ctx, inputs, output: gradients.remember(ctx, inputs[0], inputs[1], None),
-    lib=_library,
-)
-torch.library.register_autograd(
-    linear,
-    lambda ctx, grad: (*gradients.gradients(ctx, grad, _multiply, transposed=True), None),
-    setup_context=lambda ctx, inputs, output: gradients.remember(ctx, *inputs[:3]),
-    lib=_library,
-)
+def _gradients(is_linear: bool, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    """The compiler drops those that nothing uses."""
+    given_a, given_b = a, b = ctx.saved_tensors
+    of_bias = None if ctx.bias_shape is None else grad.sum_to_size(ctx.bias_shape)
+    grad, b = (grad[..., None], b[:, None]) if b.dim() == 1 else (grad, b.mT if is_linear else b)
+    grad, a = (grad.unsqueeze(-2), a[None]) if a.dim() == 1 else (grad, a)
+    of_a = matmul(grad, b.mT, None).sum_to_size(given_a.shape)
+    if b.dim() == 2:
+        a, grad = a.flatten(0, -2), grad.flatten(0, -2)
+    # As torch does, give the gradient the strides of a transposed weight.
+    by_rows = b.stride(-1) == 1
+    of_b = matmul(a.mT, grad, None) if by_rows else matmul(grad.mT, a, None).mT
+    of_b = (of_b.mT if is_linear or given_b.dim() == 1 else of_b).sum_to_size(given_b.shape)
+    return (of_a, of_b, of_bias, None)[: 3 + is_linear]
+
+
+for _op in (matmul, linear):
+    _backward = partial(_gradients, _op is linear)
+    torch.library.register_autograd(_op, _backward, setup_context=_remember, lib=_library)

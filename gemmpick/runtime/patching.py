@@ -1,74 +1,90 @@
-"""Sending a model's linear layers, or every call of `F.linear`, through gemmpick."""
+"""Offering the products of a model's linear layers, or of every call of `F.linear`, to the hook.
+
+A patched layer holds only a mark, which its class's `forward` reads. A method stored on the layer
+would keep it alive, follow it into copies, and hide a later change of class.
+"""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable
+from functools import wraps
 from types import MethodType, ModuleType
+from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.runtime.choice import log
-from gemmpick.runtime.functions import linear
-from gemmpick.runtime.products import torch_linear
+from gemmpick.runtime import hook
+from gemmpick.runtime.notices import log
+from gemmpick.runtime.product import SWITCH
+
+_MARK = "_gemmpick"
+_LEAST_SHARE = 0.5  # of a model's matrix weights, below which `patch` warns
+_NOT_MATRICES = nn.Embedding, nn.EmbeddingBag, nn.modules.conv._ConvNd
+# These multiply by their layers' weights themselves, always or in their fast path.
+_BYPASSING = nn.MultiheadAttention, nn.TransformerEncoderLayer
+
+_torchs_forward = nn.Linear.forward
+_patched_shapes: Counter[tuple[int, ...]] = Counter()
+_compiled_shapes: set[tuple[int, ...]] = set()
 
 
-class _Linear(nn.Linear):
-    # A method named `forward`, so that a patched layer can still be pickled.
-    def forward(self, input: Tensor) -> Tensor:
-        # In Python 3.11, `Module.__getattr__` outlasts our dispatch: go around it where safe.
-        if not is_dynamo_compiling() and type(self) is nn.Linear:
-            own, shadows = self._parameters, self.__dict__
-            registered = "weight" in own and "bias" in own
-            if registered and "weight" not in shadows and "bias" not in shadows:
-                return linear(input, own["weight"], own["bias"])  # type: ignore[arg-type]
-        return linear(input, self.weight, self.bias)
+def _linear_forward(self: nn.Linear, input: Tensor) -> Tensor:
+    if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only such a block
+        if self._gemmpick:
+            if not is_dynamo_compiling():
+                return hook.call_as(SWITCH, F.linear, input, self.weight, self.bias)
+            _reach_compiled(self.in_features, self.out_features)
+    return F.linear(input, self.weight, self.bias)
 
 
-class _Conv1D(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight.t(), self.bias)
+def _conv1d_forward(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @wraps(original)
+    def forward(self: Any, x: Tensor) -> Tensor:
+        if self._gemmpick:
+            if not is_dynamo_compiling():
+                return hook.call_as(SWITCH, original, self, x)
+            _reach_compiled(self.nx, self.nf)
+        return original(self, x)
+
+    return forward
 
 
-def _functional_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return linear(input, weight, bias)
+def _reach_compiled(*shape: int) -> bool:
+    """Runs as torch.compile traces a layer. Its graph's products are known only by their shape."""
+    _compiled_shapes.add(shape)
+    if hook.is_ready():
+        hook.module().reach_compiled(*shape, True)
+    return True
+
+
+# What `torch.compiler.assume_constant_result` does, without its seconds of imports.
+_reach_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def patch(module: nn.Module | ModuleType) -> int:
     """Make a model's `nn.Linear` and `Conv1D` layers use gemmpick, and return how many changed.
 
-    Given `torch.nn.functional`, send every call of its `linear` through gemmpick instead.
+    Given `torch.nn.functional`, pick for every unbatched product of the process instead.
     """
-    if module is nn.functional:
-        changed = nn.functional.linear is not _functional_linear
-        vars(nn.functional)["linear"] = _functional_linear
-        return int(changed)
-    count = 0
-    for layer in _layers(module):
-        if _forward(layer) is type(layer).forward and (forward := _replacement(layer)):
-            layer.forward = MethodType(forward, layer)
-            count += 1
+    hook.is_ready()
+    if module is F:
+        return _switch_linears(True)
+    count = sum(map(_patch_layer, _layers(module)))
     log.info("patched %d layers of %s", count, type(module).__name__)
-    if not count:
-        warnings.warn(
-            f"gemmpick.patch changed no layer of {type(module).__name__}: it has no nn.Linear or "
-            "Conv1D that still has its own forward. For layers that call F.linear, use "
-            "gemmpick.patch(torch.nn.functional)",
-            stacklevel=2,
-        )
+    _warn_if_little_is_reached(module)  # type: ignore[arg-type]
     return count
 
 
 def unpatch(module: nn.Module | ModuleType) -> int:
     """Undo `patch`, and return how many layers changed."""
-    if module is nn.functional:
-        changed = nn.functional.linear is _functional_linear
-        if changed:
-            vars(nn.functional)["linear"] = torch_linear
-        return int(changed)
-    ours = _Linear.forward, _Conv1D.forward
-    patched = [layer for layer in _layers(module) if _forward(layer) in ours]
+    if module is F:
+        return _switch_linears(False)
+    patched = [layer for layer in _layers(module) if vars(layer).pop(_MARK, False)]
     for layer in patched:
-        del layer.forward
+        _count_shape(layer, -1)
     return len(patched)
 
 
@@ -79,14 +95,68 @@ def is_conv1d(layer: nn.Module) -> bool:
     return named and forward.__module__.startswith("transformers.")
 
 
-def _forward(layer: nn.Module) -> object:
-    return getattr(layer.forward, "__func__", None)
+def _switch_linears(is_on: bool) -> int:
+    changed = hook.switches.linears != is_on
+    hook.switch(linears=is_on)
+    return int(changed)
 
 
-def _replacement(layer: nn.Module) -> Callable[..., Tensor] | None:
-    if type(layer).forward is nn.Linear.forward:
-        return _Linear.forward
-    return _Conv1D.forward if is_conv1d(layer) else None
+def _patch_layer(layer: nn.Module) -> bool:
+    owner: Any = next(each for each in type(layer).__mro__ if "forward" in vars(each))
+    if owner.forward not in (_torchs_forward, _linear_forward) and not is_conv1d(layer):
+        return False
+    if is_new := _MARK not in vars(owner):
+        owner.forward = _conv1d_forward(owner.forward) if is_conv1d(layer) else _linear_forward
+        setattr(owner, _MARK, False)
+    # accelerate's hooks keep the layer's method as `_old_forward`, and put it back as `forward`.
+    stored = next((name for name in ("_old_forward", "forward") if name in vars(layer)), None)
+    if stored:
+        original = getattr(owner.forward, "__wrapped__", _torchs_forward)
+        if getattr(vars(layer)[stored], "__func__", None) not in (original, owner.forward):
+            return False
+        setattr(layer, stored, MethodType(owner.forward, layer))
+    if vars(layer).get(_MARK) and not is_new:  # an unpickled layer has the mark already
+        return False
+    vars(layer)[_MARK] = True
+    _count_shape(layer, 1)
+    return True
+
+
+def _count_shape(layer: Any, change: int) -> None:
+    """A graph that was compiled while the layer was patched is not traced again."""
+    shape = (layer.nx, layer.nf) if is_conv1d(layer) else (layer.in_features, layer.out_features)
+    _patched_shapes[shape] = max(0, _patched_shapes[shape] + change)
+    if shape in _compiled_shapes and hook.is_ready():
+        hook.module().reach_compiled(*shape, _patched_shapes[shape] + _patched_shapes[shape[::-1]])
+
+
+def _warn_if_little_is_reached(model: nn.Module) -> None:
+    layers = list(model.modules())
+    bypassed = {
+        x: top for top in layers[::-1] if isinstance(top, _BYPASSING) for x in top.modules()
+    }
+    reached, missed = 0, Counter[str]()
+    for layer in layers:
+        held = [
+            *layer.parameters(False),
+            *(x for name, x in layer._buffers.items() if "weight" in name),
+        ]
+        size = sum(
+            x.numel() for x in held if x is not None and not nn.parameter.is_lazy(x) and x.dim() > 1
+        )
+        if vars(layer).get(_MARK) and layer not in bypassed:
+            reached += size
+        elif size and not isinstance(layer, _NOT_MATRICES):
+            missed[type(bypassed.get(layer, layer)).__name__] += size
+    name, share = type(model).__name__, reached / max(1, reached + missed.total())
+    if not any(vars(layer).get(_MARK) for layer in layers):
+        found = f"changed no layer of {name}: no nn.Linear or Conv1D has its own forward"
+    elif missed and (bypassed or share < _LEAST_SHARE):
+        kinds = ", ".join(kind for kind, _ in missed.most_common(3))
+        found = f"reaches {share:.0%} of the matrix weights of {name}, and not those of {kinds}"
+    else:
+        return
+    warnings.warn(f"gemmpick.patch {found}. gemmpick.enable() reaches every product", stacklevel=3)
 
 
 def _layers(module: object) -> list[nn.Module]:

@@ -1,121 +1,166 @@
-"""Deciding, once for each arrangement of tensors, which kernel runs them."""
+"""Deciding, when the hook first sees a product, which kernel runs it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from enum import Enum, auto
 from functools import partial
-from typing import NamedTuple
 
 import torch
-from torch import Tensor
 from triton.testing import do_bench
 
-from gemmpick.kernels.launch import allocator, runner
-from gemmpick.kernels.operands import Operands, Runner
+from gemmpick import kernels
+from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.family import UnavailableError
+from gemmpick.kernels.launch import INTERPRETED, Prepared, prepared, runner
+from gemmpick.kernels.operands import operands_for, vendor_refusal
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import VENDOR, Gpu, Instance, Problem
-from gemmpick.runtime import choice, settings
-from gemmpick.runtime.geometry import product_shape
-from gemmpick.runtime.request import Request, card_of
-from gemmpick.runtime.settings import instance_of, warn_once
+from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+from gemmpick.runtime import choice, self_check, settings
+from gemmpick.runtime.hook import Decision, Lasts
+from gemmpick.runtime.notices import log, report_failure, warn_once
+from gemmpick.runtime.product import FUNCTION, SHIFTED_BIAS, Product
 
-_Contest = tuple[Problem, Gpu, tuple[Instance, ...]]  # with the picks that need no compiling
-_fastest: dict[_Contest, Instance] = {}
-broken: set[Instance] = set()  # failed to compile or load, and are not tried again
-
-
-class Route(NamedTuple):
-    run: Runner
-    allocate: Callable[[], Tensor]  # the output, on the current device
-    device: int | None
+_fastest: dict[tuple[Problem, Gpu, tuple[Instance, ...]], Instance] = {}
+_failed: set[tuple[object, ...]] = set()  # an instance and a weight, which are not tried again
 
 
-class ToTorch(Enum):
-    ALWAYS = auto()
-    HERE = auto()  # in a CUDA graph, or outside one: the other may run a kernel
+def decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> Decision:
+    """On the product's device. `calls` is 0 when warming up."""
+    problem, named = product.problem, settings.named_by.get(product.caller)
+    typical = Problem._make(typical_sizes + problem[4:])
+    if named == VENDOR:
+        decision = Decision(None, "named")
+    elif reason := obstacle(product, problem):
+        if named:
+            raise InputError(f"{named} cannot run these tensors: {reason}")
+        if settings.current.batch_invariant:
+            warn_once(f"a product goes to torch and is not batch-invariant: {reason}", "bits")
+        decision = Decision(None, reason, Lasts.RANGE)
+    elif named:
+        decision = _named(named, product, problem)
+    else:
+        decision = _picked(product, problem, typical)
+    if calls:
+        log.info("%s: %s (%s)", problem, decision.instance or VENDOR, decision.reason)
+        choice.log_reasons(typical, choice.card_of(product.device))
+    return decision
 
 
-def route(
-    request: Request, named: Instance | str | None, captured: bool, by_torch: Callable[[], object]
-) -> Route | ToTorch:
-    """Raises UnsupportedError where only torch can run the tensors."""
-    device = request.a.device
-    gpu, call = card_of(device, request.a.dtype), request.call()
-    problem, allocate = call.problem, _allocator(request)
-    to_torch = ToTorch.HERE if settings.current.time_picks else ToTorch.ALWAYS
-    with on_device(device):
-        if named is not None:
-            instance = choice.checked(instance_of(named), problem, gpu)
-            return Route(runner(instance, call, gpu), allocate, device.index)
-        if demand := choice.required(problem, gpu):
-            instance, reason = demand
-        else:
-            race = None if captured else partial(_race, request, call, gpu, by_torch)
-            ranked = choice.shortlist(problem, gpu)
-            ready = tuple(each for each in ranked if choice.needs_no_compiling(each, call, gpu))
-            instance, reason = _picked((problem, gpu, ready), ranked[0], race)
-            if not (captured or choice.pays_for_its_launch(instance, call, gpu)):
-                reason = f"{instance} would pay only in a CUDA graph"
-                pays = partial(choice.pays_for_its_launch, call=call, gpu=gpu)
-                instance = next(filter(pays, ready), VENDOR)
-                to_torch = ToTorch.HERE
-        run = compiled_runner(instance, call, gpu)
-    if instance in broken:
-        instance, reason = VENDOR, f"{instance} failed to compile"
-    choice.log.info("%s: %s (%s)", problem, instance, reason)
-    choice.log_reasons(problem, gpu)
-    return Route(run, allocate, device.index) if run else to_torch
+def obstacle(product: Product, problem: Problem) -> str | None:
+    """Why only torch can run it."""
+    if product.obstacle:
+        return product.obstacle
+    if not product.has_known_dtypes or (INTERPRETED and product.dtype == "bfloat16"):
+        return f"there are no kernels for {product.dtype} here"
+    scale, out_dtype = problem.variant[:2]
+    # Whether torch takes these depends on its version, and a switch must not hide its error.
+    is_rare = scale == "row" or (problem.bias and out_dtype == "float32")
+    if product.caller < FUNCTION and scale != "none" and out_dtype != "bfloat16" and is_rare:
+        return f"only gemmpick.scaled_mm picks for such a {problem.out_dtype} output"
+    return vendor_refusal(problem)
 
 
-def on_device(device: torch.device) -> AbstractContextManager[object]:
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+def _named(instance: Instance, product: Product, problem: Problem) -> Decision:
+    gpu = choice.card_of(product.device)
+    choice.checked(instance, problem, gpu)
+    if not kernels.is_available(instance):
+        warn_once("cuBLASLt's instances need nvmath-python, so torch runs")
+    if not _is_usable(instance, product):
+        return Decision(None, f"{instance} needs nvmath-python and an aligned bias")
+    call = Call.of(problem, product.strides)
+    return _unless_trusted(product, gpu) or Decision(
+        instance, "named", launch=prepared(instance, call, gpu, product.device)
+    )
 
 
-def compiled_runner(instance: Instance, call: Call, gpu: Gpu) -> Runner | None:
-    """None for the vendor, and for a kernel that fails to compile."""
-    if instance == VENDOR or instance in broken:
+def _picked(product: Product, problem: Problem, typical: Problem) -> Decision:
+    gpu = choice.card_of(product.device)
+    ranked: tuple[Instance, ...]
+    if demand := choice.required(problem, gpu):
+        ranked, reason, allowed = demand[:1], demand[1], None
+    else:
+        ranked, reason = _ranked(product, problem, typical, gpu)
+        allowed = choice.warmed.get(choice.weight_of(problem, gpu))
+    is_timed = settings.current.time_picks and len(ranked) > 1
+    if ranked[0] == VENDOR and not is_timed:
+        is_general = not (demand or choice.has_exceptions(typical, gpu))
+        return Decision(None, reason, Lasts.RANGE if is_general else Lasts.PRODUCT)
+    if declined := _unless_trusted(product, gpu):
+        return declined
+    call, ready = Call.of(problem, product.strides), []
+    for instance in ranked:
+        if instance == VENDOR:
+            ready.append(Decision(None, reason))
+        elif isinstance(launch := _launch(instance, product, call, gpu, allowed), Prepared):
+            ready.append(Decision(instance, reason, Lasts.PRODUCT, launch))
+        elif not ready:
+            reason = launch
+        if ready and not is_timed:
+            break
+    if len(ready) > 1:
+        return _timed(ready, call, gpu)
+    return ready[0] if ready else Decision(None, reason)
+
+
+def _ranked(
+    product: Product, problem: Problem, typical: Problem, gpu: Gpu
+) -> tuple[tuple[Instance, ...], str]:
+    if product.activation:
+        return (VENDOR,), "torch's kernel fuses the activation"
+    if problem.variant.tf32 and product.caller < FUNCTION:
+        return (VENDOR,), "torch rounds inputs to TF32, and our kernels truncate them"
+    if not choice.selector_of(gpu):
+        return (VENDOR,), f"there is no selector for the {gpu.name}"
+    if choice.is_measured(problem, gpu):
+        return choice.shortlist(problem, gpu), "measured"
+    return choice.shortlist(typical, gpu), "picked"
+
+
+def _launch(
+    instance: Instance, product: Product, call: Call, gpu: Gpu, allowed: set[Binary] | None
+) -> Prepared | str:
+    """Or why the instance does not run."""
+    attempt = instance, *choice.weight_of(call.problem, gpu)
+    if not (instance.legality.admits(call.problem) and _is_usable(instance, product)):
+        return f"{instance} cannot run it"
+    if attempt not in _failed:
+        try:
+            launch = prepared(instance, call, gpu, product.device, allowed)
+            return launch or f"warm_up did not compile {instance}"
+        except Exception as error:  # from Triton's compiler, ptxas, the cache or the driver
+            cause = f"{instance} failed to compile or load: {type(error).__name__}: {error}"
+            report_failure(cause, "the next pick or torch's kernel runs")
+            if not isinstance(error, UnavailableError):  # which is about one problem, and quick
+                _failed.add(attempt)
+    return f"{instance} failed to compile or load"
+
+
+def _is_usable(instance: Instance, product: Product) -> bool:
+    """A library takes the bias to be aligned, which legality does not see."""
+    family = kernels.FAMILIES[instance.family]
+    return not family.prepare or (family.is_available() and product.bias != SHIFTED_BIAS)
+
+
+def _unless_trusted(product: Product, gpu: Gpu) -> Decision | None:
+    if self_check.is_tested:
         return None
-    try:
-        return runner(instance, call, gpu)
-    except Exception as error:  # from Triton's compiler, ptxas, the C compiler or the driver
-        broken.add(instance)
-        cause = f"{type(error).__name__}: {error}"
-        warn_once(f"{instance} failed to compile, so torch runs in its place. {cause}", "compile")
-        return None
+    if product.device not in self_check.verdicts and _is_capturing():
+        return Decision(None, "the launcher cannot be checked during a capture", Lasts.ONE_CALL)
+    passes = self_check.passes(product.device, gpu)
+    return None if passes else Decision(None, "the launcher failed its check")
 
 
-def _picked(
-    key: _Contest, best: Instance, race: Callable[[tuple[Instance, ...]], Instance] | None
-) -> tuple[Instance, str]:
-    *_, ready = key
-    if settings.current.time_picks and len(ready) > 1:
-        if race and key not in _fastest:
-            _fastest[key] = race(ready)
-        if key in _fastest:
-            return _fastest[key], f"the fastest of {', '.join(map(str, ready))}"
-    first = ready[0] if ready else VENDOR
-    return first, "picked" if first == best else f"warm_up did not compile {best}"
+def _is_capturing() -> bool:
+    return not INTERPRETED and torch.cuda.is_current_stream_capturing()
 
 
-def _race(
-    request: Request,
-    call: Call,
-    gpu: Gpu,
-    by_torch: Callable[[], object],
-    instances: tuple[Instance, ...],
-) -> Instance:
-    out = _allocator(request)() if request.c is None else request.c
-    operands = Operands(request.a, request.b, out, *request[3:6])
-
-    def milliseconds(instance: Instance) -> float:
-        run = compiled_runner(instance, call, gpu)
-        work = partial(run, operands) if run else by_torch
-        return do_bench(work, warmup=1, rep=10, return_mode="median")
-
-    return min(instances, key=milliseconds)
-
-
-def _allocator(request: Request) -> Callable[[], Tensor]:
-    a = request.a
-    shape, dtype = tuple(product_shape(*request.matrices)), request.out_dtype or a.dtype
-    return allocator(shape, dtype, a.is_cuda)
+def _timed(ready: list[Decision], call: Call, gpu: Gpu) -> Decision:
+    """Under `time_picks`. A capture cannot wait for the card, and takes the first."""
+    instances = tuple(each.instance or VENDOR for each in ready)
+    if (contest := (call.problem, gpu, instances)) not in _fastest:
+        if _is_capturing():
+            return ready[0]._replace(lasts=Lasts.ONE_CALL)
+        device = "cpu" if INTERPRETED else "cuda"
+        operands = operands_for(call, lambda _, n, dtype: torch.ones(n, dtype=dtype, device=device))
+        works = {each: partial(runner(each, call, gpu), operands) for each in instances}
+        milliseconds = partial(do_bench, warmup=1, rep=10, return_mode="median")
+        _fastest[contest] = min(instances, key=lambda each: milliseconds(works[each]))
+    reason = f"the fastest of {', '.join(map(str, instances))}"
+    return ready[instances.index(_fastest[contest])]._replace(reason=reason)

@@ -1,17 +1,22 @@
 """What the user has asked of the runtime, through `configure` or the environment."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import count
 from typing import Any
 
 from gemmpick import kernels
-from gemmpick.problem import InputError, Instance, Problem
+from gemmpick.problem import VENDOR, InputError, Instance, Problem, default_variant
+from gemmpick.runtime import hook
+from gemmpick.runtime.notices import flag
+from gemmpick.runtime.product import FUNCTION
 from gemmpick.selector import Selector, load
 
-_warned: set[str] = set()
+named_by: dict[int, Instance] = {}
+_callers: dict[Instance, int] = {}
+_numbers = count(FUNCTION + 1)
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,6 @@ class Settings:
     pins: Mapping[Problem, Instance] = field(default_factory=dict)
     time_picks: bool = False
     batch_invariant: bool = False
-    # What was decided under these settings. Other settings start afresh.
-    routes: dict[Any, Any] = field(default_factory=dict, init=False)
-    shortcuts: dict[Any, Any] = field(default_factory=dict, init=False)
 
 
 def configure(
@@ -42,7 +44,6 @@ def configure(
     time_picks: time the first three picks once for each problem, and keep the fastest.
     batch_invariant: give a row the same bits whatever M is. By default they may differ.
     """
-    global current
     if not isinstance(selector, Selector | None):
         selector = load(selector)
     changes: dict[str, Any] = {
@@ -53,51 +54,55 @@ def configure(
         "batch_invariant": batch_invariant,
     }
     undo = ExitStack()
-    undo.callback(_restore, current)
-    current = replace(current, **{name: x for name, x in changes.items() if x is not None})
+    undo.callback(_adopt, current)
+    _adopt(replace(current, **{name: x for name, x in changes.items() if x is not None}))
     return undo
 
 
-def _restore(earlier: Settings) -> None:
+def _adopt(settings: Settings) -> None:
     global current
-    current = replace(earlier)
+    current = settings
+    hook.switch(paused=not settings.enabled)
+    hook.collect_counts(forget=True)
 
 
 def problem_of(given: object) -> Problem:
+    """With the defaults of `pick`: fp8 has row scales and a bfloat16 output."""
     if not isinstance(given, tuple | list) or not 3 <= len(given) <= len(Problem._fields):
         raise TypeError(f"expected a gemmpick.Problem or (m, n, k), not {given!r}")
-    return Problem.checked(*given)
+    problem = Problem.checked(*given)
+    variant, default = problem.variant, default_variant(problem.dtype)
+    if variant.scale == "none":
+        variant = variant._replace(scale=default.scale)
+    variant = variant._replace(out_dtype=variant.out_dtype or default.out_dtype)
+    return Problem.checked(*problem[:-1], variant)  # type: ignore[call-arg, arg-type]
 
 
 def instance_of(given: Instance | str) -> Instance:
     instance = kernels.named().get(str(given), given)
     if not isinstance(instance, Instance):
         raise InputError(f"unknown instance {given!r}: gemmpick.candidates(a, b) lists them")
-    return instance
+    return VENDOR if instance.family == VENDOR.family else instance
 
 
-def warn_once(message: str, topic: str | None = None) -> None:
-    if (topic := topic or message) not in _warned:
-        _warned.add(topic)
-        warnings.warn(f"gemmpick: {message}", stacklevel=2)
-
-
-def _flag(name: str) -> bool:
-    value = os.environ.get(name, "").strip().lower()
-    if value not in ("", "0", "false", "no", "off", "1", "true", "yes", "on"):
-        raise InputError(f"{name} must be 0 or 1, not {value!r}")
-    return value in ("1", "true", "yes", "on")
+def caller_naming(instance: Instance) -> int:
+    """The hook's number for a call that names this instance."""
+    if instance not in _callers:
+        caller = next(_numbers)
+        named_by[caller], _callers[instance] = instance, caller
+    return _callers[instance]
 
 
 def _from_environment() -> Settings:
-    if _flag("GEMMPICK_DISABLE"):
+    if flag("GEMMPICK_DISABLE"):
         return Settings(enabled=False)
     path = os.environ.get("GEMMPICK_SELECTOR")
     return Settings(
         selector=load(path) if path else None,
-        time_picks=_flag("GEMMPICK_TIME_PICKS"),
-        batch_invariant=_flag("GEMMPICK_BATCH_INVARIANT"),
+        time_picks=flag("GEMMPICK_TIME_PICKS"),
+        batch_invariant=flag("GEMMPICK_BATCH_INVARIANT"),
     )
 
 
-current = _from_environment()
+current = Settings()
+_adopt(_from_environment())

@@ -4,7 +4,7 @@ from functools import cache
 
 from gemmpick import kernels
 from gemmpick.kernels.versions import library_versions
-from gemmpick.runtime.settings import warn_once
+from gemmpick.runtime.notices import warn_once
 from gemmpick.selector import Selector
 
 

@@ -14,28 +14,20 @@ from triton.runtime.cache import triton_key
 
 from gemmpick import kernels
 from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.kernels.panels import is_preshuffled, stand_in
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import ITEM_BYTES, Gpu, Instance, Problem, default_variant
-from gemmpick.runtime import choice, settings
-from gemmpick.runtime.autocast import autocast_dtype
-from gemmpick.runtime.geometry import UnsupportedError
+from gemmpick.problem import ITEM_BYTES, Gpu, Problem, default_variant
+from gemmpick.runtime import choice, hook, settings
+from gemmpick.runtime.notices import report_failure, warn_once
+from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.runtime.patching import is_conv1d
-from gemmpick.runtime.request import INTERPRETED, card_of, uses_tf32
-from gemmpick.runtime.routes import compiled_runner, on_device
+from gemmpick.runtime.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.workloads import read_workload
 
-# An M between these whose pick was not compiled takes a later pick that was.
-_SAMPLED_M = (
-    *range(1, 129),
-    *(m - less for m in range(160, 2049, 32) for less in (0, 15)),
-    *(m << shift for m in range(2304, 4097, 256) for shift in range(6)),
-)
+_MOST_M = 2**17
 _MOST_THREADS = 16
-
-# For each instance and its binaries, one call that loads them. A library's instance has none.
-Needs = dict[tuple[Instance, tuple[Binary, ...]], Call]
 
 
 def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLike[str]) -> int:
@@ -50,59 +42,70 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
             by_device[device].add(problem)
     if not settings.current.enabled:
         return 0
-    count = sum(_warm(device, problems) for device, problems in by_device.items())
-    settings.configure()  # which forgets the decisions made before
-    return count
+    hook.collect_counts(forget=True)
+    return sum(_warm(device, problems) for device, problems in by_device.items())
 
 
 def _warm(device: torch.device, problems: set[Problem]) -> int:
-    try:
-        gpu = card_of(device, torch.float16)
-    except UnsupportedError as reason:
-        settings.warn_once(f"warm_up has nothing to compile for these layers: {reason}")
+    if device.type != hook.BACKEND.lower():
+        warn_once(f"warm_up has nothing to compile for layers on the {device.type} device")
         return 0
-    needs = needed(problems, gpu)
-    binaries = {binary for _, each in needs for binary in each}
-    if not INTERPRETED:
-        compile_all(binaries)
-    with on_device(device):
-        loaded = [each for (one, each), call in needs.items() if compiled_runner(one, call, gpu)]
-    ready = {binary for each in loaded for binary in each}
+    if not hook.is_ready():
+        return 0
+    index = -1 if INTERPRETED else device.index
+    gpu, sized = choice.card_of(index), at_every_m(problems)
+    binaries = needed(sized, gpu)
+    ready = binaries if INTERPRETED else compile_all(binaries)
     for problem in problems:
         choice.warmed.setdefault(choice.weight_of(problem, gpu), set()).update(ready)
+    for problem in () if settings.current.time_picks else sized:
+        for caller in (SWITCH, FUNCTION)[problem.variant.preshuffled :]:
+            hook.module().prepare(Product.of(problem, index, caller))
     return len(ready)
 
 
-def needed(problems: set[Problem], gpu: Gpu) -> Needs:
+def at_every_m(problems: set[Problem]) -> set[Problem]:
+    """Each problem, and the same at both ends of every range of M. Also the pins of its weight."""
+    ends, last = [], 0
+    while last < _MOST_M:
+        ends += last + 1, (last := choice.representative(Problem(last + 1, 1, 1)).m)
     sized = {each for each in problems if each.m}
     for unsized in {each._replace(m=0) for each in problems}:
-        sized.update(unsized._replace(m=m) for m in _SAMPLED_M)
-    weights = {choice.weight_of(each, gpu) for each in problems}
-    sized.update(pin for pin in settings.current.pins if choice.weight_of(pin, gpu) in weights)
+        sized.update(unsized._replace(m=m) for m in ends)
+    weights = {each[1:] for each in problems}
+    return sized | {pin for pin in settings.current.pins if pin[1:] in weights}
+
+
+def needed(problems: set[Problem], gpu: Gpu) -> set[Binary]:
     depth = choice.SHORTLIST if settings.current.time_picks else 1
-    needs: Needs = {}
-    for problem in sized:
+    binaries = set()
+    for problem in problems:
         demand, call = choice.required(problem, gpu), Call.of(problem)
-        for instance in [demand[0]] if demand else choice.shortlist(problem, gpu)[:depth]:
-            needs[instance, tuple(kernels.binaries(instance, call, gpu))] = call
-    return needs
+        typical = problem if choice.is_measured(problem, gpu) else choice.representative(problem)
+        ranked = demand[:1] if demand else choice.shortlist(typical, gpu)
+        for instance in [each for each in ranked if each.legality.admits(problem)][:depth]:
+            binaries.update(kernels.binaries(instance, call, gpu))
+    return binaries
 
 
-def compile_all(binaries: set[Binary]) -> None:
+def compile_all(binaries: set[Binary]) -> set[Binary]:
     """In threads, as Triton's compiler frees the GIL. Processes would run the user's script again.
 
-    A failure is left for the loading that follows, which reports it.
+    Gives those that compiled. A failure is reported.
     """
     triton_key()  # hashes Triton's own library, which every thread would otherwise do at once
     console = Console(stderr=True)
     threads = ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0))))
     try:
-        done = as_completed([threads.submit(compiled, binary) for binary in binaries])
+        jobs = {threads.submit(compiled, binary): binary for binary in binaries}
         title = f"gemmpick: compiling {len(binaries)} kernels"
-        for _ in track(done, title, len(binaries), console=console, disable=not binaries):
-            pass
+        for job in track(as_completed(jobs), title, len(jobs), console=console, disable=not jobs):
+            if error := job.exception():
+                cause = f"a kernel failed to compile: {type(error).__name__}: {error}"
+                report_failure(cause, "the next pick or torch's kernel runs")
     finally:
         threads.shutdown(cancel_futures=True)
+    return {binary for job, binary in jobs.items() if not job.exception()}
 
 
 def _problems(
@@ -116,13 +119,10 @@ def _problems(
         return
     if isinstance(given, str | os.PathLike):
         given = list(read_workload([Path(given)]).counts)
-    cuda = torch.cuda.is_available()
+    cuda = torch.cuda.is_available() and not INTERPRETED
     device = torch.device("cuda", torch.cuda.current_device()) if cuda else torch.device("cpu")
     for each in [given] if isinstance(given, Problem) else given:
-        problem = settings.problem_of(each)
-        if ITEM_BYTES[problem.dtype] == 1 and problem.variant.scale == "none":
-            problem = problem._replace(variant=default_variant(problem.dtype))
-        yield device, problem
+        yield device, settings.problem_of(each)
 
 
 def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
@@ -142,5 +142,6 @@ def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
     b = weight if is_k_by_n else weight.t()
     (k, n), layout = b.shape, "rc" if b.stride(0) == 1 else "rr"
     bias = getattr(layer, "bias", None) is not None
-    variant = default_variant(name)._replace(tf32=uses_tf32(dtype), preshuffled=preshuffled)
+    tf32 = name == "float32" and ALLOWS_TF32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    variant = default_variant(name)._replace(tf32=tf32, preshuffled=preshuffled)
     return weight.device, Problem.checked(0, n, k, 1, layout, name, bias, None, variant)

@@ -6,9 +6,9 @@ from torch import Tensor
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.kernels.panels import is_preshuffled, is_worth_shuffling, shuffled
 from gemmpick.problem import InputError, Problem, default_variant
-from gemmpick.runtime import choice, settings
+from gemmpick.runtime import choice
 from gemmpick.runtime.eager import serves
-from gemmpick.runtime.request import card_of
+from gemmpick.runtime.notices import warn_once
 
 _FP8 = "float8_e4m3fn"
 
@@ -33,13 +33,13 @@ def preshuffle(weight: Tensor) -> Tensor:
     if not serves(b):
         return b
     if reason := _obstacle(b):
-        settings.warn_once(f"preshuffle leaves a weight in its plain order: {reason}")
+        warn_once(f"preshuffle leaves a weight in its plain order: {reason}")
         return b
     return shuffled(b.detach())
 
 
 def _obstacle(b: Tensor) -> str | None:
-    (k, n), gpu = b.shape, card_of(b.device, b.dtype)
+    (k, n), gpu = b.shape, choice.card_of(b.get_device())
     variant = default_variant(_FP8)._replace(preshuffled=True)
     if refusal := vendor_refusal(Problem(1, n, k, dtype=_FP8, variant=variant)):
         return refusal

@@ -89,9 +89,9 @@ def test_torch_in_its_place_takes_the_arguments_of_linear(cause, batch, n, libra
     set_available(monkeypatch, cause != "no binding")
     x, weight = matrix(448, 512, batch=batch).clamp(-1, 1), matrix(n, 512).clamp(-1, 1)
     bias = matrix(1, n + 1)[0, 1:] if cause == "a shifted bias" else None
-    with gemmpick.configure():  # so that no other test meets these routes
+    with gemmpick.configure():  # so that no other test meets these decisions
         result = gemmpick.linear(x, weight, bias, instance=NAME)
-    assert torch.equal(result, exact(x, weight.t(), bias)) and not library.ran
+    assert torch.equal(result, exact(x, weight.t(), bias)) and not library.asked
 
 
 def check_all(a, b):

@@ -1,3 +1,4 @@
+import ctypes
 import logging
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 import gemmpick
 from gemmpick.kernels.card import describe
 from gemmpick.problem import VENDOR
-from gemmpick.runtime import choice, routes, settings
+from gemmpick.runtime import choice, hook, notices, patching, routes, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -14,13 +15,23 @@ from tests.conftest import HAS_GPU
 from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, SMALL_FP32
 
 
-@pytest.fixture(autouse=True)
-def fresh_runtime(monkeypatch):
-    monkeypatch.setattr(settings, "current", settings.Settings())
-    monkeypatch.setattr(settings, "_warned", set())
-    yield
-    for state in (choice.warmed, routes.broken, routes._fastest):
+def forget():
+    gemmpick.disable()
+    settings._adopt(settings.Settings())
+    gemmpick.coverage(reset=True)
+    for state in (choice.warmed, routes._failed, routes._fastest, notices._warned):
         state.clear()
+    for shape in patching._compiled_shapes:
+        hook.module().reach_compiled(*shape, False)
+    patching._compiled_shapes.clear()
+    patching._patched_shapes.clear()
+
+
+@pytest.fixture(autouse=True)
+def fresh_runtime():
+    forget()
+    yield
+    forget()
 
 
 @pytest.fixture
@@ -34,15 +45,35 @@ def selector_file():
 
 
 @pytest.fixture
-def launches(monkeypatch, selector_file, caplog):
-    """Picks come from `selector_file`. Gives the name and problem of each kernel that has run."""
-    ran, real = [], routes.runner
-
-    def spying(instance, call, gpu):
-        run = real(instance, call, gpu)
-        return lambda operands: (ran.append((instance.name, call.problem)), run(operands))
-
-    monkeypatch.setattr(routes, "runner", spying)
-    caplog.set_level(logging.INFO, "gemmpick")
+def selected(selector_file):
     gemmpick.configure(selector=Selector(selector_file))
+
+
+def start(launch, *addresses):
+    """As the hook starts it."""
+    if callable(launch.start):
+        return launch.start(*addresses)
+    scratch = torch.empty(launch.scratch_bytes, dtype=torch.uint8, device="cuda")
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    native = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p, size, pointer, pointer)
+    slots = (ctypes.c_uint64 * 7)(*addresses, scratch.data_ptr())
+    stream = torch.cuda.current_stream().cuda_stream
+    assert not native(launch.start)(launch.layout, len(launch.layout), slots, stream)
+
+
+@pytest.fixture
+def launches(monkeypatch, selected, caplog):
+    """Picks come from `selector_file`. Gives the name and problem of each kernel that has run."""
+    ran, real = [], routes.prepared
+
+    def spying(instance, call, *rest):
+        def run(*addresses):
+            ran.append((instance.name, call.problem))
+            start(launch, *addresses)
+
+        launch = real(instance, call, *rest)
+        return launch and launch._replace(start=run)
+
+    monkeypatch.setattr(routes, "prepared", spying)
+    caplog.set_level(logging.INFO, "gemmpick")
     return ran

@@ -1,7 +1,12 @@
-"""The instances of the tests' selector. Each is one launch, so eager calls run it."""
+"""The instances of the tests' selector."""
+
+import shutil
+from collections import Counter
 
 import torch
 
+import gemmpick
+from gemmpick.runtime import hook
 from tests.products import DEVICE
 
 SMALL, LARGE = "tiled_16x16x16_s2_w1", "tiled_64x64x32_s3_w4"
@@ -17,5 +22,19 @@ def names(launches):
     return [name for name, _ in launches]
 
 
+def ran():
+    """The calls that each instance has run since this was last asked. None is torch's kernel."""
+    calls = Counter()
+    for row in gemmpick.coverage(reset=True):
+        calls[row.instance and row.instance.name] += row.calls
+    return calls
+
+
 def same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def cache_with_the_hook(folder):
+    """Saves a child process the seconds that compiling it takes."""
+    built = hook.build().parent
+    shutil.copytree(built, folder / built.name)

@@ -1,15 +1,23 @@
 """Gradients, autocast and torch.compile."""
 
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
 from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.flop_counter import FlopCounterMode
 
 import gemmpick
 from tests.conftest import HAS_GPU
-from tests.products import DEVICE, FP8, operands
-from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, names, same, whole
+from tests.products import DEVICE, FP8, exact, operands
+from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, SMALL_FP32, names, ran, same, whole
 
 CASES = {
     "matrices": ("matmul", (4, 5), (5, 3)),
@@ -36,7 +44,16 @@ def test_gradients(case, launches):
     name, *shapes = CASES[case]
     inputs = [whole(*shape, grad=True) for shape in shapes]
     same(gradients(getattr(gemmpick, name), inputs), gradients(TORCHS[name], inputs))
-    assert launches or case == "empty"
+    assert launches or case in ("empty", "matrix_bias")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_compiled_gradients(case, launches):
+    name, *shapes = CASES[case]
+    inputs = [whole(*shape, grad=True) for shape in shapes]
+    torch._dynamo.reset()
+    ours = torch.compile(getattr(gemmpick, name), backend="aot_eager", fullgraph=True)
+    same(gradients(ours, inputs), gradients(TORCHS[name], inputs))
 
 
 def test_backward_products_are_picked_even_where_the_forward_is_torchs(launches):
@@ -84,7 +101,6 @@ def test_autocast(compiled, launches):
 
 
 def test_one_graph_whose_pick_follows_m(launches):
-    """R24"""
     layer = torch.nn.Linear(16, 8, device=DEVICE, dtype=torch.float16).requires_grad_(False)
     layer.weight.copy_(whole(8, 16))
     layer.bias.copy_(whole(8))
@@ -93,7 +109,7 @@ def test_one_graph_whose_pick_follows_m(launches):
     compiled = torch.compile(lambda x: layer(x), backend=counter, fullgraph=True, dynamic=True)
     for m in (70, 9, 30):
         x = whole(m, 16)
-        same(compiled(x), F.linear(x, layer.weight, layer.bias))
+        same(compiled(x), exact(x, layer.weight.t(), layer.bias))
     assert counter.frame_count == 1 and names(launches) == [SMALL, LARGE]
 
 
@@ -152,3 +168,120 @@ def test_opcheck(launches):
     checks = "test_faketensor", "test_aot_dispatch_dynamic"
     torch.library.opcheck(ops.scaled_mm, arguments, test_utils=checks)
     assert launches
+
+
+def mlp(bias=True):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(16, 16, bias), nn.Tanh(), nn.Linear(16, 16, bias)).to(DEVICE)
+
+
+@pytest.fixture(params=["patch", "enable"])
+def switch(request, selected):
+    """Puts a model on our kernels, in one way or the other."""
+    return gemmpick.patch if request.param == "patch" else lambda model: gemmpick.enable()
+
+
+@pytest.mark.parametrize("shape", [(8, 16), (2, 4, 16)])
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+@pytest.mark.parametrize("watcher", ["record", "flops"])
+def test_a_checkpoint_that_is_watched_in_one_pass_only(shape, watched, watcher, switch, tmp_path):
+    model, x = mlp(), torch.randn(shape, device=DEVICE, requires_grad=True)
+
+    def during(step):
+        if step != watched:
+            return nullcontext()
+        is_record = watcher == "record"
+        return gemmpick.record(tmp_path / "g.csv") if is_record else FlopCounterMode(display=False)
+
+    model(x).square().sum().backward()
+    expected, x.grad = x.grad, None
+    switch(model)
+    with during("forward"):
+        y = checkpoint(model, x, use_reentrant=False)
+    with during("backward"):
+        y.square().sum().backward()
+    torch.testing.assert_close(x.grad, expected, rtol=1e-4, atol=1e-5)
+    assert ran()[SMALL_FP32] >= 6
+
+
+def penalty(model, x):
+    (slope,) = torch.autograd.grad(model(x).abs().sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), model[0].weight)
+
+
+def sparse_gradient(model, x):
+    chosen = torch.zeros(8, 1, dtype=torch.long, device=DEVICE)
+    return torch.autograd.grad(model(x).gather(1, chosen, sparse_grad=True).sum(), x)
+
+
+UNUSUAL_GRADIENTS = {
+    "a zero tensor with no memory": lambda model, x: torch.autograd.grad(
+        model(x).sgn().sum(), model[2].weight
+    ),
+    "a penalty through abs": penalty,
+    "jacobian": lambda model, x: torch.autograd.functional.jacobian(model, x[0], vectorize=True),
+    "hessian": lambda model, x: torch.autograd.functional.hessian(
+        lambda x: model(x).square().sum(), x[0], vectorize=True
+    ),
+    "batched": lambda model, x: torch.autograd.grad(
+        model(x), x, torch.ones(3, 8, 16, device=DEVICE), is_grads_batched=True
+    ),
+    "sparse": sparse_gradient,
+}
+
+
+@pytest.mark.parametrize("way", UNUSUAL_GRADIENTS)
+def test_unusual_gradients_are_torchs(way, switch):
+    model, x = mlp(bias=way != "sparse"), torch.randn(8, 16, device=DEVICE, requires_grad=True)
+    expected = UNUSUAL_GRADIENTS[way](model, x)
+    switch(model)
+    torch.testing.assert_close(UNUSUAL_GRADIENTS[way](model, x), expected, rtol=1e-4, atol=1e-4)
+    assert ran()[SMALL_FP32]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_transposed_weights_gradient_has_its_strides(compiled, launches):
+    def product(x, weight):
+        return gemmpick.matmul(x, weight.t())
+
+    product = torch.compile(product, backend="aot_eager") if compiled else product
+    weight = whole(8, 16, grad=True)
+    (found,) = torch.autograd.grad(product(whole(4, 16), weight).square().sum(), weight)
+    assert found.stride() == (16, 1) and len(launches) == 2
+
+
+def test_a_selective_checkpoint_recomputes_no_product_of_a_compiled_model(switch):
+    model, products = mlp(bias=False), []
+
+    def count(graph, _):
+        products.append(sum("mm." in str(node.target) for node in graph.graph.nodes))
+        return make_boxed_func(graph)
+
+    policy = partial(create_selective_checkpoint_contexts, [torch.ops.aten.mm.default])
+    backend = aot_autograd(fw_compiler=count, partition_fn=min_cut_rematerialization_partition)
+    switch(model)
+    torch._dynamo.reset()
+    step = torch.compile(
+        lambda x: checkpoint(model, x, use_reentrant=False, context_fn=policy),
+        backend=backend,
+        fullgraph=True,
+    )
+    step(torch.ones(8, 16, device=DEVICE, requires_grad=True)).square().sum().backward()
+    assert products == [2, 4] and ran() == {SMALL_FP32: 6}
+
+
+def test_only_a_patched_layers_backward_is_picked(selected):
+    model, x = mlp(), torch.ones(8, 16, device=DEVICE, requires_grad=True)
+    gemmpick.patch(model[2])
+    model(x).square().sum().backward()
+    assert ran() == {SMALL_FP32: 3}
+
+
+def test_a_model_may_be_patched_after_it_is_compiled(selected):
+    model, x = mlp().requires_grad_(False), torch.ones(8, 16, device=DEVICE)
+    torch._dynamo.reset()
+    step = torch.compile(model, backend="aot_eager")
+    for change in (gemmpick.unpatch, gemmpick.patch) * 2:
+        change(model)
+        step(x)
+        assert ran()[SMALL_FP32] == 2 * (change is gemmpick.patch)

@@ -10,12 +10,11 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import gemmpick
 from gemmpick.problem import VENDOR_FAMILY, Instance, Problem
-from gemmpick.runtime.geometry import UnsupportedError
-from gemmpick.runtime.request import Request
 from gemmpick.selector import Selector
 from gemmpick.selector.file import Tree
 from tests.conftest import ROOT
@@ -38,9 +37,7 @@ def test_vectors_and_broadcasting_run_on_a_kernel(left, right, launches):
 
 def test_what_no_kernel_can_run_goes_to_torch(launches):
     for a, b in (
-        (whole(2, 1, 4, 5), whole(1, 3, 5, 3)),
         (whole(8, 10)[::2, ::2], whole(5, 3)),
-        (torch._neg_view(whole(4, 5)), whole(5, 3)),
         (whole(4, 5).double(), whole(5, 3).double()),
         (whole(4, 5).cfloat().conj(), whole(5, 3).cfloat()),
         (whole(4, 5).float().to_sparse(), whole(5, 3).float()),
@@ -84,12 +81,11 @@ def products(draw):
 def test_a_kernel_is_right_on_every_view_that_it_accepts(product):
     a, b, out = product
     try:
-        Request(a, b, out).call()
-    except UnsupportedError:
-        with pytest.raises(ValueError, match="cannot run these tensors"):
-            gemmpick.matmul(a, b, out=out, instance=SMALL)
+        same(gemmpick.matmul(a, b, out=out, instance=SMALL), exact(a, b))
+    except ValueError as refusal:
+        assert "cannot run these tensors" in str(refusal)
+        assert not all(x is None or x.is_contiguous() for x in product)
         return
-    same(gemmpick.matmul(a, b, out=out, instance=SMALL), exact(a, b))
     if out is not None:
         memory = out.as_strided((out.untyped_storage().nbytes() // 2,), (1,), 0)
         assert memory.isfinite().sum() == out.numel()
@@ -97,7 +93,6 @@ def test_a_kernel_is_right_on_every_view_that_it_accepts(product):
 
 @pytest.mark.parametrize(("m", "n", "k"), [(0, 40, 30), (5, 0, 7), (5, 7, 0)])
 def test_empty_operands(m, n, k, launches):
-    """R11"""
     x, weight, bias = whole(m, k), whole(n, k), whole(n)
     same(gemmpick.matmul(x, weight.t()), x @ weight.t())
     same(gemmpick.linear(x, weight, bias), F.linear(x, weight, bias))
@@ -109,6 +104,7 @@ def test_unusual_arguments_of_linear(launches):
     for bias in (whole(1), whole(), whole(4, 3), whole(6)[::2], whole(1).expand(3), whole(3)):
         same(gemmpick.linear(x, weight, bias), F.linear(x, weight, bias))
     assert len(launches) == 1
+    same(gemmpick.linear(x, torch._neg_view(weight)), F.linear(x, -weight))
     same(gemmpick.linear(x, weight[0]), F.linear(x, weight[0]))
     same(gemmpick.linear(x[0], weight), F.linear(x[0], weight))
 
@@ -149,7 +145,6 @@ def test_out(launches):
 
 
 def test_no_route_is_reused_across_forms(launches):
-    """R28"""
     for dtype in (torch.float16, torch.float32):
         for layout, pad in (("rc", 0), ("rr", 0), ("rc", 3)):
             a, b = operands(8, 8, 8, layout, dtype, pad=pad)
@@ -175,7 +170,6 @@ def test_scaled_mm(launches):
 def test_a_selector_with_another_name_for_torchs_call(rows, selector_file):
     cublas = Instance("cublas", VENDOR_FAMILY)
     only = {"instances": (cublas,), "tree": Tree(), "rankings": ((0,),), "fallback": (0,)}
-    # Pinned too, since it gains nothing that would pay for an eager launch.
     pins = {Problem(math.prod(rows), 8, 8, dtype="float16", bias=True): cublas}
     gemmpick.configure(selector=Selector(selector_file._replace(**only)), pins=pins)
     x, weight, bias = whole(*rows, 8), whole(8, 8), whole(8)
@@ -187,8 +181,9 @@ def test_a_selector_with_another_name_for_torchs_call(rows, selector_file):
 @pytest.mark.parametrize(("override", "expected"), [("0", "False"), ("", "True")])
 def test_nvidias_variable_forbids_tf32(override, expected):
     program = (
-        "import torch; from gemmpick.runtime.request import uses_tf32;"
-        "torch.set_float32_matmul_precision('high'); print(uses_tf32(torch.float32))"
+        "import torch, gemmpick; torch.set_float32_matmul_precision('high');"
+        f"x = torch.ones(4, 4, device={DEVICE!r}); gemmpick.matmul(x, x, instance='torch');"
+        "print(gemmpick.coverage()[0].problem.variant.tf32)"
     )
     environment = os.environ | {"NVIDIA_TF32_OVERRIDE": override}
     said = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment)
@@ -207,7 +202,54 @@ def test_modes_transforms_and_subclasses_see_torchs_ops(launches):
     same(torch.vmap(gemmpick.matmul, (0, None))(a.expand(2, 4, 5), b)[1], a @ b)
     same(torch.func.jvp(lambda x: gemmpick.matmul(x, b), (a,), (a,))[1], a @ b)
     assert type(gemmpick.matmul(a.as_subclass(Marked), b)) is Marked
-    assert len(launches) == 1
+    assert len(launches) >= 5
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_record_torchs_ops(launches):
+    x, weight, bias = usual = whole(4, 16), whole(8, 16), whole(8)
+    traced = torch.jit.trace(lambda x: gemmpick.linear(x, weight, bias), x, check_trace=False)
+    same(traced(-x), F.linear(-x, weight, bias))
+    graph = make_fx(lambda *given: gemmpick.linear(*given), tracing_mode="symbolic")(*usual)
+    same(graph(x[:3], weight, bias), F.linear(x[:3], weight, bias))
+    nested = torch.nested.nested_tensor([x[:1], x[1:]])
+    same(torch.cat(gemmpick.linear(nested, weight, bias).unbind()), F.linear(*usual))
+
+
+def test_flop_counters_and_the_profiler_see_a_kernel_of_ours(launches):
+    x, weight = whole(8, 16), whole(16, 16)
+    with FlopCounterMode(display=False) as counter:
+        gemmpick.linear(x, weight, instance=SMALL)
+    with torch.profiler.profile(with_flops=True) as profiler:
+        gemmpick.linear(x, weight)
+    [product] = [each for each in profiler.events() if each.name == "aten::mm"]
+    assert counter.get_total_flops() == product.flops == 4096 and len(launches) == 2
+
+
+def test_torchs_checks_on_a_written_tensor_hold(launches):
+    a, b = whole(4, 16), whole(16, 4)
+    with torch.inference_mode():
+        out = whole(4, 4)
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        gemmpick.matmul(a, b, out=out)
+    saved = whole(4, 4)
+    loss = (whole(4, 4, grad=True) * saved).sum()
+    gemmpick.matmul(a, b, out=saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tf32_is_followed(launches):
+    x, weight = whole(4, 16, dtype=torch.float32), whole(8, 16, dtype=torch.float32)
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        gemmpick.linear(x, weight)
+        with gemmpick.enable():  # a switch must not trade torch's rounding for our truncation
+            F.linear(x, weight)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
+    gemmpick.linear(x, weight)
+    assert [problem.variant.tf32 for _, problem in launches] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["matmul", "mm", "bmm", "nn.functional.linear"])

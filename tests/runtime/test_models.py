@@ -1,9 +1,14 @@
 """`patch`, `warm_up` and `record`."""
 
 import copy
+import gc
 import os
+import pickle
 import subprocess
 import sys
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -14,11 +19,11 @@ from torch.nn.utils import parametrize, prune
 
 import gemmpick
 from gemmpick.problem import Problem, Variant
-from gemmpick.runtime import routes, warming
+from gemmpick.runtime import warming
 from gemmpick.workloads import read_workload
 from tests.conftest import PYTHONPATH
 from tests.products import DEVICE, FP8, operands
-from tests.runtime.picks import LARGE, SMALL, names, same, whole
+from tests.runtime.picks import LARGE, SMALL, cache_with_the_hook, names, same, whole
 
 
 class Doubled(nn.Linear):
@@ -84,6 +89,81 @@ def test_patch_warns_if_nothing_changes():
         gemmpick.patch("gpt2")
 
 
+def test_patch_warns_of_the_layers_that_it_does_not_reach():
+    with pytest.warns(UserWarning, match=r"reaches 20% .* not those of Doubled.*enable\(\)"):
+        gemmpick.patch(nn.Sequential(nn.Embedding(99, 4), nn.Linear(4, 4), Doubled(4, 16)))
+    with pytest.warns(UserWarning, match="not those of TransformerEncoderLayer"):
+        gemmpick.patch(nn.TransformerEncoderLayer(16, 2, 64, batch_first=True))
+
+
+def test_a_second_patch_changes_nothing_and_says_nothing():
+    layer = nn.Linear(4, 4)
+    with warnings.catch_warnings(action="error"):
+        assert [gemmpick.patch(layer), gemmpick.patch(layer)] == [1, 0]
+    assert gemmpick.unpatch(layer) == 1 and vars(layer).keys() == vars(nn.Linear(4, 4)).keys()
+
+
+def test_a_patched_model_is_freed_with_no_collection(launches):
+    model = filled(nn.Sequential(nn.Linear(4, 4)))
+    gemmpick.patch(model)
+    model(whole(3, 4))
+    weight = weakref.ref(model[0].weight)
+    gc.disable()
+    try:
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore:.*jit.script")
+def test_a_patched_layer_can_be_copied_scripted_and_given_another_class(launches):
+    layer, x = filled(nn.Linear(4, 4, bias=False)), whole(3, 4)
+    expected = layer(x)
+    gemmpick.patch(layer)
+    twin = copy.copy(layer)
+    twin._parameters = {"weight": nn.Parameter(-layer.weight, False), "bias": None}
+    same(twin(x), -expected)
+    same(pickle.loads(pickle.dumps(layer))(x), expected)
+    assert len(launches) == 2
+    same(torch.jit.script(layer)(x), expected)
+    layer.__class__ = Doubled
+    same(layer(x), 2 * expected)
+
+
+@pytest.mark.parametrize("hooked", ["before", "after", "before, and removed"])
+def test_accelerates_hooks(hooked, launches):
+    hooks = pytest.importorskip("accelerate.hooks")
+    layer, x = filled(nn.Linear(4, 4)), whole(3, 4)
+    if hooked != "after":
+        hooks.add_hook_to_module(layer, hooks.ModelHook())
+    if "removed" in hooked:
+        hooks.remove_hook_from_module(layer)
+    assert gemmpick.patch(layer) == 1
+    if hooked == "after":
+        hooks.add_hook_to_module(layer, hooks.ModelHook())
+    expected = layer(x)
+    assert gemmpick.unpatch(layer) == 1
+    same(layer(x), expected)
+    assert len(launches) == 1
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_model_has_only_torchs_ops(strict, launches):
+    class Mixed(nn.Linear):
+        def forward(self, x):
+            return gemmpick.linear(x, self.weight)
+
+    model, x = filled(nn.Sequential(nn.Linear(4, 4), Mixed(4, 2))), whole(3, 4)
+    gemmpick.patch(model)
+    exported = torch.export.export(model, (x,), strict=strict)
+    calls = [node.target for node in exported.graph.nodes if node.op == "call_function"]
+    assert calls == [torch.ops.aten.linear.default] * 2 and not launches
+    with gemmpick.enable():
+        same(exported.module()(x), model(x))
+    assert len(launches) == 4
+
+
 def test_conv1d(launches):
     layer = filled(pytest.importorskip("transformers.pytorch_utils").Conv1D(6, 4))
     x = whole(2, 3, 4)
@@ -98,8 +178,15 @@ def test_conv1d(launches):
 def test_the_switch_for_f_linear(launches):
     layer, x, original = filled(Doubled(4, 2)), whole(3, 4), F.linear
     expected = layer(x)
+
+    class Zeroing(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return 0 if func is F.linear else super().__torch_function__(func, types, args, kwargs)
+
     assert gemmpick.patch(F) == 1
     try:
+        assert F.linear(x, layer.weight.as_subclass(Zeroing)) == 0
         same(layer(x), expected)
         same(torch.compile(layer, fullgraph=True, backend="eager")(x), expected)
         same(F.linear(x.double(), layer.weight.double()), x.double() @ layer.weight.double().t())
@@ -108,16 +195,17 @@ def test_the_switch_for_f_linear(launches):
     assert F.linear is original and len(launches) == 2
 
 
-def test_warm_up_covers_the_picks_at_every_m(launches, monkeypatch):
+def test_warm_up_covers_the_picks_at_every_m(launches):
     layer = filled(nn.Linear(16, 8))
     assert gemmpick.warm_up(layer) == 2
     for m in (3, 40):
         gemmpick.linear(whole(m, 16), layer.weight)
     assert names(launches) == [SMALL, LARGE]
     # Rows that are not aligned need other binaries, which were not compiled.
-    monkeypatch.setattr(routes, "runner", lambda *_: pytest.fail("compiled after warm_up"))
     x = whole(3, 17)[:, 1:]
     same(gemmpick.linear(x, layer.weight), F.linear(x, layer.weight))
+    [reason] = [row.reason for row in gemmpick.coverage() if not row.instance]
+    assert reason.startswith("warm_up did not compile") and len(launches) == 2
 
 
 def test_warm_up_takes_problems_and_files(launches, tmp_path):
@@ -130,12 +218,13 @@ def test_warm_up_takes_problems_and_files(launches, tmp_path):
 
 def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
     (tmp_path / "selector.json").write_text(selector_file.to_json())
+    cache_with_the_hook(tmp_path / "cache")
     (tmp_path / "script.py").write_text(
         "from gemmpick import Problem\n"
         "from gemmpick.runtime import settings, warming\n"
         "print('once')\n"
-        "needs = warming.needed({Problem(0, 64, 64)}, settings.current.selector.file.gpu)\n"
-        "warming.compile_all({binary for _, each in needs for binary in each})\n"
+        "problems = {Problem(8, 64, 64), Problem(40, 64, 64)}\n"
+        "warming.compile_all(warming.needed(problems, settings.current.selector.file.gpu))\n"
     )
     environment = os.environ | {
         "PYTHONPATH": PYTHONPATH,
@@ -189,3 +278,25 @@ def test_record_keeps_the_backward_pass_of_a_program_that_fails(tmp_path):
         raise KeyboardInterrupt
     counts = read_workload([tmp_path / "gemms.csv"]).counts
     assert [problem[:3] for problem in counts] == [(4, 3, 5), (4, 5, 3)]
+
+
+def test_a_compiled_function_stays_compiled_and_is_recorded(tmp_path):
+    layer, x, runs = filled(nn.Linear(5, 3)), whole(4, 5), []
+
+    def backend(graph, _):
+        return lambda *inputs: (runs.append(1), graph(*inputs))[1]
+
+    step = torch.compile(lambda x: layer(x).sin(), backend=backend)
+    with gemmpick.record(tmp_path / "gemms.csv"):
+        step(x)
+    step(x)
+    assert len(runs) == 2
+    assert list(read_workload([tmp_path / "gemms.csv"]).counts.values()) == [1]
+
+
+def test_record_leaves_out_other_threads(tmp_path):
+    a, b = whole(4, 5), whole(5, 3)
+    with gemmpick.record(tmp_path / "gemms.csv"), ThreadPoolExecutor(1) as thread:
+        thread.submit(torch.mm, b.t(), b).result()
+        a @ b
+    assert [each[:3] for each in read_workload([tmp_path / "gemms.csv"]).counts] == [(4, 3, 5)]

@@ -2,6 +2,9 @@
 
 import logging
 import math
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,14 +15,15 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import gemmpick
 from gemmpick.kernels import binary
 from gemmpick.problem import Problem
-from gemmpick.runtime import choice, routes
-from gemmpick.runtime.settings import instance_of
+from gemmpick.runtime import routes
+from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix
-from tests.runtime.picks import LARGE, names, same
+from tests.runtime.picks import LARGE, cache_with_the_hook, ran, same
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:.*failed to compile")]
 BF16 = torch.bfloat16
 SPLIT = "split_k_16x16x128_s3_w4_k256_f2"
+LIBRARY = "cublaslt_128x64x64_c2x1_o3"
 
 
 def rows(*shape):
@@ -38,31 +42,33 @@ def captured(function):
     return graph, result
 
 
-def test_a_costly_launch_runs_only_in_a_graph_that_stays_valid(launches, monkeypatch):
-    """R21, R22"""
-    monkeypatch.setattr(choice, "shortlist", lambda *_: [instance_of(SPLIT)])
-    monkeypatch.setattr(choice, "_TORCH_US", 0)
-    x, weight = rows(8, 4096), rows(256, 4096)
-    for _ in range(3):  # the last one takes the short cut
-        gemmpick.linear(x, weight)
-    assert not launches
-    graph, result = captured(lambda: gemmpick.linear(x, weight))
-    assert names(launches) == [SPLIT]
-    for _ in range(2):
-        gemmpick.linear(x, weight)
-    captured(lambda: gemmpick.linear(x, weight))
-    assert names(launches) == [SPLIT, SPLIT]
-    gemmpick.configure(batch_invariant=False)  # drops every route
-    gemmpick.linear(rows(16, 4096), weight, instance=SPLIT)
+@pytest.mark.parametrize("instance", [SPLIT, LIBRARY, "torch"])
+def test_what_has_run_eagerly_can_be_captured_and_stays_valid(instance):
+    """In a new thread, whose cuBLAS is cold, and with a bias that no library's kernel takes."""
+    x, weight, bias = rows(512, 2048), rows(256, 2048), rows(1, 257)[0]
+    biases = bias[1:], bias[:-1]
+    if instance == SPLIT:
+        x = x[:8]
+    gemmpick.configure(pins={Problem(len(x), 256, 2048, bias=True): instance})
+
+    def step():
+        return [F.linear(x, weight, each) for each in biases]
+
+    with gemmpick.enable(), ThreadPoolExecutor(1) as thread:
+        thread.submit(step).result()
+        eager = ran()
+        graph, results = thread.submit(captured, step).result()
+    assert ran() == eager and (instance == "torch" or eager[instance])
+    gemmpick.configure()  # drops every decision
     torch.cuda.empty_cache()
     x.random_(-2, 3)
     graph.replay()
-    same(result, exact(x, weight.t()))
+    for result, each in zip(results, biases, strict=True):
+        rounded_alike(result, exact(x, weight.t(), each))
 
 
 @pytest.mark.parametrize("instance", [LARGE, "tma_64x64x64_s4_w4", SPLIT])
 def test_threads_on_their_own_streams_share_a_route(instance):
-    """R30"""
     weight, inputs = rows(256, 4096), [rows(16, 4096) for _ in range(8)]
     torch.cuda.synchronize()
 
@@ -78,7 +84,6 @@ def test_threads_on_their_own_streams_share_a_route(instance):
 
 
 def test_nothing_compiles_after_warm_up():
-    """R23"""
     layer = torch.nn.Linear(4096, 4096, False, "cuda", BF16).requires_grad_(False)
     x = rows(2048, 4096)
     layer.weight.copy_(rows(4096, 4096))
@@ -96,7 +101,6 @@ def test_nothing_compiles_after_warm_up():
 
 
 def test_compiled_calls_pick_as_eager_ones_do(caplog):
-    """R24"""
     caplog.set_level(logging.INFO, "gemmpick")
     weight, counter = rows(4096, 4096), CompileCounterWithBackend("aot_eager")
 
@@ -117,7 +121,6 @@ def test_compiled_calls_pick_as_eager_ones_do(caplog):
 
 
 def test_a_row_has_the_same_bits_in_any_batch():
-    """R25"""
     x, weight = (torch.randn(m, 4096, dtype=BF16, device="cuda") for m in (2048, 4096))
     gemmpick.configure(batch_invariant=True)
     whole_batch = gemmpick.linear(x, weight)
@@ -145,13 +148,11 @@ def test_threads_that_have_not_touched_the_card():
 
 
 def test_mixed_devices_raise_torchs_error():
-    """R29"""
     with pytest.raises(RuntimeError, match="device"):
         gemmpick.linear(rows(128, 128), rows(128, 128).cpu())
 
 
 def test_work_runs_on_the_tensors_device():
-    """R29"""
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA cards")
     x, weight = rows(128, 128).to(1), rows(128, 128).to(1)
@@ -173,3 +174,24 @@ def test_a_patched_gpt2_is_as_close_to_float32():
     assert gemmpick.patch(model) == 9
     patched = F.mse_loss(model(tokens).logits.float(), reference)
     assert math.sqrt(patched / unpatched) < 1.1
+
+
+def test_a_program_needs_no_compiler_after_the_cache_is_filled(tmp_path):
+    (tmp_path / "gemms.csv").write_text("m,n,k\n8,50257,768\n")
+    cache_with_the_hook(tmp_path / "cache")
+    environment = os.environ | {
+        "TRITON_CACHE_DIR": str(tmp_path / "cache"),
+        "PYTHONPATH": PYTHONPATH,
+    }
+    command = [sys.executable, "-m", "gemmpick", "cache", "--workload", "gemms.csv", "--gpu"]
+    no_card = environment | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([*command, torch.cuda.get_device_name()], cwd=tmp_path, env=no_card, check=True)
+    files = set(tmp_path.rglob("*"))
+    program = (
+        "import torch, gemmpick; gemmpick.enable();"
+        "x, w = (torch.ones(m, 768, device='cuda', dtype=torch.bfloat16) for m in (21, 50257));"
+        "assert (x @ w.t() == 768).all() and gemmpick.coverage()[0].instance"
+    )
+    environment |= {"CC": "/absent", "CXX": "/absent", "PATH": "", "GEMMPICK_STRICT": "1"}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
+    assert set(tmp_path.rglob("*")) == files

@@ -57,7 +57,6 @@ def test_a_saved_weight_keeps_its_meaning(launches):
 
 
 def test_plain_and_preshuffled_calls_share_no_route(launches):
-    """R28"""
     weight = whole(N, K, dtype=FP8)
     for b in (weight.t(), gemmpick.preshuffle(weight), weight.t()):
         check(5, b, weight)

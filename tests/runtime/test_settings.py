@@ -8,11 +8,13 @@ import torch
 
 import gemmpick
 from gemmpick import kernels
-from gemmpick.kernels.plan import Call
+from gemmpick.kernels.family import UnavailableError
+from gemmpick.kernels.launch import Prepared
 from gemmpick.problem import Problem
-from gemmpick.runtime import choice, routes, settings
+from gemmpick.runtime import choice, routes, self_check, settings
 from gemmpick.selector import Selector, cards
-from tests.runtime.picks import LARGE, SMALL, names, same, whole
+from tests.products import DEVICE, FP8, operands
+from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, names, ran, same, whole
 
 PROBLEM = Problem(4, 8, 16, dtype="float16")
 
@@ -77,11 +79,10 @@ def test_the_first_three_picks_are_timed_once(launches, monkeypatch):
     for _ in range(2):
         gemmpick.configure(time_picks=True)
         multiply()
-    assert not times and names(launches) == [SMALL, LARGE, LARGE, LARGE]
+    assert not times and names(launches) == [LARGE, LARGE]
 
 
 def test_batch_invariance_takes_one_instance_for_every_m(launches):
-    """R25"""
     gemmpick.configure(batch_invariant=True)
     for m in (1, 17, 70):
         multiply(m)
@@ -93,7 +94,7 @@ def test_batch_invariance_takes_one_instance_for_every_m(launches):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("k", [4096, 4095])
 def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
-    monkeypatch.setattr(choice, "_selector", lambda gpu: None)
+    monkeypatch.setattr(choice, "selector_of", lambda gpu: None)
     gemmpick.configure(batch_invariant=True)
     problems = [Problem(m, 4096, k, dtype=dtype) for m in (1, 17, 2048, 131072)]
     assert len({choice.required(problem, cards.named("A100")) for problem in problems}) == 1
@@ -111,13 +112,56 @@ def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, mo
     def failing(*_):
         raise RuntimeError("ptxas fatal")
 
-    monkeypatch.setattr(routes, "runner", failing)
+    monkeypatch.setattr(routes, "prepared", failing)
     [message] = warnings_of_three_calls()
-    assert SMALL in message and "ptxas fatal" in message
+    assert SMALL in message and "ptxas fatal" in message and ran() == {None: 3}
+    monkeypatch.setenv("GEMMPICK_STRICT", "1")
+    with pytest.raises(RuntimeError, match=r"ptxas fatal.*GEMMPICK_STRICT"):
+        gemmpick.linear(whole(4, 32), whole(8, 32))
+
+
+def test_an_instance_that_a_library_refuses_for_one_problem_runs_others(launches, monkeypatch):
+    real = routes.prepared
+
+    def refusing(instance, call, *rest):
+        if (instance.name, call.problem.m) == (SMALL, 4):
+            raise UnavailableError("no such kernel")
+        return real(instance, call, *rest)
+
+    monkeypatch.setattr(routes, "prepared", refusing)
+    assert len(warnings_of_three_calls()) == 1 and names(launches) == [LARGE, SMALL, LARGE]
+
+
+@pytest.mark.parametrize("launcher", ["sound", "wrong"])
+def test_untested_versions_are_checked_before_they_are_trusted(launcher, selected, monkeypatch):
+    monkeypatch.setattr(self_check, "is_tested", False)
+    monkeypatch.setattr(self_check, "verdicts", {})
+    if launcher == "wrong":
+        monkeypatch.setattr(routes, "prepared", lambda *_: Prepared(lambda *addresses: None))
+        [message] = warnings_of_three_calls()
+        assert "failed its check with torch 2." in message and ran() == {None: 3}
+    else:
+        assert warnings_of_three_calls() == [] and ran() == {SMALL: 2, LARGE: 1}
+    assert list(self_check.verdicts.values()) == [launcher == "sound"]
+
+
+@pytest.mark.parametrize("variant", [gemmpick.Variant(), gemmpick.Variant("row")])
+def test_a_pin_of_an_fp8_problem_has_the_defaults_of_pick(variant, launches):
+    pinned = "tiled_64x64x128_s4_w4_fp8"
+    gemmpick.configure(pins={Problem(16, 32, 32, dtype="float8_e4m3fn", variant=variant): pinned})
+    scales = torch.ones(16, 1, device=DEVICE), torch.ones(1, 32, device=DEVICE)
+    gemmpick.scaled_mm(*operands(16, 32, 32, dtype=FP8), *scales)
+    assert names(launches) == [pinned] != [SMALL_FP8]
+
+
+def test_a_pin_holds_in_a_range_that_goes_to_torch(launches):
+    gemmpick.configure(pins={PROBLEM._replace(m=75): LARGE})
+    for m in (74, 75, 76):
+        multiply(m)
+    assert launches == [(LARGE, PROBLEM._replace(m=75))]
 
 
 def test_other_versions_warn_once_naming_both(launches, selector_file):
-    """R26"""
     digests = kernels.family_digests()
     about = {"versions": {"torch": torch.__version__}, "family_digests": digests}
     gemmpick.configure(selector=Selector(selector_file._replace(about=about)))
@@ -130,25 +174,9 @@ def test_other_versions_warn_once_naming_both(launches, selector_file):
 
 @pytest.mark.parametrize("borrows", [True, False])
 def test_another_card_warns_once_naming_both(borrows, launches, selector_file):
-    """R27"""
     own = selector_file.gpu
     other = own._replace(name="Other", sms=114, capability=own.capability if borrows else 75)
     gemmpick.configure(selector=Selector(selector_file._replace(gpu=other)))
     [message] = warnings_of_three_calls()
     assert "Other" in message and own.name in message
     assert len(launches) == 3 * borrows
-
-
-def test_eager_calls_keep_torch_where_the_launch_costs_more_than_it_wins(monkeypatch):
-    """R21"""
-    monkeypatch.setattr(choice, "INTERPRETED", False)
-
-    def pays(name, *sizes):
-        call = Call.of(Problem(*sizes))
-        return choice.pays_for_its_launch(settings.instance_of(name), call, cards.H100)
-
-    split, copying = "split_k_16x16x128_s3_w4_k256_f2", "repacked_64x64x64_s4_w4"
-    assert pays(LARGE, 1, 4096, 4096) and pays(split, 1, 4096, 4096)
-    library = "cublaslt_128x128x64_c2x1_o3"
-    assert not pays(library, 512, 512, 512) and pays(library, 8192, 8192, 8192)
-    assert not pays(copying, 64, 64, 63) and pays(copying, 32, 50257, 767)

@@ -17,6 +17,8 @@ from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu, Instance, Legality
 
 if TYPE_CHECKING:
+    from gemmpick.kernels.cublaslt import Algorithm, Matmul
+    from gemmpick.kernels.launch import Prepared
     from gemmpick.kernels.operands import Runner
 
 # block_m x block_n / cluster_m x cluster_n / the library's "custom option". None splits K:
@@ -60,15 +62,7 @@ def is_available() -> bool:
     return find_spec("nvmath") is not None and not triton.knobs.runtime.interpret
 
 
-def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
-    from gemmpick.kernels.operands import Operands, vendor_product
-
-    by_torch = partial(vendor_product, fast_accum=False)
-    if not is_available():
-        warnings.warn(
-            "gemmpick: cuBLASLt's instances need nvmath-python, so torch runs", stacklevel=1
-        )
-        return by_torch
+def _configured(params: Params, call: Call) -> "tuple[Matmul, Algorithm]":
     from gemmpick.kernels import cublaslt
 
     matmul = cublaslt.Matmul(call)
@@ -85,6 +79,24 @@ def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
     if algorithm is None:
         version = cublaslt.lt.get_version()
         raise UnavailableError(f"cuBLASLt {version} has no such kernel for {call.problem}")
+    return matmul, algorithm
+
+
+def prepare(params: Params, call: Call, device: int) -> "Prepared":
+    matmul, algorithm = _configured(params, call)
+    return matmul.prepared(algorithm, device)
+
+
+def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
+    from gemmpick.kernels.operands import Operands, vendor_product
+
+    by_torch = partial(vendor_product, fast_accum=False)
+    if not is_available():
+        warnings.warn(
+            "gemmpick: cuBLASLt's instances need nvmath-python, so torch runs", stacklevel=1
+        )
+        return by_torch
+    matmul, algorithm = _configured(params, call)
 
     def run(operands: Operands) -> None:
         # Legality does not see the bias's address, which the library takes to be aligned.
@@ -98,4 +110,6 @@ def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
 
 _INSTANCES = [_instance(row, takes_bias=True) for row in _KERNELS.split()]
 _INSTANCES += [_instance(row, takes_bias=False) for row in _KERNELS_WITH_NO_BIAS.split()]
-FAMILY = Family("cublaslt", tuple(_INSTANCES), plan=None, bind=bind, is_available=is_available)
+FAMILY = Family(
+    "cublaslt", tuple(_INSTANCES), None, bind=bind, is_available=is_available, prepare=prepare
+)

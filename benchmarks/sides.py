@@ -1,0 +1,39 @@
+"""Switching between torch as it is without gemmpick, `enable()` and `patch`, in one process."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import nn
+
+import gemmpick
+from gemmpick.runtime import hook
+
+TORCHS_FORWARD = nn.Linear.forward
+SIDES = "torch", "control", "enable", "patch"  # the control is torch again
+_patched_forward = []
+
+
+@contextmanager
+def switched(side: str, model: nn.Module | None = None) -> Iterator[None]:
+    """Outside the block, torch's kernels and classes are as they were before any switch."""
+    with ExitStack() as stack:
+        if side not in SIDES[:2] and hook.is_ready():
+            hook.install(hook.BACKEND)
+        stack.callback(restore_torch)
+        if side == "enable":
+            stack.enter_context(gemmpick.enable())
+        if side == "patch" and model is not None:
+            nn.Linear.forward = next(iter(_patched_forward), TORCHS_FORWARD)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "gemmpick.patch")
+                gemmpick.patch(model)
+            _patched_forward[:] = [nn.Linear.forward]
+            stack.callback(gemmpick.unpatch, model)
+        yield
+
+
+def restore_torch() -> None:
+    if hook.is_ready():
+        hook.uninstall()
+    nn.Linear.forward = TORCHS_FORWARD

@@ -1,0 +1,53 @@
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from gemmpick.cli.output import remarks
+from gemmpick.experiments.extras import require
+from gemmpick.problem import InputError
+
+
+def command(
+    workload: Annotated[
+        list[Path] | None, Option(metavar="FILE", help="Compile this file's picks, at every M.")
+    ] = None,
+    layout: Annotated[
+        list[str] | None, Option(help="With no workload: every kernel for this layout [rc].")
+    ] = None,
+    dtype: Annotated[
+        list[str] | None, Option(help="With no workload: every kernel for this dtype [bfloat16].")
+    ] = None,
+    gpu: Annotated[
+        str | None, Option(help="The card that will run them [the selector file's, or H100].")
+    ] = None,
+    selector: Annotated[Path | None, Option(help="A selector file [the card's own].")] = None,
+) -> None:
+    """Compile the runtime and its kernels ahead of time. Needs no GPU.
+
+    Example: gemmpick cache --workload config.json --gpu H100
+    """
+    require("gpu")
+    import triton
+
+    from gemmpick.cli.workload_files import load_workload
+    from gemmpick.kernels.native import BuildError
+    from gemmpick.runtime import caching, configure, settings
+    from gemmpick.selector import cards
+
+    if triton.knobs.runtime.interpret:
+        raise InputError("nothing compiles while TRITON_INTERPRET is set")
+    configure(selector=selector)
+    own = [settings.current.selector.file.gpu] if settings.current.selector else []
+    if not (card := cards.named(gpu, own) if gpu else (*own, cards.H100)[0]):
+        raise InputError(f"unknown card {gpu!r}: use one of {', '.join(cards.SHORT_NAMES)}")
+    layouts, dtypes = layout or ["rc"], dtype or ["bfloat16"]
+    problems = load_workload(workload, layouts[0], dtypes[0]).counts if workload else ()
+    try:
+        count = caching.fill(card, problems, () if workload else product(layouts, dtypes))
+    except BuildError as error:
+        raise InputError(str(error)) from None
+    remarks.print(
+        f"The runtime and {count} kernels for the {card.name} are in {triton.knobs.cache.dir}"
+    )

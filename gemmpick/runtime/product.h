@@ -1,0 +1,215 @@
+// Reading the arguments of one of torch's products as a strided batch of matrices.
+#pragma once
+#include <ATen/Context.h>
+#include <ATen/core/ivalue.h>
+#include <ATen/core/function_schema.h>
+#include <bit>
+
+namespace gemmpick {
+
+using at::Tensor;
+enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK };
+enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS };
+enum Activation { LINEAR, RELU, GELU };
+enum Caller { NOBODY, SWITCH, FUNCTION };  // and above these, a function with a named instance
+enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
+
+// All that a kernel depends on but the addresses. `Product` in product.py has the same fields.
+struct Product {
+  int64_t m, n, k, batch, a_by_rows, b_by_rows, dtype, bias, alignment[3];
+  int64_t scale, out_dtype, fast_accum, tf32, preshuffled, activation, device, caller;
+  int64_t strides[3][2];  // of A, B and C: from row to row, and from batch entry to batch entry
+  const char* obstacle;   // why only torch can run it
+
+  bool operator==(const Product&) const = default;
+  void refuse_if(bool condition, const char* reason) {
+    if (condition && !obstacle) obstacle = reason;
+  }
+};
+constexpr int NUMBERS = offsetof(Product, obstacle) / sizeof(int64_t);
+
+struct ProductHash {
+  size_t operator()(const Product& product) const noexcept {
+    size_t hash = 0;
+    for (int i = 0; i < NUMBERS; i++) hash += (&product.m)[i] * (0x9E3779B97F4A7C15ull * (i * i * i + 1) >> i);
+    return hash;
+  }
+};
+
+// The last size of a range: each size up to 16, then steps of 8, then 16 ranges to each doubling.
+// A contiguous side keeps its alignment.
+inline int64_t end_of_range(int64_t size, bool is_contiguous) {
+  if (size <= 16) return size;
+  int64_t width = std::max<int64_t>(8, std::bit_ceil(uint64_t(size)) / 32), lowest = size & -size;
+  int64_t end = (size + width - 1) / width * width;
+  return is_contiguous && lowest < std::min<int64_t>(width, 16) ? end - lowest : end;
+}
+
+// The product that is picked for in place of this one. The sizes that follow a program's input go
+// by ranges: M, or K for a weight's gradient, or all of a batch's, as in attention.
+inline Product representative(Product p) {
+  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1;
+  if (is_batch || !is_gradient) p.m = end_of_range(p.m, !p.a_by_rows);
+  if (is_batch || is_gradient) p.k = end_of_range(p.k, !is_gradient);
+  if (is_batch) p.n = end_of_range(p.n, true), p.batch = end_of_range(p.batch, false);
+  std::memset(p.strides, 0, sizeof p.strides);
+  return p;
+}
+
+// The position of each of an operator's arguments, or -1.
+struct Signature {
+  int count, added, a, out, alpha, beta, gelu, dtype, scale_a, scale_b, bias, fast_accum;
+  int scale_result, recipe_a, recipe_b, swizzle_a, swizzle_b, contraction, dims;
+
+  explicit Signature(const c10::FunctionSchema& schema) {
+    auto at = [&](const char* name) { return schema.argumentIndexWithName(name).value_or(-1); };
+    count = schema.arguments().size(), alpha = at("alpha"), beta = at("beta");
+    added = beta < 0 ? -1 : 0, a = added + 1, out = schema.name().ends_with('_') ? 0 : at("out");
+    gelu = at("use_gelu"), dtype = at("out_dtype"), bias = at("bias");
+    scale_a = at("scale_a"), scale_b = at("scale_b"), scale_result = at("scale_result");
+    recipe_a = at("recipe_a"), recipe_b = at("recipe_b"), contraction = at("contraction_dim");
+    swizzle_a = at("swizzle_a"), swizzle_b = at("swizzle_b"), fast_accum = at("use_fast_accum");
+    dims = schema.name().find("bmm") == std::string::npos ? 2 : 3;
+  }
+};
+
+// Not `data_ptr`, which throws for some tensors, and copies a copy-on-write one.
+inline uint64_t address_of(const Tensor& t) {
+  return uint64_t(t.storage().data_ptr().get()) + t.storage_offset() * t.itemsize();
+}
+
+inline bool overlap(const Tensor& x, const Tensor& y) {
+  auto end = [](const Tensor& t) {
+    int64_t last = 0;
+    for (int d = 0; d < t.dim(); d++) last += (t.size(d) - 1) * t.stride(d);
+    return address_of(t) + (last + 1) * t.itemsize();
+  };
+  return x.is_alias_of(y) && address_of(x) < end(y) && address_of(y) < end(x);
+}
+
+// Fills in one operand's strides and alignment, and says whether its rows are contiguous.
+// `order` has the layouts to try. An axis of size one is never stepped along.
+inline bool lay_out(Product& p, Slot slot, const Tensor* t, int64_t rows, int64_t columns,
+                    std::string_view order, int64_t item_bytes) {
+  auto settle = [&](int64_t row, int64_t entry, uint64_t address) {
+    p.strides[slot][0] = row, p.strides[slot][1] = entry = p.batch > 1 ? entry : 0;
+    uint64_t bits = address | (row | entry) * item_bytes | 16;
+    p.alignment[slot] = bits & -bits;
+  };
+  if (t && t->dim() > 1 && t->dim() < 4) {
+    auto strides = t->strides();
+    for (char letter : order) {
+      bool by_rows = letter == 'r';
+      int64_t count = by_rows ? rows : columns, length = by_rows ? columns : rows;
+      int64_t apart = strides.rbegin()[by_rows], step = strides.rbegin()[!by_rows];
+      if ((step == 1 || length == 1) && (count == 1 || apart >= length))
+        return settle(count == 1 ? length : apart, strides[0], address_of(*t)), by_rows;
+    }
+    p.refuse_if(true, "a matrix has no contiguous side that a kernel can use");
+  }
+  settle(order[0] == 'r' ? columns : rows, rows * columns, t ? address_of(*t) : 0);
+  return order[0] == 'r';
+}
+
+inline void read_scales(const Signature& at, const c10::IValue* given, Product& p, const Tensor** tensors) {
+  auto only = [](const c10::IValue& x) {  // F.scaled_mm passes lists
+    return x.isTensor() ? &x.toTensor() : x.toListRef().size() == 1 ? &x.toListRef()[0].toTensor() : nullptr;
+  };
+  const Tensor *of_a = tensors[SCALE_A] = only(given[at.scale_a]), *of_b = tensors[SCALE_B] = only(given[at.scale_b]);
+  p.scale = BY_BLOCK, p.fast_accum = given[at.fast_accum].toBool();
+  if (of_a && of_b && of_a->scalar_type() == at::kFloat && of_b->scalar_type() == at::kFloat) {
+    if (of_a->numel() == 1 && of_b->numel() == 1) p.scale = BY_TENSOR;
+    else if (of_a->sizes().equals({p.m, 1}) && of_b->sizes().equals({1, p.n})) p.scale = BY_ROW;
+  }
+  if (at.recipe_a >= 0) {
+    auto all = [&](int position, int64_t value) {
+      return std::ranges::all_of(given[position].toListRef(), [&](auto& x) { return x.toInt() == value; });
+    };
+    int64_t recipe = p.scale - BY_TENSOR;  // at::blas::ScalingType
+    for (int each : {at.recipe_a, at.recipe_b})
+      if (given[each].toListRef().size() != 1 || !all(each, recipe)) p.scale = BY_BLOCK;
+    if (!all(at.swizzle_a, 0) || !all(at.swizzle_b, 0)) p.scale = BY_BLOCK;
+    p.refuse_if(!given[at.contraction].toListRef().empty(), "contraction_dim is given");
+  }
+  p.refuse_if(p.scale == BY_BLOCK || !of_a->is_contiguous() || !of_b->is_contiguous(),
+              "the scales are not float32, one a tensor or one a row and column");
+  p.refuse_if(at.scale_result >= 0 && !given[at.scale_result].isNone(), "the result is scaled");
+}
+
+// `added` is addmm's first argument or _scaled_mm's bias. Kernels add one value to each column.
+inline void read_bias(const Tensor& added, bool is_read, int dims, Product& p, const Tensor** tensors) {
+  int64_t shape[] = {p.n, p.m, p.batch};
+  bool expands = added.dim() <= dims, is_vector = added.dim() && added.sizes().back() == p.n;
+  for (int d = 0; expands && d < added.dim(); d++) {
+    int64_t size = added.sizes().rbegin()[d], stride = added.strides().rbegin()[d];
+    expands = size == 1 || size == shape[d];
+    is_vector &= size == 1 || stride == (d == 0);
+  }
+  p.refuse_if(!expands || int64_t(added.scalar_type()) != p.out_dtype, "the bias differs from the output in shape or dtype");
+  p.refuse_if(is_read && !is_vector, "the bias is not a contiguous vector, one value for each column");
+  if (is_read && is_vector) tensors[BIAS] = &added, p.bias = address_of(added) % 16 ? SHIFTED_BIAS : ALIGNED_BIAS;
+}
+
+inline bool is_in_panels(const Tensor& b) {  // panels.is_preshuffled
+  return b.dim() == 4 && b.size(0) == 1 && b.size(3) == 128 && b.is_contiguous() &&
+         b.scalar_type() == at::kFloat8_e4m3fn;
+}
+
+// False for arguments that are no product, about which torch will say what is wrong.
+inline bool describe(const Signature& at, const c10::IValue* given, Product& p, const Tensor** tensors) {
+  constexpr auto harmless = c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
+                            c10::DispatchKeySet(c10::DispatchKey::Dense);
+  const Tensor &a = given[at.a].toTensor(), &b = given[at.a + 1].toTensor();
+  for (int i = 0; i < at.count; i++) {
+    if (!given[i].isTensor()) continue;
+    const Tensor& t = given[i].toTensor();
+    if (!t.has_storage() || t.key_set().has(c10::DispatchKey::Python) || t.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
+      return false;
+    p.refuse_if((t.key_set() - harmless).highestFunctionalityKey() != c10::DispatchKey::Undefined,
+                "a tensor is lazily negated, conjugated or zero, or has names");
+  }
+  bool is_scaled = at.scale_a >= 0, is_vector = b.dim() == 1 && at.count == 2 && at.dims == 2;
+  p.preshuffled = is_scaled && p.caller >= FUNCTION && is_in_panels(b);
+  if (a.dim() != at.dims || !(b.dim() == at.dims || is_vector || p.preshuffled)) return false;
+  auto left = a.sizes().rbegin(), right = b.sizes().rbegin();
+  p.m = left[1], p.k = left[0], p.n = is_vector ? 1 : right[p.preshuffled], p.batch = at.dims == 3 ? left[2] : 1;
+  int64_t depth = is_vector ? right[0] : p.preshuffled ? right[0] * right[2] : right[1];
+  if (depth != p.k || (at.dims == 3 && right[2] != p.batch)) return false;
+  p.refuse_if(is_vector, "torch's matrix-vector product is not replaced");
+  p.refuse_if(!a.numel() || !b.numel(), "an operand is empty");
+
+  const Tensor* c = at.out < 0 ? nullptr : &given[at.out].toTensor();
+  bool names_dtype = at.dtype >= 0 && !given[at.dtype].isNone();
+  auto out_dtype = names_dtype ? given[at.dtype].toScalarType() : c && is_scaled ? c->scalar_type() : a.scalar_type();
+  p.dtype = int64_t(a.scalar_type()), p.out_dtype = int64_t(out_dtype), p.device = a.device().index();
+  p.tf32 = a.scalar_type() == at::kFloat &&
+           at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
+  p.refuse_if(b.scalar_type() != a.scalar_type() || (c && c->scalar_type() != out_dtype), "the tensors differ in dtype");
+  int64_t shape[] = {p.batch, p.m, p.n};
+  if (c && !c->sizes().equals({shape + 3 - at.dims, shape + 3})) p.refuse_if(true, "the output has to be resized"), c = nullptr;
+  tensors[A] = &a, tensors[B] = &b, tensors[C] = c;
+  p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
+  p.b_by_rows = lay_out(p, B, &b, p.k, p.n, "cr", b.itemsize());
+  lay_out(p, C, c, p.m, p.n, "r", c10::elementSize(out_dtype));
+  p.refuse_if(p.batch > 1 && !p.strides[C][1], "the output's batch entries overlap");
+
+  if (is_scaled) {
+    read_scales(at, given, p, tensors);
+    if (given[at.bias].isTensor()) read_bias(given[at.bias].toTensor(), true, 1, p, tensors);
+  } else if (at.added >= 0) {
+    auto alpha = given[at.alpha].toScalar(), beta = given[at.beta].toScalar();
+    p.refuse_if(!alpha.equal(1) || !(beta.equal(1) || beta.equal(0)), "alpha or beta scales the result");
+    p.refuse_if(given[at.added].toTensor().device() != a.device(), "the tensors are on different devices");
+    read_bias(given[at.added].toTensor(), !beta.equal(0), at.dims, p, tensors);
+    if (at.gelu >= 0) p.activation = given[at.gelu].toBool() ? GELU : RELU;
+  }
+  for (int slot = A; slot < SCRATCH; slot++) {
+    if (!tensors[slot]) continue;
+    p.refuse_if(tensors[slot]->device() != a.device(), "the tensors are on different devices");
+    p.refuse_if(!tensors[slot]->storage().data_ptr().get() && !a.is_meta(), "a tensor's memory has been freed");
+    p.refuse_if(c && slot != C && overlap(*c, *tensors[slot]), "the output overlaps an input");
+  }
+  return true;
+}
+
+}  // namespace gemmpick

@@ -1,0 +1,60 @@
+"""The `Product` of product.h, and its `Problem`."""
+
+import os
+from functools import cache
+from typing import Any, NamedTuple
+
+from gemmpick.kernels.plan import Call, Strides
+from gemmpick.problem import ITEM_BYTES, SCALES, Problem, Variant
+
+SWITCH, FUNCTION = 1, 2  # callers. Those above are functions that name an instance.
+SHIFTED_BIAS = 2  # one that does not start on 16 bytes
+ALLOWS_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"  # with it, cuBLAS never uses TF32
+
+
+class Product(NamedTuple):
+    sizes: tuple[int, int, int, int]  # m, n, k, batch
+    a_by_rows: int
+    b_by_rows: int
+    dtype: str
+    bias: int
+    alignment: tuple[int, int, int]
+    scale: int  # position in SCALES, or past them for block scales
+    out_dtype: str
+    fast_accum: int
+    tf32: int
+    preshuffled: int
+    activation: int
+    device: int
+    caller: int
+    strides: Strides
+    obstacle: str | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, device: int = 0, caller: int = SWITCH) -> "Product":
+        """With the tightest strides."""
+        batched, (scale, _, *flags) = problem.batch > 1, problem.variant
+        strides = tuple((x.row_stride, x.batch_stride * batched) for x in Call.of(problem)[1:])
+        by_rows = (side == "r" for side in problem.layout)
+        alignment = problem.alignment or problem.packed_alignment
+        fields: Any = problem[:4], *by_rows, problem.dtype, problem.bias, alignment
+        fields += SCALES.index(scale), problem.out_dtype, *flags, 0, device, caller, strides
+        return cls(*fields)
+
+    @property
+    def problem(self) -> Problem:
+        """For dtypes and scales that no kernel takes, it is only fit to be shown."""
+        layout = "cr"[self.a_by_rows] + "cr"[self.b_by_rows]
+        variant = _variant(self.dtype, *self[6:11])
+        problem = Problem(*self.sizes, layout, self.dtype, self.bias > 0, None, variant)
+        return problem.aligned(self.alignment) if self.has_known_dtypes else problem
+
+    @property
+    def has_known_dtypes(self) -> bool:
+        return self.dtype in ITEM_BYTES and self.out_dtype in ITEM_BYTES
+
+
+@cache
+def _variant(dtype: str, scale: int, out: str, fast: int, tf32: int, preshuffled: int) -> Variant:
+    flags = bool(fast), bool(tf32 and ALLOWS_TF32), bool(preshuffled)
+    return Variant((*SCALES, "block")[scale], None if out == dtype else out, *flags)

@@ -1,0 +1,49 @@
+"""The switch for a whole process, and the account of what ran."""
+
+from contextlib import AbstractContextManager, ExitStack
+from typing import NamedTuple
+
+from gemmpick.problem import VENDOR, Instance, Problem
+from gemmpick.runtime import hook
+
+
+def enable() -> AbstractContextManager[object]:
+    """Pick a kernel for every product, on any thread. As a `with` statement, until its end."""
+    hook.is_ready()
+    undo = ExitStack()
+    undo.callback(hook.switch, enabled=hook.switches.enabled)
+    hook.switch(enabled=True)
+    return undo
+
+
+def disable() -> None:
+    """Undo `enable`. Patched layers and gemmpick's own functions still pick."""
+    hook.switch(enabled=False)
+
+
+class Covered(NamedTuple):
+    problem: Problem
+    calls: int
+    instance: Instance | None  # None where torch's kernel ran
+    reason: str
+
+
+class Coverage(list[Covered]):
+    """The rows, with the most arithmetic first. Prints as a table."""
+
+    def __repr__(self) -> str:
+        cells = [("problem", "calls", "ran on", "reason")]
+        cells += [(str(x.problem), str(x.calls), str(x.instance or VENDOR), x.reason) for x in self]
+        problem, calls, instance = (max(len(row[i]) for row in cells) for i in range(3))
+        lines = [f"{a:{problem}}  {b:>{calls}}  {c:{instance}}  {d}" for a, b, c, d in cells]
+        ours, total = sum(x.calls for x in self if x.instance), sum(x.calls for x in self)
+        return "\n".join([*lines, f"{ours} of {total} calls ran on gemmpick's kernels"])
+
+
+def coverage(*, reset: bool = False) -> Coverage:
+    """The products that were offered to gemmpick, since the start or the last `reset`."""
+    hook.collect_counts()
+    rows = [Covered(key[0], calls, *key[1:]) for key, calls in list(hook.counts.items())]
+    if reset:
+        hook.counts.clear()
+    return Coverage(sorted(rows, key=lambda row: -row.calls * row.problem.flops))
