@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch._C._nn import linear as torch_linear
 
-from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.kernels.operands import torch_scaled_mm
 from gemmpick.kernels.panels import is_preshuffled
 from gemmpick.problem import VENDOR, InputError, Instance
@@ -20,9 +19,7 @@ _DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
 
 def serves(a: Tensor) -> bool:
     """Whether any product of this tensor might run on a kernel of ours."""
-    return (
-        settings.current.enabled and (a.is_cpu if INTERPRETED else a.is_cuda) and a.dtype in _DTYPES
-    )
+    return settings.current.enabled and a.device.type == hook.DEVICE and a.dtype in _DTYPES
 
 
 def is_plain(x: object) -> bool:

@@ -18,7 +18,8 @@ from gemmpick.problem import Instance, Problem
 from gemmpick.runtime.notices import report_failure
 from gemmpick.runtime.product import Product
 
-BACKEND = "CPU" if INTERPRETED else "CUDA"  # whose products may run on our kernels
+DEVICE = "cpu" if INTERPRETED else "cuda"  # whose products may run on our kernels
+BACKEND = DEVICE.upper()
 _TORCH = Path(torch.__file__).parent
 
 

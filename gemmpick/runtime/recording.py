@@ -57,7 +57,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
 def candidates(a: Tensor, b: Tensor) -> list[Instance]:
     """Every instance that can multiply these tensors, torch's own call included."""
     seen: list[tuple[Product, int]] = []
-    if a.device == b.device and a.device.type == hook.BACKEND.lower():
+    if a.device == b.device and a.device.type == hook.DEVICE:
         with _recording(seen, "Meta"), suppress(RuntimeError), torch.no_grad():
             hook.module().call_as(FUNCTION, _multiply, _without_memory(a), _without_memory(b))
     if not seen or routes.obstacle(seen[0][0], problem := seen[0][0].problem):

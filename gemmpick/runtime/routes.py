@@ -13,7 +13,7 @@ from gemmpick.kernels.operands import operands_for, vendor_refusal
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 from gemmpick.runtime import choice, self_check, settings
-from gemmpick.runtime.hook import Decision, Lasts
+from gemmpick.runtime.hook import DEVICE, Decision, Lasts
 from gemmpick.runtime.notices import log, report_failure, warn_once
 from gemmpick.runtime.product import FUNCTION, SHIFTED_BIAS, Product
 
@@ -157,8 +157,7 @@ def _timed(ready: list[Decision], call: Call, gpu: Gpu) -> Decision:
     if (contest := (call.problem, gpu, instances)) not in _fastest:
         if _is_capturing():
             return ready[0]._replace(lasts=Lasts.ONE_CALL)
-        device = "cpu" if INTERPRETED else "cuda"
-        operands = operands_for(call, lambda _, n, dtype: torch.ones(n, dtype=dtype, device=device))
+        operands = operands_for(call, lambda _, n, dtype: torch.ones(n, dtype=dtype, device=DEVICE))
         works = {each: partial(runner(each, call, gpu), operands) for each in instances}
         milliseconds = partial(do_bench, warmup=1, rep=10, return_mode="median")
         _fastest[contest] = min(instances, key=lambda each: milliseconds(works[each]))

@@ -47,7 +47,7 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
 
 
 def _warm(device: torch.device, problems: set[Problem]) -> int:
-    if device.type != hook.BACKEND.lower():
+    if device.type != hook.DEVICE:
         warn_once(f"warm_up has nothing to compile for layers on the {device.type} device")
         return 0
     if not hook.is_ready():
