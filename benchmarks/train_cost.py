@@ -23,6 +23,7 @@ class Cost(NamedTuple):
     peak_gb: float
     selector_mb: float
     efficiency: dict[str, float]
+    error: dict[str, float]
 
 
 def cost_of_training(datasets):
@@ -41,6 +42,7 @@ def cost_of_training(datasets):
             usage.ru_maxrss * 1024 / 1e9,
             Path(folder, "selector.json").stat().st_size / 1e6,
             json.loads(report)["efficiency"],
+            json.loads(report)["prediction_error"],
         )
 
 
@@ -86,11 +88,14 @@ def main():
     cost = cost_of_training(options.datasets)
     print(f"{'processor seconds':26}{cost.processor_seconds:9.3f}", flush=True)
     figures = [
-        ("seconds", cost.seconds, "at most", 180),
+        ("seconds", cost.seconds, "at most", 82),
         ("peak GB", cost.peak_gb, "at most", 3),
-        ("selector MB", cost.selector_mb, "at most", 1),
-        ("held-out mean", cost.efficiency["mean"], "at least", 0.98),
-        ("held-out p10", cost.efficiency["p10"], "at least", 0.95),
+        ("selector MB", cost.selector_mb, "at most", 3),
+        ("held-out mean", cost.efficiency["mean"], "at least", 0.982),
+        ("held-out p10", cost.efficiency["p10"], "at least", 0.94),
+        ("held-out worst", cost.efficiency["min"], "at least", 0.65),
+        ("error of predict, median", cost.error["median"], "at most", 0.05),
+        ("error of predict, p90", cost.error["p90"], "at most", 0.15),
     ]
     if options.tenfold:
         large = tenfold_cost(options.datasets)

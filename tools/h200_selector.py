@@ -2,8 +2,8 @@
 
     python tools/h200_selector.py
 
-This is the training that ends `gemmpick tune`, with no limit on its time and the tree of
-`train --thorough`. Dtypes that were not timed on the H200 get the picks of the H100's selector.
+This is the training that ends `gemmpick tune`, with no limit on its time. Dtypes that were not
+timed on the H200 get the picks of the H100's selector.
 """
 
 import time
@@ -15,7 +15,6 @@ from gemmpick.experiments import tuning, user_selectors
 from gemmpick.experiments.budget import Budget
 from gemmpick.experiments.candidate import candidate
 from gemmpick.experiments.ledger import Space
-from gemmpick.models.settings import THOROUGH
 from gemmpick.selector.installed import SHIPPED_FOLDER
 
 A_DAY = 24 * 3600
@@ -33,7 +32,7 @@ def main() -> None:
     measured = tuning.Measured(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path = Path(SHIPPED_FOLDER, "h200.json")
     path.unlink(missing_ok=True)  # or the other dtypes' picks would come from the old file
-    user_selectors.write(candidate(measured, request, THOROUGH).file, path)
+    user_selectors.write(candidate(measured, request).file, path)
 
 
 if __name__ == "__main__":

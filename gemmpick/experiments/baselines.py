@@ -8,6 +8,7 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Problem, quantities
 
+_CAREFUL = 64  # instances of a problem that the model alone predicts with care
 _UNLIKE = 4  # a difference of layout, width or alignment counts as this many doublings of a size
 
 
@@ -17,7 +18,7 @@ def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> d
     nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(places(training.problems))
     neighbours = nearest.kneighbors(places(test.problems), return_distance=False)[:, 0]
     locally = np.where(training.timed, 1 + training.efficiency, overall)[neighbours]
-    predicted = regressor.log_times(test.problems, range(len(test.instances)))
+    predicted = regressor.log_times(test.problems, range(len(test.instances)), _CAREFUL)
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
 
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.groups import GROUPINGS
-from gemmpick.experiments.scoring import Scores
+from gemmpick.experiments.scoring import Scores, quantile
+from gemmpick.experiments.winners import copying, has_only_winners, hit_report
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import InputError, Problem
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.picking import Selector
 
 Report = dict[str, Any]
 _WORST_LISTED = 10
@@ -27,13 +29,19 @@ class Part(NamedTuple):
 
 def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
     _warn_of_differences(dataset, file)
-    timings, scored_on, _ = scored_part(dataset, file, held_out_only)
-    return report(Scores.of_selector(timings, file), len(timings.problems), scored_on)
+    timings, scored_on, training = scored_part(dataset, file, held_out_only)
+    if not dataset.gpu and has_only_winners(dataset, listed := Timings.of(dataset)):
+        rivals = {"nearest": copying(training, file.gpu)} if training else {}
+        return hit_report(file, listed.usable(), timings.usable(), scored_on, rivals)
+    scores = Scores.of_selector(timings, file)
+    return report(scores, len(timings.problems), scored_on) | prediction_error(scores, file)
 
 
 def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Part:
     """On the dataset that `file` was trained on, only the held-out problems are scored."""
     timings = Timings.of(dataset)
+    if not has_only_winners(dataset, timings):
+        timings = timings.where(comparable(dataset, timings))
     trained_on = dataset.digest() == file.about.get("dataset")
     if not (held_out_only or trained_on):
         return Part(timings, "all")
@@ -47,6 +55,25 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Pa
     if held_out_only:
         raise InputError("the selector's split holds out none of these problems")
     return Part(timings, "training", training)
+
+
+def comparable(dataset: Dataset, timings: Timings) -> np.ndarray:
+    """All problems but those for which a table lists one instance: any pick would score 1 there."""
+    return ~timings.lone | bool(dataset.gpu)
+
+
+def prediction_error(scores: Scores, file: SelectorFile) -> Report:
+    """The relative error of `predict` on the picks. Empty for a selector with no model."""
+    selector, timings = Selector(file), scores.timings
+    predicted = [
+        (selector.predicted_us(problem, [timings.instances[column]]) or [np.nan])[0]
+        for problem, column in zip(timings.problems, scores.picked, strict=True)
+    ]
+    errors = np.abs(np.divide(predicted, scores.us(scores.picked)) - 1)
+    if not (known := np.isfinite(errors)).any():
+        return {}
+    median, p90 = (quantile(errors[known], timings.counts[known], share) for share in (0.5, 0.9))
+    return {"prediction_error": {"median": median, "p90": p90}}
 
 
 def report(scores: Scores, offered: int, scored_on: str) -> Report:

@@ -86,7 +86,7 @@ class Guide:
             # An instance that has not been timed yet must stay in the running.
             measured = replace(measured, instances=self._prior.instances)
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
-            trees = replace(self._prior, network=None)  # the card waits, and a network is slow
+            trees = self._prior.without_network()  # the card waits, and a network is slow
             seeds = self._random.integers(2**31, size=_MEMBERS).tolist()
             models = [Adapted.of(trees, some(measured, count, seed), seed) for seed in seeds]
         times = np.array([model.log_times(problems, columns, _WEIGHED) for model in models])

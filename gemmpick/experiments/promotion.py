@@ -12,8 +12,8 @@ from gemmpick.experiments.scoring import Scores
 from gemmpick.experiments.shortlists import fastest
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile
-from gemmpick.selector.grafting import with_winners
 from gemmpick.selector.installed import VENDOR_ONLY
+from gemmpick.selector.measured import with_winners
 
 
 def promote(candidate: Candidate, registry: Registry) -> Report:

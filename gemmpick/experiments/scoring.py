@@ -79,10 +79,14 @@ class Scores:
             "efficiency": efficiency_figures(self.efficiency, self.timings.counts),
         }
         vendor = self.timings.vendor
-        if vendor is not None and (compared := self.timings.timed[:, vendor]).any():
+        if vendor is None:
+            return summary
+        # On a preshuffled weight the vendor's time includes a copy, so it is not like work.
+        preshuffled = np.array([each.variant.preshuffled for each in self.timings.problems], bool)
+        if (compared := self.timings.timed[:, vendor] & ~preshuffled).any():
             summary["speedup"] = self.where(compared)._against(vendor)
-            if count := sum(each.variant.preshuffled for each in self.timings.problems):
-                summary["preshuffled"] = count  # where the vendor's time includes a copy
+        if preshuffled.any():
+            summary["preshuffled"] = int(preshuffled.sum())
         return summary
 
     def _against(self, vendor: int) -> dict[str, float]:

@@ -12,8 +12,6 @@ from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import Gpu, InputError, Problem
 
-_VALIDATION_SHARE = 0.2
-
 
 class Trial(NamedTuple):
     settings: Settings
@@ -24,8 +22,7 @@ def search(
     training: Timings, typical: Sequence[Problem], gpu: Gpu, split: Split, tried: Iterable[Settings]
 ) -> list[Trial]:
     """Each trial is fitted as the final selector will be, but sees no validation shape."""
-    # Another seed, because no training shape has a low lot under the split's own.
-    inner = Split(split.by, _VALIDATION_SHARE, split.seed + 1).suited_to(training.problems)
+    inner = split.for_validation(training.problems)
     if not inner.share:
         raise InputError(f"--search needs at least {FEWEST_SHAPES} distinct training shapes")
     held_out = inner.held_out(training.problems)
@@ -50,8 +47,9 @@ def settings_near(first: Settings) -> Iterator[Settings]:
     while True:
         yield first._replace(
             rounds=max(1, round(scaled(first.rounds, 2))),
-            depth=max(1, first.depth + draw.randint(-2, 2)),
+            depth=max(1, first.depth + draw.randint(-2, 1)),
             learning_rate=min(1, scaled(first.learning_rate, 2)),
             near_best=scaled(first.near_best, 3),
-            lookahead=scaled(first.lookahead, 3),
+            noise=scaled(first.noise, 3),
+            lookahead=scaled(first.lookahead, 3) if first.compact else first.lookahead,
         )

@@ -153,7 +153,8 @@ class Tracker:
         }
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            trained.regressor.booster.save_model(folder / "xgboost.ubj")
+            if trained.regressor:
+                trained.regressor.booster.save_model(folder / "xgboost.ubj")
             for name, figure in figures.items():
                 if figure:
                     figure.savefig(folder / f"{name}.png")

@@ -2,14 +2,15 @@
 
 import warnings
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
-from gemmpick.experiments.evaluation import Report, report
+from gemmpick.experiments.evaluation import Report, comparable, prediction_error, report
 from gemmpick.experiments.scoring import Scores
 from gemmpick.experiments.search import Trial, search, settings_near
 from gemmpick.experiments.typical import typical_problems
+from gemmpick.experiments.winners import better_method, has_only_winners, hit_report, learnt
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
@@ -20,12 +21,11 @@ from gemmpick.selector.file import SelectorFile
 
 # Tables have gaps and single timings, and cross-validate better with less greedy splits.
 _TABLE_LOOKAHEAD = 4
-_TABLE_MARGIN = 0.005  # the wider default was chosen on collected timings
 
 
 class Trained(NamedTuple):
     file: SelectorFile
-    regressor: Regressor
+    regressor: Regressor | None  # None for a table of winners
     scores: dict[str, Scores]  # of "selector" and each baseline
     report: Report
     trials: list[Trial]
@@ -41,38 +41,37 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
         warnings.warn(
             f"with fewer than {FEWEST_SHAPES} distinct shapes, none is held out", stacklevel=2
         )
-    held_out = suited.held_out(usable.problems)
+    about = {
+        "dataset": dataset.digest(),
+        "split": suited._asdict(),
+        "versions": dataset.versions,
+        "method": dataset.method,
+        "family_digests": dataset.family_digests(),
+    }
+    if has_only_winners(dataset, whole):
+        return _from_winners(usable, gpu, suited, settings, about)
+    scorable = comparable(dataset, usable)
+    held_out = suited.held_out(usable.problems) & scorable
     training = usable.where(~held_out)
-    test = usable.where(held_out) if suited.share else training
+    test = usable.where(held_out if held_out.any() else scorable)
 
     if not dataset.gpu:
-        lookahead = _TABLE_LOOKAHEAD * settings.lookahead
-        settings = settings._replace(lookahead=lookahead, vendor_margin=_TABLE_MARGIN)
+        settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead, tree_margin=0)
     # The sampler knows nothing of where foreign timings came from.
-    typical = typical_problems(training, suited, settings) if dataset.gpu else []
+    is_sampled = dataset.gpu and settings.compact
+    typical = typical_problems(training, suited, settings) if is_sampled else []
     tried = islice(settings_near(settings), tries)
     trials = search(training, typical, gpu, split, tried) if tries else []
     if trials:
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
     file, regressor = fit(training, whole, gpu, settings, typical)
-    about = {
-        "dataset": dataset.digest(),
-        "split": suited._asdict(),
-        "settings": settings._asdict(),
-        "training_problems": len(training.problems),
-        "versions": dataset.versions,
-        "method": dataset.method,
-        "family_digests": dataset.family_digests(),
-    }
-    # What is scored is what a user would load.
-    file = SelectorFile.from_json(file._replace(about=about).to_json())
+    file = _as_loaded(file, about, settings, training)
     scores = Scores.of_selector(test, file)
     baselines = score_baselines(training, test, regressor)
-    found = report(scores, len(test.problems), "held_out" if suited.share else "training") | {
+    found = report(scores, len(test.problems), "held_out" if held_out.any() else "training") | {
+        **prediction_error(scores, file),
         "baselines": {name: baseline.summary() for name, baseline in baselines.items()},
-        "training_problems": len(training.problems),
-        "instances": len(whole.instances),
-        "portfolio": len(file.instances),
+        **_sizes(training, file),
     }
     if trials:
         found["search"] = [
@@ -80,6 +79,38 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
             for own, validation in trials
         ]
     return Trained(file, regressor, {"selector": scores} | baselines, found, trials)
+
+
+def _from_winners(
+    listed: Timings, gpu: Gpu, split: Split, settings: Settings, about: dict[str, Any]
+) -> Trained:
+    """The selector returns every listed winner, the held-out ones too."""
+    if settings.compact:
+        raise InputError("--compact would lose the listed winners, and the table has nothing else")
+    held_out = split.held_out(listed.problems)
+    training = listed.where(~held_out)
+    files = learnt(training, gpu, settings)
+    file = files[better_method(training, gpu, split, settings)]._replace(measured=listed.winners)
+    file = _as_loaded(file, about, settings, training)
+    scored = (listed.where(held_out), "held_out") if split.share else (listed, "training")
+    found = hit_report(file, listed, *scored, files) | _sizes(training, file)
+    return Trained(file, None, {}, found, [])
+
+
+def _as_loaded(
+    file: SelectorFile, about: dict[str, Any], settings: Settings, training: Timings
+) -> SelectorFile:
+    """What is scored is what a user would load."""
+    about = about | {"settings": settings._asdict(), "training_problems": len(training.problems)}
+    return SelectorFile.from_json(file._replace(about=about).to_json())
+
+
+def _sizes(training: Timings, file: SelectorFile) -> Report:
+    return {
+        "training_problems": len(training.problems),
+        "instances": len(training.instances),
+        "portfolio": sum(each.legality.kinds != () for each in file.instances),
+    }
 
 
 def _check_fit(timings: Timings, gpu: Gpu) -> None:

@@ -1,19 +1,22 @@
-"""What XGBoost knows of a problem and an instance together: tiles, waves, waste and traffic."""
+"""What the model knows of a problem and an instance together: tiles, waves, waste and traffic."""
 
 from collections.abc import Sequence
-from functools import partial
-from urllib.parse import quote
+from itertools import chain
+from types import SimpleNamespace
 
 import numpy as np
 
-from gemmpick.problem import ITEM_BYTES, VENDOR_FAMILY, Gpu, Instance, Problem, quantities
+from gemmpick.models.tracing import Formula, ceil, divisor, floor, least, most, traced, where
+from gemmpick.problem import FULL_ALIGNMENT, VENDOR_FAMILY, Gpu, Instance, Problem, Quantities
+from gemmpick.selector.formulas import GPU, INSTANCE, PROBLEM, PROBLEM_INPUTS
+from gemmpick.selector.model import Features
 
-Columns = dict[str, np.ndarray]
+Formulas = dict[str, Formula]
+MODES = 32
 
 # No kernel ends sooner than this, so times are compared with the roofline plus a launch.
 _LAUNCH_US = 2.0
 _MOST_WARPS_PER_SM = 64
-_HALF_FLOATS = ("bfloat16", "float16")
 _LINE_BYTES = 128
 _IN_LARGE_CLUSTERS = 120.5 / 132  # of the SMs: an assumed 120 on an H100, and room for rounding
 _USUAL_TILES = (
@@ -22,124 +25,58 @@ _USUAL_TILES = (
     (192, 192), (256, 96), (256, 144),
 )  # fmt: skip
 _FLOPS_PER_LOAD = 85  # under this, an SM waits for L2 and not for its matrix unit
-CATEGORIES = ("family", "instance")
+_MARGIN_PER_DOUBLING = 0.02
+_LARGE = Problem(2**20, 2**20, 2**20)  # its time is all arithmetic
+_MANY = 2.0**40
+# The parameters that say how an instance covers a problem, and their values where it has none.
+_TILING = {
+    "block_m": 128, "block_n": 128, "block_k": 64, "stages": 3, "warps": 4, "split_k": 1,
+    "fill": _MANY, "persistent": _MANY, "cluster_m": 1, "cluster_n": 1, "tma": 0, "repack": 0,
+}  # fmt: skip
+_MOST_FAMILIES = 32  # that get a feature each
 
 
 def floor_us(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
     return np.array([gpu.roofline_us(problem) + _LAUNCH_US for problem in problems])
 
 
-class PairFeatures:
-    """Features of any (problem, instance) pairs, given by their positions."""
-
-    def __init__(self, problems: Sequence[Problem], instances: Sequence[Instance], gpu: Gpu):
-        self._problems = _narrow(_problem_columns(problems, gpu))
-        self._instances = _narrow(_instance_columns(instances))
-        self._gpu = gpu
-        self.floor_us = self._problems["floor_us"]
-
-    def columns(self, problem_at: np.ndarray, instance_at: np.ndarray) -> Columns:
-        problem = {name: column[problem_at] for name, column in self._problems.items()}
-        instance = {name: column[instance_at] for name, column in self._instances.items()}
-        return problem | instance | _hardware_columns(problem, instance, self._gpu)
-
-
-def _narrow(columns: Columns) -> Columns:
-    """As float32, with room for the products that are made of them."""
-    return {name: np.clip(each, -1e30, 1e30).astype(np.float32) for name, each in columns.items()}
-
-
-def _problem_columns(problems: Sequence[Problem], gpu: Gpu) -> Columns:
-    numbers = [quantities(problem) for problem in problems]
-    columns = dict(zip(numbers[0]._fields, np.array(numbers, dtype=float).T, strict=True))
-    dtypes = list(ITEM_BYTES)
-    described = {
-        "a_row_major": [p.layout[0] == "r" for p in problems],
-        "b_row_major": [p.layout[1] == "r" for p in problems],
-        "item_bytes": [ITEM_BYTES[p.dtype] for p in problems],
-        # The two 16-bit floats run alike, so each learns from the other's timings.
-        "dtype": [0 if p.dtype in _HALF_FLOATS else dtypes.index(p.dtype) for p in problems],
-        "flops": [p.flops for p in problems],
-        "bytes_moved": [p.bytes_moved for p in problems],
-        "floor_us": floor_us(problems, gpu),
-        "m_power": [_power_of_two_in(p.m) for p in problems],
-        "n_power": [_power_of_two_in(p.n) for p in problems],
-        "k_power": [_power_of_two_in(p.k) for p in problems],
-    }
-    columns |= {name: np.array(values, dtype=float) for name, values in described.items()}
-    for size in ("m", "n", "k", "batch"):
-        columns[size] = np.maximum(columns[size], 1)
-    m, n, k = columns["m"], columns["n"], columns["k"]
-    return (
-        columns
-        | _operand_columns(columns)
-        | {
-            "vector_all": np.minimum(columns["vector_inputs"], columns["vector_c"]),
-            "start_all": np.minimum(columns["start_inputs"], columns["start_c"]),
-            "waves_64x64": columns["batch"] * np.ceil(m / 64) * np.ceil(n / 64) / gpu.sms,
-            "waves_128x128": columns["batch"] * np.ceil(m / 128) * np.ceil(n / 128) / gpu.sms,
-            "ideal_over_floor": _ideal_us(columns, gpu) / columns["floor_us"],
-            "intensity": m * n * k / (m * k + n * k + m * n),
-            "m_over_n": m / n,
-            "k_over_outputs": k / (columns["batch"] * m * n),
-            "short_side": np.minimum(m, n),
-        }
+def features_for(instances: Sequence[Instance], gpu: Gpu, margin: float, usual: float) -> Features:
+    """The vendor's `margin` grows with each doubling of the FLOPs past `usual`."""
+    pair, parameters = Pair(gpu), _parameters(instances)
+    named, terms = pair.features(parameters), pair.cost_terms()
+    # Few giants are timed, and on them a tile that usually wins narrowly can outgrow the cache.
+    doublings = sum(named["flops"] > usual * 2 ** (step + 0.5) for step in range(8))
+    others = pair.mode(), named["floor_us"], margin + _MARGIN_PER_DOUBLING * doublings
+    steps, places = traced([*named.values(), *chain(*terms.values()), *others])
+    left = iter(places)
+    return Features(
+        steps,
+        parameters,
+        {name: next(left) for name in named},
+        {part: [next(left) for _ in own] for part, own in terms.items()},
+        *left,
     )
 
 
-def _operand_columns(problem: Columns) -> Columns:
-    """Each matrix's share of the bytes, and how its rows lie in cache lines."""
-    m, n, k, item = (problem[name] for name in ("m", "n", "k", "item_bytes"))
-    sides = {
-        "a": (m * k * item, np.where(problem["a_row_major"], k, m) * item),
-        "b": (n * k * item, np.where(problem["b_row_major"], n, k) * item),
-        "c": (m * n * problem["out_bytes"], n * problem["out_bytes"]),
-    }
-    columns = {}
-    for name, (size, row) in sides.items():
-        start = problem[f"start_{name}"]
-        stride = (np.ceil(row / start) * start).astype(np.int64) | _LINE_BYTES
-        columns[f"line_{name}"] = (stride & -stride).astype(float)
-        columns[f"{name}_bytes"] = size * problem["batch"]
-        columns[f"{name}_share"] = columns[f"{name}_bytes"] / np.maximum(problem["bytes_moved"], 1)
-    columns["line_inputs"] = (m * np.log2(columns["line_a"]) + n * np.log2(columns["line_b"])) / (
-        m + n
-    )
-    return columns
-
-
-def _ideal_us(problem: Columns, gpu: Gpu) -> np.ndarray:
-    """The best that whole waves of any usual tile allow, which a vendor library comes close to."""
-    m, n, k, batch, item = (problem[name] for name in ("m", "n", "k", "batch", "item_bytes"))
-    times = []
-    for tile in _USUAL_TILES:
-        for rows, columns in (tile, tile[::-1]):
-            waves = np.ceil(batch * np.ceil(m / rows) * np.ceil(n / columns) / gpu.sms)
-            flops = max(rows * columns, _FLOPS_PER_LOAD * (rows + columns)) * item
-            times.append(waves * flops * np.ceil(k / 64) * 64 * gpu.sms / gpu.tflops / 1e6)
-    return np.min(times, axis=0)
-
-
-def _power_of_two_in(size: int) -> int:
-    size |= 256
-    return size & -size
-
-
-def _instance_columns(instances: Sequence[Instance]) -> Columns:
+def _parameters(instances: Sequence[Instance]) -> dict[str, np.ndarray]:
+    """The numbers that describe each instance. Those named in `_TILING` are complete."""
     params = [instance.params for instance in instances]
-    # Quoted, because XGBoost refuses some characters in a feature's name.
     columns = {
-        f"param_{quote(name)}": _numbered([own.get(name) for own in params])
+        f"param_{name}": _numbered([own.get(name) for own in params])
         for name in sorted({name for own in params for name in own})
     }
-    columns["family"] = _numbered([instance.family for instance in instances])
-    columns["vendor"] = np.array([i.family == VENDOR_FAMILY for i in instances], dtype=float)
-    columns["shared_bytes"] = np.array([i.legality.shared_bytes for i in instances], dtype=float)
+    for name, default in _TILING.items():
+        given = columns.get(f"param_{name}", np.zeros(len(instances)))
+        columns[name] = np.where(given > 0, given, default)
+    families = np.array([instance.family for instance in instances])
+    for family in sorted({VENDOR_FAMILY, *np.unique(families)[:_MOST_FAMILIES].tolist()}):
+        columns[f"is_{family}"] = (families == family) * 1.0
+    columns["shared_bytes"] = _numbered([each.legality.shared_bytes for each in instances])
     # Identity invites memorising noise, so it is given only where parameters cannot stand for it.
     looks = [(instance.family, instance.settings) for instance in instances]
     columns["instance"] = _numbered(
         [
-            instance.name if "block_m" not in own or looks.count(look) > 1 else ""
+            instance.name if "block_m" not in own or looks.count(look) > 1 else None
             for instance, own, look in zip(instances, params, looks, strict=True)
         ]
     )
@@ -147,70 +84,194 @@ def _instance_columns(instances: Sequence[Instance]) -> Columns:
 
 
 def _numbered(values: Sequence[object]) -> np.ndarray:
-    """Numbers as they are, words by their alphabetical place, and NaN for None."""
-    if not any(isinstance(value, str) for value in values):
-        return np.array(values, dtype=float)
-    place = {word: at for at, word in enumerate(sorted(set(map(str, values))))}
-    return np.array([None if v is None else place[str(v)] for v in values], dtype=float)
+    """Numbers as they are, words by their alphabetical place from 1, and 0 for None."""
+    if any(isinstance(value, str) for value in values):
+        place = {word: at for at, word in enumerate(sorted(set(map(str, values))), 1)}
+        values = [None if value is None else place[str(value)] for value in values]
+    return np.array([max(-_MANY, min(value or 0, _MANY)) for value in values], float)  # type: ignore[call-overload]
 
 
-def parameter(columns: Columns, name: str, default: float = np.nan) -> np.ndarray:
-    values = columns.get(f"param_{name}", np.zeros_like(columns["vendor"]))
-    return np.where(values > 0, values, default)
+class Pair:
+    """Formulas for a problem and an instance, with the rates of the card that was timed.
 
+    The count of SMs and their shared memory stay open, for a card that borrows the selector.
+    """
 
-def _hardware_columns(problem: Columns, instance: Columns, gpu: Gpu) -> Columns:
-    """NaN, which XGBoost takes as missing, wherever an instance does not give its tile."""
-    m, n, k, batch, item = (problem[name] for name in ("m", "n", "k", "batch", "item_bytes"))
+    def __init__(self, gpu: Gpu) -> None:
+        problem = {name: Formula(PROBLEM, name) for name in PROBLEM_INPUTS}
+        problem |= {size: most(problem[size], 1) for size in ("m", "n", "k", "batch")}
+        self.given = SimpleNamespace(**problem)
+        self.tile = SimpleNamespace(**{name: Formula(INSTANCE, name) for name in _TILING})
+        self.is_vendor = Formula(INSTANCE, f"is_{VENDOR_FAMILY}")
+        # A library fits its tile to a thin problem.
+        for side in "mn":
+            fitted = least(ceil(problem[side] / 16) * 16, _TILING[f"block_{side}"])
+            own = getattr(self.tile, f"block_{side}")
+            setattr(self.tile, f"block_{side}", where(self.is_vendor, fitted, own))
+        is_plain_float32 = (problem["item_bytes"] > 2) * (1 - problem["tf32"])
+        half, plain = (gpu.roofline_us(_LARGE._replace(dtype=x)) for x in ("float16", "float32"))
+        # The time of a FLOP, in halves of that of a 16-bit one.
+        self.flop_cost = where(is_plain_float32, 2 * plain / half, problem["item_bytes"])
+        self.sms = Formula(GPU, "sms")
+        self.bytes_per_us = gpu.bandwidth_gbs * 1e3
+        self.sm_flops_per_us = gpu.tflops * 1e6 / gpu.sms
+        self.problem = self._problem_features()
+        self.both = self._tile_features()
 
-    param = partial(parameter, instance)
+    def features(self, parameters: dict[str, np.ndarray]) -> Formulas:
+        varied = (name for name, column in parameters.items() if np.ptp(column))
+        own = {name: Formula(INSTANCE, name) for name in varied if name not in _TILING}
+        return self.problem | own | self.both
 
-    block_m, block_n, block_k = param("block_m"), param("block_n"), param("block_k")
-    stages, warps = param("stages", 2), param("warps", 4)
-    tiles_m, tiles_n, k_steps = np.ceil(m / block_m), np.ceil(n / block_n), np.ceil(k / block_k)
-    # Whole clusters are launched, and one of four or more blocks leaves some SMs unused.
-    cluster_m, cluster_n = param("cluster_m", 1), param("cluster_n", 1)
-    tiles_m = np.ceil(tiles_m / cluster_m) * cluster_m
-    tiles_n = np.ceil(tiles_n / cluster_n) * cluster_n
-    sms = np.where(cluster_m * cluster_n > 2, gpu.sms * _IN_LARGE_CLUSTERS, gpu.sms).astype("f")
-    tiles = batch * tiles_m * tiles_n
-    wanted_splits = np.maximum(2, np.floor(param("fill") * gpu.sms / tiles))
-    splits = np.fmin(np.fmin(param("split_k", 1), k_steps), wanted_splits)
-    blocks, steps = tiles * splits, np.ceil(k_steps / splits)
+    def _problem_features(self) -> Formulas:
+        given, sms = self.given, self.sms
+        m, n, k, batch, item = given.m, given.n, given.k, given.batch, given.item_bytes
+        features = {name: getattr(given, name) for name in Quantities._fields}
+        sides = {
+            "a": (m * k * item, where(given.a_by_rows, k, m) * item),
+            "b": (n * k * item, where(given.b_by_rows, n, k) * item),
+            "c": (m * n * given.out_bytes, n * given.out_bytes),
+        }
+        moved = (sides["a"][0] + sides["b"][0] + sides["c"][0]) * batch
+        for name, (size, row) in sides.items():
+            start = features[f"start_{name}"]
+            features[f"line_{name}"] = least(divisor(ceil(row / start) * start), _LINE_BYTES)
+            features[f"{name}_bytes"] = size * batch
+            features[f"{name}_share"] = size * batch / moved
+        flops = 2 * batch * m * n * k
+        arithmetic_us = flops * self.flop_cost / 2 / (self.sm_flops_per_us * sms)
+        floor_us = most(arithmetic_us, moved / self.bytes_per_us) + _LAUNCH_US
+        return features | {
+            "a_by_rows": given.a_by_rows,
+            "b_by_rows": given.b_by_rows,
+            "item_bytes": item,
+            "dtype": most(given.dtype_code, 1),  # the two 16-bit floats run alike
+            "flops": flops,
+            "bytes_moved": moved,
+            "floor_us": floor_us,
+            **{f"{side}_power": least(divisor(features[side]), 256) for side in "mnk"},
+            "line_inputs": (m + n) / (m / features["line_a"] + n / features["line_b"]),
+            "vector_all": least(given.vector_inputs, given.vector_c),
+            "start_all": least(given.start_inputs, given.start_c),
+            "waves_16x16": batch * ceil(m / 16) * ceil(n / 16) / sms,
+            "arithmetic_share": arithmetic_us / floor_us,
+            "waves_64x64": batch * ceil(m / 64) * ceil(n / 64) / sms,
+            "waves_128x128": batch * ceil(m / 128) * ceil(n / 128) / sms,
+            "ideal_over_floor": self._ideal_us() / floor_us,
+            "intensity": m * n * k / (m * k + n * k + m * n),
+            "m_over_n": m / n,
+            "k_over_outputs": k / (batch * m * n),
+            "short_side": least(m, n),
+        }
 
-    step_bytes = (block_m + block_n) * block_k * item
-    shared = np.where(instance["shared_bytes"] > 0, instance["shared_bytes"], step_bytes * stages)
-    resident = np.clip(np.floor(gpu.shared_bytes / shared), 1, _MOST_WARPS_PER_SM / warps)
-    resident = np.fmin(resident, param("persistent"))
-    per_sm = np.ceil(blocks / sms)
-    waves = np.ceil(per_sm / resident)
-    busiest_steps = per_sm * steps
-    arithmetic_us = busiest_steps * block_m * block_n * block_k * item * gpu.sms / gpu.tflops / 1e6
-    traffic_us = busiest_steps * step_bytes * gpu.sms / gpu.bandwidth_gbs / 1e3
-    partials_us = (splits - 1) * problem["outputs"] * 8 / gpu.bandwidth_gbs / 1e3
-    floor = problem["floor_us"]
-    return {
-        "tiles_m": tiles_m,
-        "tiles_n": tiles_n,
-        "splits": splits,
-        "blocks_per_sm": blocks / gpu.sms,
-        "sm_fill": blocks / (per_sm * gpu.sms),
-        "busiest_blocks": per_sm,
-        "resident_blocks": resident,
-        "waves": waves,
-        "wave_fill": blocks / (waves * resident * gpu.sms),
-        "used_m": m / (tiles_m * block_m),
-        "used_n": n / (tiles_n * block_n),
-        "used_tile": m * n / (tiles_m * block_m * tiles_n * block_n),
-        "used_k": k / (steps * splits * block_k),
-        "k_steps": steps,
-        "steps_per_stage": steps / stages,
-        "tile_area": block_m * block_n,
-        "area_per_warp": block_m * block_n / warps,
-        "bytes_in_flight": step_bytes * stages * np.minimum(blocks / gpu.sms, resident),
-        "arithmetic_over_floor": arithmetic_us / floor,
-        "traffic_over_floor": traffic_us / floor,
-        "partials_over_floor": partials_us / floor,
-        "steps_over_floor": waves * steps / floor,
-        "waves_over_floor": waves / floor,
-    }
+    def _ideal_us(self) -> Formula:
+        """The best that whole waves of any usual tile allow, which a vendor library comes near."""
+        given = self.given
+        work = [
+            ceil(given.batch * ceil(given.m / rows) * ceil(given.n / columns) / self.sms)
+            * max(rows * columns, _FLOPS_PER_LOAD * (rows + columns))
+            for tile in _USUAL_TILES
+            for rows, columns in dict.fromkeys((tile, tile[::-1]))
+        ]
+        return least(*work) * self.flop_cost * ceil(given.k / 64) * (64 / self.sm_flops_per_us)
+
+    def _tile_features(self) -> Formulas:
+        given, tile, sms, floor_us = self.given, self.tile, self.sms, self.problem["floor_us"]
+        m, n, k, batch, item = given.m, given.n, given.k, given.batch, given.item_bytes
+        # Whole clusters are launched, and one of four or more blocks leaves some SMs unused.
+        tiles_m = ceil(m / (tile.block_m * tile.cluster_m)) * tile.cluster_m
+        tiles_n = ceil(n / (tile.block_n * tile.cluster_n)) * tile.cluster_n
+        usable_sms = where(tile.cluster_m * tile.cluster_n > 2, sms * _IN_LARGE_CLUSTERS, sms)
+        tiles, k_steps = batch * tiles_m * tiles_n, ceil(k / tile.block_k)
+        splits = least(tile.split_k, k_steps, most(2, floor(tile.fill * sms / tiles)))
+        blocks, steps = tiles * splits, ceil(k_steps / splits)
+
+        area = tile.block_m * tile.block_n
+        step_bytes = (tile.block_m + tile.block_n) * tile.block_k * item
+        shared = Formula(INSTANCE, "shared_bytes")
+        fitting = floor(
+            Formula(GPU, "shared_bytes") / where(shared, shared, step_bytes * tile.stages)
+        )
+        resident = least(most(fitting, 1), _MOST_WARPS_PER_SM / tile.warps, tile.persistent)
+        per_sm, load = ceil(blocks / usable_sms), blocks / sms
+        waves = ceil(per_sm / resident)
+        arithmetic_us = (
+            per_sm * steps * area * tile.block_k * (self.flop_cost / self.sm_flops_per_us)
+        )
+        traffic_us = per_sm * steps * step_bytes * (sms / self.bytes_per_us)
+        used_m, used_n = m / (tiles_m * tile.block_m), n / (tiles_n * tile.block_n)
+        return {
+            "tiles_m": tiles_m,
+            "tiles_n": tiles_n,
+            "splits": splits,
+            "blocks_per_sm": load,
+            "sm_fill": load / per_sm,
+            "busiest_blocks": per_sm,
+            "resident_blocks": resident,
+            "waves": waves,
+            "wave_fill": load / (waves * resident),
+            "used_m": used_m,
+            "used_n": used_n,
+            "used_tile": used_m * used_n,
+            "used_k": k / (steps * splits * tile.block_k),
+            "whole_tiles": floor(m / tile.block_m) * floor(n / tile.block_n) * batch / tiles,
+            "k_steps": steps,
+            "steps_per_stage": steps / tile.stages,
+            "tile_area": area,
+            "area_per_warp": area / tile.warps,
+            "bytes_in_flight": step_bytes * tile.stages * least(load, resident),
+            "arithmetic_over_floor": arithmetic_us / floor_us,
+            "traffic_over_floor": traffic_us / floor_us,
+            "partials_over_floor": (splits - 1)
+            * (given.outputs * 8 / self.bytes_per_us / floor_us),
+            "steps_over_floor": waves * steps / floor_us,
+            "waves_over_floor": waves / floor_us,
+        }
+
+    def mode(self) -> Formula:
+        """Which of an instance's binaries runs, as far as that changes its main loop."""
+        given = self.given
+        narrow = (given.vector_a < FULL_ALIGNMENT) + 2 * (given.vector_b < FULL_ALIGNMENT)
+        narrow += 3 * (given.vector_inputs < 4)  # under four bytes, loads are not pipelined
+        # A vendor has other kernels for each alignment and width, and for row-wise scales.
+        doublings = sum(self.problem["vector_all"] > size for size in (1, 2, 4, 8))
+        wide = doublings + 5 * (given.item_bytes > 2)
+        vendors = where(given.item_bytes < 2, 10 + given.scale, wide)
+        return where(self.is_vendor, vendors, where(self.tile.tma, 0, narrow)) + 16 * given.tf32
+
+    def cost_terms(self) -> dict[str, list[Formula | float]]:
+        """Counts of what takes time on the busiest SM, by the part of the cost that they make."""
+        given, tile, problem, both = self.given, self.tile, self.problem, self.both
+        waves, steps, splits = both["waves"], both["k_steps"], both["splits"]
+        blocks, floor_us = both["busiest_blocks"], problem["floor_us"]
+        work = blocks * steps
+        rows, columns = (
+            given.m / ceil(given.m / tile.block_m),
+            given.n / ceil(given.n / tile.block_n),
+        )
+        depth = blocks * given.k / splits
+        read_a, read_b, written = rows * depth, columns * depth, blocks * rows * columns
+        narrow_c, single_c = given.vector_c < FULL_ALIGNMENT, given.vector_c < 4
+        copied_a = tile.repack * (given.start_a < FULL_ALIGNMENT)
+        copied_b = tile.repack * (given.start_b < FULL_ALIGNMENT)
+        memory_a, memory_b, memory_c = (problem[f"{x}_bytes"] for x in "abc")
+        astride_a, astride_b, astride_c = (
+            (problem[f"line_{x}"] < 128) + (problem[f"line_{x}"] < 32) for x in "abc"
+        )
+        return {
+            "fixed": [1.0],
+            "loop": [waves * steps, work, both["blocks_per_sm"] * steps],
+            "memory": [memory_a, memory_b, memory_c],
+            "other": [
+                waves, blocks, least(steps, tile.stages),
+                read_a, read_b, read_a * astride_a, read_b * astride_b,
+                written, written * narrow_c, blocks * narrow_c, written * astride_c,
+                written * single_c, blocks * single_c, work * (given.vector_inputs < 8),
+                splits * given.outputs * (splits > 1), 1 - 1 / splits, splits,
+                given.bias, given.bias * waves,
+                copied_a * memory_a, copied_b * memory_b, copied_a + copied_b,
+                work * (1 - given.a_by_rows), work * given.b_by_rows, work * (1 - given.fast_accum),
+                floor_us, floor_us * problem["ideal_over_floor"],
+                floor_us * most(both["arithmetic_over_floor"], 1),
+            ],
+        }  # fmt: skip

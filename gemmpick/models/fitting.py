@@ -1,17 +1,20 @@
 """The steps from timings to a selector file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from gemmpick.models import portfolio, synthetic
-from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
+from gemmpick.dataset.kinds import kinds_of
+from gemmpick.models.compact import distilled
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
-from gemmpick.models.timings import Timings, is_vendor
+from gemmpick.models.timings import Timings
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.picking import Selector
 
 
 class Fitted(NamedTuple):
@@ -24,54 +27,25 @@ def fit(
 ) -> Fitted:
     """Times come from `training` alone. `whole` says only what ran where, and what failed.
 
-    `typical` are untimed problems for the tree to learn, in place of as many synthetic ones.
+    `typical` are untimed problems for a compact tree to learn, in place of as many synthetic ones.
     """
     regressor = Regressor.fit(training, gpu, settings)
-    return Fitted(distilled(regressor, training, whole, settings, typical), regressor)
+    file = with_model(regressor, whole, gpu)
+    if settings.compact:
+        return Fitted(distilled(file, training, whole, settings, typical), regressor)
+    return Fitted(file._replace(measured={**file.measured, **training.winners}), regressor)
 
 
-def distilled(
-    regressor: Regressor,
-    training: Timings,
-    whole: Timings,
-    settings: Settings,
-    typical: Sequence[Problem] = (),
-) -> SelectorFile:
-    columns = portfolio.choose(training, whole, settings.portfolio)
-    instances = tuple(whole.instances[column] for column in columns)
-    lesson = _lesson(regressor, training, columns, settings, typical)
-    failed, ran = whole.failed[:, columns], whole.timed[:, columns]
-    failures = Failures(feature_matrix(whole.problems, regressor.gpu), failed, ran)
-    anchor = None if whole.vendor is None else columns.index(whole.vendor)
-    tree = distil(lesson, failures.where(failed.sum(axis=1) > 0), anchor, settings)
-    return SelectorFile(regressor.gpu, instances, *tree, about={})
-
-
-def _lesson(
-    regressor: Regressor,
-    training: Timings,
-    columns: list[int],
-    settings: Settings,
-    typical: Sequence[Problem],
-) -> Lesson:
-    each = settings.lesson_per_problem * (1 if typical else 2)
-    count = min(settings.synthetic_problems, each * len(training.problems))
-    problems = [
-        *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
-        *typical,
-    ]
-    log_times = regressor.log_times(problems, columns, regressor.shortlist)
-    margins = settings.vendor_margin * _caution(problems, training)
-    log_times[:, is_vendor(training.instances)[columns]] -= margins[:, None]
-    runnable = np.isfinite(log_times).any(axis=1)
-    return Lesson(feature_matrix(problems, regressor.gpu)[runnable], log_times[runnable])
-
-
-def _caution(problems: Sequence[Problem], training: Timings) -> np.ndarray:
-    """1, and more for each doubling past nearly all that was timed.
-
-    Few giants are timed, and on them a tile that is usually a little faster can outgrow the cache.
-    """
-    usual = max(1, np.quantile([float(each.flops) for each in training.problems], 0.99))
-    flops = np.array([each.flops for each in problems], dtype=float)
-    return 1 + 2 * np.log2(np.maximum(flops / usual, 1))
+def with_model(regressor: Regressor, whole: Timings, gpu: Gpu) -> SelectorFile:
+    """Where the model's pick is known to fail, the first of its ranking that ran is the winner."""
+    order = sorted(range(len(whole.instances)), key=lambda column: column != whole.vendor)
+    model = replace(regressor.model, kinds=tuple(kinds_of(whole.usable().problems)[0]))
+    file = SelectorFile.plain(gpu, whole.instances, order)._replace(models=(model,))
+    selector, measured = Selector(file), {}
+    column_of = {instance.name: column for column, instance in enumerate(whole.instances)}
+    for row in np.flatnonzero(whole.failed.any(axis=1)):
+        ranked = [column_of[each.name] for each in selector.ranking(whole.problems[row])]
+        ran = list(compress(ranked, np.isfinite(whole.time_us[row, ranked])))
+        if ran and whole.failed[row, ranked[0]]:
+            measured[whole.problems[row]] = ran[0]
+    return file._replace(measured=measured)

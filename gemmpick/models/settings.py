@@ -9,17 +9,26 @@ class Settings(NamedTuple):
     rounds: int = 300
     depth: int = 7
     learning_rate: float = 0.1
-    centring: float = 0.95  # how much of an error common to a problem's instances is forgiven
+    centring: float = 0.8  # how much of an error common to a problem's instances is forgiven
     near_best: float = 0.15  # the regret at which a row's weight is halved
-    cost_model: bool = True
-    network_steps: int = 9000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
-    # Portfolio and distillation
+    # The network
+    network_steps: int = 18_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
+    network_centring: float = 0.7
+    noise: float = 0.1  # added to a problem's inputs, in standard deviations
+    # The pick
+    shortlist: int = 10  # so many of the cost model's best are predicted with care
+    vendor_margin: float = 0.003  # the predicted gain that it takes to leave the vendor
+    doubt: float = 0.2  # and so much more of the trees' and the network's disagreement on it
+    # The compact selector: a portfolio of instances, and one tree distilled from the model
+    compact: bool = False
+    tree_margin: float = 0.005  # more for the vendor, since a tree errs more
     portfolio: int = 128
     synthetic_problems: int = 300_000
     lesson_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
     leaves: int = 4096
     lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
-    vendor_margin: float = 0.01  # the predicted gain that it takes to leave the vendor
 
 
-THOROUGH = Settings(synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192)
+THOROUGH = Settings(
+    network_steps=60_000, synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192
+)

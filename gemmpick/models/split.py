@@ -12,6 +12,7 @@ import numpy as np
 from gemmpick.problem import InputError, Problem
 
 FEWEST_SHAPES = 10
+_VALIDATION_SHARE = 0.2
 
 
 class Split(NamedTuple):
@@ -36,6 +37,10 @@ class Split(NamedTuple):
         if self.share == 0 or len(lots) < FEWEST_SHAPES:
             return self._replace(share=0.0)
         return self._replace(share=float(np.clip(self.share, math.nextafter(lots[0], 1), lots[-1])))
+
+    def for_validation(self, training: Sequence[Problem]) -> Split:
+        """With another seed, because no training shape has a low lot under this split's own."""
+        return Split(self.by, _VALIDATION_SHARE, self.seed + 1).suited_to(training)
 
     def _lots(self, problems: Sequence[Problem]) -> np.ndarray:
         keys = (f"{self.seed} {problem[3 - len(self.by) : 3]}" for problem in problems)

@@ -70,6 +70,16 @@ class Timings:
         return np.isfinite(self.time_us)
 
     @property
+    def lone(self) -> np.ndarray:
+        """The problems that list one instance, so that nothing says how far behind others are."""
+        return (self.timed | self.failed).sum(axis=1) == 1
+
+    @property
+    def winners(self) -> dict[Problem, int]:
+        """The column of each problem's fastest instance. Each must have one."""
+        return dict(zip(self.problems, self.time_us.argmin(axis=1).tolist(), strict=True))
+
+    @property
     def efficiency(self) -> np.ndarray:
         """The best time over each time, and 0 where there is none."""
         return self.time_us.min(axis=1, keepdims=True) / self.time_us

@@ -1,4 +1,4 @@
-"""Picking a GEMM kernel for a shape. Imports only the standard library and `gemmpick.problem`."""
+"""Picking a GEMM kernel for a shape. Needs the standard library, and NumPy for a model."""
 
 import os
 
@@ -6,10 +6,11 @@ from gemmpick.selector.file import read as _read
 from gemmpick.selector.installed import INSTALLED as _INSTALLED
 from gemmpick.selector.picking import Selector
 
-__all__ = ["Selector", "load", "pick", "rank"]
+__all__ = ["Selector", "load", "pick", "predict", "rank"]
 
 # Bound methods, because a wrapper that passed the keywords on would double the time of a pick.
 pick = _INSTALLED.pick
+predict = _INSTALLED.predict
 rank = _INSTALLED.rank
 selector_for = _INSTALLED.selector_for  # for the runtime; not public
 

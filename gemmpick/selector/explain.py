@@ -3,22 +3,50 @@
 import math
 from typing import NamedTuple
 
-from gemmpick.problem import Gpu, Instance, Problem, quantities
+from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance, Problem, quantities
 from gemmpick.selector.features import NAMES, problem_features
+from gemmpick.selector.plan import Plan
 from gemmpick.selector.tables import Tables
 
 
 class Explanation(NamedTuple):
-    path: list[str]  # what the tree found out, one entry for each feature that it asked about
+    path: list[str]  # what decided: a timing, predicted times, or the features that the tree asked
     excluded: dict[str, list[str]]  # the names of the instances that cannot run, by the reason
 
 
 def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
     excluded: dict[str, list[str]] = {}
     for instance in tables.file.instances:
-        if reason := _why_excluded(instance, problem, gpu):
+        if reason := why_excluded(instance, problem, gpu):
             excluded.setdefault(reason, []).append(instance.name)
-    return Explanation(_path(tables, problem_features(problem, gpu)), excluded)
+    return Explanation(_reasons(tables, problem, gpu), excluded)
+
+
+def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
+    plan, file = Plan(tables, problem, gpu), tables.file
+    if not (ranking := plan.legal(*problem[:4])):
+        return []
+    if problem in file.measured and file.instances[file.measured[problem]] == ranking[0]:
+        return ["it was the fastest when this problem was timed"]
+    if plan.ranker:
+        return _predictions(plan, problem, ranking)
+    if tables.neighbours:
+        return ["it won the nearest listed problem"]
+    return _path(tables, problem_features(problem, gpu))
+
+
+def _predictions(plan: Plan, problem: Problem, ranking: list[Instance]) -> list[str]:
+    vendors = [each for each in ranking if each.family == VENDOR_FAMILY]
+    shown = list(dict.fromkeys(ranking[:2] + vendors[:1]))
+    times = plan.predicted_us(problem[:4], shown) or []
+    reasons = [
+        f"{each.name} is predicted to take {time:.1f} µs"
+        for each, time in zip(shown, times, strict=True)
+        if not math.isnan(time)
+    ]
+    if ranking[0] in vendors and min(times) < times[0]:
+        reasons.append(f"the gain over {ranking[0].name} is within the model's doubt")
+    return reasons
 
 
 def _path(tables: Tables, features: tuple[float, ...]) -> list[str]:
@@ -42,7 +70,7 @@ def _range_in_words(above: float, at_most: float) -> str:
     return " and ".join(f"{word} {x:.7g}" for word, x in limits.items() if math.isfinite(x))
 
 
-def _why_excluded(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
+def why_excluded(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
     legality = instance.legality
     if not legality._replace(bounds=()).admits(problem):
         return f"not known to run {problem.layout} {problem.dtype}"

@@ -1,18 +1,23 @@
-"""The selector file: a card, its instances, and a decision tree with a ranking in each leaf."""
+"""The selector file: a card, its instances, measured winners, and a model or a decision tree."""
 
 import json
 import math
 import os
 import struct
 from binascii import a2b_base64, b2a_base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 
-from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple
+from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple, Problem
 from gemmpick.selector.features import NAMES
+from gemmpick.selector.measured import winners_from_json, winners_to_json
+
+TYPE_CHECKING = False  # a tree is read with neither typing nor NumPy
+if TYPE_CHECKING:
+    from gemmpick.selector.model import Model
 
 FORMAT = "gemmpick-selector"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 64 * 2**20
 MAX_INSTANCES = 2**16 - 1
 
@@ -57,6 +62,9 @@ class _Rankings(Sequence[tuple[int, ...]]):
 
 
 class SelectorFile(NamedTuple):
+    """A measured winner leads. The nearest winners follow where `nearest` is set, then the order
+    of the first model that serves the problem, and then that of the tree."""
+
     gpu: Gpu
     instances: tuple[Instance, ...]
     tree: Tree
@@ -64,6 +72,14 @@ class SelectorFile(NamedTuple):
     rankings: Sequence[tuple[int, ...]]
     fallback: tuple[int, ...]  # every position once: the order after a leaf's ranking runs out
     about: dict[str, Any]  # where the selector came from; no pick depends on it
+    measured: Mapping[Problem, int] = {}  # the position of each winner
+    models: "tuple[Model, ...]" = ()
+    nearest: bool = False
+
+    @classmethod
+    def plain(cls, gpu: Gpu, instances: Sequence[Instance], order: Sequence[int]) -> "SelectorFile":
+        """One order for every problem, to which models or winners can be added."""
+        return cls(gpu, tuple(instances), Tree(), ((),), tuple(order), {})
 
     def to_json(self) -> str:
         if len(self.instances) > MAX_INSTANCES:
@@ -71,9 +87,9 @@ class SelectorFile(NamedTuple):
         *splits, names = _without_unused_names(self.tree)
         lengths, positions = list(map(len, self.rankings)), list(chain(*self.rankings))
         # The card comes first, so that `read_gpu` need not read the rest.
-        data = {
+        data: dict[str, Any] = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": 1,  # a tree alone still opens in releases that know no other
             "gpu": self.gpu._asdict(),
             "about": json.loads(json.dumps(self.about, sort_keys=True)),
             "instances": [instance.to_json() for instance in self.instances],
@@ -81,6 +97,13 @@ class SelectorFile(NamedTuple):
             "rankings": _packed(lengths=lengths, positions=positions),
             "fallback": self.fallback,
         }
+        if self.measured or self.models:
+            data |= {
+                "version": VERSION,
+                "measured": winners_to_json(self.measured),
+                "nearest": self.nearest,
+                "models": [model.to_json() for model in self.models],
+            }
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
 
     @classmethod
@@ -100,6 +123,12 @@ class SelectorFile(NamedTuple):
                 dict(data["about"]),
             )
             _check_tree(file.tree, len(file.rankings))
+            if data["version"] > 1:
+                file = file._replace(
+                    measured=winners_from_json(data["measured"], len(instances)),
+                    models=tuple(_model(model, instances) for model in data["models"]),
+                    nearest=bool(data["nearest"]),
+                )
         except KeyError as error:
             raise InputError(f"the selector is damaged: it has no {error}") from None
         except (TypeError, ValueError, OverflowError) as error:
@@ -158,6 +187,15 @@ def _unpacked(arrays: dict[str, Any], name: str) -> tuple[Any, ...]:
 def _tree(data: dict[str, Any]) -> Tree:
     feature, threshold, left, right = (_unpacked(data, name) for name in Tree._fields[:4])
     return Tree(feature, threshold, left, right, tuple(data["names"]))
+
+
+def _model(data: dict[str, Any], instances: Sequence[Instance]) -> "Model":
+    from gemmpick.selector.model import Model
+
+    model = Model.from_json(data)
+    if not set(model.instances) <= {instance.name for instance in instances}:
+        raise ValueError("its model knows an instance that is not there")
+    return model
 
 
 def _rankings(data: dict[str, Any], instances: int) -> _Rankings:

@@ -6,7 +6,7 @@
 import os
 from functools import cached_property
 
-from gemmpick.problem import VENDOR, Gpu
+from gemmpick.problem import VENDOR, Gpu, InputError
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, Tree, read, read_gpu
 from gemmpick.selector.picking import Picker, Selector
@@ -66,7 +66,11 @@ class Installed(Picker):
             for name in sorted(os.listdir(folder)):
                 if name.endswith(".json"):
                     path = os.path.join(folder, name)
-                    gpu = read_gpu(path)
+                    try:
+                        gpu = read_gpu(path)
+                    except (InputError, OSError) as error:
+                        self._warn(f"a file among the selectors is ignored: {error}")
+                        continue
                     if not any(cards.is_same(gpu, earlier) for earlier in paths):
                         paths[gpu] = path
         return paths

@@ -1,8 +1,10 @@
-"""`pick` and `rank`: checking what is asked, matching the card, warning once, remembering."""
+"""`pick`, `rank` and `predict`: checking the request, matching the card, warning, remembering."""
 
+import math
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from gemmpick.problem import (
     Any,
@@ -40,6 +42,10 @@ class Options(NamedTuple):
     preshuffled: bool = False
 
     def unsized_problem(self) -> Problem:
+        for name in ("bias", "fast_accum", "tf32", "preshuffled"):
+            # Any text would count as true, "no" and "False" too.
+            if isinstance(value := getattr(self, name), str | bytes):
+                raise TypeError(f"{name} must be True or False, not {value!r}")
         default = default_variant(dtype_name(self.dtype))
         variant = Variant(
             default.scale if self.scale is None else self.scale,
@@ -56,7 +62,7 @@ class Options(NamedTuple):
 
 
 class Picker:
-    """`pick` and `rank`, over the selector that `matching` gives for a card."""
+    """`pick`, `rank` and `predict`, over the selector that `matching` gives for a card."""
 
     # A `cached_property` in a subclass would slow the reading of ordinary attributes.
     __slots__ = ("_picks", "_plans", "_unmatched", "_warned")
@@ -130,6 +136,39 @@ class Picker:
         sizes = Problem.checked(m, n, k, batch)[:4]
         return self.plan(Options(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
 
+    def predict(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        *,
+        instance: Instance | str | None = None,
+        layout: str = "rc",
+        dtype: Any = "bfloat16",
+        batch: int = 1,
+        bias: bool = False,
+        gpu: Gpu | str | None = None,
+        **details: Any,
+    ) -> float:
+        """The microseconds that the pick is expected to take, or `instance`, such as "torch".
+
+        Raises LookupError where the selector has no model for the card and the problem.
+        """
+        sizes = Problem.checked(m, n, k, batch)[:4]
+        plan = self.plan(Options(layout, dtype, bias, gpu, **details))
+        problem, card = plan.sized(*sizes), plan.tables.file.gpu.name
+        if not plan.gpu:
+            raise LookupError(f"no time can be predicted with no selector for the card. {_ADVICE}")
+        if not plan.ranker:
+            raise LookupError(f"the selector for {card} has no model of times for {problem}")
+        if (timed_on := plan.ranker.model.card) != card:
+            self._warn(f"times predicted for {problem.dtype} on {card} are those of {timed_on}")
+        chosen = plan.best(*sizes) if instance is None else _named(instance, plan, problem)
+        [time_us] = plan.predicted_us(sizes, [chosen]) or [math.nan]
+        if math.isnan(time_us):
+            raise LookupError(f"the model of the selector for {card} does not know {chosen.name!r}")
+        return time_us
+
     def plan(self, options: Options) -> Plan:
         problem = options.unsized_problem()
         try:
@@ -197,12 +236,36 @@ class Selector(Picker):
         """Every legal instance, best first, with no match rule, warning or last resort."""
         return Plan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
 
+    def predicted_us(
+        self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
+    ) -> list[float] | None:
+        """None where no model serves the problem, and NaN for an instance that it does not know."""
+        return Plan(self.tables, problem, gpu or self.file.gpu).predicted_us(problem[:4], instances)
+
+    @cached_property
+    def measured(self) -> Mapping[Problem, Instance]:
+        """The problems whose winner was timed."""
+        return {problem: self.file.instances[at] for problem, at in self.file.measured.items()}
+
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
         return self.tables, card
 
     def __repr__(self) -> str:
         return f"<Selector for {self.file.gpu.name}, {len(self.file.instances)} instances>"
+
+
+def _named(instance: Instance | str, plan: Plan, problem: Problem) -> Instance:
+    from gemmpick.selector.explain import why_excluded
+
+    if not isinstance(instance, Instance | str):
+        raise TypeError(f"instance must be an Instance or its name, not {instance!r}")
+    for known in plan.tables.file.instances:
+        if known.name == str(instance):
+            if reason := why_excluded(known, problem, plan.gpu or plan.tables.file.gpu):
+                raise InputError(f"{known.name} cannot run {problem}: {reason}")
+            return known
+    raise InputError(f"the selector has no instance {str(instance)!r}: `rank` lists its own")
 
 
 def _checked_card(gpu: object) -> Gpu:

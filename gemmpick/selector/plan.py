@@ -1,4 +1,4 @@
-"""One pick: walk the tree, then go down the leaf's ranking to an instance that is legal."""
+"""One pick: keep the instances that are legal, rank them, and take the first."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -53,10 +53,14 @@ class Plan:
         self._candidates: Sequence[Candidate | None] = [None] * len(tables.bounds)
         if gpu:
             self._candidates = tables.open_to(problem.layout, problem.dtype, gpu)
+        self.ranker = tables.ranker_for(problem.layout, problem.dtype) if gpu else None
+        self._is_tree_alone = not (self.ranker or tables.file.measured)
         self._traits: dict[tuple[int, int, int], _Traits] = {}  # by the alignment of m, n and k
 
     def best(self, m: int, n: int, k: int, batch: int) -> Instance:
-        """The first of `ranked`, by a short cut on ordinary sizes. Refuses sizes out of range."""
+        """The first of `ranked`, by a short cut for a tree. Refuses sizes out of range."""
+        if not self._is_tree_alone:
+            return self.ranked(*Problem.checked(m, n, k, batch)[:4])[0]
         side = ORDINARY_SIDE
         if not (0 < m <= side and 0 < n <= side and 0 < k <= side and 0 < batch <= ORDINARY_BATCH):
             return self._best_of_any(m, n, k, batch)
@@ -78,7 +82,24 @@ class Plan:
     def legal(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
         """Every instance that can run these sizes, best first."""
         numbers = quantity_values(m, n, k, batch, self._form)
-        return list(self._legal(dict.fromkeys(self._order(numbers)), numbers))
+        problem, file = self.sized(m, n, k, batch), self.tables.file
+        order = list(self._legal(dict.fromkeys(self._order(numbers)), numbers))
+        if self.ranker and self.gpu:
+            order = self.ranker.ranked(problem, self.gpu, order)
+        if self.tables.neighbours:
+            order = [*self._legal(self.tables.neighbours.order(problem), numbers), *order]
+        if problem in file.measured:
+            order = [*self._legal([file.measured[problem]], numbers), *order]
+        return [file.instances[position] for position in dict.fromkeys(order)]
+
+    def predicted_us(self, sizes: _Sizes, instances: Sequence[Instance]) -> list[float] | None:
+        """None where no model serves the problem, and NaN for an instance that it does not know."""
+        if not (self.ranker and self.gpu):
+            return None
+        m, n, k, batch = sizes
+        numbers = quantity_values(m, n, k, batch, self._form)
+        legal = list(self._legal(self.tables.file.fallback, numbers))
+        return self.ranker.predicted_us(self.sized(*sizes), self.gpu, legal, instances)
 
     def ranked(self, m: int, n: int, k: int, batch: int) -> list[Instance]:
         return self.legal(m, n, k, batch) or [self._vendor(m, n, k, batch)]
@@ -127,17 +148,19 @@ class Plan:
             asked, threshold, left, right = left if value <= threshold else right
 
     def _first(self, positions: Iterable[int], numbers: Sequence[int]) -> Instance:
-        return next(self._legal(positions, numbers), None) or self._vendor(*numbers[:4])
+        for position in self._legal(positions, numbers):
+            return self.tables.file.instances[position]
+        return self._vendor(*numbers[:4])
 
-    def _legal(self, positions: Iterable[int], numbers: Sequence[int]) -> Iterator[Instance]:
+    def _legal(self, positions: Iterable[int], numbers: Sequence[int]) -> Iterator[int]:
         candidates, all_bounds = self._candidates, self.tables.bounds
         for position in positions:
-            if candidate := candidates[position]:
+            if candidates[position]:
                 for quantity, least, most in all_bounds[position]:
                     if not least <= numbers[quantity] <= most:
                         break
                 else:
-                    yield candidate[-1]
+                    yield position
 
     def _vendor(self, m: int, n: int, k: int, batch: int) -> Instance:
         if self.tables.vendor is None:

@@ -1,6 +1,7 @@
 """A selector file, arranged so that a pick is quick."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from gemmpick.problem import (
     QUANTITY_POSITIONS,
@@ -22,6 +23,11 @@ from gemmpick.selector.features import (
     VOLUMES,
 )
 from gemmpick.selector.file import SelectorFile
+
+TYPE_CHECKING = False  # a tree picks with neither typing nor NumPy
+if TYPE_CHECKING:
+    from gemmpick.selector.nearest import Neighbours
+    from gemmpick.selector.ranker import Ranker
 
 Bound = tuple[int, int, int]  # position in Quantities, least, most
 Bounds = tuple[Bound, ...]
@@ -66,6 +72,26 @@ class Tables:
         self.vendor = min(vendors, key=lambda p: file.instances[p] != VENDOR, default=None)
         self.covered = _covered_kinds(file.instances)
         self._open: dict[tuple[str, str, Gpu], list[Candidate | None]] = {}
+        self._rankers: dict[int, Ranker] = {}
+
+    def ranker_for(self, layout: str, dtype: str) -> "Ranker | None":
+        """The first of the file's models that serves these."""
+        for number, model in enumerate(self.file.models):
+            if (layout, dtype) in model.kinds:
+                if number not in self._rankers:
+                    from gemmpick.selector.ranker import Ranker
+
+                    self._rankers[number] = Ranker(model, self.file.instances)
+                return self._rankers[number]
+        return None
+
+    @cached_property
+    def neighbours(self) -> "Neighbours | None":
+        if not (self.file.nearest and self.file.measured):
+            return None
+        from gemmpick.selector.nearest import Neighbours
+
+        return Neighbours(self.file.measured)
 
     @property
     def splits(self) -> list[tuple[int, float, int, int]]:

@@ -10,7 +10,7 @@ from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order
 _ROW = re.compile(
     r"""(?P<op>(?:ScaledGemm|Gemm(?:AndBias|StridedBatched)?)TunableOp_[\w:<>]{1,200}+)
     ["\ ]{0,9}+(?P<comma>[,(;\t])["\ ]{0,9}+(?P<params>\w++)
-    (?:["\ ]{0,9}+(?P=comma)["\ ]{0,9}+[\w.-]++["\ ]{0,9}+(?P=comma)["\ ]{0,9}+
+    (?:["\ ]{0,9}+(?P=comma)["\ ]{0,9}+(?P<solution>[\w.-]++)["\ ]{0,9}+(?P=comma)["\ ]{0,9}+
        (?P<ms>\d++(?:(?!(?P=comma))[.,]\d++)?(?:[eE][+-]?\d++)?))?""",
     re.VERBOSE,
 )
@@ -28,12 +28,17 @@ _PARAMS = re.compile(
 
 
 def records(line: str) -> Iterator[Record | Skipped]:
+    return (record for _, record in solutions(line))
+
+
+def solutions(line: str) -> Iterator[tuple[str, Record | Skipped]]:
+    """Each row's record, after the name of the solution that won it, if it has one."""
     for row in _ROW.finditer(line):
         time_us = float(row["ms"].replace(",", ".")) * 1e3 if row["ms"] else None
         try:
-            yield Record(_gemm(row["op"], row["params"]), 1, time_us)
+            yield row["solution"], Record(_gemm(row["op"], row["params"]), 1, time_us)
         except Skipped as skipped:
-            yield skipped
+            yield "", skipped
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from gemmpick.problem import Instance, Legality
-from gemmpick.selector import pick
+from gemmpick.selector import pick, predict
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 
@@ -58,3 +58,19 @@ def test_a_mistake_gives_one_message(cli, arguments, named):
     done = cli("pick", *arguments)
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
     assert named in done.stderr
+
+
+def test_json_has_the_predicted_times_of_the_pick_and_of_torch(cli):
+    answer = json.loads(cli("pick", 16, 50257, 768, "--gpu", "H100", "--json").stdout)
+    assert answer["predicted_us"] == pytest.approx(predict(16, 50257, 768, gpu="H100"))
+    assert answer["torch_us"] == pytest.approx(
+        predict(16, 50257, 768, instance="torch", gpu="H100")
+    )
+    of_tree = json.loads(cli("pick", 16, 64, 64, "--selector", "s.json", "--json").stdout)
+    assert of_tree["predicted_us"] is of_tree["torch_us"] is None
+
+
+def test_dtypes_are_spelled_as_in_tables_and_variants_have_options(cli):
+    options = "--dtype", "fp8", "--scale", "tensor", "--out-dtype", "fp16", "--fast-accum"
+    answer = json.loads(cli("pick", 16, 256, 256, *options, "--gpu", "H100", "--json").stdout)
+    assert answer["problem"].endswith("float8_e4m3fn scale=tensor out_dtype=float16 fast_accum")

@@ -66,7 +66,7 @@ def before_and_after():
 
 def test_adapting_trains_a_copy_of_the_network(before_and_after):
     prior, before, adapted = before_and_after
-    assert adapted.network.steps > prior.network.steps
+    assert (adapted.model.network.weights[0] != prior.model.network.weights[0]).any()
     assert (prior.log_times(PROBLEMS[100:], range(len(SPACE))) == before).all()
 
 

@@ -47,7 +47,7 @@ def test_trials_learn_the_samplers_shapes_but_no_validation_shape(monkeypatch):
     monkeypatch.setattr(training, "typical_problems", lambda known, *_: known.problems)
     for module in (search, training):
         monkeypatch.setattr(module, "fit", watched)
-    train(simulated.dataset(problems), H100, Split(), QUICK, 1)
+    train(simulated.dataset(problems), H100, Split(), QUICK._replace(compact=True), 1)
     (in_trial, sampled_in_trial), (in_final, sampled_in_final) = fits
     assert sampled_in_trial == in_trial < in_final == sampled_in_final
 

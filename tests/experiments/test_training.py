@@ -5,6 +5,8 @@ import pytest
 xgboost = pytest.importorskip("xgboost")
 
 from gemmpick.dataset import Measurement, Outcome, load  # noqa: E402
+from gemmpick.experiments.candidate import overlaid  # noqa: E402
+from gemmpick.experiments.compacting import compacted  # noqa: E402
 from gemmpick.experiments.evaluation import evaluate  # noqa: E402
 from gemmpick.experiments.training import train  # noqa: E402
 from gemmpick.models.settings import Settings  # noqa: E402
@@ -17,10 +19,11 @@ from tests.models import simulated  # noqa: E402
 QUICK = Settings(rounds=80, learning_rate=0.2, synthetic_problems=6000)
 PROBLEMS = simulated.problems(300)
 SPLIT, NO_SPLIT = Split(), Split(share=0)
+EITHER_KIND = pytest.mark.parametrize("compact", [False, True], ids=["model", "compact"])
 
 
-def trained(dataset, split=SPLIT):
-    return train(dataset, H100, split, QUICK)
+def trained(dataset, split=SPLIT, compact=False):
+    return train(dataset, H100, split, QUICK._replace(compact=compact))
 
 
 def first(run, problem):
@@ -38,6 +41,50 @@ def test_the_selector_beats_the_simple_baselines(run):
     assert run.report["efficiency"]["mean"] > 0.97
     assert run.report["efficiency"]["mean"] > means["nearest_neighbour"] > means["vendor"]
     assert run.report["problems"] + run.report["training_problems"] == len(PROBLEMS)
+
+
+def test_the_file_holds_the_winners_of_the_training_problems_alone(run):
+    measured = Selector(run.file).measured
+    assert set(measured) == {each for each in PROBLEMS if not SPLIT.held_out([each])[0]}
+    for problem, winner in measured.items():
+        legal = [each for each in simulated.INSTANCES if each.legality.admits(problem)]
+        assert simulated.time_us(problem, winner) == min(
+            simulated.time_us(problem, x) for x in legal
+        )
+
+
+def test_predictions_are_close_on_held_out_problems(run):
+    assert run.report["prediction_error"]["p90"] < 0.1
+    problem = Problem(1008, 3008, 2000)
+    for instance in simulated.INSTANCES:
+        predicted = Selector(run.file).predict(*problem[:3], instance=instance)
+        assert predicted == pytest.approx(simulated.time_us(problem, instance), rel=0.15)
+
+
+def test_a_compact_selector_is_a_tree_in_format_1():
+    compact = trained(simulated.dataset(PROBLEMS), compact=True)
+    assert '"version":1' in compact.file.to_json()
+    assert compact.report["efficiency"]["mean"] > 0.97
+    assert "prediction_error" not in compact.report
+
+
+def test_a_tree_is_distilled_from_the_file_alone(run):
+    tree = compacted(run.file._replace(about={}), QUICK)
+    assert not (tree.models or tree.measured)
+    assert (
+        evaluate(simulated.dataset(simulated.problems(100, 1)), tree)["efficiency"]["mean"] > 0.96
+    )
+
+
+def test_a_tuned_model_changes_only_its_layouts_and_dtypes(run):
+    def inverted(problem, instance):
+        row = simulated.measured(problem, instance)
+        return row._replace(time_us=1e5 / row.time_us)
+
+    other = trained(simulated.dataset(PROBLEMS[:60], inverted))
+    both = run._replace(file=overlaid(run.file, other.file, [("rr", "bfloat16")]))
+    for problem in PROBLEMS[:40] + simulated.problems(40, seed=1):
+        assert first(both, problem) == first(other if problem.layout == "rr" else run, problem)
 
 
 def test_evaluate_repeats_the_figures_of_training(run):
@@ -81,11 +128,15 @@ def test_an_instance_that_was_wrong_once_is_never_picked(run):
         return simulated.measured(problem, instance)
 
     with pytest.warns(UserWarning, match="wrong result: tile64x64"):
-        assert good not in trained(simulated.dataset(PROBLEMS, measure)).file.instances
+        selector = Selector(trained(simulated.dataset(PROBLEMS, measure)).file)
+    assert not any(good in selector.ranking(problem) for problem in PROBLEMS)
 
 
-@pytest.mark.parametrize("outcome", [Outcome.CRASHED, Outcome.TIMED_OUT, Outcome.INFEASIBLE])
-def test_an_instance_is_not_picked_where_it_failed(run, outcome):
+@pytest.mark.parametrize(
+    ("outcome", "compact"),
+    [(Outcome.CRASHED, False), (Outcome.TIMED_OUT, True), (Outcome.INFEASIBLE, False)],
+)
+def test_an_instance_is_not_picked_where_it_failed(run, outcome, compact):
     failures = {(problem, first(run, problem)) for problem in PROBLEMS[::10]}
 
     def measure(problem, instance):
@@ -94,12 +145,13 @@ def test_an_instance_is_not_picked_where_it_failed(run, outcome):
         return simulated.measured(problem, instance)
 
     dataset = simulated.dataset(PROBLEMS, measure)
-    careful = trained(dataset)
+    careful = trained(dataset, compact=compact)
     assert not failures & {(problem, first(careful, problem)) for problem in PROBLEMS}
     assert evaluate(dataset, run.file)["first_choice_failed"] == 0.1
 
 
-def test_neighbours_that_need_different_instances_each_get_their_own():
+@EITHER_KIND
+def test_neighbours_that_need_different_instances_each_get_their_own(compact):
     pair = Instance("even", "any"), Instance("odd", "any")
     problems = [Problem(m, 64, 64) for m in range(100, 120)]
 
@@ -108,7 +160,7 @@ def test_neighbours_that_need_different_instances_each_get_their_own():
             return Measurement(instance.name, Outcome.OK, 5.0)
         return Measurement(instance.name, Outcome.CRASHED, None)
 
-    run = trained(simulated.dataset(problems, measure, pair))
+    run = trained(simulated.dataset(problems, measure, pair), compact=compact)
     assert [first(run, problem) for problem in problems] == [*pair] * 10
 
 
@@ -161,8 +213,9 @@ def test_a_handful_of_problems_each_get_their_winner():
 
 
 @pytest.mark.parametrize("problem", [Problem(0, 0, 0), Problem(*[2**40] * 4)])
-def test_one_problem_and_one_instance_of_any_size(problem):
-    run = trained(simulated.dataset([problem], instances=[VENDOR]), NO_SPLIT)
+@EITHER_KIND
+def test_one_problem_and_one_instance_of_any_size(problem, compact):
+    run = trained(simulated.dataset([problem], instances=[VENDOR]), NO_SPLIT, compact)
     assert first(run, Problem(5, 6, 7)) == VENDOR
 
 
@@ -175,7 +228,7 @@ def test_counts_settle_a_conflict():
         return Measurement(instance.name, Outcome.OK, 5 + (pair[twins.index(problem)] != instance))
 
     for hot, winner in zip(twins, pair, strict=True):
-        run = trained(simulated.dataset(twins, measure, pair, {hot: 100}), NO_SPLIT)
+        run = trained(simulated.dataset(twins, measure, pair, {hot: 100}), NO_SPLIT, compact=True)
         assert first(run, hot) == winner
 
 

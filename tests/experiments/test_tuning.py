@@ -246,7 +246,7 @@ def test_the_gate_and_the_way_back(trained, registry):
         with pytest.raises(InputError, match=cause):
             run(*arguments)
 
-    slow = trained.file._replace(instances=(SLOWED,), tree=installed.VENDOR_ONLY.tree)
+    slow = trained.file._replace(instances=(SLOWED,), models=(), measured={})
     slow = slow._replace(rankings=((0,),), fallback=(0,))
     user_selectors.install(slow)
     assert promotion.promote(tree_only._replace(file=slow), registry)["lost_to"] == ["torch"]

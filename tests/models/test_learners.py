@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from gemmpick.experiments.typical import typical_problems
-from gemmpick.models.costs import CostModel
-from gemmpick.models.features import PairFeatures, floor_us
 from gemmpick.models.growing import grow
-from gemmpick.models.network import Examples, Network
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.rows import Rows
 from gemmpick.models.settings import Settings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -16,35 +15,31 @@ from gemmpick.selector.cards import H100
 from tests.models import simulated
 
 
-def pairs_of(timings):
-    problem_at, instance_at = np.nonzero(timings.timed)
-    features = PairFeatures(timings.problems, timings.instances, H100)
-    return features.columns(problem_at, instance_at), instance_at
-
-
 def test_rates_carry_over_to_sizes_far_past_those_timed():
     def timings(sizes):
         problems = [Problem(128 * m, 1024, 64 * k) for m, k in sizes]
-        known = Timings.of(simulated.dataset(problems, instances=[simulated.tiled(128, 128)]))
-        pairs, _ = pairs_of(known)
-        times = 3 + 0.4 * np.ceil(pairs["blocks_per_sm"]) * pairs["k_steps"]
-        return replace(known, time_us=times[:, None].astype(float))
+        return Timings.of(simulated.dataset(problems, instances=[simulated.tiled(128, 128)]))
 
     small, large = timings((m, k) for m in range(1, 60, 3) for k in (1, 5, 9)), timings([(900, 99)])
-    model = CostModel.fit(*pairs_of(small), small, H100)
-    estimate = np.exp(model.estimate(*pairs_of(large), H100)) * floor_us(large.problems, H100)
-    assert estimate == pytest.approx(large.time_us[:, 0], rel=0.05)
+    model = Regressor.fit(small, H100, Settings(rounds=5))
+    assert np.exp(model.log_times(large.problems, [0])) == pytest.approx(large.time_us, rel=0.05)
 
 
-def test_the_network_learns_a_curve_for_each_instance():
-    random = np.random.default_rng(0)
-    sizes, instance_at = random.uniform(1, 50, 4000), random.integers(0, 2, 4000)
-    labels = np.where(instance_at, np.sin(np.log(sizes)), 0.2 * np.log(sizes))
-    examples = Examples({"m": sizes}, instance_at, labels, np.ones(4000))
-    first, second = (Network.fit(examples, 2, steps=500, seed=1) for _ in range(2))
-    predicted = first.predict(examples.pairs, instance_at)
-    assert np.abs(predicted - labels).mean() < 0.02
-    assert (predicted == second.predict(examples.pairs, instance_at)).all()
+def test_the_network_alone_learns_the_times():
+    timings = Timings.of(simulated.dataset(simulated.problems(200)))
+    fitted = Regressor.fit(timings, H100, Settings(rounds=1, network_steps=60_000))
+    alone = replace(fitted.model, network=fitted.model.network._replace(share=1.0))
+    predicted = replace(fitted, model=alone).log_times(timings.problems, range(6))
+    assert np.abs(predicted[timings.timed] - np.log(timings.time_us[timings.timed])).mean() < 0.07
+
+
+def test_the_stored_trees_give_what_xgboost_does():
+    timings = Timings.of(simulated.dataset(simulated.problems(100)))
+    fitted = Regressor.fit(timings, H100, Settings(rounds=30))
+    inputs = Rows.of(timings, fitted.predictor, H100).inputs
+    expected = fitted.booster.inplace_predict(inputs.T)
+    assert np.ptp(expected) > 0.01
+    assert fitted.predictor.by_trees(inputs) == pytest.approx(expected, abs=1e-5)
 
 
 def leaves(node):

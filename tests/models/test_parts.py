@@ -5,11 +5,12 @@ from hypothesis import strategies as st
 
 from gemmpick.models import portfolio, synthetic
 from gemmpick.models import timings as timings_module
-from gemmpick.models.features import PairFeatures
+from gemmpick.models.features import features_for
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import LAYOUTS, VENDOR, InputError, Instance, Legality, Problem
 from gemmpick.selector.cards import H100
+from gemmpick.selector.predictor import FeatureMaker
 from tests.models import simulated
 
 SIZES = st.integers(0, 2**40)
@@ -20,15 +21,19 @@ PROBLEMS = st.tuples(SIZES, SIZES, SIZES, st.integers(0, 9), st.sampled_from(LAY
 
 def features(problem, **params):
     instance = Instance("one", "any", tuple(params.items()))
-    columns = PairFeatures([problem], [instance], H100).columns(np.array([0]), np.array([0]))
-    return {name: column[0] for name, column in columns.items()}
+    described = features_for([instance], H100, margin=0.01, usual=1e12)
+    maker = FeatureMaker(described)
+    [in_training] = maker.of_many([problem], H100, np.ones((1, 1), bool))
+    at_a_pick = maker.of_one(problem, H100, np.array([0]))
+    assert all((a == b).all() for a, b in zip(in_training, at_a_pick, strict=True))
+    return dict(zip(described.named, at_a_pick.named[:, 0], strict=True))
 
 
 def test_waves_and_waste():
     found = features(Problem(1000, 17 * 128, 640), block_m=128, block_n=128, block_k=64, stages=4)
     assert found["resident_blocks"] == 1
     assert (found["tiles_m"], found["tiles_n"], found["waves"], found["k_steps"]) == (8, 17, 2, 10)
-    assert found["wave_fill"] == 136 / 264
+    assert found["wave_fill"] == pytest.approx(136 / 264)
     assert found["used_m"] == 1000 / 1024
 
 
@@ -41,7 +46,7 @@ def test_splits_follow_the_fill(n, k, splits):
 
 
 @given(PROBLEMS)
-def test_features_are_finite_for_any_size(problem):
+def test_features_are_finite_and_the_same_in_training_and_at_a_pick(problem):
     assert np.isfinite([*features(problem, block_m=16, block_n=16, block_k=16).values()]).all()
 
 

@@ -6,7 +6,7 @@ import gemmpick
 from gemmpick.problem import VENDOR, Problem, default_variant
 from gemmpick.runtime import choice, settings
 from gemmpick.selector import Selector
-from gemmpick.selector.grafting import with_winners
+from gemmpick.selector.measured import with_winners
 from gemmpick.workloads import read_workload
 from tests.products import DEVICE, FP8
 from tests.runtime.picks import SMALL_FP8, names, same, whole

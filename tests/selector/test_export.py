@@ -1,15 +1,19 @@
 import itertools
+import random
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from gemmpick.collect.shapes import sample
 from gemmpick.problem import MAX_SIZE, InputError, Instance, Legality
 from gemmpick.selector import Selector, load
 from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import Tree
 from gemmpick.selector.installed import SHIPPED_FOLDER
+from gemmpick.selector.measured import with_winners
 
 pytestmark = pytest.mark.filterwarnings("ignore:the selector for")
 
@@ -108,11 +112,46 @@ def expected(file, requests):
     return [(i.name, positions[i], i.params.get("block_m", -1)) for i in picks]
 
 
-@pytest.mark.parametrize("shipped", [False, True], ids=["random", "shipped"])
-def test_identical_on_10000_problems(exported, large_file, requests, shipped):
-    file = load(f"{SHIPPED_FOLDER}/h100.json").file if shipped else large_file
+def request_of(problem):
+    *plain, alignment, variant = problem
+    return dict(zip(problem._fields, plain, strict=False), alignment=alignment, **variant._asdict())
+
+
+def test_a_tree_is_identical_on_10000_problems(exported, large_file, requests):
     asked = [request for request, _ in requests]
-    assert exported(file, asked) == expected(file, asked)
+    assert exported(large_file, asked) == expected(large_file, asked)
+
+
+@pytest.mark.parametrize(
+    ("language", "count"), [("in_python", 50), ("in_c", 700)], ids=["python", "c"]
+)
+def test_the_shipped_models_and_winners_pick_alike(request, requests, language, count):
+    file = load(f"{SHIPPED_FOLDER}/h200.json").file
+    assert len(file.models) == 2
+    usual = sample(count, 5, ["bfloat16", "float16", "float32", "float8_e4m3fn"])
+    measured = random.Random(0).sample(list(file.measured), count)
+    asked = [*map(request_of, usual + measured), *(each for each, _ in requests[:count])]
+    pairs = zip(request.getfixturevalue(language)(file, asked), expected(file, asked), strict=True)
+    assert sum(a != b for a, b in pairs) <= len(asked) // 1000  # a tie may round either way
+
+
+def test_a_model_with_no_network_in_optimised_cpp_and_in_python(in_c, in_python, requests):
+    file = load(f"{SHIPPED_FOLDER}/h100.json").file
+    file = file._replace(models=(replace(file.models[0], network=None),), measured={})
+    asked = [request for request, _ in requests[:100]]
+    assert in_c(file, asked, ("g++", "-O2")) == in_python(file, asked) == expected(file, asked)
+
+
+@pytest.mark.parametrize("nearest", [False, True])
+def test_winners_and_their_neighbours(exported, large_file, requests, nearest):
+    rng = random.Random(0)
+    winners = {
+        problem.aligned(problem.alignment): rng.choice(large_file.instances)
+        for _, problem in requests[:200]
+    }
+    file = with_winners(large_file, winners)._replace(nearest=nearest)
+    asked = [request for request, _ in requests[:400]]
+    assert exported(file, asked) == expected(file, asked) != expected(large_file, asked)
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "g++"])

@@ -74,7 +74,7 @@ def test_missing_file(tmp_path):
         (b"PAR1\xff\xfe\x80", "not a selector"),
         (b"[" * 100_000, "not a selector"),
         (b"[1]", "not a selector"),
-        (b'{"format":"gemmpick-selector","version":2}', "version 2.*upgrade"),
+        (b'{"format":"gemmpick-selector","version":3}', "version 3.*upgrade"),
         (b'{"format":"gemmpick-selector","version":1}', "damaged.*'gpu'"),
     ],
     ids=range(8),

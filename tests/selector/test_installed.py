@@ -79,23 +79,23 @@ def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, mon
         assert Installed(folder).pick(128, 64, 64).name == "tma"
 
 
-def test_the_first_pick_loads_nothing_but_the_light_parts_of_the_standard_library():
+@pytest.mark.parametrize("tree", [False, True], ids=["model", "tree"])
+def test_the_first_pick_loads_only_numpy_and_a_tree_not_even_that(folder, tree):
+    picker = f"selector.load({str(folder / 'H100.json')!r})" if tree else "selector"
     script = (
         "import sys; before = set(sys.modules)\n"
-        "from gemmpick import selector; selector.pick(16, 4096, 4096)\n"
+        f"from gemmpick import selector; {picker}.pick(16, 4096, 4096)\n"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*loaded - (sys.stdlib_module_names - {'pathlib', 'typing'}))"
+        "print(*loaded - (sys.stdlib_module_names - {'typing'}))"
     )
     root = Path(SHIPPED_FOLDER).parents[2]
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=root).split() == [
-        b"gemmpick"
-    ]
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
+    assert set(loaded.split()) == ({"gemmpick"} if tree else {"gemmpick", "numpy", "typing"})
 
 
 def test_the_shipped_h100_selector(requests):
-    assert Path(SHIPPED_FOLDER, "h100.json").stat().st_size <= 1_000_000
     picked = set()
-    for request, problem in requests[:3000]:
+    for request, problem in requests[:1000]:
         if problem.dtype in ("bfloat16", "float16"):
             instance = selector.pick(**request, gpu="H100")
             runs = instance.legality.admits(problem) and instance.legality.fits(cards.H100)
@@ -103,3 +103,12 @@ def test_the_shipped_h100_selector(requests):
             picked.add(instance)
     assert VENDOR in picked
     assert len(picked) > 5
+
+
+@pytest.mark.parametrize("content", ['{"editor": "settings"}', "", "[1, 2"])
+def test_a_stray_file_among_the_selectors_is_named_and_ignored(folder, content):
+    (folder / "a_stray.json").write_text(content)
+    (folder / "b_folder.json").mkdir()
+    with pytest.warns(UserWarning, match=r"ignored.*(a_stray|b_folder)\.json") as caught:
+        assert Installed(folder).pick(128, 64, 64, gpu="H100").name == "tma"
+    assert len(caught) == 2

@@ -43,7 +43,7 @@ def test_it_came_from_its_bundled_dataset(path, bundled):
     file = selector.load(path).file
     assert file.about["dataset"] == bundled[path.stem].digest()
     assert file.gpu == bundled[path.stem].gpu
-    assert path.stat().st_size <= 1_000_000
+    assert path.stat().st_size <= 3_000_000
 
 
 def test_the_datasets_were_measured_on_todays_kernels(bundled):

@@ -1,11 +1,14 @@
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gemmpick.files import check_destination, replacing
 from gemmpick.problem import InputError
+
+if TYPE_CHECKING:
+    from gemmpick.selector.file import SelectorFile
 
 
 class Language(StrEnum):
@@ -23,6 +26,10 @@ def command(
         str | None,
         typer.Option(help="The card. Default: the selector file's, or the first visible one."),
     ] = None,
+    compact: Annotated[
+        bool,
+        typer.Option("--compact", help="Write one tree in place of the model and the winners."),
+    ] = False,
 ) -> None:
     """Write a selector as one source file with no dependencies.
 
@@ -32,6 +39,7 @@ def command(
     from gemmpick.selector import load
     from gemmpick.selector.export import c_header, python_module
     from gemmpick.selector.installed import INSTALLED
+    from gemmpick.selector.tables import Tables
 
     picker = load(selector) if selector else INSTALLED
     check_destination("--out", out, [selector])
@@ -39,7 +47,25 @@ def command(
         tables, card = picker.matching(gpu)
     except LookupError as error:
         raise InputError(f"{error}: choose a card with --gpu, or a file with --selector") from None
+    if compact:
+        tables = Tables(_compacted(tables.file))
     source = (c_header if to is Language.c else python_module)(tables, card)
     with replacing(out) as draft:
         draft.write_text(source, encoding="utf-8")
     remarks.print(f"Wrote {out}: {len(tables.file.instances)} instances, for {card.name}.")
+
+
+def _compacted(file: "SelectorFile") -> "SelectorFile":
+    from gemmpick.cli.output import remarks
+    from gemmpick.experiments import extras
+
+    if file.nearest:
+        raise InputError("--compact needs a model or a tree: this selector copies listed winners")
+    if not file.models:
+        return file._replace(measured={})
+    extras.require("train")
+    from gemmpick.experiments.compacting import compacted
+    from gemmpick.models.settings import Settings
+
+    remarks.print("Distilling a tree from the model, which can take a few minutes ...")
+    return compacted(file, Settings())

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gemmpick.problem import InputError, Instance, Problem
+from gemmpick.problem import VENDOR, InputError, Instance, Problem
 
 if TYPE_CHECKING:
     from gemmpick.selector.plan import Plan
@@ -18,9 +19,24 @@ def command(
     n: Annotated[int, typer.Argument(metavar="N", help="Columns of B and C.")],
     k: Annotated[int, typer.Argument(metavar="K", help="Columns of A, and rows of B.")],
     layout: Annotated[str, typer.Option(help="A then B: r row-major, c column-major.")] = "rc",
-    dtype: Annotated[str, typer.Option(help="torch's name for the inputs' type.")] = "bfloat16",
+    dtype: Annotated[
+        str, typer.Option(help="The inputs' type, such as float16 or bf16.")
+    ] = "bfloat16",
     batch: Annotated[int, typer.Option(help="Products in one call.")] = 1,
     bias: Annotated[bool, typer.Option("--bias", help="A bias is added.")] = False,
+    scale: Annotated[
+        str | None, typer.Option(help="none, tensor or row. Default: row for fp8, or else none.")
+    ] = None,
+    out_dtype: Annotated[
+        str | None, typer.Option(help="C's type. Default: bfloat16 for fp8, or else the inputs'.")
+    ] = None,
+    fast_accum: Annotated[
+        bool, typer.Option("--fast-accum", help="fp8 sums may keep fewer bits.")
+    ] = False,
+    tf32: Annotated[bool, typer.Option("--tf32", help="float32 may be rounded to TF32.")] = False,
+    preshuffled: Annotated[
+        bool, typer.Option("--preshuffled", help="B comes from gemmpick.preshuffle.")
+    ] = False,
     gpu: Annotated[
         str | None, typer.Option(help="A card, such as H100. Default: the first visible one.")
     ] = None,
@@ -30,7 +46,7 @@ def command(
     top: Annotated[int, typer.Option(min=1, help="How many instances to rank.")] = 3,
     json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Show the kernel picked for C[M,N] = A[M,K] @ B[K,N], and why.
+    """Show the kernel picked for C[M,N] = A[M,K] @ B[K,N], its expected time, and why.
 
     Example: gemmpick pick 16 50257 768 --dtype float16 --gpu H100
     """
@@ -38,10 +54,16 @@ def command(
     from gemmpick.selector import load
     from gemmpick.selector.installed import INSTALLED
     from gemmpick.selector.picking import Options
+    from gemmpick.workloads.record import known_dtype
 
     sizes = Problem.checked(m, n, k, batch)[:4]
+    tf32 |= dtype.lower() == "tf32"
+    dtype, out_dtype = known_dtype(dtype) or dtype, known_dtype(out_dtype or "") or out_dtype
+    options = Options(
+        layout, dtype, bias, gpu, None, scale, out_dtype, fast_accum, tf32, preshuffled
+    )
     try:
-        plan = (load(selector) if selector else INSTALLED).plan(Options(layout, dtype, bias, gpu))
+        plan = (load(selector) if selector else INSTALLED).plan(options)
         ranking = plan.ranked(*sizes)[:top]
     except LookupError as error:
         raise InputError(str(error)) from None
@@ -52,10 +74,16 @@ def _answer(plan: Plan, problem: Problem, ranking: list[Instance]) -> dict[str, 
     from gemmpick.selector.explain import explain
 
     path, excluded = explain(plan.tables, problem, plan.gpu) if plan.gpu else ([], {})
+    instances, vendor = plan.tables.file.instances, plan.tables.vendor
+    asked = [ranking[0], VENDOR if vendor is None else instances[vendor]]
+    times = plan.predicted_us(problem[:4], asked) or [math.nan] * 2
+    predicted_us, torch_us = (None if math.isnan(time) else time for time in times)
     return {
         "instance": ranking[0].name,
         "family": ranking[0].family,
         "params": ranking[0].params,
+        "predicted_us": predicted_us,
+        "torch_us": torch_us,
         "problem": str(problem),
         "gpu": plan.gpu and plan.gpu.name,
         "selector_gpu": plan.gpu and plan.tables.file.gpu.name,
@@ -75,7 +103,7 @@ def _print_words(answer: dict[str, Any]) -> None:
     results.print(f"  for {answer['problem']}{card}")
     sections = {
         "Ranking": [f"{place}. {name}" for place, name in enumerate(answer["ranking"], 1)],
-        "The tree's path to this ranking": answer["path"],
+        "Why": answer["path"],
         "Excluded": [f"{why}: {_some(names)}" for why, names in answer["excluded"].items()],
     }
     for title, lines in sections.items():

@@ -14,6 +14,7 @@ from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.table import TimingsTable, lacking
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, Timings
+from gemmpick.dataset.foreign.tunableop import read_winners
 from gemmpick.problem import InputError
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.record import Skipped
@@ -24,7 +25,7 @@ MAX_LINES = 2 * MAX_TIMINGS
 
 _FORMATS = (
     "gemmpick datasets, tables with the columns m, n, k, instance and time_us, CUTLASS profiler "
-    "reports, aiter's tuned tables, and ckProfiler's output"
+    "reports, aiter's tuned tables, TunableOp's results, and ckProfiler's output"
 )
 _REMEMBERED_SPELLINGS = 100_000
 _PARQUET_BATCH = 4096
@@ -58,18 +59,20 @@ def _read(paths: Sequence[Path], card: cards.Card | None = None) -> tuple[Timing
 
 
 def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
-    before = len(timings)
+    before, has_winners = len(timings), False
     profiler: CkOutput | None = CkOutput(timings, remarks)
     cause = "the file is empty"
 
     def watched(lines: Iterator[Line]) -> Iterator[Line]:
-        """Until a table begins, any line may be the profiler's."""
-        nonlocal cause
+        """Until a table begins, any line may be the profiler's or TunableOp's."""
+        nonlocal cause, has_winners
         for number, text in lines:
             if number > MAX_LINES:
                 raise InputError(f"more than the limit of {MAX_LINES:,} lines")
             if profiler and text.strip():
                 profiler.read(number, text)
+                if "TunableOp_" in text:
+                    has_winners |= read_winners(number, text, timings, remarks)
                 if cause == "the file is empty":
                     cause = "no line names the columns m, n and k"
             yield number, text
@@ -85,7 +88,7 @@ def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
             profiler.finish()
             if profiler.has_summaries:
                 cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
-        if len(timings) == before and not timings.card:
+        if len(timings) == before and not (timings.card or has_winners):
             raise _nothing_found(remarks, cause)
 
 

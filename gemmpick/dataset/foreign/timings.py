@@ -47,6 +47,7 @@ class Timings:
         self._kernels: dict[tuple[str, Settings], int] = {}
         self._numbers = array("i")  # problem, kernel and rank of each timing
         self._times = array("d")
+        self._winner_at: dict[int, int] = {}  # by problem
 
     def __len__(self) -> int:
         return len(self._times)
@@ -70,6 +71,16 @@ class Timings:
         self._numbers.extend((problem, kernel, _RANKS[outcome]))
         self._times.append(time_us if outcome is Outcome.OK else math.nan)
         _check_limit(len(self._times), MAX_TIMINGS, "timings")
+
+    def add_winner(self, problem: int, kernel: int, time_us: float) -> bool:
+        """Whether it replaces an earlier one: the times of two tunings cannot be compared."""
+        self.add(problem, kernel, time_us)
+        at = self._winner_at.setdefault(problem, len(self) - 1)
+        if replaces := at < len(self) - 1:
+            self._times[at] = self._times.pop()
+            self._numbers[3 * at : 3 * at + 3] = self._numbers[-3:]
+            del self._numbers[-3:]
+        return replaces
 
     def dataset(self, source: str) -> Dataset:
         """`source` names the files, for messages."""

@@ -7,8 +7,11 @@ from itertools import accumulate
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, InputError, Param, Quantities
 from gemmpick.selector.export.contents import dtypes, entries, filled
+from gemmpick.selector.export.model_text import c_models
 from gemmpick.selector.export.translate import PRELUDE, c_function
 from gemmpick.selector.features import EDGES, FUNCTIONS, NAMES, OUTPUTS, TILINGS, TRAITS
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.measured import KEY_BASE, UNLIKE, in_order, key_of
 from gemmpick.selector.tables import Tables
 
 _INT64_MAX = 2**63 - 1  # no quantity comes near, so a bound may be clipped to it
@@ -37,6 +40,11 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         feature_count=len(NAMES),
         functions="\n".join([PRELUDE, *map(c_function, FUNCTIONS)]),
         outputs=OUTPUTS,
+        key_base=KEY_BASE,
+        has_winners=int(bool(tables.file.measured)),
+        winners=_winners(tables.file) if tables.file.measured else "",
+        has_models=int(bool(tables.file.models)),
+        models=c_models(tables, gpu),
         tilings="\n".join(
             f"    features[{NAMES.index(name)}] = "
             f"gemmpick_{function.__name__}(tiled, outputs, sms, {height}, {width});"
@@ -70,6 +78,12 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         fallback_start=fallback_start,
         vendor="NULL" if tables.vendor is None else f"&gemmpick_instances[{tables.vendor}]",
     )
+
+
+def _winners(file: SelectorFile) -> str:
+    rows = ((_braced(key_of(each)), file.measured[each]) for each in in_order(file.measured))
+    count, nearest = len(file.measured), int(file.nearest)
+    return filled("winners.h.in", winners=_rows(rows), count=count, nearest=nearest, unlike=UNLIKE)
 
 
 def _starts(lists: Sequence[Sequence[object]]) -> list[int]:

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu
 from gemmpick.selector.export.contents import dtypes, entries, filled
+from gemmpick.selector.export.model_text import python_models
 from gemmpick.selector.features import FUNCTIONS, OUTPUTS, TILINGS
+from gemmpick.selector.measured import KEY_BASE, UNLIKE, in_order, key_of
 from gemmpick.selector.tables import Tables
 
 
 def python_module(tables: Tables, gpu: Gpu) -> str:
-    found = entries(tables, gpu)
+    found, measured = entries(tables, gpu), tables.file.measured
     instances = (
         (e.instance.name, e.instance.family, e.table_index, e.instance.params) for e in found
     )
@@ -32,6 +34,11 @@ def python_module(tables: Tables, gpu: Gpu) -> str:
         rankings=_rows(tables.file.rankings),
         fallback=tables.file.fallback,
         vendor=tables.vendor,
+        key_base=KEY_BASE,
+        winners=_rows((key_of(each), measured[each]) for each in in_order(measured)),
+        nearest=tables.file.nearest,
+        unlike=UNLIKE,
+        models=python_models(tables, gpu),
     )
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from gemmpick.problem import VENDOR, Instance, Legality, Problem
+from gemmpick.problem import VENDOR, Instance, Legality, Problem, Variant
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
-from gemmpick.selector.grafting import grafted, with_winners
 from gemmpick.selector.installed import VENDOR_ONLY
+from gemmpick.selector.measured import with_winners
 from gemmpick.selector.picking import Selector
 
 KINDS = tuple((layout, dtype) for layout in ("rc", "rr") for dtype in ("bfloat16", "float16"))
@@ -45,12 +45,32 @@ def test_no_winners_change_no_pick(large_file, requests):
         assert after.ranking(problem) == before.ranking(problem)
 
 
-@pytest.mark.parametrize("rest", [by_size("n", LARGE, ODD), VENDOR_ONLY])
-def test_a_graft_changes_only_its_layouts_and_dtypes(rest):
-    new, tuned = by_size("m", SMALL, LARGE), {("rc", "bfloat16"), ("rr", "float16")}
-    joined = pick_of(grafted(new, tuned, rest))
-    for layout, dtype in (*KINDS, ("cc", "bfloat16"), ("rc", "float32")):
-        expected = pick_of(new if (layout, dtype) in tuned else rest)
-        for m, n in ((8, 8), (8, 128), (128, 8)):
-            problem = Problem(m, n, 64, 1, layout, dtype)
-            assert joined(problem) == expected(problem)
+def test_problems_that_differ_only_in_their_output_type_each_keep_their_winner():
+    outputs = {"float16": SMALL, "float32": LARGE, "int8": ODD, "float8_e5m2": SMALL}
+    winners = {Problem(8, 8, 8, variant=Variant(out_dtype=o)): w for o, w in outputs.items()}
+    winners[Problem(8, 8, 8)] = ODD
+    selector = Selector(SelectorFile.from_json(with_winners(VENDOR_ONLY, winners).to_json()))
+    assert selector.measured == winners
+    assert {o: selector.pick(8, 8, 8, out_dtype=o) for o in outputs} == outputs
+    assert selector.pick(8, 8, 8) == ODD
+
+
+def test_a_winner_is_passed_over_on_a_card_that_cannot_run_it():
+    wide = Instance("wide", "tiled", (), Legality(shared_bytes=200_000))
+    selector = Selector(with_winners(VENDOR_ONLY, {Problem(8, 8, 8): wide}))
+    assert selector.ranking(Problem(8, 8, 8)) == [wide, VENDOR]
+    assert selector.ranking(Problem(8, 8, 8), H100._replace(shared_bytes=100_000)) == [VENDOR]
+
+
+def test_only_a_file_that_needs_format_2_is_written_in_it():
+    assert '"version":1' in VENDOR_ONLY.to_json()
+    assert '"version":2' in with_winners(VENDOR_ONLY, {Problem(8, 8, 8): ODD}).to_json()
+
+
+def test_the_nearest_winner_is_by_ratio_and_prefers_the_same_form():
+    winners = {Problem(16, 64, 64): SMALL, Problem(1024, 64, 64): LARGE}
+    winners[Problem(128, 64, 64, bias=True)] = ODD
+    pick = pick_of(with_winners(VENDOR_ONLY, winners)._replace(nearest=True))
+    assert [pick(Problem(m, 64, 64)) for m in (0, 120, 136, 10**6)] == [SMALL, SMALL, LARGE, LARGE]
+    assert pick(Problem(32, 64, 64, bias=True)) == ODD
+    assert pick(Problem(16, 64, 64, layout="rr")) == VENDOR  # no winner is known to run there

@@ -1,0 +1,99 @@
+"""Measured winners: problems whose best instance was timed, and which need no prediction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gemmpick.problem import (
+    ITEM_BYTES,
+    LAYOUTS,
+    MAX_SIZE,
+    SCALES,
+    Any,
+    Instance,
+    Problem,
+    Variant,
+    checked_alignment,
+)
+
+TYPE_CHECKING = False  # importing typing would slow the first pick
+if TYPE_CHECKING:
+    from gemmpick.selector.file import SelectorFile
+
+KEY_BASE = 32
+UNLIKE = 16.0  # for the nearest winner, another key of the same sizes is as far as this ratio
+_SIZES = Problem._fields[:4]
+
+
+def with_winners(file: "SelectorFile", winners: Mapping[Problem, Instance]) -> "SelectorFile":
+    """Picks each problem's winner for exactly that problem, and otherwise as `file` does."""
+    there = (on_kinds(winner, [(p.layout, p.dtype)]) for p, winner in winners.items())
+    file = with_instances(file, there)
+    position_of = {instance.name: position for position, instance in enumerate(file.instances)}
+    added = {problem: position_of[winner.name] for problem, winner in winners.items()}
+    return file._replace(measured={**file.measured, **added})
+
+
+def key_of(problem: Problem) -> tuple[int, ...]:
+    """The sizes, then a number for the rest. The exports work out the same in their language."""
+    _, _, _, _, layout, dtype, bias, alignment, (scale, _, *flags) = problem
+    dtypes = list(ITEM_BYTES)
+    digits = [LAYOUTS.index(layout), dtypes.index(dtype), dtypes.index(problem.out_dtype)]
+    digits += [SCALES.index(scale), sum(flag << at for at, flag in enumerate((bias, *flags)))]
+    form = 0
+    for digit in (*digits, *(alignment or problem.packed_alignment)):
+        form = form * KEY_BASE + digit
+    return *problem[:4], form
+
+
+def in_order(measured: Iterable[Problem]) -> list[Problem]:
+    return sorted(measured, key=key_of)
+
+
+def on_kinds(instance: Instance, kinds: Iterable[tuple[str, str]]) -> Instance:
+    return instance._replace(legality=instance.legality._replace(kinds=tuple(kinds)))
+
+
+def with_instances(file: "SelectorFile", more: Iterable[Instance]) -> "SelectorFile":
+    """New ones come last. One that the file has becomes legal on the kinds of both."""
+    by_name = {instance.name: instance for instance in file.instances}
+    for instance in more:
+        known = by_name.setdefault(instance.name, instance)
+        if known.legality.kinds is not None:
+            kinds = dict.fromkeys(known.legality.kinds + (instance.legality.kinds or ()))
+            by_name[instance.name] = on_kinds(known, kinds)
+    added = range(len(file.instances), len(by_name))
+    return file._replace(instances=tuple(by_name.values()), fallback=(*file.fallback, *added))
+
+
+def winners_to_json(measured: Mapping[Problem, int]) -> list[dict[str, Any]]:
+    """Grouped by all but the sizes, so that the rest is written once."""
+    groups: dict[tuple[Any, ...], list[tuple[int, ...]]] = {}
+    for problem, position in measured.items():
+        groups.setdefault(problem[4:], []).append((*problem[:4], position))
+    return [
+        {
+            "shared": dict(zip(Problem._fields[4:-1], form, strict=False)) | form[-1]._asdict(),
+            "columns": [*_SIZES, "instance"],
+            "rows": sorted(groups[form]),
+        }
+        for form in sorted(groups, key=str)
+    ]
+
+
+def winners_from_json(groups: Sequence[Mapping[str, Any]], instances: int) -> dict[Problem, int]:
+    """Raises KeyError, TypeError or ValueError on anything that was not written as above."""
+    measured = {}
+    for group in groups:
+        shared = group["shared"]
+        if group["columns"] != [*_SIZES, "instance"]:
+            raise ValueError(f"its winners have the columns {group['columns']!r:.200}")
+        variant = Variant(*(shared[name] for name in Variant._fields))
+        layout, dtype, bias, alignment = (shared[name] for name in Problem._fields[4:-1])
+        form = Problem.checked(0, 0, 0, 1, layout, dtype, bias, None, variant)
+        form = form._replace(alignment=None if alignment is None else checked_alignment(alignment))
+        for m, n, k, batch, position in group["rows"]:
+            if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
+                Problem.checked(m, n, k, batch)
+            if not (type(position) is int and 0 <= position < instances):
+                raise ValueError("a winner is an instance that is not there")
+            measured[Problem(m, n, k, batch, *form[4:])] = position
+    return measured
