@@ -13,6 +13,7 @@ from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import timings
 from gemmpick.experiments.api.tune import MOST_MINUTES
+from gemmpick.experiments.estimation import steps
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
 from gemmpick.workloads import (
@@ -60,6 +61,7 @@ def test_the_limits_are_the_codes():
         "A profiler trace, decompressed": profiler_trace.MAX_TRACE_BYTES,
         "A model's config": json_files.MAX_CONFIG_BYTES,
         "Its layers": MAX_LAYERS,
+        "Distinct problems in an estimate": steps.MAX_PROBLEMS,
         "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,
         "Problems from all the ranges in one file": logs.MAX_FILE_EXPANSION,
         "An instance table": instance_table.MAX_TABLE_CHARS,

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import inspect
+import io
 import os
 import pkgutil
 import sys
@@ -77,6 +78,8 @@ def _run(arguments: list[str]) -> None:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     # XGBoost's threads spin as they wait, which is several times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:

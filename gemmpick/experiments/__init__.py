@@ -5,6 +5,7 @@ Importing this needs no extra. A function loads what it needs when it is called.
 
 from gemmpick.experiments.api.bench import bench
 from gemmpick.experiments.api.collect import collect
+from gemmpick.experiments.api.estimate import estimate
 from gemmpick.experiments.api.evaluate import evaluate
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.api.register import register
@@ -19,10 +20,12 @@ from gemmpick.experiments.api.results import (
 )
 from gemmpick.experiments.api.train import train
 from gemmpick.experiments.api.tune import tune
+from gemmpick.experiments.estimation.result import Estimate
 
 __all__ = [
     "BenchResult",
     "CollectResult",
+    "Estimate",
     "Evaluation",
     "Progress",
     "Registration",
@@ -31,6 +34,7 @@ __all__ = [
     "TuneResult",
     "bench",
     "collect",
+    "estimate",
     "evaluate",
     "register",
     "train",

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from gemmpick.workloads import read_workload
+from tests.workloads.configs import DENSE
 
 ROW = "GemmTunableOp_Half_TN,tn_16_8_32"
 
@@ -45,3 +48,9 @@ def test_escape_codes_in_a_name_are_shown_as_text(cli, tmp_path, content):
     result = cli("workloads", "a\x1b[2J.txt")
     assert "\x1b" not in result.stdout + result.stderr
     assert r"a\x1b[2J.txt" in result.stderr
+
+
+def test_a_configs_options(cli, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(DENSE))
+    result = cli("workloads", ".", "--tokens", "3", "--tensor-parallel", "2", "--csv")
+    assert result.stdout.splitlines()[1] == "3,256,512,1,rc,float16,False,3,,,,,,,,,,,,config.json"

@@ -31,13 +31,18 @@ def command(
     Example: gemmpick workloads tunableop_results0.csv --csv
     """
     from gemmpick.cli.output import print_table, remarks
-    from gemmpick.cli.workload_files import load_workload, token_counts
+    from gemmpick.cli.tokens import token_counts
+    from gemmpick.workloads import read_workload
     from gemmpick.workloads.listing import COLUMNS, listing_rows
     from gemmpick.workloads.model_config import TOKENS
     from gemmpick.workloads.spreadsheet import write_csv
 
     counts = TOKENS if tokens is None else token_counts(tokens)
-    workload = load_workload(files, layout, dtype, tokens=counts, tensor_parallel=tensor_parallel)
+    workload = read_workload(
+        files, layout=layout, dtype=dtype, tokens=counts, tensor_parallel=tensor_parallel
+    )
+    for note in workload.notes:
+        remarks.print(f"note: {note}")
     records = sum(form.count for form in workload.forms)
     problems = sum(1 for _ in workload.listing())
     summary = f"Distinct problems: {problems:,}. Records read: {records:,}."

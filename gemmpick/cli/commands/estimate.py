@@ -1,0 +1,86 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from gemmpick.experiments.estimation.result import Estimate
+
+_LAYERS_SHOWN = 3  # of each step
+_PROBLEMS_SHOWN = 10  # of a workload
+
+
+def command(
+    model: Annotated[
+        Path, Argument(help="A Hugging Face config.json, its folder, or a workload or trace.")
+    ],
+    gpu: Annotated[
+        str | None, Option(help="A card, such as H200. Default: the first visible one, or H100.")
+    ] = None,
+    tokens: Annotated[
+        str | None,
+        Option(metavar="N,...", help="Tokens in one forward pass. Default: 1,8,64,512,4096."),
+    ] = None,
+    tensor_parallel: Annotated[
+        int, Option(min=1, metavar="P", help="The GPUs that each layer is split over.")
+    ] = 1,
+    dtype: Annotated[
+        str | None,
+        Option(help="In place of a config's, or where a workload gives none. Default: bfloat16."),
+    ] = None,
+    selector: Annotated[
+        Path | None, Option(help="A selector file. Default: the card's own.")
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Draw the estimate on a page too.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+) -> None:
+    """Predict a model's GEMM time with torch and with gemmpick.
+
+    It needs no GPU, torch or weights.
+
+    Example: gemmpick estimate config.json --gpu H100 --tokens 1,32,2048
+    """
+    from gemmpick import experiments
+    from gemmpick.cli.output import print_json
+    from gemmpick.cli.tokens import token_counts
+
+    result = experiments.estimate(
+        model,
+        gpu=gpu,
+        tokens=None if tokens is None else token_counts(tokens),
+        tensor_parallel=tensor_parallel,
+        dtype=dtype,
+        selector=selector,
+        report=report,
+    )
+    if json:
+        print_json(result.as_dict())
+    else:
+        _print(result)
+
+
+def _print(estimate: Estimate) -> None:
+    from gemmpick.cli.output import print_table, results
+    from gemmpick.experiments.estimation import wording
+
+    steps = map(wording.step_cells, estimate.steps)
+    print_table(wording.title(estimate), wording.STEP_COLUMNS, steps)
+    results.print(wording.REACHED)
+    # A model's layers by name, or a workload's problems; then the time saved and the speed-up.
+    name, most = (0, _LAYERS_SHOWN) if estimate.model_type else (1, _PROBLEMS_SHOWN)
+    columns = name, *map(wording.LAYER_COLUMNS.index, ("saved", "speed-up"))
+    gains = [
+        [step.tokens or "all", *(wording.layer_cells(layer)[at] for at in columns)]
+        for step in estimate.steps
+        for layer in step.layers[:most]
+        if layer.saved_us > 0
+    ]
+    if gains:
+        header = ["tokens", *(wording.LAYER_COLUMNS[at] for at in columns)]
+        print_table("Where the gain lies", header, gains)
+    results.print(f"\n{wording.verdict(estimate)}", style="bold")
+    results.print(wording.SCOPE, *(f"note: {note}" for note in estimate.notes), sep="\n")

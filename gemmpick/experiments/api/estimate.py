@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gemmpick.experiments.api.inputs import (
+    File,
+    SelectorLike,
+    WorkloadLike,
+    counts_of,
+    files_among,
+    listed,
+    selector_of,
+)
+from gemmpick.experiments.api.progress import Progress
+from gemmpick.experiments.estimation.result import Estimate
+from gemmpick.files import check_destination
+from gemmpick.problem import Gpu, InputError
+
+
+def estimate(
+    model: WorkloadLike | dict[Any, Any],
+    *,
+    gpu: Gpu | str | None = None,
+    tokens: int | Iterable[int] | None = None,
+    tensor_parallel: int = 1,
+    dtype: Any = None,
+    selector: SelectorLike | None = None,
+    report: File | None = None,
+) -> Estimate:
+    """Predict the GEMM time of a model or a workload, with torch and with gemmpick.
+
+    `model` is a Hugging Face config (its file, its folder, or `config.to_dict()`) or a workload.
+    """
+    from gemmpick.experiments.estimation import page, steps
+    from gemmpick.experiments.estimation.times import Predictor
+    from gemmpick.selector.installed import INSTALLED
+    from gemmpick.workloads.json_files import config_at, located
+    from gemmpick.workloads.model_config import TOKENS
+
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    if report:
+        inputs = [path and located(path), *files_among([selector])]
+        check_destination("--report", Path(report), inputs)
+    predictor = Predictor(INSTALLED if selector is None else selector_of(selector), gpu)
+    config: Any = model if isinstance(model, dict) and "model_type" in model else None
+    if config := config or (path and config_at(path)):
+        counts = TOKENS if tokens is None else listed(tokens)
+        name = path or "the model"
+        result = steps.of_config(name, config, predictor, counts, tensor_parallel, dtype)
+    elif tokens is not None or tensor_parallel != 1:
+        raise InputError("--tokens and --tensor-parallel are for a model's config, not a workload")
+    elif path and path.is_fifo():  # its start has been read
+        raise InputError(f"{path} is a pipe: save a workload or a trace as a file")
+    else:
+        notes = _Notes()
+        problems = counts_of(model, "rc", dtype or "bfloat16", notes)
+        result = steps.of_workload(path or "the workload", problems, predictor, notes.texts)
+    if report:
+        page.write(result, Path(report))
+    return result
+
+
+class _Notes(Progress):
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.texts.append(text)
