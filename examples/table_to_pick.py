@@ -21,4 +21,5 @@ else:  # some of the bundled H100 timings stand in for your own
 result = experiments.train(table, gpu="H100")
 print("held-out efficiency:", result.evaluation.efficiency)
 print("pick:", result.selector.pick(8, 4096, 4096))
+print(f"predicted: {result.selector.predict(8, 4096, 4096):.1f} µs")
 print(f"MLflow model: runs:/{result.run_id}/model")

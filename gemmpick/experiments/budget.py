@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 Result = TypeVar("Result")
 
 _WORKLOAD_SHARE = 0.4
-_PROMOTING_SECONDS = 4  # with the problem in hand, and the writing of the timings
+_PROMOTING_SECONDS = 6  # with the problem in hand, and the writing of the timings
 _LEAST_TO_LEARN = 45  # seconds. Less would go on compiling for the audit set
 _MOST_GROWTH = 8  # beyond this, one timing says too little about the next
 _LEAST_GROWTH = 1.5
@@ -23,8 +23,11 @@ class Budget(NamedTuple):
     @property
     def workload_end(self) -> float:
         """A workload has all of the first minute, or its share of a longer run."""
-        share = self.began + max(60, _WORKLOAD_SHARE * self.seconds)
-        return min(share, self.training_end - _PROMOTING_SECONDS)
+        return min(self.began + max(60, _WORKLOAD_SHARE * self.seconds), self.promoting_start)
+
+    @property
+    def promoting_start(self) -> float:
+        return self.began + self.seconds - _PROMOTING_SECONDS
 
     def rest(self) -> "Budget":
         now = time.monotonic()
@@ -45,11 +48,8 @@ class Budget(NamedTuple):
 
     @property
     def measuring_end(self) -> float:
-        return self.began + self.seconds - min(0.35 * self.seconds, 120)
-
-    @property
-    def training_end(self) -> float:
-        return self.began + self.seconds - min(0.03 * self.seconds, 10)
+        """Training on what was measured takes the rest."""
+        return self.began + self.seconds - min(_PROMOTING_SECONDS + 0.08 * self.seconds, 120)
 
 
 def largest_by(deadline: float, work: Callable[[int], Result], least: int, most: int) -> Result:

@@ -15,9 +15,9 @@ from gemmpick.models.transfer import Adapted, on_columns, some
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
-# learns more from further shapes than from further instances, but a workload needs its winners.
-_TO_LEARN, _TO_FIND_THE_WINNER = (4, 1), (9, 2)
-ROUND_INSTANCES = 1 + sum(_TO_LEARN)  # on each shape of a round, with the vendor
+# learns more from further shapes than from further instances.
+_LIKELY, _OTHERS = 4, 1
+ROUND_INSTANCES = 1 + _LIKELY + _OTHERS  # on each shape of a round, with the vendor
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
 _MEMBERS = 3
@@ -65,18 +65,10 @@ class Guide:
         worth[: round(_RANDOM_SHARE * count)] = np.inf
         # In the random order, so that a round which is cut short keeps its mix.
         chosen = self._random.permutation(np.argsort(-worth, kind="stable")[:count])
-        jobs = [self._job(problems[at], opinions[:, at], *_TO_LEARN) for at in chosen]
+        jobs = [self._job(problems[at], opinions[:, at]) for at in chosen]
         taken = {job.problem for job in jobs}
         self._pool = [problem for problem in pool if problem not in taken]
         return jobs
-
-    def shortlists(self, problems: Sequence[Problem]) -> list[Job]:
-        """A job for each of `problems`, with the instances that the prior thinks likeliest."""
-        opinions = self._opinions(problems, None)
-        return [
-            self._job(problem, opinions[:, at], *_TO_FIND_THE_WINNER)
-            for at, problem in enumerate(problems)
-        ]
 
     def _opinions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
         """Each model's log time over its best, by problem and instance."""
@@ -92,16 +84,16 @@ class Guide:
         times = np.array([model.log_times(problems, columns, _WEIGHED) for model in models])
         return np.minimum(times - times.min(axis=2, keepdims=True), 10)
 
-    def _job(self, problem: Problem, opinions: np.ndarray, likely: int, others: int) -> Job:
+    def _job(self, problem: Problem, opinions: np.ndarray) -> Job:
         space = self._prior.instances
         allowed = set(contenders(problem, space)) - {VENDOR}
         hopeful = opinions.mean(axis=0) - 2 * opinions.std(axis=0)
         ranked = [space[at] for at in np.argsort(hopeful, kind="stable") if space[at] in allowed]
-        rest = ranked[likely:]
+        rest = ranked[_LIKELY:]
         # The further down the ranking, the less likely.
-        lots = self._random.exponential(size=len(rest)) * np.arange(likely, likely + len(rest))
-        explored = [rest[at] for at in np.argsort(lots)[:others]]
-        return Job(problem, (VENDOR, *ranked[:likely], *explored), (VENDOR.name,))
+        lots = self._random.exponential(size=len(rest)) * (_LIKELY + np.arange(len(rest)))
+        explored = [rest[at] for at in np.argsort(lots)[:_OTHERS]]
+        return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
 
 
 def disagreement(opinions: np.ndarray) -> np.ndarray:

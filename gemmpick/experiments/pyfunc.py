@@ -103,7 +103,11 @@ class SelectorModel:
 
     def _picked(self, row: Mapping[str, Any]) -> tuple[str, float]:
         keywords = {name: row[name] for name in (*_SIZES, *_KEYWORDS) if name in row}
-        return self.selector.pick(**keywords).name, math.nan
+        name = self.selector.pick(**keywords).name
+        try:
+            return name, self.selector.predict(**keywords)
+        except LookupError:
+            return name, math.nan
 
 
 def _is_blank(cell: object) -> bool:

@@ -58,7 +58,7 @@ def measure(
     problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
     shortlists = Shortlists(gpu, space.instances)
     passes = (
-        (FIRST, f"the first {FIRST} instances", budget.training_end),
+        (FIRST, f"the first {FIRST} instances", budget.promoting_start),
         (WIDER, f"the first {WIDER}", budget.workload_end),
         (None, "every instance", budget.workload_end),
     )
@@ -80,5 +80,4 @@ def measure(
 
 
 def fastest(timings: Timings) -> dict[Problem, Instance]:
-    columns = timings.time_us.argmin(axis=1)
-    return {p: timings.instances[at] for p, at in zip(timings.problems, columns, strict=True)}
+    return {problem: timings.instances[column] for problem, column in timings.winners.items()}

@@ -19,6 +19,8 @@ from gemmpick.problem import InputError
 from gemmpick.selector.file import SelectorFile
 
 if TYPE_CHECKING:
+    from xgboost import Booster
+
     from gemmpick.experiments.training import Trained
 
 EXPERIMENT = "gemmpick"
@@ -65,7 +67,7 @@ class Tracker:
         with self.reported("could not log to", saved), self._run() as run:
             self._log_selector(run, trained.file, trained.report)
             if trained.regressor:  # a table of winners gives nothing to draw
-                self._log_page(run, trained)
+                self._log_page(run, trained, trained.regressor.booster)
             for number, trial in enumerate(trained.trials, 1):
                 tags = {"mlflow.parentRunId": run, "mlflow.runName": f"trial {number}"}
                 with self._run(tags) as nested:
@@ -141,7 +143,7 @@ class Tracker:
         # Under MLFLOW_ENABLE_ASYNC_LOGGING, a failure would be logged and not raised.
         self.client.log_batch(run, metrics, params, synchronous=True)
 
-    def _log_page(self, run: str, trained: Trained) -> None:
+    def _log_page(self, run: str, trained: Trained, booster: Booster) -> None:
         # Slow to import, and only training draws.
         from gemmpick.experiments.report import charts, page, stored
 
@@ -153,8 +155,7 @@ class Tracker:
         }
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            if trained.regressor:
-                trained.regressor.booster.save_model(folder / "xgboost.ubj")
+            booster.save_model(folder / "xgboost.ubj")
             for name, figure in figures.items():
                 if figure:
                     figure.savefig(folder / f"{name}.png")

@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from gemmpick import Problem, experiments
+from gemmpick import Problem, experiments, selector
 from gemmpick.cli import build_app
 from gemmpick.collect import meters
 from gemmpick.collect.replay import ReplayMeter
@@ -93,6 +93,7 @@ print(Worker().call(os.getpid, 120) != os.getpid())
 def test_a_table_trains_as_its_file_does():
     result = experiments.train(TABLE.set_index(["m", "n", "k"]), gpu="H100")
     assert result.selector.pick(16, 64, 4096).name.startswith("tile16")
+    assert result.selector.predict(16, 64, 4096) > 0 and result.evaluation.prediction_error.p90 > 0
     assert result.path is None and not Path("selector.json").exists()
     assert result.evaluation.efficiency.mean > result.evaluation.baselines["vendor"].efficiency.mean
 
@@ -175,3 +176,19 @@ def test_bench_takes_a_workload_in_any_form(monkeypatch, workload):
         str(Problem(16, 512, 256)): 100,
         str(Problem(256, 512, 256)): 3,
     }
+
+
+@pytest.mark.usefixtures("_trainer")
+def test_compact_gives_a_tree_in_place_of_the_model():
+    TABLE.to_csv("timings.csv", index=False)
+    assert printed("train", "timings.csv", "--gpu", "H100", "--compact")["efficiency"]["mean"] > 0.8
+    assert not selector.load("selector.json").file.models
+
+
+@pytest.mark.usefixtures("_trainer")
+def test_a_table_of_winners_gets_a_hit_rate_and_no_efficiency():
+    winners = TABLE.sort_values("time_us").groupby(["m", "n", "k", "layout"]).head(1)
+    result = experiments.train(winners, gpu="H100")
+    assert result.evaluation.efficiency is None and "nearest" in result.evaluation.hit_rate
+    with pytest.raises(InputError, match="not only winners"):
+        experiments.evaluate(winners, result.selector, report="r.html")

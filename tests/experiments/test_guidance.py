@@ -37,7 +37,6 @@ def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
         measured = timings_of(list(meter.measure(jobs, math.inf)), meter.setup, SPACE)
     assert len({job.problem for job in jobs}) == len(jobs) == 64
     assert all(len(set(job.instances)) == 6 and VENDOR in job.instances for job in jobs)
-    assert {len(set(job.instances)) for job in guide.shortlists(PROBLEMS[100:110])} == {12}
     truth = whole.where(np.array([problem in measured.problems for problem in whole.problems]))
     assert np.mean(truth.time_us.min(axis=1) / measured.time_us.min(axis=1)) > 0.99
 

@@ -46,7 +46,9 @@ print(sys.modules["gemmpick"].__file__)
 
 def expected(rows):
     shipped = selector.load(SHIPPED)
-    return [{"instance": shipped.pick(**r).name} for r in rows]
+    return [
+        {"instance": shipped.pick(**r).name, "predicted_us": shipped.predict(**r)} for r in rows
+    ]
 
 
 def run(*arguments):
@@ -76,17 +78,13 @@ def model(uri):
 def test_it_picks_and_predicts_as_the_selector_does(model):
     table = pd.DataFrame(ROWS, index=list("abcd")).assign(count=3)
     picked = model.predict(table)
-    assert picked[["instance"]].to_dict("records") == expected(ROWS) and list(picked.index) == list(
-        "abcd"
-    )
+    assert picked.to_dict("records") == expected(ROWS) and list(picked.index) == list("abcd")
     assert model.predict(table[:0]).columns.tolist() == ["instance", "predicted_us"]
 
 
 def test_parameters_fill_in_for_blank_cells(model):
     picked = model.predict(pd.DataFrame(ROWS[:2]), params={"layout": "cr"})
-    assert picked[["instance"]].to_dict("records") == expected(
-        [ROWS[0] | {"layout": "cr"}, ROWS[1]]
-    )
+    assert picked.to_dict("records") == expected([ROWS[0] | {"layout": "cr"}, ROWS[1]])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +122,7 @@ def test_mlflow_serves_it(uri, home):
             return json.load(response)["predictions"]
 
     with served(home, "models", "serve", "-m", uri, "--env-manager", "local") as address:
-        assert [{"instance": each["instance"]} for each in answer(ROWS)] == expected(ROWS)
+        assert answer(ROWS) == expected(ROWS)
         with pytest.raises(HTTPError) as refusal:
             answer([ROWS[0] | {"dtype": "int3"}])
         assert refusal.value.code == 400 and b"unknown dtype" in refusal.value.read()

@@ -67,7 +67,7 @@ def test_timing_the_first_three_closes_most_of_the_gap_to_tuned(held_out, measur
     for job in asked[0]:
         assert {VENDOR, SHIPPED.ranking(job.problem)[0]} <= {*job.instances}
     unaided = loss([SHIPPED.ranking(each)[0] for each in truth.problems])
-    assert loss([found[each] for each in truth.problems]) < 0.6 * unaided
+    assert loss([found[each] for each in truth.problems]) < 0.4 * unaided
 
 
 def test_a_later_run_widens_the_search_and_repeats_nothing(held_out, measure):

@@ -204,13 +204,13 @@ def test_no_size_is_wasted_just_short_of_the_largest(monkeypatch):
 
 
 def test_the_gate_and_the_way_back(trained, registry):
-    tree_only = trained._replace(winners={})
-    first = promotion.promote(tree_only, registry)
+    no_winners = trained._replace(winners={})
+    first = promotion.promote(no_winners, registry)
     assert first["promoted"] and "workload" not in first
     assert first["efficiency"]["mean"] > 0.93 > first["rivals"]["torch"]["efficiency"]["mean"]
     as_first = Path(first["selector"]).read_bytes()
 
-    worse = promotion.promote(vendor_only(tree_only), registry)
+    worse = promotion.promote(vendor_only(no_winners), registry)
     assert (worse["version"], worse["lost_to"], worse["selector"]) == (2, ["current"], None)
     assert registry.champion() == 1 and Path(first["selector"]).read_bytes() == as_first
     with pytest.raises(InputError, match="did not pass"):
@@ -218,7 +218,7 @@ def test_the_gate_and_the_way_back(trained, registry):
     run("fetch", "--gpu", "A100", "--version", 2, "--out", "refused.json")
     assert json.loads(Path("refused.json").read_text())["instances"][0]["name"] == "torch"
 
-    # The tree is refused again, and the winners go onto the current one.
+    # The selector is refused again, and the winners go onto the current one.
     rescued = promotion.promote(vendor_only(trained), registry)
     assert (rescued["refused_tree"]["version"], registry.champion()) == (3, 4)
     assert rescued["efficiency"] == first["efficiency"]
@@ -231,7 +231,7 @@ def test_the_gate_and_the_way_back(trained, registry):
 
     # As on another machine that shares the registry.
     shutil.rmtree(installed.user_folder())
-    assert promotion.promote(vendor_only(tree_only), registry)["lost_to"] == ["champion"]
+    assert promotion.promote(vendor_only(no_winners), registry)["lost_to"] == ["champion"]
     run("fetch", "--gpu", "a100")
     assert Path(first["selector"]).read_bytes() == as_first
 
@@ -249,7 +249,7 @@ def test_the_gate_and_the_way_back(trained, registry):
     slow = trained.file._replace(instances=(SLOWED,), models=(), measured={})
     slow = slow._replace(rankings=((0,),), fallback=(0,))
     user_selectors.install(slow)
-    assert promotion.promote(tree_only._replace(file=slow), registry)["lost_to"] == ["torch"]
+    assert promotion.promote(no_winners._replace(file=slow), registry)["lost_to"] == ["torch"]
     assert [path.name for path in Path().iterdir()] == ["refused.json"]
 
 
@@ -271,6 +271,7 @@ def test_the_command_installs_a_selector_that_pick_finds(on_the_card, cli):
         report = json.loads(run("tune", "--workload", "shapes.csv", "--json").stdout)
     assert (report["problems"], report["workload"]["problems"]) == (len(AUDIT), len(WORKLOAD))
     assert report["workload"]["speedup"]["geomean"] > report["speedup"]["geomean"] > 1
+    assert picker().predict(*POOL[0][:3], layout=POOL[0].layout, gpu="A100") > 0  # it has a model
     picked = cli("pick", *WORKLOAD[0][:3], "--layout", WORKLOAD[0].layout, "--gpu", "A100")
     assert (picked.stdout.split()[0], picked.stderr) == (ODD_WINNER.name, "")
     with pytest.warns(UserWarning, match="does not cover float16"):

@@ -32,6 +32,10 @@ def command(
     thorough: Annotated[
         bool, Option("--thorough", help="Train about three times as long.")
     ] = False,
+    compact: Annotated[
+        bool,
+        Option("--compact", help="One small tree: faster picks, a little worse, no predict."),
+    ] = False,
     gpu: Annotated[
         str | None, Option(help="The card that a timings table was measured on, such as A100.")
     ] = None,
@@ -57,6 +61,7 @@ def command(
         seed=seed,
         search=search,
         thorough=thorough,
+        compact=compact,
         gpu=gpu,
         sms=sms,
         bandwidth_gbs=bandwidth_gbs,

@@ -32,6 +32,7 @@ def train(
     seed: int = 0,
     search: int = 0,
     thorough: bool = False,
+    compact: bool = False,
     gpu: str | None = None,
     sms: int | None = None,
     bandwidth_gbs: float | None = None,
@@ -67,7 +68,7 @@ def train(
         f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
         f"instances: {len(dataset.instances):,}) ..."
     )
-    settings = (THOROUGH if thorough else Settings())._replace(seed=seed)
+    settings = (THOROUGH if thorough else Settings())._replace(seed=seed, compact=compact)
     trained = training.train(dataset, card, shapes, settings, search)
     if path:
         user_selectors.write(trained.file, path)

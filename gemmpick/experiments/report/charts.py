@@ -116,7 +116,7 @@ def predicted(predictions: Predictions) -> Figure:
     axes.loglog(x, y, ".", color=_BLUE, markersize=3, markeredgewidth=0, alpha=0.35)
     ends = x.min(), x.max()
     axes.plot(ends, ends, color="black", linewidth=0.7)
-    axes.set(xlabel="measured, µs", ylabel="predicted by XGBoost, µs")
+    axes.set(xlabel="measured, µs", ylabel="predicted, µs")
     _plain_ticks(axes)
     return figure
 

@@ -13,7 +13,7 @@ from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 _MISSING = {
     "efficiency": "Only the picks and torch were timed, so the tuned instance is not known. "
     "Add --peers exhaustive to time the whole space.",
-    "predictions": "bench runs no model that predicts times. See evaluate --report.",
+    "predictions": "bench compares no predicted times. See evaluate --report.",
     "importance": "bench sees only the picks. See evaluate --report.",
 }
 

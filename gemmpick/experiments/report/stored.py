@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from xgboost import Booster
 
 from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
@@ -29,11 +30,12 @@ from gemmpick.models.timings import Timings
 from gemmpick.problem import VENDOR, Gpu
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.picking import Selector
 
 _MISSING = {
     "speedup": "No vendor instance, such as torch or cublas, was timed on these problems.",
-    "predictions": "A selector file holds rankings, not times. To see predictions, evaluate "
-    "on the dataset that the selector was trained on.",
+    "predictions": "This selector has no model of these problems. For a tree, evaluate on the "
+    "dataset that it was trained on.",
     "importance": "The selector's tree has no split: it gives every problem the same ranking.",
     "roof": "The card's peak rates were not given to train, so no roof is drawn.",
 }
@@ -50,16 +52,25 @@ def of_evaluation(
     part = scored_part(dataset, file, held_out_only=report["scored_on"] == "held_out")
     scores = Scores.of_selector(part.scored, file)
     facts, regressor = dict(sources), None
-    if part.training:
+    if part.training and not file.models:
         regressor = Regressor.fit(part.training, file.gpu, Settings())
-        baselines = score_baselines(part.training, scores.timings, regressor)
         facts["XGBoost"] = "fitted again for this page, on the training part, with default settings"
+    if part.training and (model := regressor or _own_model(file, part.training)):
+        baselines = score_baselines(part.training, scores.timings, model)
     else:
         baselines = hindsight_baselines(scores.timings)
     found = _findings(file, report, {"selector": scores} | baselines, regressor)
     facts |= {"measured on": dataset.gpu.name} if dataset.gpu else {}
     facts |= {**found.facts, "timing": dataset.method, **dataset.versions}
     return replace(found, facts=facts, gpu=dataset.gpu or found.gpu)
+
+
+def _own_model(file: SelectorFile, training: Timings) -> Regressor | None:
+    """For its predictions alone: a file keeps the trees, and not XGBoost's record of them."""
+    names = tuple(instance.name for instance in training.instances)
+    if [model.instances for model in file.models] != [names]:
+        return None
+    return Regressor(file.models[0], Booster(), training.instances, file.gpu)
 
 
 def _findings(
@@ -80,7 +91,7 @@ def _findings(
             name: Distribution(each.efficiency, each.timings.counts)
             for name, each in methods.items()
         },
-        predictions=_predictions(timings, regressor) if regressor else None,
+        predictions=_predictions(timings, file, regressor),
         importance=_importance(file, regressor),
         missing=_MISSING,
     )
@@ -111,16 +122,34 @@ def _has_known_rates(gpu: Gpu) -> bool:
     return gpu.tflops > 0 and gpu.bandwidth_gbs > 0 and not (assumed and gpu.capability == 0)
 
 
-def _predictions(timings: Timings, regressor: Regressor) -> Predictions:
-    predicted = np.exp(regressor.log_times(timings.problems, range(len(timings.instances))))
+def _predictions(
+    timings: Timings, file: SelectorFile, regressor: Regressor | None
+) -> Predictions | None:
+    predicted = np.full(timings.time_us.shape, np.nan)
+    if file.models:
+        selector = Selector(file)
+        for row, problem in enumerate(timings.problems):
+            columns = np.flatnonzero(timings.timed[row])
+            timed = [timings.instances[column] for column in columns]
+            predicted[row, columns] = selector.predicted_us(problem, timed) or np.nan
+    elif regressor:
+        predicted = np.exp(regressor.log_times(timings.problems, range(len(timings.instances))))
     both = timings.timed & np.isfinite(predicted)
-    return Predictions(timings.time_us[both], predicted[both])
+    return Predictions(timings.time_us[both], predicted[both]) if both.any() else None
 
 
 def _importance(file: SelectorFile, regressor: Regressor | None) -> Importance | None:
     if regressor:
         gains = regressor.booster.get_score(importance_type="total_gain")
         found = Importance("XGBoost's total gain", {n: float(np.sum(g)) for n, g in gains.items()})
+    elif file.models:
+        splits = Counter(
+            names[feature]
+            for model in file.models
+            for names in [model.input_names]
+            for feature in model.forest.feature[model.forest.left > 0]
+        )
+        found = Importance("the splits in the model's trees", splits)
     else:
         splits = Counter(file.tree.names[feature] for feature in file.tree.feature)
         found = Importance("the splits in the selector's tree", splits)
