@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 from guided_replay import AUDIT_SHARE, datasets
 
 from gemmpick.collect.replay import ReplayMeter
-from gemmpick.collect.shapes import sample
 from gemmpick.experiments import candidate, promotion, tuning
 from gemmpick.experiments.budget import Budget
 from gemmpick.experiments.ledger import Space
@@ -41,9 +40,6 @@ def main():
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         registry = Registry(open_store(None), replayed.gpu)
         measured = tuning.measure(ReplayMeter(replayed, pace=1), request, print)
-        # The tree learns from shapes that need no timings, so from as many as a live run samples.
-        dtypes, layouts = (sorted({getattr(p, f) for p in audit}) for f in ("dtype", "layout"))
-        request = request._replace(pool=sample(int(3000 * options.minutes), 99, dtypes, layouts))
         report = promotion.promote(candidate.candidate(measured, request), registry)
     print(f"{time.monotonic() - began:.1f} s of {budget.seconds:g}")
     print(f"{report['problems']} audit problems, {len(measured.guided)} guided")

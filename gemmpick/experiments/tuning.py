@@ -16,16 +16,18 @@ from gemmpick.dataset import Dataset, Setup, Sweep
 from gemmpick.experiments.budget import Budget, largest_by
 from gemmpick.experiments.guidance import Guide, starting_model
 from gemmpick.experiments.ledger import Ledger, Space, timings_of
-from gemmpick.experiments.user_selectors import card_key
+from gemmpick.experiments.user_selectors import card_key, serving
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
 from gemmpick.problem import ITEM_BYTES, Gpu, Problem
 from gemmpick.selector.installed import data_folder
+from gemmpick.selector.picking import Selector
 
 Result = TypeVar("Result")
 
 WORKLOAD_FILE = "workload.parquet"
+_LIKELY_PICKS = 3
 _FIRST_PRIOR_PROBLEMS = 80
 
 
@@ -72,7 +74,7 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
         trained = {problem[:3] for problem in seen}
         jobs = audit.exhaustive(each for each in request.audit if each[:3] not in trained)
         say(f"Compiling, and timing every instance on {len(jobs):,} audit problems ...")
-        audit.measure(jobs, budget.audit_end)
+        audit.measure(_with_likely_picks(jobs, setup.gpu), budget.audit_end)
         if left := len(audit.exhaustive(job.problem for job in jobs)):
             say(f"No time was left for {left:,} of them, of the rarest layouts and alignments.")
         audited = [sweep for sweep in audit.sweeps if sweep.problem[:3] not in trained]
@@ -94,6 +96,15 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
             wait([coming], max(0, budget.measuring_end - time.monotonic()))
             jobs = coming.result() if time.monotonic() < budget.measuring_end else []
     return Measured(setup, prior, audited, workload.sweeps, guided.sweeps)
+
+
+def _with_likely_picks(jobs: Sequence[Job], gpu: Gpu) -> list[Job]:
+    """As finalists, so that one stalled timing of a pick does not decide a promotion."""
+    ranking = Selector(serving(gpu)).ranking
+    return [
+        job._replace(finalists=(*job.finalists, *map(str, ranking(job.problem)[:_LIKELY_PICKS])))
+        for job in jobs
+    ]
 
 
 def _in_background(work: Callable[[], Result]) -> Future[Result]:

@@ -129,6 +129,15 @@ def test_audit_times_steer_nothing(first_run, trained):
     assert candidate(measured, asked).file == trained.file
 
 
+def test_the_current_picks_are_timed_with_care_on_the_audit_set(trained, monkeypatch):
+    user_selectors.install(trained.file)
+    meter, jobs = Card(), []
+    monkeypatch.setattr(meter, "measure", lambda asked, _: jobs.extend(asked) or ())
+    measured_by(meter, request(seconds=0))
+    assert len(jobs) == len(AUDIT)
+    assert all(Selector(trained.file).ranking(j.problem)[0].name in j.finalists for j in jobs)
+
+
 def test_an_instance_that_was_wrong_on_the_audit_set_is_never_picked(first_run):
     measured, _ = first_run
     sweep, *rest = measured.audit
