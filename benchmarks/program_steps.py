@@ -167,4 +167,5 @@ def fp8_linear() -> Iterator[Program]:
     yield decode("Qwen3-8B with FP8Linear", model, 8, False)
 
 
-GROUPS = lora, compiled, llama, qwen, experts, encoders, scaled, fp8_linear
+# Last the compiled one, as `patch` knows products by their shape once anything has been compiled.
+GROUPS = lora, llama, qwen, experts, encoders, scaled, fp8_linear, compiled

@@ -7,11 +7,9 @@ from contextlib import ExitStack, contextmanager
 from torch import nn
 
 import gemmpick
-from gemmpick.runtime import hook
+from gemmpick.runtime import hook, patching
 
-TORCHS_FORWARD = nn.Linear.forward
 SIDES = "torch", "control", "enable", "patch"  # the control is torch again
-_patched_forward = []
 
 
 @contextmanager
@@ -24,11 +22,9 @@ def switched(side: str, model: nn.Module | None = None) -> Iterator[None]:
         if side == "enable":
             stack.enter_context(gemmpick.enable())
         if side == "patch" and model is not None:
-            nn.Linear.forward = next(iter(_patched_forward), TORCHS_FORWARD)
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "gemmpick.patch")
                 gemmpick.patch(model)
-            _patched_forward[:] = [nn.Linear.forward]
             stack.callback(gemmpick.unpatch, model)
         yield
 
@@ -36,4 +32,6 @@ def switched(side: str, model: nn.Module | None = None) -> Iterator[None]:
 def restore_torch() -> None:
     if hook.is_ready():
         hook.uninstall()
-    nn.Linear.forward = TORCHS_FORWARD
+    nn.Linear.forward = patching._torchs_forward
+    if patching._MARK in vars(nn.Linear):
+        delattr(nn.Linear, patching._MARK)

@@ -30,7 +30,13 @@ def built(sources: Sequence[Path], flags: Sequence[str], version: str) -> Path:
     folder = Path(triton.knobs.cache.dir, f"gemmpick-{digest.hexdigest()[:32]}")
     module = folder / f"{main.stem}{sysconfig.get_config_var('EXT_SUFFIX')}"
     variable, default = ("CC", "cc") if main.suffix == ".c" else ("CXX", "c++")
-    command = [*shlex.split(os.environ.get(variable) or default), "-O2", "-shared", "-fPIC", main]
+    command = [
+        *shlex.split(os.environ.get(variable) or default),
+        "-O2",
+        "-shared",
+        "-fPIC",
+        str(main),
+    ]
     command += [f"-I{sysconfig.get_path('include')}", *flags]
     try:
         if not module.exists():

@@ -63,7 +63,7 @@ def _shortlist(selector: Selector | None, problem: Problem, gpu: Gpu) -> tuple[I
 
 
 def is_measured(problem: Problem, gpu: Gpu) -> bool:
-    return problem in getattr(selector_of(gpu), "measured", ())
+    return (selector := selector_of(gpu)) is not None and problem in selector.measured
 
 
 def has_exceptions(typical: Problem, gpu: Gpu) -> bool:
@@ -74,8 +74,10 @@ def has_exceptions(typical: Problem, gpu: Gpu) -> bool:
 
 @lru_cache(64)
 def _measured_ranges(selector: Selector | None, layout: str, dtype: str) -> set[Problem]:
-    measured = getattr(selector, "measured", ())
-    return {representative(each) for each in measured if each[4:6] == (layout, dtype)}
+    measured = selector.measured if selector else ()
+    return {
+        representative(each) for each in measured if each[4:6] == (layout, dtype) and each.k > 1
+    }
 
 
 def checked(instance: Instance, problem: Problem, gpu: Gpu) -> Instance:

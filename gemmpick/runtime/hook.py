@@ -43,9 +43,16 @@ _lock = threading.RLock()
 
 
 def build() -> Path:
-    sources = [Path(__file__).with_name(name) for name in ("hook.cpp", "product.h")]
+    sources = [Path(__file__).with_name(name) for name in ("hook.cpp", "routes.h", "product.h")]
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
-    flags = ["-std=c++20", "-fvisibility=hidden", abi, f"-I{_TORCH}/include", f"-L{_TORCH}/lib"]
+    flags = [
+        "-std=c++20",
+        "-DNDEBUG",
+        "-fvisibility=hidden",
+        abi,
+        f"-I{_TORCH}/include",
+        f"-L{_TORCH}/lib",
+    ]
     version = f"{torch.__version__} {torch.version.git_version}"
     return native.built(sources, [*flags, "-lc10", "-ltorch_cpu"], version)
 
@@ -56,10 +63,11 @@ def module() -> Any:
     from gemmpick.runtime.routes import decide
 
     loaded, stream = native.imported(build()), None
+    frames: Any = torch._C._dynamo.eval_frame
     if torch.version.cuda:
-        library = ctypes.CDLL(_TORCH / "lib/libtorch_cuda.so")
+        library = ctypes.CDLL(f"{_TORCH}/lib/libtorch_cuda.so")
         stream = ctypes.cast(library.aoti_torch_get_current_cuda_stream, ctypes.c_void_p).value
-    loaded.connect(decide, torch._C._dynamo.eval_frame.set_eval_frame, stream or 0, Product)
+    loaded.connect(decide, frames.set_eval_frame, Product, stream or 0)
     return loaded
 
 

@@ -4,6 +4,7 @@ A patched layer holds only a mark, which its class's `forward` reads. A method s
 would keep it alive, follow it into copies, and hide a later change of class.
 """
 
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -29,14 +30,21 @@ _BYPASSING = nn.MultiheadAttention, nn.TransformerEncoderLayer
 _torchs_forward = nn.Linear.forward
 _patched_shapes: Counter[tuple[int, ...]] = Counter()
 _compiled_shapes: set[tuple[int, ...]] = set()
+# Their own `forward` may be in a compiled graph, which does not notice that it was replaced.
+_compiled_classes: set[type] = set()
 
 
 def _linear_forward(self: nn.Linear, input: Tensor) -> Tensor:
     if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only such a block
         if self._gemmpick:
             if not is_dynamo_compiling():
+                # `Module.__getattr__` takes longer than the hook, so go around it where safe.
+                own, shadows = self._parameters, self.__dict__
+                is_registered = type(self) is nn.Linear and "weight" in own and "bias" in own
+                if is_registered and "weight" not in shadows and "bias" not in shadows:
+                    return hook.call_as(SWITCH, F.linear, input, own["weight"], own["bias"])
                 return hook.call_as(SWITCH, F.linear, input, self.weight, self.bias)
-            _reach_compiled(self.in_features, self.out_features)
+            _take_compiled(self.in_features, self.out_features)
     return F.linear(input, self.weight, self.bias)
 
 
@@ -46,22 +54,22 @@ def _conv1d_forward(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if self._gemmpick:
             if not is_dynamo_compiling():
                 return hook.call_as(SWITCH, original, self, x)
-            _reach_compiled(self.nx, self.nf)
+            _take_compiled(self.nx, self.nf)
         return original(self, x)
 
     return forward
 
 
-def _reach_compiled(*shape: int) -> bool:
+def _take_compiled(*shape: int) -> bool:
     """Runs as torch.compile traces a layer. Its graph's products are known only by their shape."""
     _compiled_shapes.add(shape)
     if hook.is_ready():
-        hook.module().reach_compiled(*shape, True)
+        hook.module().take_compiled(*shape, True)
     return True
 
 
 # What `torch.compiler.assume_constant_result` does, without its seconds of imports.
-_reach_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_take_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def patch(module: nn.Module | ModuleType) -> int:
@@ -108,6 +116,8 @@ def _patch_layer(layer: nn.Module) -> bool:
     if is_new := _MARK not in vars(owner):
         owner.forward = _conv1d_forward(owner.forward) if is_conv1d(layer) else _linear_forward
         setattr(owner, _MARK, False)
+        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
+            _compiled_classes.add(owner)
     # accelerate's hooks keep the layer's method as `_old_forward`, and put it back as `forward`.
     stored = next((name for name in ("_old_forward", "forward") if name in vars(layer)), None)
     if stored:
@@ -126,8 +136,10 @@ def _count_shape(layer: Any, change: int) -> None:
     """A graph that was compiled while the layer was patched is not traced again."""
     shape = (layer.nx, layer.nf) if is_conv1d(layer) else (layer.in_features, layer.out_features)
     _patched_shapes[shape] = max(0, _patched_shapes[shape] + change)
+    if isinstance(layer, tuple(_compiled_classes)):
+        _compiled_shapes.add(shape)
     if shape in _compiled_shapes and hook.is_ready():
-        hook.module().reach_compiled(*shape, _patched_shapes[shape] + _patched_shapes[shape[::-1]])
+        hook.module().take_compiled(*shape, _patched_shapes[shape] + _patched_shapes[shape[::-1]])
 
 
 def _warn_if_little_is_reached(model: nn.Module) -> None:

@@ -11,7 +11,7 @@ using at::Tensor;
 enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK };
 enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS };
 enum Activation { LINEAR, RELU, GELU };
-enum Caller { NOBODY, SWITCH, FUNCTION };  // and above these, a function with a named instance
+enum Caller { SWITCH = 1, FUNCTION };  // and above these, a function with a named instance
 enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
 
 // All that a kernel depends on but the addresses. `Product` in product.py has the same fields.
@@ -26,12 +26,16 @@ struct Product {
     if (condition && !obstacle) obstacle = reason;
   }
 };
-constexpr int NUMBERS = offsetof(Product, obstacle) / sizeof(int64_t);
+
+constexpr uint64_t GOLDEN = 0x9E3779B97F4A7C15;
+
+inline void mix(uint64_t& hash, uint64_t word) { hash = std::rotl((hash ^ word) * GOLDEN, 32); }
 
 struct ProductHash {
-  size_t operator()(const Product& product) const noexcept {
-    size_t hash = 0;
-    for (int i = 0; i < NUMBERS; i++) hash += (&product.m)[i] * (0x9E3779B97F4A7C15ull * (i * i * i + 1) >> i);
+  size_t operator()(const Product& product) const {
+    uint64_t hash = 0;
+    for (uint64_t word : std::bit_cast<std::array<uint64_t, sizeof product / 8>>(product))
+      mix(hash, word);
     return hash;
   }
 };
@@ -52,6 +56,7 @@ inline Product representative(Product p) {
   if (is_batch || !is_gradient) p.m = end_of_range(p.m, !p.a_by_rows);
   if (is_batch || is_gradient) p.k = end_of_range(p.k, !is_gradient);
   if (is_batch) p.n = end_of_range(p.n, true), p.batch = end_of_range(p.batch, false);
+  if (p.k == 1) p.m = p.n = p.batch = 1;  // torch runs every outer product
   std::memset(p.strides, 0, sizeof p.strides);
   return p;
 }
@@ -76,6 +81,28 @@ struct Signature {
 // Not `data_ptr`, which throws for some tensors, and copies a copy-on-write one.
 inline uint64_t address_of(const Tensor& t) {
   return uint64_t(t.storage().data_ptr().get()) + t.storage_offset() * t.itemsize();
+}
+
+inline bool allows_tf32(const Tensor& t) {
+  return t.scalar_type() == at::kFloat &&
+         at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+             at::Float32Precision::TF32;
+}
+
+// All that `describe` reads of an argument, but for where in memory it lies.
+inline void mix(uint64_t& hash, const Tensor& t) {
+  if (!t.has_storage()) return;
+  for (int64_t size : t.sizes()) mix(hash, size);
+  for (int64_t stride : t.strides()) mix(hash, stride);
+  mix(hash, t.key_set().raw_repr());
+  mix(hash,
+      address_of(t) % 16 | allows_tf32(t) << 4 | int(t.scalar_type()) << 8 | t.get_device() << 16);
+}
+inline void mix(uint64_t& hash, const c10::Scalar& x) { mix(hash, x.equal(1) + 2 * x.equal(0)); }
+inline void mix(uint64_t& hash, at::ScalarType x) { mix(hash, uint64_t(x)); }
+template <typename T>
+void mix(uint64_t& hash, const std::optional<T>& x) {
+  x ? mix(hash, *x) : mix(hash, GOLDEN);
 }
 
 inline bool overlap(const Tensor& x, const Tensor& y) {
@@ -111,19 +138,26 @@ inline bool lay_out(Product& p, Slot slot, const Tensor* t, int64_t rows, int64_
   return order[0] == 'r';
 }
 
-inline void read_scales(const Signature& at, const c10::IValue* given, Product& p, const Tensor** tensors) {
+inline void read_scales(const Signature& at, const c10::IValue* given, Product& p,
+                        const Tensor** tensors) {
   auto only = [](const c10::IValue& x) {  // F.scaled_mm passes lists
-    return x.isTensor() ? &x.toTensor() : x.toListRef().size() == 1 ? &x.toListRef()[0].toTensor() : nullptr;
+    return x.isTensor()                ? &x.toTensor()
+           : x.toListRef().size() == 1 ? &x.toListRef()[0].toTensor()
+                                       : nullptr;
   };
-  const Tensor *of_a = tensors[SCALE_A] = only(given[at.scale_a]), *of_b = tensors[SCALE_B] = only(given[at.scale_b]);
+  const Tensor *of_a = tensors[SCALE_A] = only(given[at.scale_a]),
+               *of_b = tensors[SCALE_B] = only(given[at.scale_b]);
   p.scale = BY_BLOCK, p.fast_accum = given[at.fast_accum].toBool();
   if (of_a && of_b && of_a->scalar_type() == at::kFloat && of_b->scalar_type() == at::kFloat) {
-    if (of_a->numel() == 1 && of_b->numel() == 1) p.scale = BY_TENSOR;
-    else if (of_a->sizes().equals({p.m, 1}) && of_b->sizes().equals({1, p.n})) p.scale = BY_ROW;
+    if (of_a->numel() == 1 && of_b->numel() == 1)
+      p.scale = BY_TENSOR;
+    else if (of_a->sizes().equals({p.m, 1}) && of_b->sizes().equals({1, p.n}))
+      p.scale = BY_ROW;
   }
   if (at.recipe_a >= 0) {
     auto all = [&](int position, int64_t value) {
-      return std::ranges::all_of(given[position].toListRef(), [&](auto& x) { return x.toInt() == value; });
+      return std::ranges::all_of(given[position].toListRef(),
+                                 [&](auto& x) { return x.toInt() == value; });
     };
     int64_t recipe = p.scale - BY_TENSOR;  // at::blas::ScalingType
     for (int each : {at.recipe_a, at.recipe_b})
@@ -137,7 +171,8 @@ inline void read_scales(const Signature& at, const c10::IValue* given, Product& 
 }
 
 // `added` is addmm's first argument or _scaled_mm's bias. Kernels add one value to each column.
-inline void read_bias(const Tensor& added, bool is_read, int dims, Product& p, const Tensor** tensors) {
+inline void read_bias(const Tensor& added, bool is_read, int dims, Product& p,
+                      const Tensor** tensors) {
   int64_t shape[] = {p.n, p.m, p.batch};
   bool expands = added.dim() <= dims, is_vector = added.dim() && added.sizes().back() == p.n;
   for (int d = 0; expands && d < added.dim(); d++) {
@@ -145,9 +180,12 @@ inline void read_bias(const Tensor& added, bool is_read, int dims, Product& p, c
     expands = size == 1 || size == shape[d];
     is_vector &= size == 1 || stride == (d == 0);
   }
-  p.refuse_if(!expands || int64_t(added.scalar_type()) != p.out_dtype, "the bias differs from the output in shape or dtype");
-  p.refuse_if(is_read && !is_vector, "the bias is not a contiguous vector, one value for each column");
-  if (is_read && is_vector) tensors[BIAS] = &added, p.bias = address_of(added) % 16 ? SHIFTED_BIAS : ALIGNED_BIAS;
+  p.refuse_if(!expands || int64_t(added.scalar_type()) != p.out_dtype,
+              "the bias differs from the output in shape or dtype");
+  p.refuse_if(is_read && !is_vector,
+              "the bias is not a contiguous vector, one value for each column");
+  if (is_read && is_vector)
+    tensors[BIAS] = &added, p.bias = address_of(added) % 16 ? SHIFTED_BIAS : ALIGNED_BIAS;
 }
 
 inline bool is_in_panels(const Tensor& b) {  // panels.is_preshuffled
@@ -155,15 +193,22 @@ inline bool is_in_panels(const Tensor& b) {  // panels.is_preshuffled
          b.scalar_type() == at::kFloat8_e4m3fn;
 }
 
+inline Tensor unshuffled(const Tensor& b) {  // panels.unshuffled
+  return b.view(at::kLong).transpose(1, 2).reshape({b.size(2), -1}).view(b.scalar_type()).t();
+}
+
 // False for arguments that are no product, about which torch will say what is wrong.
-inline bool describe(const Signature& at, const c10::IValue* given, Product& p, const Tensor** tensors) {
-  constexpr auto harmless = c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
+inline bool describe(const Signature& at, const c10::IValue* given, Product& p,
+                     const Tensor** tensors) {
+  constexpr auto harmless = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                            c10::autocast_dispatch_keyset |
                             c10::DispatchKeySet(c10::DispatchKey::Dense);
   const Tensor &a = given[at.a].toTensor(), &b = given[at.a + 1].toTensor();
   for (int i = 0; i < at.count; i++) {
     if (!given[i].isTensor()) continue;
     const Tensor& t = given[i].toTensor();
-    if (!t.has_storage() || t.key_set().has(c10::DispatchKey::Python) || t.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
+    if (!t.has_storage() || t.key_set().has(c10::DispatchKey::Python) ||
+        t.unsafeGetTensorImpl()->has_symbolic_sizes_strides())
       return false;
     p.refuse_if((t.key_set() - harmless).highestFunctionalityKey() != c10::DispatchKey::Undefined,
                 "a tensor is lazily negated, conjugated or zero, or has names");
@@ -172,7 +217,8 @@ inline bool describe(const Signature& at, const c10::IValue* given, Product& p, 
   p.preshuffled = is_scaled && p.caller >= FUNCTION && is_in_panels(b);
   if (a.dim() != at.dims || !(b.dim() == at.dims || is_vector || p.preshuffled)) return false;
   auto left = a.sizes().rbegin(), right = b.sizes().rbegin();
-  p.m = left[1], p.k = left[0], p.n = is_vector ? 1 : right[p.preshuffled], p.batch = at.dims == 3 ? left[2] : 1;
+  p.m = left[1], p.k = left[0], p.n = is_vector ? 1 : right[p.preshuffled],
+  p.batch = at.dims == 3 ? left[2] : 1;
   int64_t depth = is_vector ? right[0] : p.preshuffled ? right[0] * right[2] : right[1];
   if (depth != p.k || (at.dims == 3 && right[2] != p.batch)) return false;
   p.refuse_if(is_vector, "torch's matrix-vector product is not replaced");
@@ -180,13 +226,17 @@ inline bool describe(const Signature& at, const c10::IValue* given, Product& p, 
 
   const Tensor* c = at.out < 0 ? nullptr : &given[at.out].toTensor();
   bool names_dtype = at.dtype >= 0 && !given[at.dtype].isNone();
-  auto out_dtype = names_dtype ? given[at.dtype].toScalarType() : c && is_scaled ? c->scalar_type() : a.scalar_type();
-  p.dtype = int64_t(a.scalar_type()), p.out_dtype = int64_t(out_dtype), p.device = a.device().index();
-  p.tf32 = a.scalar_type() == at::kFloat &&
-           at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) == at::Float32Precision::TF32;
-  p.refuse_if(b.scalar_type() != a.scalar_type() || (c && c->scalar_type() != out_dtype), "the tensors differ in dtype");
+  auto out_dtype = names_dtype      ? given[at.dtype].toScalarType()
+                   : c && is_scaled ? c->scalar_type()
+                                    : a.scalar_type();
+  p.dtype = int64_t(a.scalar_type()), p.out_dtype = int64_t(out_dtype),
+  p.device = a.device().index();
+  p.tf32 = allows_tf32(a);
+  p.refuse_if(b.scalar_type() != a.scalar_type() || (c && c->scalar_type() != out_dtype),
+              "the tensors differ in dtype");
   int64_t shape[] = {p.batch, p.m, p.n};
-  if (c && !c->sizes().equals({shape + 3 - at.dims, shape + 3})) p.refuse_if(true, "the output has to be resized"), c = nullptr;
+  if (c && !c->sizes().equals({shape + 3 - at.dims, shape + 3}))
+    p.refuse_if(true, "the output has to be resized"), c = nullptr;
   tensors[A] = &a, tensors[B] = &b, tensors[C] = c;
   p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
   p.b_by_rows = lay_out(p, B, &b, p.k, p.n, "cr", b.itemsize());
@@ -198,15 +248,18 @@ inline bool describe(const Signature& at, const c10::IValue* given, Product& p, 
     if (given[at.bias].isTensor()) read_bias(given[at.bias].toTensor(), true, 1, p, tensors);
   } else if (at.added >= 0) {
     auto alpha = given[at.alpha].toScalar(), beta = given[at.beta].toScalar();
-    p.refuse_if(!alpha.equal(1) || !(beta.equal(1) || beta.equal(0)), "alpha or beta scales the result");
-    p.refuse_if(given[at.added].toTensor().device() != a.device(), "the tensors are on different devices");
+    p.refuse_if(!alpha.equal(1) || !(beta.equal(1) || beta.equal(0)),
+                "alpha or beta scales the result");
+    p.refuse_if(given[at.added].toTensor().device() != a.device(),
+                "the tensors are on different devices");
     read_bias(given[at.added].toTensor(), !beta.equal(0), at.dims, p, tensors);
     if (at.gelu >= 0) p.activation = given[at.gelu].toBool() ? GELU : RELU;
   }
   for (int slot = A; slot < SCRATCH; slot++) {
     if (!tensors[slot]) continue;
     p.refuse_if(tensors[slot]->device() != a.device(), "the tensors are on different devices");
-    p.refuse_if(!tensors[slot]->storage().data_ptr().get() && !a.is_meta(), "a tensor's memory has been freed");
+    p.refuse_if(!tensors[slot]->storage().data_ptr().get() && !a.is_meta(),
+                "a tensor's memory has been freed");
     p.refuse_if(c && slot != C && overlap(*c, *tensors[slot]), "the output overlaps an input");
   }
   return true;

@@ -104,6 +104,8 @@ def _ranked(
 ) -> tuple[tuple[Instance, ...], str]:
     if product.activation:
         return (VENDOR,), "torch's kernel fuses the activation"
+    if problem.k == 1:
+        return (VENDOR,), "an outer product"
     if problem.variant.tf32 and product.caller < FUNCTION:
         return (VENDOR,), "torch rounds inputs to TF32, and our kernels truncate them"
     if not choice.selector_of(gpu):

@@ -75,7 +75,7 @@ def problem_of(given: object) -> Problem:
     if variant.scale == "none":
         variant = variant._replace(scale=default.scale)
     variant = variant._replace(out_dtype=variant.out_dtype or default.out_dtype)
-    return Problem.checked(*problem[:-1], variant)  # type: ignore[call-arg, arg-type]
+    return Problem.checked(*problem[:-1], variant)
 
 
 def instance_of(given: Instance | str) -> Instance:

@@ -27,6 +27,7 @@ from gemmpick.runtime.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.workloads import read_workload
 
 _MOST_M = 2**17
+_MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
 _MOST_THREADS = 16
 
 
@@ -58,17 +59,29 @@ def _warm(device: torch.device, problems: set[Problem]) -> int:
     ready = binaries if INTERPRETED else compile_all(binaries)
     for problem in problems:
         choice.warmed.setdefault(choice.weight_of(problem, gpu), set()).update(ready)
-    for problem in () if settings.current.time_picks else sized:
-        for caller in (SWITCH, FUNCTION)[problem.variant.preshuffled :]:
-            hook.module().prepare(Product.of(problem, index, caller))
+    if not settings.current.time_picks:
+        _decide_ahead(sized, index)
     return len(ready)
+
+
+def _decide_ahead(problems: set[Problem], device: int) -> None:
+    """Laying out a launch for a new M takes about 100 µs, which only a long product hides."""
+    weights = {each._replace(m=1) for each in problems if each.batch == 1 and each.layout[0] == "r"}
+    most_m = min(_MOST_M_AHEAD, _MOST_AHEAD // max(1, len(weights)))
+    prepare = hook.module().prepare
+    for problem in problems | weights:
+        # Only gemmpick's own function takes a preshuffled weight.
+        product = Product.of(problem, device, FUNCTION if problem.variant.preshuffled else SWITCH)
+        for m in range(1, most_m + 1) if problem in weights else [problem.m]:
+            prepare(product._replace(sizes=(m, *problem[1:4])))
 
 
 def at_every_m(problems: set[Problem]) -> set[Problem]:
     """Each problem, and the same at both ends of every range of M. Also the pins of its weight."""
-    ends, last = [], 0
+    ends: list[int] = []
+    last = 0
     while last < _MOST_M:
-        ends += last + 1, (last := choice.representative(Problem(last + 1, 1, 1)).m)
+        ends += last + 1, (last := choice.representative(Problem(last + 1, 16, 16)).m)
     sized = {each for each in problems if each.m}
     for unsized in {each._replace(m=0) for each in problems}:
         sized.update(unsized._replace(m=m) for m in ends)

@@ -1,5 +1,6 @@
 import ctypes
 import logging
+import sys
 
 import pytest
 import torch
@@ -17,14 +18,19 @@ from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, SMALL_FP32
 
 def forget():
     gemmpick.disable()
+    torch.nn.Linear.forward = patching._torchs_forward
+    if patching._MARK in vars(torch.nn.Linear):
+        delattr(torch.nn.Linear, patching._MARK)
+    if dynamo := sys.modules.get("torch._dynamo"):
+        dynamo.reset()
     settings._adopt(settings.Settings())
     gemmpick.coverage(reset=True)
     for state in (choice.warmed, routes._failed, routes._fastest, notices._warned):
         state.clear()
     for shape in patching._compiled_shapes:
-        hook.module().reach_compiled(*shape, False)
-    patching._compiled_shapes.clear()
-    patching._patched_shapes.clear()
+        hook.module().take_compiled(*shape, False)
+    for state in (patching._compiled_shapes, patching._compiled_classes, patching._patched_shapes):
+        state.clear()
 
 
 @pytest.fixture(autouse=True)

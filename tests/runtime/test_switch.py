@@ -153,12 +153,42 @@ def test_a_seen_call_and_a_range_that_torch_runs_need_no_python(monkeypatch):
     assert decided == [4, 73, 81, 33, 34] and ran() == {SMALL: 2, None: 4, LARGE: 3}
 
 
-def test_after_warm_up_no_range_is_picked_for_again(monkeypatch):
+def test_outer_products_of_any_size_are_decided_once(monkeypatch):
+    """As of a rotary embedding, whose N is the length of each new prompt."""
+    decided, real = [], routes._picked
+    monkeypatch.setattr(routes, "_picked", lambda *x: (decided.append(x), real(*x))[1])
+    with gemmpick.enable():
+        for n in (7, 101, 1235):
+            whole(1, 8, 1) @ whole(1, 1, n)
+    assert len(decided) == 1 and ran() == {None: 3}
+
+
+LOOK_ALIKES = {
+    "transposed": lambda x, weight, bias: (x.t().contiguous().t(), weight, bias),
+    "shifted": lambda x, weight, bias: (whole(x.numel() + 1)[1:].view_as(x), weight, bias),
+    "with no bias": lambda x, weight, bias: (x, weight, None),
+    "in float32": lambda x, weight, bias: (x.float(), weight.float(), bias.float()),
+}
+
+
+@pytest.mark.parametrize("way", LOOK_ALIKES)
+def test_a_call_that_goes_to_torch_takes_no_other_along(way):
+    usual = whole(4, 16), whole(8, 16), whole(8)
+    gemmpick.configure(pins={Problem(4, 8, 16, dtype="float16", bias=True): "torch"})
+    with gemmpick.enable():
+        for arguments in (usual, usual, LOOK_ALIKES[way](*usual), usual):
+            F.linear(*arguments)
+        gemmpick.linear(*usual, instance=LARGE)
+    calls = ran()
+    assert (calls[None], calls[LARGE], calls.total()) == (3, 1, 5)
+
+
+def test_after_warm_up_a_new_m_needs_no_python(monkeypatch):
     layer = nn.Linear(16, 8, device=DEVICE, dtype=torch.float16)
     gemmpick.warm_up(layer)
-    monkeypatch.setattr(choice, "_ranking", lambda *_: pytest.fail("picked again"))
+    monkeypatch.setattr(routes, "_picked", lambda *_: pytest.fail("decided again"))
     with gemmpick.enable():
-        for m in (3, 37, 1234):
+        for m in (3, 37, 5001):
             layer(whole(m, 16))
     assert ran() == {SMALL: 1, LARGE: 1, None: 1}
 
@@ -166,7 +196,13 @@ def test_after_warm_up_no_range_is_picked_for_again(monkeypatch):
 sizes = st.integers(1, 300) | st.integers(1, 2**20)
 
 
-@given(sizes, sizes, sizes, st.sampled_from([1, 2, 100]), st.sampled_from(LAYOUTS))
+@given(
+    sizes,
+    sizes,
+    sizes.filter(lambda k: k > 1),
+    st.sampled_from([1, 2, 100]),
+    st.sampled_from(LAYOUTS),
+)
 def test_a_range_keeps_the_alignment_and_nearly_the_sizes(m, n, k, batch, layout):
     problem = Problem(m, n, k, batch, layout)
     typical = choice.representative(problem)

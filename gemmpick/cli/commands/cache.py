@@ -31,10 +31,10 @@ def command(
     require("gpu")
     import triton
 
-    from gemmpick.cli.workload_files import load_workload
     from gemmpick.kernels.native import BuildError
     from gemmpick.runtime import caching, configure, settings
     from gemmpick.selector import cards
+    from gemmpick.workloads import read_workload
 
     if triton.knobs.runtime.interpret:
         raise InputError("nothing compiles while TRITON_INTERPRET is set")
@@ -43,7 +43,10 @@ def command(
     if not (card := cards.named(gpu, own) if gpu else (*own, cards.H100)[0]):
         raise InputError(f"unknown card {gpu!r}: use one of {', '.join(cards.SHORT_NAMES)}")
     layouts, dtypes = layout or ["rc"], dtype or ["bfloat16"]
-    problems = load_workload(workload, layouts[0], dtypes[0]).counts if workload else ()
+    read = read_workload(workload, layout=layouts[0], dtype=dtypes[0]) if workload else None
+    for note in read.notes if read else ():
+        remarks.print(f"note: {note}")
+    problems = read.counts if read else ()
     try:
         count = caching.fill(card, problems, () if workload else product(layouts, dtypes))
     except BuildError as error:
