@@ -9,6 +9,7 @@ is drained between bursts and never fills, so the host does not wait for the car
 import random
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -70,27 +71,24 @@ def repeated(problem: Problem, instance: str) -> dict[str, float]:
 
 
 def at_new_sizes() -> dict[str, dict[str, float]]:
-    """The first call at each M, by what runs it. Each side has sizes of its own."""
+    """The first call at each M after `warm_up`, by what runs it. Each side has sizes of its own."""
     layer = nn.Linear(4096, 4096, False, DEVICE, torch.bfloat16)
-    x, times = torch.randn(2048, 4096, device=DEVICE, dtype=torch.bfloat16), {}
-    layer(x)
+    x = torch.randn(2048, 4096, device=DEVICE, dtype=torch.bfloat16)
     gemmpick.warm_up(layer)
-    for m in random.sample(range(17, 2047, 2), 600):
-        gemmpick.coverage(reset=True)
-        with switched("enable"):
-            ours = burst_us(partial(layer, x[:m]), 1)
-        [row] = gemmpick.coverage()
-        torchs = burst_us(partial(layer, x[: m + 1]), 1)
-        times.setdefault(row.instance.family if row.instance else "torch", []).append(
-            (torchs, ours)
-        )
+    gemmpick.coverage(reset=True)
+    times = defaultdict(lambda: defaultdict(list))
+    for first in random.sample(range(17, 2047, 2), 600):
+        pair = {}
+        for m, side in enumerate(random.sample(("torch", "enable"), 2), first):
+            with switched(side):
+                burst_us(partial(layer, x), 3)
+                pair[side] = burst_us(partial(layer, x[:m]), 1)
+        [row] = [each for each in gemmpick.coverage(reset=True) if each.problem.m < len(x)]
+        for side, us in pair.items():
+            times["ours" if row.instance else "torch"][side].append(us)
     return {
-        family: {"sizes": len(pairs)}
-        | {
-            side: round(statistics.median(x), 1)
-            for side, x in zip(SIDES[::2], zip(*pairs, strict=True), strict=True)
-        }
-        for family, pairs in times.items()
+        ran: {side: round(statistics.median(us), 1) for side, us in sides.items()}
+        for ran, sides in times.items()
     }
 
 

@@ -12,7 +12,6 @@ import random
 import statistics
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from gemmpick.kernels.card import describe
 from gemmpick.runtime import warming
 from gemmpick.workloads import read_workload
 
-LEAST_ROUNDS, MOST_ROUNDS = (8, 400) if CUDA else (1, 1)
+LEAST_ROUNDS, MOST_ROUNDS = (12, 400) if CUDA else (1, 1)
 TURN_SECONDS = 0.004  # a shorter step is repeated within its turn
 
 Step = Callable[[], Tensor]
@@ -79,14 +78,13 @@ def profile(step: Step) -> dict[str, Any]:
 
 def measure(program: Program, seconds: float, profiles: bool) -> dict[str, Any]:
     compile_together(program.step)
-    steps, results, row = {}, {}, {"program": program.name, "ran": {}, "profile": {}}
+    steps, results, row = {}, {}, {"program": program.name, "calls": {}}
     for side in SIDES:
         with switched(side, program.model):
             results[side] = program.step().float().clone()
-            ran = Counter[str]()
-            for each in gemmpick.coverage(reset=True):
-                ran[f"{each.problem}: {each.instance or 'torch'} ({each.reason})"] += each.calls
-            row["ran"][side] = ran
+            if covered := gemmpick.coverage(reset=True):
+                ours = sum(each.calls for each in covered if each.instance)
+                row["calls"][side] = {"offered": sum(each.calls for each in covered), "ours": ours}
             steps[side] = captured(program.step) if program.in_graph and CUDA else program.step
     for side in SIDES:
         with switched(side, program.model):
@@ -107,7 +105,7 @@ def measure(program: Program, seconds: float, profiles: bool) -> dict[str, Any]:
     gc.enable()
     for side in ("torch", "enable") if profiles else ():
         with switched(side):
-            row["profile"][side] = profile(program.step)
+            row[f"profile of {side}"] = profile(program.step)
     gemmpick.coverage(reset=True)
     reference = results["torch"]
     row |= {"rounds": len(times["torch"]), "torch_ms": 1e3 * statistics.median(times["torch"])}

@@ -1,14 +1,9 @@
-"""Patch a Hugging Face model, and watch the picks. Needs transformers; downloads nothing."""
-
-import logging
+"""Patch a Hugging Face model, and see the picks. Needs transformers; downloads nothing."""
 
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import gemmpick
-
-logging.basicConfig(format="%(message)s")
-logging.getLogger("gemmpick").setLevel(logging.INFO)
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 model = GPT2LMHeadModel(GPT2Config(n_layer=2)).to(device, torch.bfloat16).eval()
@@ -20,4 +15,5 @@ with torch.inference_mode():
     gemmpick.warm_up(model)
     after = model(tokens).logits
 
+print(gemmpick.coverage())
 print("largest change in a logit:", (after - before).abs().max().item())

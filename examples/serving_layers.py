@@ -1,4 +1,4 @@
-"""A serving stack with layers of its own: route `F.linear`, record the GEMMs, and warm up."""
+"""A serving stack with layers of its own: record the GEMMs, switch gemmpick on, and warm up."""
 
 import torch
 import torch.nn.functional as F
@@ -27,7 +27,7 @@ x = torch.randn(8, 1024, dtype=torch.bfloat16, device=device)
 with gemmpick.record("gemms.csv"):  # also a workload for `gemmpick bench` and `collect`
     before = layer(x)
 
-gemmpick.patch(F)
+gemmpick.enable()
 gemmpick.warm_up("gemms.csv")
 
 if device == "cuda":

@@ -4,11 +4,12 @@ A patched layer holds only a mark, which its class's `forward` reads. A method s
 would keep it alive, follow it into copies, and hide a later change of class.
 """
 
+import inspect
 import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import MethodType, ModuleType
 from typing import Any
 
@@ -48,21 +49,22 @@ def _linear_forward(self: nn.Linear, input: Tensor) -> Tensor:
     return F.linear(input, self.weight, self.bias)
 
 
-def _conv1d_forward(original: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
-    def forward(self: Any, x: Tensor) -> Tensor:
+    def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if self._gemmpick:
             if not is_dynamo_compiling():
-                return hook.call_as(SWITCH, original, self, x)
-            _take_compiled(self.nx, self.nf)
-        return original(self, x)
+                call = partial(original, **keywords) if keywords else original
+                return hook.call_as(SWITCH, call, self, *arguments)
+            _take_compiled(*self.weight.shape)
+        return original(self, *arguments, **keywords)
 
     return forward
 
 
 def _take_compiled(*shape: int) -> bool:
     """Runs as torch.compile traces a layer. Its graph's products are known only by their shape."""
-    _compiled_shapes.add(shape)
+    _compiled_shapes.add(tuple(sorted(shape)))
     if hook.is_ready():
         hook.module().take_compiled(*shape, True)
     return True
@@ -73,7 +75,7 @@ _take_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def patch(module: nn.Module | ModuleType) -> int:
-    """Make a model's `nn.Linear` and `Conv1D` layers use gemmpick, and return how many changed.
+    """Make a model's `nn.Linear`, `Conv1D` and fp8 layers use gemmpick. Returns how many changed.
 
     Given `torch.nn.functional`, pick for every unbatched product of the process instead.
     """
@@ -103,6 +105,13 @@ def is_conv1d(layer: nn.Module) -> bool:
     return named and forward.__module__.startswith("transformers.")
 
 
+def _is_scaled(layer: nn.Module) -> bool:
+    """An fp8 layer of the user's own: it has a matrix, and its `forward` calls `_scaled_mm`."""
+    code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
+    calls = code is not None and "_scaled_mm" in code.co_names
+    return calls and getattr(getattr(layer, "weight", None), "ndim", 0) == 2
+
+
 def _switch_linears(is_on: bool) -> int:
     changed = hook.switches.linears != is_on
     hook.switch(linears=is_on)
@@ -111,10 +120,11 @@ def _switch_linears(is_on: bool) -> int:
 
 def _patch_layer(layer: nn.Module) -> bool:
     owner: Any = next(each for each in type(layer).__mro__ if "forward" in vars(each))
-    if owner.forward not in (_torchs_forward, _linear_forward) and not is_conv1d(layer):
+    is_linear = owner.forward in (_torchs_forward, _linear_forward)
+    if not (is_linear or is_conv1d(layer) or _is_scaled(layer)):
         return False
     if is_new := _MARK not in vars(owner):
-        owner.forward = _conv1d_forward(owner.forward) if is_conv1d(layer) else _linear_forward
+        owner.forward = _linear_forward if is_linear else _wrapped(owner.forward)
         setattr(owner, _MARK, False)
         if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
             _compiled_classes.add(owner)
@@ -134,12 +144,14 @@ def _patch_layer(layer: nn.Module) -> bool:
 
 def _count_shape(layer: Any, change: int) -> None:
     """A graph that was compiled while the layer was patched is not traced again."""
-    shape = (layer.nx, layer.nf) if is_conv1d(layer) else (layer.in_features, layer.out_features)
+    is_linear = isinstance(layer, nn.Linear)  # whose weight may be computed on each access
+    sides = (layer.in_features, layer.out_features) if is_linear else layer.weight.shape
+    shape = tuple(sorted(sides))
     _patched_shapes[shape] = max(0, _patched_shapes[shape] + change)
     if isinstance(layer, tuple(_compiled_classes)):
         _compiled_shapes.add(shape)
     if shape in _compiled_shapes and hook.is_ready():
-        hook.module().take_compiled(*shape, _patched_shapes[shape] + _patched_shapes[shape[::-1]])
+        hook.module().take_compiled(*shape, _patched_shapes[shape])
 
 
 def _warn_if_little_is_reached(model: nn.Module) -> None:

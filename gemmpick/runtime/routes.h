@@ -7,7 +7,7 @@
 namespace gemmpick {
 
 enum Lasts { ONE_CALL, PRODUCT, RANGE };
-constexpr size_t MOST_PRODUCTS = 1 << 17, SHORTCUTS = 1 << 12;
+constexpr size_t MOST_PRODUCTS = 1 << 16, SHORTCUTS = 1 << 12;
 inline PyObject *decide, *set_eval_frame, *product_type;
 
 // A `Decision` of hook.py. With neither `start` nor `interpret`, torch runs.

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import os
 import pickle
 import subprocess
@@ -23,7 +24,7 @@ from gemmpick.runtime import warming
 from gemmpick.workloads import read_workload
 from tests.conftest import PYTHONPATH
 from tests.products import DEVICE, FP8, operands
-from tests.runtime.picks import LARGE, SMALL, cache_with_the_hook, names, same, whole
+from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, cache_with_the_hook, names, same, whole
 
 
 class Doubled(nn.Linear):
@@ -175,6 +176,28 @@ def test_conv1d(launches):
     assert warming._layer_problem(layer)[1] == problem._replace(m=0)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_layer_that_calls_scaled_mm(compiled, launches):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", whole(32, 16, dtype=FP8))
+
+        def forward(self, x, *, scale):
+            return torch._scaled_mm(x, self.weight.t(), scale, scale, out_dtype=torch.bfloat16)
+
+    layer, other, x = Scaled(), Scaled(), whole(16, 16, dtype=FP8)
+    scale, expected = torch.ones((), device=DEVICE), x.float() @ layer.weight.float().t()
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert gemmpick.patch(layer) == 1
+    other(x, scale=scale)
+    run = torch.compile(layer, backend="aot_eager", fullgraph=True) if compiled else layer
+    same(run(x, scale=scale), expected.bfloat16())
+    assert gemmpick.unpatch(layer) == 1
+    run(x, scale=scale)
+    assert names(launches) == [SMALL_FP8]
+
+
 def test_the_switch_for_f_linear(launches):
     layer, x, original = filled(Doubled(4, 2)), whole(3, 4), F.linear
     expected = layer(x)
@@ -230,12 +253,14 @@ def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
         "PYTHONPATH": PYTHONPATH,
         "TRITON_INTERPRET": "0",
         "TRITON_CACHE_DIR": str(tmp_path / "cache"),
+        "TRITON_DEFAULT_FP_FUSION": "0",  # as in Triton 3.10
         "GEMMPICK_SELECTOR": "selector.json",
     }
     command = [sys.executable, "script.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.stdout == "once\n" and "compiling 2 kernels" in done.stderr, done.stderr
     assert len(list(tmp_path.glob("cache/*/*.cubin"))) == 2
+    assert json.loads(next(tmp_path.glob("cache/*/tile_gemm.json")).read_text())["enable_fp_fusion"]
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
