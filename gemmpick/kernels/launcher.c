@@ -93,7 +93,6 @@ static CUresult look_up(CUtensorMap *map, const Tiling *tiling, uint64_t address
 static const char *start_one(const char *next, const uint64_t *addresses, CUstream stream) {
   const Launch *launch = (const Launch *)next;
   next += sizeof *launch;
-  if (failed(ensure_context(launch->device), "entering the card's context")) return NULL;
   _Alignas(128) CUtensorMap maps[MOST_MAPS];
   uint64_t values[MOST_PARAMETERS];  // of a 32-bit parameter, the driver reads the low half
   void *parameters[MOST_PARAMETERS];
@@ -131,6 +130,8 @@ static const char *start_one(const char *next, const uint64_t *addresses, CUstre
 
 static const char *start_kernels(const char *layout, size_t bytes, const uint64_t *addresses,
                                  void *stream) {
+  uint64_t device = ((const Launch *)layout)->device;
+  if (failed(ensure_context(device), "entering the card's context")) return failure;
   for (const char *next = layout; next < layout + bytes;)
     if (!(next = start_one(next, addresses, stream))) return failure;
   return NULL;

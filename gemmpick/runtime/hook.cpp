@@ -2,9 +2,9 @@
 // our kernels, or goes on to the kernel that was replaced.
 #define PY_SSIZE_T_CLEAN
 #include "routes.h"
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_scaled_mm_ops.h>
-#include <ATen/ops/empty_ops.h>
 #include <ATen/ops/gelu_ops.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/library.h>
@@ -144,20 +144,19 @@ struct Hook : c10::OperatorKernel {
     c10::Device device = tensors[A]->device();
     c10::DeviceGuard guard(device);
     // From torch's allocator on each call, which makes scratch safe across streams and graphs.
-    auto empty = [&](c10::IntArrayRef shape, at::ScalarType dtype) {
-      return at::_ops::empty_memory_format::redispatch(c10::DispatchKeySet(key),
-                                                       c10::fromIntArrayRefKnownNonNegative(shape),
-                                                       dtype, at::kStrided, device, {}, {});
-    };
+    auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                                       : c10::GetCPUAllocator();
     int64_t shape[] = {p.batch, p.m, p.n};
     Tensor c = tensors[C] ? *tensors[C]
-                          : empty({shape + 3 - at.dims, shape + 3}, at::ScalarType(p.out_dtype));
-    Tensor scratch = route.scratch_bytes ? empty(route.scratch_bytes, at::kByte) : Tensor();
+                          : Tensor(at::detail::empty_generic(
+                                c10::IntArrayRef(shape + 3 - at.dims, at.dims), allocator,
+                                c10::DispatchKeySet(key), at::ScalarType(p.out_dtype), {}));
+    auto scratch = route.scratch_bytes ? allocator->allocate(route.scratch_bytes) : at::DataPtr();
     uint64_t addresses[SLOTS] = {};
     for (Slot slot : {A, B, BIAS, SCALE_A, SCALE_B})
       if (tensors[slot]) addresses[slot] = address_of(*tensors[slot]);
     addresses[C] = uint64_t(c.mutable_data_ptr());
-    if (scratch.defined()) addresses[SCRATCH] = address_of(scratch);
+    addresses[SCRATCH] = uint64_t(scratch.get());
     if (route.start) {
       void* stream = nullptr;
       TORCH_CHECK(!state.current_stream(device.index(), &stream), "gemmpick: no current stream");
