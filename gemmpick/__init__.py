@@ -24,6 +24,7 @@ def _on_importing_torch() -> None:
 
 TYPE_CHECKING = False  # importing typing would slow the first pick
 if TYPE_CHECKING:
+    from gemmpick.autotuning import autotune as autotune
     from gemmpick.problem import Gpu, Instance, Problem, Variant
     from gemmpick.runtime import *  # noqa: F403
 else:
@@ -32,13 +33,14 @@ else:
         if name in (*_TYPES, "problem"):
             problem = __import__("gemmpick.problem", fromlist=_TYPES)
             return globals().setdefault(name, getattr(problem, name, problem))
-        if name not in _RUNTIME:
+        if name not in (*_RUNTIME, "autotune"):
             raise AttributeError(f"module 'gemmpick' has no attribute {name!r}")
         try:
-            from gemmpick import runtime
+            home = "autotuning" if name == "autotune" else "runtime"
+            module = __import__(f"gemmpick.{home}", fromlist=[name])
         except ModuleNotFoundError as error:
             if error.name in ("torch", "triton"):
                 error.msg = f"gemmpick.{name} needs {error.name}: pip install 'gemmpick[gpu]'"
             raise
-        globals()[name] = function = getattr(runtime, name)
+        globals()[name] = function = getattr(module, name)
         return function

@@ -119,14 +119,20 @@ class _Source(NamedTuple):
 
 @cache
 def _source_of(function: FunctionType) -> _Source:
-    with _parsing:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    nodes: list[ast.AST] = []
+    outline, nodes = outline_of(textwrap.dedent(inspect.getsource(function)))
     return _Source(
-        _outline(tree, nodes),
+        outline,
         frozenset(node.id for node in nodes if isinstance(node, ast.Name)),
         frozenset(node.attr for node in nodes if isinstance(node, ast.Attribute)),
     )
+
+
+def outline_of(source: str) -> tuple[str, list[ast.AST]]:
+    """What decides the behaviour of `source`, as text and as nodes."""
+    with _parsing:
+        tree = ast.parse(source)
+    nodes: list[ast.AST] = []
+    return _outline(tree, nodes), nodes
 
 
 def _outline(node: object, nodes: list[ast.AST]) -> str:

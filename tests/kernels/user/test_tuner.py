@@ -1,0 +1,254 @@
+"""`gemmpick.autotune` with no selector, beside `triton.autotune`."""
+
+import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import gemmpick
+from gemmpick.kernels.user import tuner
+from gemmpick.kernels.user.identity import source_digest
+from tests.conftest import HAS_GPU
+
+DEVICE = "cuda" if HAS_GPU else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+
+
+@triton.jit
+def add_one(x, n, extra=None, BLOCK: tl.constexpr = 0, EVEN: tl.constexpr = False):
+    tl.static_assert(BLOCK != 16)
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, tl.load(x + at, mask=at < n) + 1, mask=at < n)
+
+
+class Clock:
+    """Gives these times in turn."""
+
+    def __init__(self, *times):
+        self.times, self.calls = times or (2.0, 1.0), 0
+
+    def __call__(self, launch, quantiles):
+        launch()
+        self.calls += 1
+        return [self.times[(self.calls - 1) % len(self.times)]] * len(quantiles)
+
+
+def configs(*blocks, **options):
+    return [triton.Config({"BLOCK": block}, **options) for block in blocks]
+
+
+def tuned(blocks=(64, 128), **options):
+    options = {"restore_value": ["x"], "do_bench": Clock()} | options
+    return gemmpick.autotune(configs(*blocks), ["n"], **options)(add_one)
+
+
+def grid(meta):
+    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+
+def call(kernel, n=100, start=0.0, dtype=torch.float32):
+    x = torch.full((n,), start, dtype=dtype, device=DEVICE)
+    kernel[grid](x, n)
+    return x.unique().tolist()
+
+
+def test_it_takes_tritons_arguments_in_their_order():
+    theirs = list(inspect.signature(triton.autotune).parameters)
+    assert list(inspect.signature(gemmpick.autotune).parameters)[: len(theirs)] == theirs
+
+
+def test_hooks_pruning_and_heuristics_see_what_they_see_under_triton():
+    def events(autotune):
+        log = []
+
+        def note(what, answer=None):
+            def hook(*given, **keywords):
+                names = [sorted(each) for each in given if isinstance(each, dict)]
+                blocks = [each.get("BLOCK") for each in given if isinstance(each, dict)]
+                log.append((what, names, blocks, sorted(keywords)))
+                return answer and answer(*given, **keywords)
+
+            return hook
+
+        pruning = {
+            "early_config_prune": note("prune", lambda all_configs, *_, **__: all_configs[1:]),
+            "perf_model": note("model", lambda BLOCK, **_: BLOCK),
+            "top_k": 2,
+        }
+        below = triton.heuristics({"EVEN": note("below", lambda a: a["n"] % a["BLOCK"] == 0)})
+        kernel = autotune(
+            configs(32, 64, 128, 256, pre_hook=note("config")),
+            ["n", "not_an_argument"],
+            pruning,
+            pre_hook=note("pre"),
+            post_hook=note("post"),
+            do_bench=Clock(),
+        )(below(add_one))
+        above = triton.heuristics({"extra": note("above")})(kernel)
+        results = [call(above, n) for n in (100, 100, 128)]
+        chosen = {key: config.kwargs for key, config in kernel.cache.items()}
+        return log, results, chosen, kernel.best_config.kwargs
+
+    assert events(gemmpick.autotune) == events(triton.autotune)
+
+
+def test_restore_value_takes_keywords_none_and_absent_arguments():
+    kernel = tuned(restore_value=["x", "extra"], reset_to_zero=["extra"], do_bench=None)
+    x = torch.zeros(100, device=DEVICE)
+    for expected in (1, 2):
+        kernel[grid](x=x, n=100, extra=None)
+        assert x.unique().tolist() == [expected]
+    assert call(kernel, 7) == [1]
+
+
+def test_a_misspelt_argument_to_restore_is_named():
+    with pytest.raises(ValueError, match="no argument 'y'"):
+        tuned(restore_value=["y"])
+
+
+def test_threads_that_tune_at_once_are_all_right_and_time_each_size_once():
+    clock, barrier = Clock(), threading.Barrier(4)
+    kernel = tuned((2048, 4096), do_bench=clock)
+
+    def work(n):
+        barrier.wait()
+        return call(kernel, n)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, (100, 100, 5000, 70000))) == [[1]] * 4
+    assert sorted(key[0] for key in kernel.cache) == [100, 5000, 70000]
+    assert clock.calls == 6
+
+
+def test_a_stored_key_is_not_timed_again_and_gives_the_same_result():
+    first, second = (tuned(restore_value=None, reset_to_zero=["x"]) for _ in range(2))
+    assert call(first, start=5) == call(second, start=5) == [1]
+    assert (first.do_bench.calls, second.do_bench.calls) == (2, 0)
+    assert second.best_config.kwargs == {"BLOCK": 128}
+
+
+def test_another_key_dtype_list_of_configs_or_card_is_timed(monkeypatch):
+    def timings(kernel, **given):
+        call(kernel, **given)
+        return kernel.do_bench.calls
+
+    assert [timings(tuned()), timings(tuned())] == [2, 0]
+    assert timings(tuned(), n=101) == timings(tuned(), dtype=torch.float16) == 2
+    assert timings(tuned((64, 256))) == timings(tuned(cache_results=False)) == 2
+    monkeypatch.setattr(tuner, "current_gpu", lambda: tuner.INTERPRETER._replace(name="other"))
+    assert timings(tuned()) == 2
+
+
+def test_the_source_digest_follows_callees_and_constants_and_not_comments(tmp_path):
+    def digest(step=1, body="x + STEP", above=""):
+        path = tmp_path / f"{len(list(tmp_path.iterdir()))}.py"
+        path.write_text(
+            f"import triton\nimport triton.language as tl\n{above}STEP = tl.constexpr({step})\n"
+            f"@triton.jit\ndef inner(x):\n    return {body}\n"
+            "@triton.jit\ndef outer(x):\n    tl.store(x, inner(tl.load(x)))\n"
+        )
+        exec(compile(path.read_text(), path, "exec"), scope := {"__name__": "kernels"})
+        return source_digest(scope["outer"])
+
+    assert digest() == digest(body="x + STEP  # more", above="\n\n")
+    assert len({digest(), digest(step=2), digest(body="x - STEP")}) == 3
+
+
+@pytest.mark.parametrize("damage", [b"", b"[]", b'{"milliseconds": {"a": "b"}}', b"\xff"])
+def test_a_damaged_file_of_timings_is_replaced(tmp_path, damage):
+    call(tuned())
+    [path] = tmp_path.rglob("*.json")
+    path.write_bytes(damage)
+    again, third = tuned(), tuned()
+    assert call(again) == call(third) == [1]
+    assert (again.do_bench.calls, third.do_bench.calls) == (2, 0)
+
+
+def test_a_folder_that_cannot_be_written_only_warns(tmp_path):
+    (tmp_path / "gemmpick").touch()
+    with pytest.warns(UserWarning, match="cannot be stored"):
+        assert call(tuned()) == [1]
+
+
+def test_a_config_that_does_not_compile_is_skipped():
+    kernel = tuned((16, 48, 64))
+    assert call(kernel) == [1]
+    assert kernel.best_config.kwargs == {"BLOCK": 64}
+
+
+def test_where_no_config_compiles_the_cause_is_raised_and_nothing_is_stored(tmp_path):
+    with pytest.raises(triton.TritonError, match="power of 2"):
+        call(tuned((48, 96)))
+    assert not list(tmp_path.rglob("*.json"))
+
+
+def test_a_stored_winner_that_no_longer_fits_gives_way_to_the_next():
+    def too_large(arguments):
+        if tight and arguments["BLOCK"] == 128:
+            raise triton.OutOfResources(2, 1, "shared memory")
+
+    winners = []
+    for tight in (False, True):  # noqa: B007
+        options = {"restore_value": ["x"], "do_bench": Clock()}
+        kernel = gemmpick.autotune(configs(64, 128, pre_hook=too_large), ["n"], **options)(add_one)
+        assert call(kernel) == [1]
+        winners.append((kernel.best_config.kwargs["BLOCK"], kernel.do_bench.calls))
+    assert winners == [(128, 2), (64, 0)]
+
+
+def test_nothing_is_timed_during_a_capture_and_the_key_is_tuned_afterwards(monkeypatch):
+    call(tuned(), 7)
+    kernel = tuned((64, 128))
+    with monkeypatch.context() as patch:
+        patch.setattr(tuner, "_is_capturing", lambda: True)
+        assert call(kernel, 7) == [1] and kernel.best_config.kwargs == {"BLOCK": 128}
+        with pytest.warns(UserWarning, match="untuned config in a CUDA graph"):
+            assert call(kernel) == [1]
+    assert kernel.do_bench.calls == 0
+    assert call(kernel) == [1] and kernel.do_bench.calls == 2
+
+
+@pytest.mark.gpu
+def test_a_graph_captured_at_a_new_key_replays():
+    kernel, x, graph = tuned(), torch.zeros(112, device="cuda"), torch.cuda.CUDAGraph()
+    call(kernel, 96)
+    with pytest.warns(UserWarning, match="untuned"), torch.cuda.graph(graph):
+        kernel[grid](x, 112)
+    graph.replay()
+    assert x.unique().tolist() == [1]
+
+
+def test_warming_up_under_heuristics_times_and_remembers_nothing():
+    kernel = tuned()
+    triton.heuristics({"EVEN": lambda _: True})(kernel).warmup(torch.float32, 100, grid=(1,))
+    assert kernel.do_bench.calls == 0 and not kernel.cache
+
+
+def test_torch_compile_takes_the_kernel_into_one_graph(monkeypatch):
+    from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)  # false with no card
+    kernel = gemmpick.autotune(configs(64, 128), ["n"], restore_value=["x"])(
+        triton.JITFunction(add_one.fn)
+    )
+    nodes = []
+
+    def backend(graph, inputs):
+        nodes.extend(node for node in graph.graph.nodes if "kernel_idx" in node.kwargs)
+        return graph if HAS_GPU else lambda *_: ()  # a compiled kernel needs a card
+
+    @torch.compile(backend=backend, fullgraph=True)
+    def step(x):
+        kernel[grid](x, 100)
+
+    step(x := torch.zeros(100, device=DEVICE))
+    assert [kernel_side_table.get_kernel(node.kwargs["kernel_idx"]) for node in nodes] == [kernel]
+    assert x.unique().tolist() == [HAS_GPU]
