@@ -145,7 +145,7 @@ struct Hook : c10::OperatorKernel {
     c10::DeviceGuard guard(device);
     // From torch's allocator on each call, which makes scratch safe across streams and graphs.
     auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
-                                       : c10::GetCPUAllocator();
+                                       : c10::GetAllocator(at::kCPU);
     int64_t shape[] = {p.batch, p.m, p.n};
     Tensor c = tensors[C] ? *tensors[C]
                           : Tensor(at::detail::empty_generic(
