@@ -4,6 +4,7 @@ python benchmarks/pick_speed.py [SELECTOR]
 """
 
 import argparse
+import operator
 import os
 import pkgutil
 import random
@@ -18,12 +19,13 @@ from pathlib import Path
 
 from gemmpick import selector
 from gemmpick.cli import commands
-from gemmpick.selector.export import c_header
+from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.installed import INSTALLED, SHIPPED_FOLDER
 
 ROUNDS = 21
 HELP_ROUNDS = 5
 SHAPES = 1000
+COMPARED_ROUNDS = 10
 
 FIRST_PICK = """
 import sys, time
@@ -48,12 +50,23 @@ int main(void) {
         if (scanf("%" SCNd64, &shapes[i / 3][i % 3]) != 1) return 1;
     for (int round = 0; round < ROUNDS; round++) {
         struct timespec start, end;
-        clock_gettime(CLOCK_MONOTONIC, &start);
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &start);
         for (int i = 0; i < SHAPES; i++)
             picked = gemmpick_pick(shapes[i][0], shapes[i][1], shapes[i][2], layout, dtype, 1, 0);
-        clock_gettime(CLOCK_MONOTONIC, &end);
+        clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &end);
         printf("%.9f\n", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) * 1e-9);
     }
+}
+"""
+
+C_NAMES = r"""
+#include <inttypes.h>
+#include <stdio.h>
+#include "selector.h"
+int main(void) {
+    int64_t m, n, k;
+    while (scanf("%" SCNd64 "%" SCNd64 "%" SCNd64, &m, &n, &k) == 3)
+        puts(gemmpick_pick(m, n, k, "rc", "bfloat16", 1, 0));
 }
 """
 
@@ -68,13 +81,13 @@ def new_shapes(rng):
 
 
 def python_us(picker):
-    """Medians over rounds of the mean time of a pick: on new shapes, and on shapes seen."""
+    """Medians over rounds of a pick's mean processor time: on new shapes, and on shapes seen."""
 
     def mean_us(shapes):
-        start = time.perf_counter()
+        start = time.process_time()
         for m, n, k in shapes:
             picker.pick(m, n, k)
-        return (time.perf_counter() - start) / len(shapes) * 1e6
+        return (time.process_time() - start) / len(shapes) * 1e6
 
     rng, asked = random.Random(0), set()
     unseen, seen = [], []
@@ -114,16 +127,36 @@ def slowest_help_s():
     return max(map(statistics.median, zip(*rounds[1:], strict=True)))
 
 
-def c_us(header):
+def c_output(source, header, shapes):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "selector.h").write_text(header)
-        (folder / "loop.c").write_text(C_LOOP)
+        (folder / "loop.c").write_text(source)
         sizes = [f"-DSHAPES={SHAPES}", f"-DROUNDS={ROUNDS}"]
         subprocess.run(["gcc", "-O2", *sizes, "loop.c", "-o", "loop"], cwd=folder, check=True)
-        text = " ".join(str(size) for shape in new_shapes(random.Random(0)) for size in shape)
-        printed = subprocess.check_output([folder / "loop"], input=text, text=True)
+        text = " ".join(str(size) for shape in shapes for size in shape)
+        return subprocess.check_output([folder / "loop"], input=text, text=True)
+
+
+def c_us(header):
+    printed = c_output(C_LOOP, header, new_shapes(random.Random(0)))
     return statistics.median(map(float, printed.split())) / SHAPES * 1e6
+
+
+def differing_picks(picker, tables, card):
+    """The percentage of new shapes on which an export picks otherwise, for C and for Python."""
+    rng = random.Random(1)
+    shapes = [shape for _ in range(COMPARED_ROUNDS) for shape in new_shapes(rng)]
+    expected = [picker.pick(*shape).name for shape in shapes]
+    module = {}
+    exec(python_module(tables, card), module)
+    found = {"Python": [module["pick"](*shape) for shape in shapes[: 2 * SHAPES]]}
+    if shutil.which("gcc"):
+        found["C"] = c_output(C_NAMES, c_header(tables, card), shapes).splitlines()
+    return {
+        language: 100 * statistics.mean(map(operator.ne, names, expected))
+        for language, names in found.items()
+    }
 
 
 def main():
@@ -145,6 +178,8 @@ def main():
         rows.append(("C pick", c_us(c_header(tables, card)), 100, "us"))
     else:
         print("The C pick is not timed: there is no gcc.")
+    for language, share in differing_picks(picker, tables, card).items():
+        rows.append((f"{language} export differs", share, 0.1, "%"))
     print(f"{card.name}: {len(tables.file.instances)} instances")
     for name, value, target, unit in rows:
         verdict = "" if value <= target else "  MISSED"

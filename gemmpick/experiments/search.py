@@ -47,7 +47,7 @@ def settings_near(first: Settings) -> Iterator[Settings]:
     while True:
         yield first._replace(
             rounds=max(1, round(scaled(first.rounds, 2))),
-            depth=max(1, first.depth + draw.randint(-2, 1)),
+            depth=max(1, first.depth + draw.randint(-2, 2)),
             learning_rate=min(1, scaled(first.learning_rate, 2)),
             near_best=scaled(first.near_best, 3),
             noise=scaled(first.noise, 3),

@@ -56,7 +56,7 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     test = usable.where(held_out if held_out.any() else scorable)
 
     if not dataset.gpu:
-        settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead, tree_margin=0)
+        settings = settings._replace(lookahead=_TABLE_LOOKAHEAD * settings.lookahead)
     # The sampler knows nothing of where foreign timings came from.
     is_sampled = dataset.gpu and settings.compact
     typical = typical_problems(training, suited, settings) if is_sampled else []

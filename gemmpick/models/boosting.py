@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from urllib.parse import quote
 
 import numpy as np
@@ -12,7 +13,10 @@ from gemmpick.models.settings import Settings
 from gemmpick.selector.model import Forest
 from gemmpick.selector.predictor import grouped
 
-NO_TREES = Forest(np.zeros(1, "<i4"), np.zeros(1, "<u2"), np.zeros(1, "<f4"), np.zeros(1, "<u2"))
+# Its one node, a leaf worth nothing, fills the shorter row of trees in every forest.
+NO_TREES = Forest(np.zeros((2, 1), "<i4"), *(np.zeros(1, code) for code in ("<u2", "<f4", "<u2")))
+
+OTHERS, VENDORS = 0, 1  # the rows of trees
 
 _CONTENDERS, _NEAR = 24, 0.16  # an instance that is neither likely nor near the best is skipped
 _LEAST_WEIGHT = 0.03
@@ -21,8 +25,24 @@ _OUTLIER = 0.15  # errors past this count linearly
 _GRID = 2.0**-16
 
 
-def contenders(rows: Rows) -> Rows:
-    return rows.where((rows.place < _CONTENDERS) | (rows.regret < _NEAR) | rows.is_vendor)
+def fit_forest(
+    rows: Rows, names: Sequence[str], settings: Settings
+) -> tuple[Forest, xgboost.Booster]:
+    """With the trees that were added last, as XGBoost has them.
+
+    The vendor gets trees of its own. Its times jump where its heuristic changes kernel, and among
+    the rows of all instances too few splits would go to that.
+    """
+    likely = ((rows.place < _CONTENDERS) | (rows.regret < _NEAR)) & ~rows.is_vendor
+    # With one row to a problem, there is no order to learn and no row to prefer.
+    alone = settings._replace(depth=max(1, settings.depth - 1), centring=0, near_best=np.inf)
+    forest = NO_TREES
+    for row, keep, own in ((VENDORS, rows.is_vendor, alone), (OTHERS, likely, settings)):
+        if keep.any():
+            part = rows.where(keep)
+            booster = boosted(part, names, part.log_estimate, own)
+            forest = with_trees(forest, booster, [row])
+    return forest, booster
 
 
 def boosted(
@@ -32,7 +52,7 @@ def boosted(
     parameters = {
         "max_depth": settings.depth,
         "eta": settings.learning_rate,
-        "min_child_weight": min(2, len(start) / 5000),
+        "min_child_weight": min(2, len(start) / 500),
         "colsample_bynode": 0.3,
         "max_bin": 128,
         "base_score": 0,
@@ -49,18 +69,22 @@ def boosted(
     )
 
 
-def with_trees(forest: Forest, booster: xgboost.Booster) -> Forest:
-    parts, count = [forest], len(forest.left)
-    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"][
-        "trees"
-    ]:
+def with_trees(forest: Forest, booster: xgboost.Booster, rows: Sequence[int]) -> Forest:
+    """Adds the trees to these rows of `roots`."""
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    roots = [row[row > 0].tolist() for row in forest.roots]
+    parts, count = [list(forest[1:])], len(forest.left)
+    for tree in trees:
         left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
         ahead = np.where(left < 0, 0, left - np.arange(len(left)))
         assert (right == left + (left >= 0)).all() and ahead.max() < 2**16
-        columns = [count], tree["split_indices"], tree["split_conditions"], ahead
-        parts.append(Forest._make(map(np.array, columns, (each.dtype for each in forest))))
+        columns = tree["split_indices"], tree["split_conditions"], ahead
+        parts.append(list(map(np.array, columns, (each.dtype for each in forest[1:]))))
+        for row in rows:
+            roots[row].append(count)
         count += len(left)
-    return Forest._make(map(np.concatenate, zip(*parts, strict=True)))
+    padded = np.array(list(zip_longest(*roots, fillvalue=0)), "<i4").T
+    return Forest(padded, *map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _objective(rows: Rows, settings: Settings) -> Callable[[np.ndarray], tuple[np.ndarray, ...]]:

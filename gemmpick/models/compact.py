@@ -8,7 +8,7 @@ import numpy as np
 from gemmpick.models import portfolio, synthetic
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import Settings
-from gemmpick.models.timings import Timings, is_vendor, legal_pairs
+from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.ranker import Ranker
@@ -35,7 +35,6 @@ def distilled(
     ]
     parts = (problems[start : start + _AT_ONCE] for start in range(0, len(problems), _AT_ONCE))
     costs = np.vstack([model_costs(file, part, columns) for part in parts])
-    costs[:, is_vendor(instances)] -= settings.tree_margin
     runnable = np.isfinite(costs).any(axis=1)
     lesson = Lesson(feature_matrix(problems, file.gpu)[runnable], costs[runnable])
     failed, ran = whole.failed[:, columns], whole.timed[:, columns]

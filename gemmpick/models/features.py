@@ -24,6 +24,7 @@ _USUAL_TILES = (
     *((128, side) for side in (64, 96, 128, 160, 192, 256, 320)),
     (192, 192), (256, 96), (256, 144),
 )  # fmt: skip
+_VENDOR_TILES = (64, 64), (128, 128), (128, 256), (256, 128)
 _FLOPS_PER_LOAD = 85  # under this, an SM waits for L2 and not for its matrix unit
 _MARGIN_PER_DOUBLING = 0.02
 _LARGE = Problem(2**20, 2**20, 2**20)  # its time is all arithmetic
@@ -157,12 +158,19 @@ class Pair:
             "arithmetic_share": arithmetic_us / floor_us,
             "waves_64x64": batch * ceil(m / 64) * ceil(n / 64) / sms,
             "waves_128x128": batch * ceil(m / 128) * ceil(n / 128) / sms,
+            **{f"use_{a}x{b}": self._use(a, b) for a, b in _VENDOR_TILES},
             "ideal_over_floor": self._ideal_us() / floor_us,
             "intensity": m * n * k / (m * k + n * k + m * n),
             "m_over_n": m / n,
             "k_over_outputs": k / (batch * m * n),
             "short_side": least(m, n),
         }
+
+    def _use(self, rows: int, columns: int) -> Formula:
+        """The share of whole waves of this tile that is real output."""
+        given = self.given
+        waves = ceil(given.batch * ceil(given.m / rows) * ceil(given.n / columns) / self.sms)
+        return given.batch * given.m * given.n / (waves * self.sms * (rows * columns))
 
     def _ideal_us(self) -> Formula:
         """The best that whole waves of any usual tile allow, which a vendor library comes near."""

@@ -8,13 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmpick.dataset.kinds import kinds_of
+from gemmpick.models import portfolio
 from gemmpick.models.compact import distilled
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import Settings
-from gemmpick.models.timings import Timings
+from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
+
+_RARE_GAIN = 2e-4  # in mean efficiency
+_HANDICAP = 100.0
 
 
 class Fitted(NamedTuple):
@@ -30,10 +34,26 @@ def fit(
     `typical` are untimed problems for a compact tree to learn, in place of as many synthetic ones.
     """
     regressor = Regressor.fit(training, gpu, settings)
-    file = with_model(regressor, whole, gpu)
+    file = with_model(_wary_of_rare(regressor, training, whole, settings), whole, gpu)
     if settings.compact:
         return Fitted(distilled(file, training, whole, settings, typical), regressor)
     return Fitted(file._replace(measured={**file.measured, **training.winners}), regressor)
+
+
+def _wary_of_rare(
+    regressor: Regressor, training: Timings, whole: Timings, settings: Settings
+) -> Regressor:
+    """Keeps an instance that was seldom timed off the shortlist, unless it was worth much there.
+
+    Its rates say little about other sizes, and of many such guesses the most hopeful would win.
+    """
+    legal = legal_pairs(training.problems, training.instances)
+    is_rare = 2 * training.timed.sum(axis=0) < legal.sum(axis=0)
+    if is_rare.any():
+        is_rare[portfolio.choose(training, whole, settings.portfolio, _RARE_GAIN)] = False
+    scales = np.where(is_rare, _HANDICAP, 1).astype("f")
+    costs = regressor.model.costs._replace(shortlist_scales=scales)
+    return replace(regressor, model=replace(regressor.model, costs=costs))
 
 
 def with_model(regressor: Regressor, whole: Timings, gpu: Gpu) -> SelectorFile:

@@ -17,11 +17,12 @@ from gemmpick.selector.predictor import forward, grouped, logarithms, standardis
 
 _WIDTHS = (128, 96, 48, 1)
 _PROBLEMS, _INSTANCES = 64, 6  # of a step: the loss compares a problem's instances
-_PEAK_RATE, _WARM_SHARE, _DECAY = 6e-3, 0.2, 0.05
-_RETRAINING_RATE = 2e-3
+_PEAK_RATE, _WARM_SHARE, _DECAY = 3e-3, 0.2, 0.2
+_RETRAINING_RATE = 1.5e-3
 _OUTLIER = 0.03  # errors past this count linearly
 _LEAST_CHANCE, _NEAR_BEST, _VENDOR_DRAWS = 0.03, 0.25, 3.0
-_SHARE, _TRUSTED_STEPS = 0.7, 6000  # with fewer steps, its say shrinks
+_BY_ROWS = 0.25  # a problem is drawn by this power of its rows, so that few rows still count
+_SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its say shrinks
 
 
 def fit_network(rows: Rows, inputs: int, instances: int, steps: int, settings: Settings) -> Network:
@@ -74,7 +75,8 @@ def _draws(rows: Rows, steps: int, random: np.random.Generator) -> np.ndarray:
     chances *= np.where(rows.is_vendor, _VENDOR_DRAWS, 1)
     starts, _ = grouped(rows.problem_at)
     ends, totals = np.cumsum(chances), np.add.reduceat(chances, starts)
-    odds = np.sqrt(totals * np.minimum.reduceat(rows.weights, starts))
+    weights = np.minimum.reduceat(rows.weights, starts)
+    odds = weights * (totals / weights) ** _BY_ROWS
     problems = random.choice(len(starts), (steps, _PROBLEMS, 1), p=odds / odds.sum())
     # One from each equal part of the problem's chances, so that few are drawn twice.
     parts = (np.arange(_INSTANCES) + random.random((steps, _PROBLEMS, _INSTANCES))) / _INSTANCES

@@ -8,7 +8,9 @@ from gemmpick.models.timings import Timings
 _LEAST_GAIN = 2e-5  # in mean efficiency: less is not worth a kernel to compile
 
 
-def choose(training: Timings, whole: Timings, size: int) -> list[int]:
+def choose(
+    training: Timings, whole: Timings, size: int, least_gain: float = _LEAST_GAIN
+) -> list[int]:
     """Columns, chosen greedily on the times of `training`.
 
     Of `whole`, only what ran where is used: the portfolio may pass `size` so that every layout and
@@ -19,7 +21,7 @@ def choose(training: Timings, whole: Timings, size: int) -> list[int]:
     while len(chosen) < size:
         held = value[:, chosen].max(axis=1, initial=0, keepdims=True)
         gains = np.maximum(value - held, 0).mean(axis=0)
-        if gains.max() < _LEAST_GAIN:
+        if gains.max() < least_gain:
             break
         chosen.append(int(gains.argmax()))
 

@@ -9,7 +9,7 @@ import numpy as np
 import xgboost
 
 from gemmpick.dataset.kinds import kinds_of
-from gemmpick.models.boosting import NO_TREES, boosted, contenders, with_trees
+from gemmpick.models.boosting import NO_TREES, fit_forest
 from gemmpick.models.costs import fit_costs
 from gemmpick.models.features import features_for
 from gemmpick.models.network import fit_network
@@ -47,14 +47,14 @@ class Regressor:
             None,
             settings.shortlist,
             settings.doubt,
+            settings.most_doubt,
         )
         rows = Rows.of(timings, Predictor(model, is_vendor(instances)), gpu)
         if steps := int(settings.network_steps * min(1, len(rows.log_us) / _ROWS_FOR_ALL_STEPS)):
             network = fit_network(rows, len(features.named), len(instances), steps, settings)
             model = replace(model, network=network)
-        rows = contenders(rows)
-        booster = boosted(rows, model.input_names, rows.log_estimate, settings)
-        return cls(replace(model, forest=with_trees(NO_TREES, booster)), booster, instances, gpu)
+        forest, booster = fit_forest(rows, model.input_names, settings)
+        return cls(replace(model, forest=forest), booster, instances, gpu)
 
     @property
     def predictor(self) -> Predictor:

@@ -6,22 +6,22 @@ from typing import NamedTuple
 class Settings(NamedTuple):
     seed: int = 0
     # XGBoost
-    rounds: int = 300
-    depth: int = 7
-    learning_rate: float = 0.1
+    rounds: int = 200
+    depth: int = 6
+    learning_rate: float = 0.15
     centring: float = 0.8  # how much of an error common to a problem's instances is forgiven
     near_best: float = 0.15  # the regret at which a row's weight is halved
     # The network
-    network_steps: int = 18_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
+    network_steps: int = 30_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
     network_centring: float = 0.7
-    noise: float = 0.1  # added to a problem's inputs, in standard deviations
+    noise: float = 0.03  # added to a problem's inputs, in standard deviations
     # The pick
     shortlist: int = 10  # so many of the cost model's best are predicted with care
-    vendor_margin: float = 0.003  # the predicted gain that it takes to leave the vendor
-    doubt: float = 0.2  # and so much more of the trees' and the network's disagreement on it
+    vendor_margin: float = 0.01  # the predicted gain that it takes to leave the vendor
+    doubt: float = 1.0  # and so much more of the network's pull away from the trees on that gain
+    most_doubt: float = 0.04  # past this, the vendor's time is as unsure as its rival's
     # The compact selector: a portfolio of instances, and one tree distilled from the model
     compact: bool = False
-    tree_margin: float = 0.005  # more for the vendor, since a tree errs more
     portfolio: int = 128
     synthetic_problems: int = 300_000
     lesson_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
@@ -30,5 +30,5 @@ class Settings(NamedTuple):
 
 
 THOROUGH = Settings(
-    network_steps=60_000, synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192
+    network_steps=100_000, synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gemmpick.models.boosting import boosted, with_trees
+from gemmpick.models.boosting import OTHERS, VENDORS, boosted, with_trees
 from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import Rows
@@ -35,7 +35,7 @@ class Adapted(Regressor):
         settings = Settings(seed, rounds, depth=5, learning_rate=0.1)
         if network and (steps := min(count // _ROWS_PER_STEP, most_steps, _MOST_STEPS)):
             network = trained(network, rows, steps, settings)
-        expected = rows.log_estimate + predictor.by_trees(rows.inputs)
+        expected = rows.log_estimate + predictor.by_trees(rows.inputs, rows.is_vendor)
         booster = boosted(
             rows, model.input_names, expected, settings, min_child_weight=5, reg_lambda=20
         )
@@ -43,7 +43,7 @@ class Adapted(Regressor):
             model,
             card=prior.gpu.name,
             costs=model.costs._replace(shortlist_scales=_scales(rows, len(timings.instances))),
-            forest=with_trees(model.forest, booster),
+            forest=with_trees(model.forest, booster, [OTHERS, VENDORS]),
             network=network,
         )
         return cls(adapted, booster, timings.instances, prior.gpu)

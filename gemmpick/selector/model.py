@@ -40,20 +40,20 @@ class Features(NamedTuple):
 class Costs(NamedTuple):
     rates: np.ndarray  # microseconds for each term, in rows that instances and modes may share
     rows: np.ndarray  # by instance and mode
-    shortlist_scales: np.ndarray  # for each instance, what the rates miss on this card
+    shortlist_scales: np.ndarray  # for each instance, a factor on its estimate for the shortlist
 
 
 class Forest(NamedTuple):
     """Node `i` is a leaf worth `value[i]` where `left[i]` is 0. Otherwise the walk goes on to
     `i + left[i]` if input `feature[i]` is under `value[i]`, and else to the node after that."""
 
-    roots: np.ndarray
+    roots: np.ndarray  # a row of trees for other instances, and one for the vendor
     feature: np.ndarray
     value: np.ndarray
     left: np.ndarray
 
     def depth(self) -> int:
-        nodes = self.roots
+        nodes = self.roots.ravel()
         for depth in range(_MOST_DEPTH + 1):
             nodes = nodes[self.left[nodes] > 0]
             if not len(nodes):
@@ -85,6 +85,7 @@ class Model:
     network: Network | None
     shortlist: int  # so many of the cost model's best, and the vendor's, go to the learners
     doubt: float  # times their disagreement on a gain, this adds to the vendor's margin
+    most_doubt: float  # and at most this
 
     @property
     def input_names(self) -> list[str]:
@@ -115,10 +116,11 @@ class Model:
             tuple(map(str, data["instances"])),
             features,
             Costs(*_arrays(data["costs"], rates=("<f4", 2), rows=("<i4", 2), shortlist_scales=_F4)),
-            Forest(*_arrays(data["forest"], roots=("<i4", 1), feature=_U2, value=_F4, left=_U2)),
+            Forest(*_arrays(data["forest"], roots=("<i4", 2), feature=_U2, value=_F4, left=_U2)),
             None if network is None else _network(network),
             int(data["shortlist"]),
             float(data["doubt"]),
+            float(data["most_doubt"]),
         )
         _check(model)
         return model
@@ -177,12 +179,13 @@ def _check(model: Model) -> None:
         and rows.size > 0
         and _within(rows, len(rates)),
         "trees": len(forest.feature) == len(forest.value) == nodes
-        and len(forest.roots) > 0
+        and len(forest.roots) == 2
+        and forest.roots.size > 0
         and _within(forest.roots, nodes)
         and _within(forest.feature, inputs)
         and _within(np.arange(nodes) + forest.left + (forest.left > 0), nodes),
         "network": model.network is None or _fits(model.network, len(features.named), count),
-        "settings": model.shortlist > 0 and math.isfinite(model.doubt),
+        "settings": model.shortlist > 0 and math.isfinite(model.doubt + model.most_doubt),
     }
     for part, is_sound in sound.items():
         if not is_sound:

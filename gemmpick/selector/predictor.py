@@ -102,7 +102,8 @@ class Predictor:
         listed = np.flatnonzero(vendor | also | likeliest)
 
         named = pairs.named[:, listed].astype(np.float32)
-        by_trees = np.log(estimate[listed]) + self.by_trees(np.vstack([named, added[:, listed]]))
+        inputs = np.vstack([named, added[:, listed]])
+        by_trees = np.log(estimate[listed]) + self.by_trees(inputs, vendor[listed])
         apart, share = np.zeros(len(rough)), 0.0
         if network := self.model.network:
             over_floor = forward(network, standardised(network, named), pairs.instance_at[listed])
@@ -113,8 +114,8 @@ class Predictor:
 
         # The vendor is left only for a gain that passes the doubt about that gain.
         rival = np.lexsort((np.where(vendor, np.inf, log_us), group))[starts][group]
-        doubt = pairs.margin + self.model.doubt * share * np.abs(apart - apart[rival])
-        costs = log_us - vendor * doubt
+        doubt = self.model.doubt * share * np.abs(apart - apart[rival])
+        costs = log_us - vendor * (pairs.margin + np.minimum(doubt, self.model.most_doubt))
         unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[rival] + _OFF_THE_LIST)
         return Scored(*(np.where(np.isinf(log_us), unlisted, each) for each in (log_us, costs)))
 
@@ -142,14 +143,14 @@ class Predictor:
         )
         return estimate, np.clip(added, -LARGEST_FEATURE, LARGEST_FEATURE).astype(np.float32)
 
-    def by_trees(self, inputs: np.ndarray) -> np.ndarray:
+    def by_trees(self, inputs: np.ndarray, is_vendor: np.ndarray) -> np.ndarray:
         """`inputs` has a column for each pair."""
         sums = np.empty(inputs.shape[1])
         for start in range(0, len(sums), _ROWS_IN_CACHE):
             block = inputs[:, start : start + _ROWS_IN_CACHE].T
             flat, offsets = block.ravel(), np.arange(0, block.size, len(inputs))[:, None]
-            nodes = self._roots
-            for _ in range(max(1, self._depth)):
+            nodes = self._roots[is_vendor[start : start + _ROWS_IN_CACHE] * 1]
+            for _ in range(self._depth):
                 values = flat.take(self._feature.take(nodes) + offsets)
                 nodes = self._left.take(nodes) + (values >= self._threshold.take(nodes))
             sums[start : start + len(block)] = self.model.forest.value.take(nodes).sum(1, float)

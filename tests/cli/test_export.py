@@ -2,9 +2,10 @@ import runpy
 
 import pytest
 
-from gemmpick.problem import VENDOR, Instance, Legality
+from gemmpick.problem import VENDOR, Instance, Legality, Problem
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from gemmpick.selector.measured import with_winners
 
 WIDE = Instance("wide", "tiled", (), Legality(shared_bytes=200_000))
 TEXT = SelectorFile(H100, (VENDOR, WIDE), Tree(), ((1,),), (0, 1), {}).to_json()
@@ -39,3 +40,11 @@ def test_a_mistake_gives_one_message_and_overwrites_nothing(cli, tmp_path, argum
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
     assert named in done.stderr
     assert (tmp_path / "s.json").read_text() == TEXT
+
+
+def test_compact_leaves_the_measured_winners_out(cli, tmp_path):
+    file = with_winners(SelectorFile.from_json(TEXT), {Problem(8, 8, 8): VENDOR})
+    (tmp_path / "s.json").write_text(file.to_json())
+    for flags, name in (((), "torch"), (("--compact",), "wide")):
+        cli("export", "--to", "python", "--selector", "s.json", "--out", "picks.py", *flags)
+        assert runpy.run_path(tmp_path / "picks.py")["pick"](8, 8, 8) == name

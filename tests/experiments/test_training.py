@@ -244,6 +244,8 @@ def test_public_inductor_timings(shared):
     training, test = (
         load([shared / f"datasets/inductor_h100_{part}.csv.gz"]) for part in ("train", "test")
     )
-    efficiency = evaluate(test, train(training, H100, SPLIT, Settings()).file)["efficiency"]
+    report = evaluate(test, train(training, H100, SPLIT, Settings()).file)
+    efficiency = report["efficiency"]
+    assert report["first_choice_untimed"] < 0.2  # most of its instances were timed on few shapes
     assert efficiency["mean"] >= 0.98
     assert efficiency["p10"] >= 0.95

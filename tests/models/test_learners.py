@@ -27,7 +27,7 @@ def test_rates_carry_over_to_sizes_far_past_those_timed():
 
 def test_the_network_alone_learns_the_times():
     timings = Timings.of(simulated.dataset(simulated.problems(200)))
-    fitted = Regressor.fit(timings, H100, Settings(rounds=1, network_steps=60_000))
+    fitted = Regressor.fit(timings, H100, Settings(rounds=1, network_steps=100_000))
     alone = replace(fitted.model, network=fitted.model.network._replace(share=1.0))
     predicted = replace(fitted, model=alone).log_times(timings.problems, range(6))
     assert np.abs(predicted[timings.timed] - np.log(timings.time_us[timings.timed])).mean() < 0.07
@@ -39,7 +39,9 @@ def test_the_stored_trees_give_what_xgboost_does():
     inputs = Rows.of(timings, fitted.predictor, H100).inputs
     expected = fitted.booster.inplace_predict(inputs.T)
     assert np.ptp(expected) > 0.01
-    assert fitted.predictor.by_trees(inputs) == pytest.approx(expected, abs=1e-5)
+    assert fitted.predictor.by_trees(inputs, np.zeros(inputs.shape[1], bool)) == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def leaves(node):

@@ -48,7 +48,7 @@ def test_a_ranking_holds_every_legal_instance_once(h100):
 
 def test_torch_is_kept_where_the_gain_is_within_the_doubt(h100):
     [model] = h100.file.models
-    doubting = Selector(h100.file._replace(models=(replace(model, doubt=20.0),)))
+    doubting = Selector(h100.file._replace(models=(replace(model, doubt=20.0, most_doubt=1.0),)))
     problems = sample(60, 3, ["bfloat16"])
     changed = [each for each in problems if doubting.ranking(each)[0] != h100.ranking(each)[0]]
     assert changed

@@ -89,9 +89,9 @@ def _c_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
         scales=_floats(model.costs.shortlist_scales),
         shortlist=min(model.shortlist, count),
         most_listed=min(model.shortlist, count) + ranker.is_vendor.sum(),
-        tree_count=len(forest.roots),
+        tree_count=forest.roots.shape[1],
         depth=forest.depth(),
-        roots=_listed(forest.roots),
+        roots=_listed(forest.roots.T.ravel()),
         nodes="\n".join(
             f"{{{threshold!s}f,{feature},{left}}},"
             for threshold, feature, left in zip(thresholds, forest.feature, lefts, strict=True)
@@ -106,6 +106,7 @@ def _c_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
         biases=_floats(np.concatenate(biases)),
         share=repr(network.share),
         doubt=repr(model.doubt),
+        most_doubt=repr(model.most_doubt),
     )
 
 
@@ -152,6 +153,7 @@ def _python_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
         share=repr(network.share),
         shortlist=model.shortlist,
         doubt=repr(model.doubt),
+        most_doubt=repr(model.most_doubt),
     )
 
 
