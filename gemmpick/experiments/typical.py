@@ -15,7 +15,7 @@ from gemmpick.models.timings import Timings
 from gemmpick.problem import Problem
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range
-SHARE_OF_LESSON = 0.7  # at most
+_SHARE_OF_LESSON = 0.7  # at most
 _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats none
 
 
@@ -24,16 +24,16 @@ def typical_problems(training: Timings, split: Split, settings: Settings) -> lis
     known = len(training.problems)
     if known < _FEWEST_PROBLEMS:
         return []
-    wanted = SHARE_OF_LESSON * min(settings.lesson_per_problem * known, settings.synthetic_problems)
-    problems = sampled_like(training.problems, wanted, settings.seed)
+    wanted = _SHARE_OF_LESSON * min(
+        settings.lesson_per_problem * known, settings.synthetic_problems
+    )
+    problems = _sampled_like(training.problems, wanted, settings.seed)
     return [each for each, out in zip(problems, split.held_out(problems), strict=True) if not out]
 
 
-def sampled_like(
-    examples: Sequence[Problem], wanted: float, seed: int, max_side: int = shapes.MAX_SIDE
-) -> list[Problem]:
+def _sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[Problem]:
     """In the layouts of `examples` and their shares of dtypes, and as long as their longest."""
-    max_side = max(max_side, *(max(each[:3]) for each in examples))
+    max_side = max(shapes.MAX_SIDE, *(max(each[:3]) for each in examples))
     kinds, _ = kinds_of(examples)
     problems: list[Problem] = []
     for dtype, count in sorted(Counter(each.dtype for each in examples).items()):
