@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gemmpick.core.operation import key_names, operation_of
 from gemmpick.dataset.kinds import legal_where_timed
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
 from gemmpick.problem import Gpu, Instance, Problem
@@ -127,6 +128,7 @@ class Dataset:
         rows = self.rows
         sources = rows["problem"].to_numpy(np.int64)
         used = np.flatnonzero(np.bincount(sources))
+        key_names(self.problems)  # refuses a mixture of operations
         problems = sorted({self.problems[source] for source in used}, key=_sort_key)
         position = {problem: index for index, problem in enumerate(problems)}
         moved = np.array([position.get(problem, -1) for problem in self.problems], np.int32)
@@ -187,4 +189,4 @@ def _plain(column: pd.Series) -> np.ndarray:
 
 
 def _sort_key(problem: Problem) -> tuple[object, ...]:
-    return *problem[:7], repr(problem[7:])
+    return operation_of(problem).sort_key(problem)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
+from gemmpick.core.operation import problem_from_json
 from gemmpick.dataset.content import Dataset
 from gemmpick.dataset.header import OPENING, Header, damage_reported
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
-from gemmpick.problem import Gpu, InputError, Problem, Variant
+from gemmpick.problem import Gpu, InputError
 
 
 def beside(path: Path) -> Path:
@@ -47,8 +48,7 @@ def _sweeps(lines: Iterable[bytes], path: Path) -> Iterator[Sweep]:
             return
         with damage_reported(path, f"line {number}, which you may delete,"):
             data = json.loads(line)
-            data["problem"][-1] = Variant(*data["problem"][-1])
-            data["problem"] = Problem.checked(*data["problem"])
+            data["problem"] = problem_from_json(data["problem"])
             data["measurements"] = tuple(
                 Measurement(name, outcomes[outcome], *rest)
                 for name, outcome, *rest in data["measurements"]

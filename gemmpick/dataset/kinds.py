@@ -1,17 +1,19 @@
-"""A problem's kind is its layout and dtype. An instance is trusted on the kinds that it ran."""
+"""An instance is trusted on the kinds of problem that it ran: for a GEMM, layouts and dtypes."""
 
 from collections.abc import Sequence
 from itertools import compress
 
 import numpy as np
 
+from gemmpick.core.operation import operation_of
 from gemmpick.problem import Instance, Problem
 
 
 def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.ndarray]:
     """The distinct kinds, and the position among them of each problem's."""
-    kinds = sorted({(problem.layout, problem.dtype) for problem in problems})
-    return kinds, np.array([kinds.index((p.layout, p.dtype)) for p in problems], int)
+    own = [operation_of(problem).kind(problem) for problem in problems]
+    position = {kind: at for at, kind in enumerate(sorted(set(own)))}
+    return list(position), np.array([position[kind] for kind in own], int)
 
 
 def legal_where_timed(

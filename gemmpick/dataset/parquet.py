@@ -1,5 +1,6 @@
 """The dataset file: one flat Parquet table, with the header in its metadata."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gemmpick.core.key import Key
+from gemmpick.core.operation import key_names
 from gemmpick.dataset.content import ROW_COLUMNS, TEXT_COLUMNS, TIME_COLUMNS, Conditions, Dataset
 from gemmpick.dataset.header import Header, damage_reported
 from gemmpick.dataset.records import Outcome
@@ -20,36 +23,43 @@ _MAGIC = b"PAR1"
 _HEADER_KEY = b"gemmpick"
 _ROWS_PER_GROUP = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
+_SWEEP_COLUMNS = {
+    "count": pa.int64(),
+    "seconds": pa.float64(),
+    "sm_mhz": pa.int32(),
+    "throttled": pa.bool_(),
+}
+_KEY_COLUMNS = {"key": _TEXT, **_SWEEP_COLUMNS}  # of another operation: the key is a JSON object
 _PROBLEM_COLUMNS = {
     **dict.fromkeys(("m", "n", "k", "batch"), pa.int64()),
     **{"layout": _TEXT, "dtype": _TEXT, "bias": pa.bool_(), "alignment": _TEXT},
     **{"scale": _TEXT, "out_dtype": _TEXT},
     **dict.fromkeys(("fast_accum", "tf32", "preshuffled"), pa.bool_()),
-    **{"count": pa.int64(), "seconds": pa.float64(), "sm_mhz": pa.int32(), "throttled": pa.bool_()},
+    **_SWEEP_COLUMNS,
 }
-_SCHEMA = pa.schema(
-    {"problem": pa.int32()}
-    | _PROBLEM_COLUMNS
-    | {name: _TEXT if name in TEXT_COLUMNS else pa.float32() for name in ROW_COLUMNS[1:]}
-)
+
+
+def _schema(problem_columns: dict[str, Any]) -> pa.Schema:
+    measured = {name: _TEXT if name in TEXT_COLUMNS else pa.float32() for name in ROW_COLUMNS[1:]}
+    return pa.schema({"problem": pa.int32()} | problem_columns | measured)
 
 
 def save(dataset: Dataset, path: Path) -> None:
     """Write the dataset. A reader finds the old file or the new one, never a part."""
     header = Header(dataset.gpu, dataset.versions, dataset.method, dataset.instances, dataset.code)
     described = zip(dataset.problems, dataset.counts.tolist(), dataset.conditions, strict=True)
-    problems = pa.Table.from_pylist(
-        [_flat(*facts) for facts in described], pa.schema(_PROBLEM_COLUMNS)
-    )
+    columns = _KEY_COLUMNS if key_names(dataset.problems) else _PROBLEM_COLUMNS
+    schema = _schema(columns)
+    problems = pa.Table.from_pylist([_flat(*facts) for facts in described], pa.schema(columns))
     with (
         replacing(path) as draft,
         draft.open("wb") as file,
         pq.ParquetWriter(
             file,
-            _SCHEMA,
+            schema,
             compression="zstd",
             compression_level=9,
-            use_dictionary=[name for name in _SCHEMA.names if name not in TIME_COLUMNS],
+            use_dictionary=[name for name in schema.names if name not in TIME_COLUMNS],
             use_byte_stream_split=list(TIME_COLUMNS),
             write_page_checksum=True,
         ) as writer,
@@ -59,7 +69,7 @@ def save(dataset: Dataset, path: Path) -> None:
             table = problems.take(rows["problem"].to_numpy())
             for name in ROW_COLUMNS:
                 table = table.append_column(name, pa.array(rows[name], from_pandas=True))
-            writer.write_table(table.select(_SCHEMA.names).cast(_SCHEMA))
+            writer.write_table(table.select(schema.names).cast(schema))
         writer.add_key_value_metadata({_HEADER_KEY: header.encoded()})
 
 
@@ -94,19 +104,18 @@ def read(path: Path) -> Dataset:
     """All the rows of a file that `is_dataset`, those of outdated code too."""
     with opened(path) as file:
         header = Header.decoded(file.metadata.metadata[_HEADER_KEY], path)
-        if missing := [name for name in _SCHEMA.names if name not in file.schema_arrow.names]:
+        own = _KEY_COLUMNS if "key" in file.schema_arrow.names else _PROBLEM_COLUMNS
+        if missing := [name for name in _schema(own).names if name not in file.schema_arrow.names]:
             raise InputError(f"{path} is damaged: it has no column {missing[0]!r}")
         rows = file.read(ROW_COLUMNS).to_pandas()
         _, firsts, rows["problem"] = np.unique(rows["problem"], True, True)
         # A column at a time, since each is as long as the table.
         firsts = pa.array(firsts, pa.int64())
-        columns = [file.read([name])[name].take(firsts).to_pylist() for name in _PROBLEM_COLUMNS]
+        columns = [file.read([name])[name].take(firsts).to_pylist() for name in own]
     with damage_reported(path, "its table"):
         for outcome in rows["outcome"].unique():
             Outcome(outcome)
-        facts = [
-            dict(zip(_PROBLEM_COLUMNS, one, strict=True)) for one in zip(*columns, strict=True)
-        ]
+        facts = [dict(zip(own, one, strict=True)) for one in zip(*columns, strict=True)]
         return Dataset(
             *header[:4],
             problems=[_problem(one) for one in facts],
@@ -117,13 +126,17 @@ def read(path: Path) -> Dataset:
         ).tidied()
 
 
-def _flat(problem: Problem, count: int, conditions: Conditions) -> dict[str, Any]:
+def _flat(problem: Problem | Key, count: int, conditions: Conditions) -> dict[str, Any]:
+    if isinstance(problem, Key):
+        return {"key": json.dumps(problem.as_dict()), "count": count} | conditions._asdict()
     alignment = problem.alignment and ",".join(map(str, problem.alignment))
     fields = problem._asdict() | problem.variant._asdict() | conditions._asdict()
     return fields | {"alignment": alignment, "count": count}
 
 
-def _problem(flat: dict[str, Any]) -> Problem:
+def _problem(flat: dict[str, Any]) -> Any:
+    if "key" in flat:
+        return Key.checked(json.loads(flat["key"]))
     return Problem.checked(
         **{name: flat[name] for name in Problem._fields[:7]},
         alignment=flat["alignment"] and [int(size) for size in flat["alignment"].split(",")],

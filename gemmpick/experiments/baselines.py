@@ -3,13 +3,13 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
+from gemmpick.core.operation import operation_of
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.problem import FULL_ALIGNMENT, ITEM_BYTES, Problem, quantities
+from gemmpick.problem import Problem
 
 _CAREFUL = 64  # instances of a problem that the model alone predicts with care
-_UNLIKE = 4  # a difference of layout, width or alignment counts as this many doublings of a size
 
 
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
@@ -42,12 +42,4 @@ def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:
 
 
 def places(problems: list[Problem]) -> np.ndarray:
-    """Coordinates in which problems that run alike lie close. A unit is a doubling."""
-
-    def traits(problem: Problem) -> list[int]:
-        numbers = quantities(problem)
-        aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
-        return [*(side == "r" for side in problem.layout), ITEM_BYTES[problem.dtype], *aligned]
-
-    sizes = np.log2(np.maximum([problem[:4] for problem in problems], 1))
-    return np.hstack([sizes, _UNLIKE * np.array([traits(problem) for problem in problems])])
+    return np.array([operation_of(each).coordinates(each) for each in problems], float)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.groups import GROUPINGS
 from gemmpick.experiments.scoring import Scores, quantile
@@ -79,12 +80,13 @@ def prediction_error(scores: Scores, file: SelectorFile) -> Report:
 def report(scores: Scores, offered: int, scored_on: str) -> Report:
     """`offered` counts the problems that were to be scored."""
     failed = scores.timings.failed[np.arange(len(scores)), scores.first] & (scores.first >= 0)
+    groupings = {} if key_names(scores.timings.problems) else GROUPINGS
     return scores.summary() | {
         "scored_on": scored_on,
         "unscored": offered - len(scores),
         "first_choice_untimed": scores.share(scores.first != scores.picked),
         "first_choice_failed": scores.share(failed),
-        "by": {name: _grouped(scores, key) for name, key in GROUPINGS.items()},
+        "by": {name: _grouped(scores, key) for name, key in groupings.items()},
         "worst": _worst(scores),
     }
 

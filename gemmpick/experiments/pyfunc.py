@@ -64,21 +64,25 @@ def save(file: SelectorFile, folder: Path) -> None:
             loader_module=_LOADER_MODULE,
             data_path=str(data),
             code_paths=[str(loader), str(source)],
-            signature=_signature(),
+            signature=_signature(file.keys),
             pip_requirements=[f"mlflow=={__version__}", *needed],
         )
 
 
-def _signature() -> ModelSignature:
+def _signature(keys: tuple[str, ...]) -> ModelSignature:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import AnyType, ColSpec, ParamSchema, ParamSpec, Schema
 
+    picks = Schema([ColSpec("string", "instance"), ColSpec("double", "predicted_us")])
+    if keys:
+        columns = [ColSpec(AnyType(), name, required=False) for name in keys]
+        return ModelSignature(Schema([*columns]), picks)
     kinds = {str: "string", int: "long", bool: "boolean"}
     # With a stricter type, MLflow would refuse or convert the blank cells of a column.
     optional = [ColSpec(AnyType(), name, required=False) for name in _KEYWORDS]
     return ModelSignature(
         Schema([*(ColSpec("long", name) for name in _SIZES), *optional]),
-        Schema([ColSpec("string", "instance"), ColSpec("double", "predicted_us")]),
+        picks,
         ParamSchema([ParamSpec(n, kinds[type(value)], value) for n, value in _KEYWORDS.items()]),
     )
 
@@ -102,10 +106,11 @@ class SelectorModel:
         return picked.astype({"predicted_us": float})
 
     def _picked(self, row: Mapping[str, Any]) -> tuple[str, float]:
-        keywords = {name: row[name] for name in (*_SIZES, *_KEYWORDS) if name in row}
-        name = self.selector.pick(**keywords).name
+        names = self.selector.file.keys or (*_SIZES, *_KEYWORDS)
+        keywords = {name: row[name] for name in names if name in row}
+        name = self.selector.pick_for(**keywords).name
         try:
-            return name, self.selector.predict(**keywords)
+            return name, self.selector.predict_for(**keywords)
         except LookupError:
             return name, math.nan
 

@@ -81,8 +81,7 @@ class Scores:
         vendor = self.timings.vendor
         if vendor is None:
             return summary
-        # On a preshuffled weight the vendor's time includes a copy, so it is not like work.
-        preshuffled = np.array([each.variant.preshuffled for each in self.timings.problems], bool)
+        preshuffled = ~self.timings.comparable_with_vendor
         if (compared := self.timings.timed[:, vendor] & ~preshuffled).any():
             summary["speedup"] = self.where(compared)._against(vendor)
         if preshuffled.any():

@@ -4,6 +4,7 @@ import warnings
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, comparable, prediction_error, report
@@ -35,6 +36,8 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
     """With `tries`, the best of that many settings is used, of which `settings` is the first."""
     whole = Timings.of(dataset)
     _check_fit(whole, gpu)
+    if settings.compact and key_names(whole.problems):
+        raise InputError("--compact is for dense GEMM: leave it out for a table of keys")
     usable = whole.usable()
     suited = split.suited_to(usable.problems)
     if split.share and not suited.share:

@@ -6,7 +6,7 @@ from pathlib import Path
 from gemmpick.files import replacing
 from gemmpick.problem import Gpu
 from gemmpick.selector import installed
-from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.file import SelectorFile, require_dense
 
 
 def card_key(gpu: Gpu) -> str:
@@ -25,6 +25,7 @@ def write(file: SelectorFile, path: Path) -> Path:
 
 
 def install(file: SelectorFile) -> Path:
+    require_dense(file)
     return write(file, path_for(file.gpu))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import Settings
@@ -24,6 +25,8 @@ def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
 
 def learnt(training: Timings, gpu: Gpu, settings: Settings) -> dict[str, SelectorFile]:
     """The two ways to pick for a problem that is not listed, each with the winners it learnt."""
+    if key_names(training.problems):  # a tree splits on the features of a GEMM
+        return {"nearest": copying(training, gpu)}
     winners = training.winners
     losses = np.where(legal_pairs(training.problems, training.instances), 1.0, np.inf)
     losses[range(len(winners)), list(winners.values())] = 0
@@ -35,7 +38,7 @@ def learnt(training: Timings, gpu: Gpu, settings: Settings) -> dict[str, Selecto
 
 def copying(training: Timings, gpu: Gpu) -> SelectorFile:
     file = SelectorFile.plain(gpu, training.instances, range(len(training.instances)))
-    return file._replace(measured=training.winners, nearest=True)
+    return file._replace(measured=training.winners, nearest=True, keys=key_names(training.problems))
 
 
 def better_method(training: Timings, gpu: Gpu, split: Split, settings: Settings) -> str:

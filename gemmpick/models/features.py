@@ -48,6 +48,16 @@ def features_for(instances: Sequence[Instance], gpu: Gpu, margin: float, usual: 
     # Few giants are timed, and on them a tile that usually wins narrowly can outgrow the cache.
     doublings = sum(named["flops"] > usual * 2 ** (step + 0.5) for step in range(8))
     others = pair.mode(), named["floor_us"], margin + _MARGIN_PER_DOUBLING * doublings
+    return features_from(parameters, named, terms, others)
+
+
+def features_from(
+    parameters: dict[str, np.ndarray],
+    named: Formulas,
+    terms: dict[str, list[Formula | float]],
+    others: Sequence[Formula | float],
+) -> Features:
+    """`others` are the mode, the floor and the margin."""
     steps, places = traced([*named.values(), *chain(*terms.values()), *others])
     left = iter(places)
     return Features(
@@ -63,7 +73,7 @@ def _parameters(instances: Sequence[Instance]) -> dict[str, np.ndarray]:
     """The numbers that describe each instance. Those named in `_TILING` are complete."""
     params = [instance.params for instance in instances]
     columns = {
-        f"param_{name}": _numbered([own.get(name) for own in params])
+        f"param_{name}": numbered([own.get(name) for own in params])
         for name in sorted({name for own in params for name in own})
     }
     for name, default in _TILING.items():
@@ -72,10 +82,10 @@ def _parameters(instances: Sequence[Instance]) -> dict[str, np.ndarray]:
     families = np.array([instance.family for instance in instances])
     for family in sorted({VENDOR_FAMILY, *np.unique(families)[:_MOST_FAMILIES].tolist()}):
         columns[f"is_{family}"] = (families == family) * 1.0
-    columns["shared_bytes"] = _numbered([each.legality.shared_bytes for each in instances])
+    columns["shared_bytes"] = numbered([each.legality.shared_bytes for each in instances])
     # Identity invites memorising noise, so it is given only where parameters cannot stand for it.
     looks = [(instance.family, instance.settings) for instance in instances]
-    columns["instance"] = _numbered(
+    columns["instance"] = numbered(
         [
             instance.name if "block_m" not in own or looks.count(look) > 1 else None
             for instance, own, look in zip(instances, params, looks, strict=True)
@@ -84,7 +94,7 @@ def _parameters(instances: Sequence[Instance]) -> dict[str, np.ndarray]:
     return columns
 
 
-def _numbered(values: Sequence[object]) -> np.ndarray:
+def numbered(values: Sequence[object]) -> np.ndarray:
     """Numbers as they are, words by their alphabetical place from 1, and 0 for None."""
     if any(isinstance(value, str) for value in values):
         place = {word: at for at, word in enumerate(sorted(set(map(str, values))), 1)}

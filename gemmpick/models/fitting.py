@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.operation import key_names
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models import portfolio
 from gemmpick.models.compact import distilled
@@ -60,7 +61,9 @@ def with_model(regressor: Regressor, whole: Timings, gpu: Gpu) -> SelectorFile:
     """Where the model's pick is known to fail, the first of its ranking that ran is the winner."""
     order = sorted(range(len(whole.instances)), key=lambda column: column != whole.vendor)
     model = replace(regressor.model, kinds=tuple(kinds_of(whole.usable().problems)[0]))
-    file = SelectorFile.plain(gpu, whole.instances, order)._replace(models=(model,))
+    file = SelectorFile.plain(gpu, whole.instances, order)._replace(
+        models=(model,), keys=key_names(whole.problems)
+    )
     selector, measured = Selector(file), {}
     column_of = {instance.name: column for column, instance in enumerate(whole.instances)}
     for row in np.flatnonzero(whole.failed.any(axis=1)):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.operation import operation_of
 from gemmpick.problem import InputError, Problem
 
 FEWEST_SHAPES = 10
@@ -43,6 +44,6 @@ class Split(NamedTuple):
         return Split(self.by, _VALIDATION_SHARE, self.seed + 1).suited_to(training)
 
     def _lots(self, problems: Sequence[Problem]) -> np.ndarray:
-        keys = (f"{self.seed} {problem[3 - len(self.by) : 3]}" for problem in problems)
+        keys = (f"{self.seed} {operation_of(each).shape(each, self.by)}" for each in problems)
         digests = (hashlib.sha256(key.encode()).digest() for key in keys)
         return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])

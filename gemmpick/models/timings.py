@@ -9,9 +9,18 @@ from itertools import compress
 
 import numpy as np
 
+from gemmpick.core.operation import operation_of
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.kinds import kinds_of, legal_where_timed
-from gemmpick.problem import VENDOR, VENDOR_FAMILY, InputError, Instance, Problem, quantities
+from gemmpick.problem import (
+    VENDOR,
+    VENDOR_FAMILY,
+    InputError,
+    Instance,
+    Problem,
+    Quantities,
+    quantities,
+)
 
 MAX_PAIRS = 50_000_000
 
@@ -75,6 +84,11 @@ class Timings:
         return (self.timed | self.failed).sum(axis=1) == 1
 
     @property
+    def comparable_with_vendor(self) -> np.ndarray:
+        found = [operation_of(each).is_comparable_with_vendor(each) for each in self.problems]
+        return np.array(found, bool)
+
+    @property
     def winners(self) -> dict[Problem, int]:
         """The column of each problem's fastest instance. Each must have one."""
         return dict(zip(self.problems, self.time_us.argmin(axis=1).tolist(), strict=True))
@@ -104,8 +118,8 @@ def is_vendor(instances: Sequence[Instance]) -> np.ndarray:
 
 def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> np.ndarray:
     """`Legality.admits` for every pair at once."""
-    numbers = [quantities(problem) for problem in problems]
-    values = dict(zip(numbers[0]._fields, np.array(numbers).T, strict=True))
+    numbers = [quantities(problem) for problem in problems if isinstance(problem, Problem)]
+    values = dict(zip(Quantities._fields, np.array(numbers).T, strict=False))  # none for keys
     kinds, kind_of = kinds_of(problems)
     legal = np.ones((len(instances), len(problems)), bool)
     for admitted, instance in zip(legal, instances, strict=True):

@@ -10,7 +10,12 @@ from itertools import accumulate, chain
 
 from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple, Problem
 from gemmpick.selector.features import NAMES
-from gemmpick.selector.measured import winners_from_json, winners_to_json
+from gemmpick.selector.measured import (
+    keyed_from_json,
+    keyed_to_json,
+    winners_from_json,
+    winners_to_json,
+)
 
 TYPE_CHECKING = False  # a tree is read with neither typing nor NumPy
 if TYPE_CHECKING:
@@ -75,6 +80,7 @@ class SelectorFile(NamedTuple):
     measured: Mapping[Problem, int] = {}  # the position of each winner
     models: "tuple[Model, ...]" = ()
     nearest: bool = False
+    keys: tuple[str, ...] = ()  # of an operation other than dense GEMM, whose problems are `Key`s
 
     @classmethod
     def plain(cls, gpu: Gpu, instances: Sequence[Instance], order: Sequence[int]) -> "SelectorFile":
@@ -100,10 +106,12 @@ class SelectorFile(NamedTuple):
         if self.measured or self.models:
             data |= {
                 "version": VERSION,
-                "measured": winners_to_json(self.measured),
+                "measured": (keyed_to_json if self.keys else winners_to_json)(self.measured),
                 "nearest": self.nearest,
                 "models": [model.to_json() for model in self.models],
             }
+        if self.keys:
+            data["keys"] = self.keys
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
 
     @classmethod
@@ -124,9 +132,13 @@ class SelectorFile(NamedTuple):
             )
             _check_tree(file.tree, len(file.rankings))
             if data["version"] > 1:
+                keys = tuple(map(str, data.get("keys", ())))
                 file = file._replace(
-                    measured=winners_from_json(data["measured"], len(instances)),
-                    models=tuple(_model(model, instances) for model in data["models"]),
+                    keys=keys,
+                    measured=keyed_from_json(data["measured"], keys, len(instances))
+                    if keys
+                    else winners_from_json(data["measured"], len(instances)),
+                    models=tuple(_model(model, instances, keys) for model in data["models"]),
                     nearest=bool(data["nearest"]),
                 )
         except KeyError as error:
@@ -136,6 +148,14 @@ class SelectorFile(NamedTuple):
         if unknown := [name for name in file.tree.names if name not in NAMES]:
             raise InputError(f"the selector uses the feature {unknown[0]!r}: upgrade gemmpick")
         return file
+
+
+def require_dense(file: SelectorFile) -> None:
+    if file.keys:
+        raise InputError(
+            f"this needs a selector for dense GEMM, and that one has the keys "
+            f"{', '.join(file.keys)}: pick with it by `selector.load(path).pick_for(...)`"
+        )
 
 
 def read(path: str | os.PathLike[str]) -> SelectorFile:
@@ -189,12 +209,15 @@ def _tree(data: dict[str, Any]) -> Tree:
     return Tree(feature, threshold, left, right, tuple(data["names"]))
 
 
-def _model(data: dict[str, Any], instances: Sequence[Instance]) -> "Model":
+def _model(data: dict[str, Any], instances: Sequence[Instance], keys: Sequence[str]) -> "Model":
     from gemmpick.selector.model import Model
 
     model = Model.from_json(data)
     if not set(model.instances) <= {instance.name for instance in instances}:
         raise ValueError("its model knows an instance that is not there")
+    for source, name, *_ in model.features.steps:
+        if (source == "key" and name not in keys) or (source == "problem" and keys):
+            raise ValueError(f"its model reads {name!r}, which is not among its keys")
     return model
 
 

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.key import Key
 from gemmpick.problem import Form, Gpu, Problem, Quantities, form_of, quantity_values
 
 Step = tuple[Any, ...]  # a source and a name or number, or an operation and earlier steps
-PROBLEM, GPU, INSTANCE, NUMBER = SOURCES = "problem", "gpu", "instance", "number"
+# A step on a key gives its number, or with a word as well, 1 where the key is that word.
+PROBLEM, GPU, INSTANCE, NUMBER, KEY = SOURCES = "problem", "gpu", "instance", "number", "key"
 PROBLEM_INPUTS = (*Quantities._fields, *Form._fields)
 GPU_INPUTS = ("sms", "shared_bytes")
 
@@ -83,6 +85,8 @@ def check_steps(steps: Sequence[Step], parameters: Mapping[str, object]) -> None
     for place, (name, *operands) in enumerate(steps):
         if name == NUMBER:
             sound = list(map(type, operands)) == [float] and math.isfinite(operands[0])
+        elif name == KEY:
+            sound = list(map(type, operands)) in ([str], [str, str])
         elif name in known:
             sound = len(operands) == 1 and operands[0] in known[name]
         else:
@@ -99,6 +103,9 @@ class Calculator:
         self._start = [operands[0] if name == NUMBER else None for name, *operands in steps]
         numbered = list(enumerate(steps))
         self._problem = [(at, PROBLEM_INPUTS.index(s[1])) for at, s in numbered if s[0] == PROBLEM]
+        keys = [(at, step[1:]) for at, step in numbered if step[0] == KEY]
+        self._keys = [operands for _, operands in keys]
+        self._problem += [(at, position) for position, (at, _) in enumerate(keys)]
         self._gpu = [(at, step[1]) for at, step in numbered if step[0] == GPU]
         self._instance = [(at, parameters[s[1]]) for at, s in numbered if s[0] == INSTANCE]
         depends = by_instance(steps)
@@ -106,6 +113,13 @@ class Calculator:
         self._one_problem = [(at, o.on_floats, args) for at, o, args in work if not depends[at]]
         self._problems = [(at, o.on_arrays, args) for at, o, args in work if not depends[at]]
         self._pairs = [(at, o.on_arrays, args) for at, o, args in work if depends[at]]
+
+    def inputs_of(self, problem: Problem | Key) -> Sequence[float]:
+        if not isinstance(problem, Key):
+            return problem_inputs(problem)
+        named = problem.as_dict()
+        values = (named[name] == word[0] if word else named[name] for name, *word in self._keys)
+        return [0.0 if isinstance(value, str) else float(value) for value in values]
 
     def of_problem(self, inputs: Sequence[float], gpu: Gpu) -> list[Any]:
         """A float for each step that needs no instance."""

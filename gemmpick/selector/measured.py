@@ -97,3 +97,16 @@ def winners_from_json(groups: Sequence[Mapping[str, Any]], instances: int) -> di
                 raise ValueError("a winner is an instance that is not there")
             measured[Problem(m, n, k, batch, *form[4:])] = position
     return measured
+
+
+def keyed_to_json(measured: Mapping[Any, int]) -> list[list[Any]]:
+    """For another operation: a row of each key's values, and then its winner."""
+    return [[*key.values, position] for key, position in measured.items()]
+
+
+def keyed_from_json(rows: Sequence[Any], names: Sequence[str], instances: int) -> dict[Any, int]:
+    from gemmpick.core.key import Key
+
+    if not all(type(at) is int and 0 <= at < instances for *_, at in rows):
+        raise ValueError("a winner is an instance that is not there")
+    return {Key.checked(dict(zip(names, values, strict=True))): at for *values, at in rows}

@@ -19,9 +19,13 @@ from gemmpick.problem import (
     dtype_name,
 )
 from gemmpick.selector import cards
-from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.file import SelectorFile, require_dense
 from gemmpick.selector.plan import Plan
 from gemmpick.selector.tables import Tables
+
+TYPE_CHECKING = False  # importing typing would slow the first pick
+if TYPE_CHECKING:
+    from gemmpick.selector.keyed import KeyedPlan
 
 REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
@@ -129,10 +133,7 @@ class Picker:
         **details: Any,
     ) -> list[Instance]:
         """Up to `top` instances that can run the problem, best first. The first is `pick`'s."""
-        if isinstance(top, bool) or not hasattr(top, "__index__"):
-            raise TypeError(f"top must be an integer, not {top!r}")
-        if top < 1:
-            raise InputError(f"top must be at least 1, not {top}")
+        _check_top(top)
         sizes = Problem.checked(m, n, k, batch)[:4]
         return self.plan(Options(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
 
@@ -234,13 +235,56 @@ class Selector(Picker):
 
     def ranking(self, problem: Problem, gpu: Gpu | None = None) -> list[Instance]:
         """Every legal instance, best first, with no match rule, warning or last resort."""
+        if keyed := self._keyed_plan(problem):
+            return keyed.legal(problem, gpu or self.file.gpu)
         return Plan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
 
     def predicted_us(
         self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
     ) -> list[float] | None:
         """None where no model serves the problem, and NaN for an instance that it does not know."""
+        if keyed := self._keyed_plan(problem):
+            return keyed.predicted_us(problem, gpu or self.file.gpu, instances)
         return Plan(self.tables, problem, gpu or self.file.gpu).predicted_us(problem[:4], instances)
+
+    def pick_for(self, /, **key: Any) -> Instance:
+        """As `pick`, for any operation, by the names of its key."""
+        return self.rank_for(top=1, **key)[0]
+
+    def rank_for(self, /, *, top: int = 3, **key: Any) -> list[Instance]:
+        """As `rank`, for any operation, by the names of its key."""
+        if not self.file.keys:
+            return self.rank(top=top, **key)
+        _check_top(top)
+        problem = self._keyed.key_from(key)
+        if not (ranked := self._keyed.legal(problem, self.file.gpu)):
+            raise LookupError(f"no instance of this selector was timed on a key like {problem}")
+        return ranked[:top]
+
+    def predict_for(self, /, *, instance: Instance | str | None = None, **key: Any) -> float:
+        """As `predict`, for any operation, by the names of its key."""
+        if not self.file.keys:
+            return self.predict(instance=instance, **key)
+        name = str(self.pick_for(**key) if instance is None else instance)
+        if not (named := [each for each in self.file.instances if each.name == name]):
+            raise InputError(f"the selector has no instance {name!r}: `rank_for` lists its own")
+        problem = self._keyed.key_from(key)
+        [time_us] = self._keyed.predicted_us(problem, self.file.gpu, named) or [math.nan]
+        if math.isnan(time_us):
+            raise LookupError(f"the selector has no model of the time of {name!r} on {problem}")
+        return time_us
+
+    def _keyed_plan(self, problem: Any) -> Any:
+        """None for dense GEMM."""
+        if not self.file.keys and not isinstance(problem, Problem):
+            raise InputError(f"the selector is for dense GEMM, and not for {problem}")
+        return self._keyed if self.file.keys else None
+
+    @cached_property
+    def _keyed(self) -> "KeyedPlan":
+        from gemmpick.selector.keyed import KeyedPlan
+
+        return KeyedPlan(self.tables)
 
     @cached_property
     def measured(self) -> Mapping[Problem, Instance]:
@@ -248,11 +292,19 @@ class Selector(Picker):
         return {problem: self.file.instances[at] for problem, at in self.file.measured.items()}
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+        require_dense(self.file)
         card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
         return self.tables, card
 
     def __repr__(self) -> str:
         return f"<Selector for {self.file.gpu.name}, {len(self.file.instances)} instances>"
+
+
+def _check_top(top: int) -> None:
+    if isinstance(top, bool) or not hasattr(top, "__index__"):
+        raise TypeError(f"top must be an integer, not {top!r}")
+    if top < 1:
+        raise InputError(f"top must be at least 1, not {top}")
 
 
 def _named(instance: Instance | str, plan: Plan, problem: Problem) -> Instance:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.key import Key
 from gemmpick.problem import Gpu, Problem
-from gemmpick.selector.formulas import Calculator, problem_inputs
+from gemmpick.selector.formulas import Calculator
 from gemmpick.selector.model import (
     LARGEST_FEATURE,
     LEAST_US,
@@ -50,8 +51,8 @@ class FeatureMaker:
         self._named = len(features.named)
 
     @np.errstate(all="ignore")
-    def of_one(self, problem: Problem, gpu: Gpu, instance_at: np.ndarray) -> Pairs:
-        values = self._calculator.of_problem(problem_inputs(problem), gpu)
+    def of_one(self, problem: Problem | Key, gpu: Gpu, instance_at: np.ndarray) -> Pairs:
+        values = self._calculator.of_problem(self._calculator.inputs_of(problem), gpu)
         return self._pairs(values, np.zeros(len(instance_at), np.intp), instance_at)
 
     def of_many(self, problems: Sequence[Problem], gpu: Gpu, wanted: np.ndarray) -> Iterator[Pairs]:
@@ -60,7 +61,8 @@ class FeatureMaker:
         for start in range(0, len(problems), step):
             problem_at, instance_at = np.nonzero(wanted[start : start + step])
             if len(problem_at):
-                inputs = np.array([problem_inputs(each) for each in problems[start : start + step]])
+                some = problems[start : start + step]
+                inputs = np.array(list(map(self._calculator.inputs_of, some)))
                 with np.errstate(all="ignore"):
                     values = self._calculator.of_problems(inputs, gpu)
                     values = self._calculator.spread(values, problem_at, self._places)

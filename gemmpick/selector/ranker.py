@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gemmpick.core.key import Key
 from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance, Problem
 from gemmpick.selector.model import Model
 from gemmpick.selector.predictor import Predictor
@@ -21,7 +22,7 @@ class Ranker:
         self.is_vendor = np.array([instances[at].family == VENDOR_FAMILY for at in self.positions])
         self.predictor = Predictor(model, self.is_vendor)
 
-    def ranked(self, problem: Problem, gpu: Gpu, legal: list[int]) -> list[int]:
+    def ranked(self, problem: Problem | Key, gpu: Gpu, legal: list[int]) -> list[int]:
         """The positions `legal`, best first, and then again, for those that it does not know."""
         if len(columns := self._known(legal)) < 2:
             return [*self.positions[columns].tolist(), *legal]
@@ -30,7 +31,7 @@ class Ranker:
         return self.positions[columns[costs.argsort(kind="stable")]].tolist() + legal
 
     def predicted_us(
-        self, problem: Problem, gpu: Gpu, legal: list[int], instances: Sequence[Instance]
+        self, problem: Problem | Key, gpu: Gpu, legal: list[int], instances: Sequence[Instance]
     ) -> list[float]:
         """NaN for one that is not among `legal`, or that the model does not know."""
         if not len(columns := self._known(legal)):

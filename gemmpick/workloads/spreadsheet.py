@@ -23,12 +23,13 @@ _REMARK = re.compile(
     r"\s*+(?:#(?!#*+$|N/A|[^!?]{1,9}[!?]$)|//|(?:grand |sub)?(?:total|sum)s?:?\s*+$)", re.IGNORECASE
 )
 _OPEN_CELL = re.compile(r'(?:^|[,;\t|]) *+"(?:[^"]|"")*+$')
+_DECORATION = " \t\ufeff#*`'\""
 _AMBIGUOUS = -1  # the position of a name that two columns have
 
 
 def column_name(header: str) -> str:
     """`" Batch Count "` -> `"batch_count"`."""
-    return "_".join(header.strip(" \t\ufeff#*`'\"").lower().replace("-", " ").split())
+    return "_".join(header.strip(_DECORATION).lower().replace("-", " ").split())
 
 
 class Header:
@@ -36,6 +37,7 @@ class Header:
 
     def __init__(self, cells: Sequence[str], delimiter: str) -> None:
         self.names = [column_name(cell) for cell in cells]
+        self.spellings = [cell.strip(_DECORATION) for cell in cells]
         self.delimiter = delimiter
         self.decimal_mark = ""
         self.first_row_cells = 0
@@ -192,12 +194,18 @@ def _check_spacing(row: Row) -> None:
         )
 
 
-def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k")) -> Table | None:
-    """Read up to the first line that names all the `required` columns, which hold numbers."""
+def find_table(
+    lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k"), or_prefix: str = ""
+) -> Table | None:
+    """Read up to the first line that names all the `required` columns, which hold numbers.
+
+    With `or_prefix`, columns whose names start so will do, beside one whose name starts "time".
+    """
     words = ("[ _-]".join(map(re.escape, name.split("_"))) for name in required)
     mentions = [re.compile(rf"\b{word}\b", re.IGNORECASE).search for word in words]
     for text in _possible_headers(lines):
-        if not all(mention(text) for mention in mentions):
+        has_prefix = or_prefix and or_prefix in text.lower()
+        if not (has_prefix or all(mention(text) for mention in mentions)):
             continue
         for delimiter in _DELIMITERS:
             # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
@@ -210,6 +218,10 @@ def find_table(lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k"))
             is_prose = delimiter == " " and header.names[0] not in required
             if all(name in header for name in required) and not is_prose:
                 return Table(header, required, lines, pasted)
+            prefixed = [name for name in header.names if has_prefix and name.startswith(or_prefix)]
+            times = [name for name in header.names if name.startswith("time")]
+            if prefixed and times and (delimiter != " " or header.names[0] in prefixed):
+                return Table(header, prefixed + times, lines, pasted)
     return None
 
 

@@ -12,7 +12,7 @@ from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ckprofiler import CkOutput
 from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.remarks import Remarks
-from gemmpick.dataset.foreign.table import TimingsTable, lacking
+from gemmpick.dataset.foreign.table import KEY_PREFIX, KeyedTable, TimingsTable, is_keyed, lacking
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, Timings
 from gemmpick.dataset.foreign.tunableop import read_winners
 from gemmpick.problem import InputError
@@ -24,8 +24,8 @@ from gemmpick.workloads.text import MAX_FILE_BYTES, Line, open_lines
 MAX_LINES = 2 * MAX_TIMINGS
 
 _FORMATS = (
-    "gemmpick datasets, tables with the columns m, n, k, instance and time_us, CUTLASS profiler "
-    "reports, aiter's tuned tables, TunableOp's results, and ckProfiler's output"
+    "gemmpick datasets, tables with the columns m, n, k (or key_*), instance and time_us, CUTLASS "
+    "profiler reports, aiter's tuned tables, TunableOp's results, and ckProfiler's output"
 )
 _REMEMBERED_SPELLINGS = 100_000
 _PARQUET_BATCH = 4096
@@ -79,7 +79,7 @@ def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
 
     with open_lines(path) as numbered:
         lines = watched(numbered)
-        while table := find_table(lines):
+        while table := find_table(lines, or_prefix=KEY_PREFIX):
             cause = "" if is_report(table.header) else lacking(table.header)
             if not cause:
                 profiler, cause = None, "the table has no rows"
@@ -146,7 +146,8 @@ class _Section:
 
     def __init__(self, header: Header, timings: Timings, remarks: Remarks) -> None:
         self.header = header
-        self.reader = CutlassReport(remarks) if is_report(header) else TimingsTable(header, remarks)
+        table = KeyedTable if is_keyed(header) else TimingsTable
+        self.reader = CutlassReport(remarks) if is_report(header) else table(header, remarks)
         self._timings = timings
         self._problem_cells = self._cells_of(self.reader.problem_columns)
         self._kernel_cells = self._cells_of(self.reader.kernel_columns)

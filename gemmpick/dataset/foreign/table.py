@@ -2,8 +2,11 @@
 
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
+from gemmpick.core.key import Key
 from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ck_names import params_of
 from gemmpick.dataset.foreign.remarks import Remarks
@@ -14,7 +17,7 @@ from gemmpick.workloads.spreadsheet import Header, Row, column_name, unguarded
 from gemmpick.workloads.table import MICROSECONDS, PlainTable
 from gemmpick.workloads.text import quoted
 
-_PARAM = "param_"
+KEY_PREFIX, _PARAM = "key_", "param_"
 _AITER_KERNEL = ("kernelname", "libtype", "solidx", "splitk")
 _OUTCOMES = (
     {outcome.value: outcome for outcome in Outcome}
@@ -29,10 +32,17 @@ _PLAIN = re.compile(r"\d+\.\d+", re.ASCII)
 _GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
+def is_keyed(header: Header) -> bool:
+    """Whether the table is of another operation than dense GEMM."""
+    has_keys = any(name.startswith(KEY_PREFIX) for name in header.names)
+    return has_keys and not all(name in header for name in "mnk")
+
+
 def lacking(header: Header) -> str:
     """Why this is not the header of a timings table; "" if it is."""
     instance = header.first_of("instance", "kernelname")
-    if missing := [name for name in ("m", "n", "k", instance) if name not in header]:
+    needed = [instance] if is_keyed(header) else ["m", "n", "k", instance]
+    if missing := [name for name in needed if name not in header]:
         return f"there is no column {missing[0]}"
     if header.first_of(*MICROSECONDS) not in header:
         return "there is no column time_us (or time_ms)"
@@ -56,7 +66,7 @@ class TimingsTable:
         names = _AITER_KERNEL if self._has_aiter_kernels else [self._instance]
         self.kernel_columns = [*names, *self._params]
         own = {self._time, self._outcome, *self.kernel_columns, *cards.COLUMNS}
-        unread = [name for name in self._plain.unread_columns if name not in own]
+        unread = [name for name in self._unread_columns(header) if name not in own]
         self.problem_columns = [name for name in header.names if name not in own.union(unread)]
         if self._plain.is_aiter:  # the kernel's name may say what the inputs are
             self.problem_columns.append("kernelname")
@@ -72,7 +82,13 @@ class TimingsTable:
         count = row.integer(self._count, 1)
         if count > 2**53:
             raise row.error(self._count, "but must be at most 2**53")
-        return self._remarks.resolved(self._plain.gemm(row)), count
+        return self._problem(row), count
+
+    def _problem(self, row: Row) -> Any:
+        return self._remarks.resolved(self._plain.gemm(row))
+
+    def _unread_columns(self, header: Header) -> Sequence[str]:
+        return self._plain.unread_columns
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         if self._has_aiter_kernels:
@@ -125,6 +141,37 @@ class TimingsTable:
             self._doubtful_time = text, time
         else:
             self._mark_is_plain = "," in text or "." in text
+
+
+class KeyedTable(TimingsTable):
+    """Its keys and parameters keep their letter case, as they are a kernel's arguments."""
+
+    def __init__(self, header: Header, remarks: Remarks) -> None:
+        self._keys, self._spelt = (_spellings(header, prefix) for prefix in (KEY_PREFIX, _PARAM))
+        super().__init__(header, remarks)
+
+    def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
+        name, params = super().kernel(row)
+        return name, {self._spelt.get(_PARAM + own, own): value for own, value in params.items()}
+
+    def _problem(self, row: Row) -> Key:
+        for column in self._keys:
+            if not row.text(column):
+                raise row.error(column, "")
+        named = {name: _param(row.text(at), self._delimiter) for at, name in self._keys.items()}
+        try:
+            return Key.checked(named)
+        except InputError as error:
+            raise InputError(f"line {row.line}: {error}") from None
+
+    def _unread_columns(self, header: Header) -> Sequence[str]:
+        return [name for name in header.names if name and name not in (*self._keys, self._count)]
+
+
+def _spellings(header: Header, prefix: str) -> dict[str, str]:
+    """For each column with this prefix, the rest of its name as it was written."""
+    pairs = zip(header.names, header.spellings, strict=True)
+    return {name: spelt[len(prefix) :] for name, spelt in pairs if name.startswith(prefix)}
 
 
 def _aiter_kernel(row: Row) -> tuple[str, dict[str, Param]]:

@@ -10,8 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from gemmpick.core.operation import key_names
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
 from gemmpick.dataset.foreign.cards import Card
+from gemmpick.dataset.kinds import kinds_of
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import VENDOR_FAMILY, InputError, Instance, Param, Problem
 
@@ -123,14 +125,14 @@ class Timings:
         A table of kernels for each layout may use a name once in each. Then every name gets its
         layout, so that files with different parts of that table agree on the names.
         """
-        kinds: dict[tuple[str, str], Problem] = {(p.layout, p.dtype): p for p in self._problems}
-        numbers = {kind: number for number, kind in enumerate(kinds)}
-        kind_of = np.array([numbers[p.layout, p.dtype] for p in self._problems])
+        problems = list(self._problems)
+        kind_of = kinds_of(problems)[1]
+        kinds = dict(sorted(dict(zip(kind_of.tolist(), problems, strict=True)).items()))
         use_of, codes = pd.factorize(given["kernel"] * len(kinds) + kind_of[given["problem"]])
         kernels, examples = list(self._kernels), list(kinds.values())
         uses = [(*kernels[code // len(kinds)], examples[code % len(kinds)]) for code in codes]
         described = {name for name, settings in kernels if settings}
-        for qualifiers in _QUALIFIERS:
+        for qualifiers in [()] if key_names(problems) else _QUALIFIERS:
             names = [
                 "@".join([name, *(getattr(example, field) for field in qualifiers)])
                 if name in described and not VENDOR_CALL.fullmatch(name)

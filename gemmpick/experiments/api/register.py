@@ -3,6 +3,7 @@ from __future__ import annotations
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import SelectorLike, selector_of
 from gemmpick.experiments.api.results import Registration
+from gemmpick.problem import InputError
 
 
 def register(
@@ -16,6 +17,8 @@ def register(
     from gemmpick.experiments.registry import Registry, open_store
 
     file = selector_of(selector).file
+    if file.keys and name is None:
+        raise InputError("a selector of another operation than dense GEMM needs a --name")
     registry = Registry(open_store(tracking_uri), file.gpu, name)
     version, run_id = registry.register(file, {})
     registry.promote(version)

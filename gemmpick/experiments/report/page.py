@@ -11,6 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from gemmpick.core.operation import key_names
 from gemmpick.experiments.groups import shape_class
 from gemmpick.experiments.report import charts
 from gemmpick.experiments.report.findings import Findings, Predictions, Result
@@ -56,6 +57,7 @@ def _render(findings: Findings) -> str:
         totals=_totals(results),
         worst=_worst(results),
         slower=SLOWER,
+        is_gemm=not key_names(each.problem for each in results),
     )
 
 

@@ -107,8 +107,7 @@ def _results(scores: Scores) -> list[Result]:
 
     vendor = timings.vendor
     vendor_us = np.full(len(scores), np.inf) if vendor is None else scores.us(vendor)
-    # On a preshuffled weight the vendor does other work: it first copies the weight back.
-    vendor_us = np.where([p.variant.preshuffled for p in timings.problems], np.inf, vendor_us)
+    vendor_us = np.where(timings.comparable_with_vendor, vendor_us, np.inf)
     columns = timings.problems, timings.counts.tolist(), scores.picked, scores.tuned, vendor_us
     return [
         Result(problem, calls, run(row, picked), run(row, tuned), us if us < np.inf else None)

@@ -1,0 +1,62 @@
+"""Ranking for an operation other than dense GEMM, whose problems are keys."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from gemmpick.core.key import Key
+from gemmpick.core.operation import KEYED
+from gemmpick.problem import Gpu, InputError, Instance
+from gemmpick.selector.tables import Tables
+
+
+class KeyedPlan:
+    def __init__(self, tables: Tables) -> None:
+        self._tables, self._file = tables, tables.file
+        self._winners: Mapping[Any, int] = tables.file.measured
+
+    def key_from(self, named: Mapping[str, Any]) -> Key:
+        """A category that was the same in every timing may be left out."""
+        return self._checked(Key.checked({**self._constants, **named}))
+
+    def legal(self, key: Key, gpu: Gpu) -> list[Instance]:
+        """Best first: the key's own winner, the nearest winners, and then the model's order."""
+        order = self._legal(key, gpu)
+        legal = set(order)
+        if ranker := self._tables.ranker_for(*KEYED.kind(key)):
+            order = ranker.ranked(key, gpu, order)
+        if self._file.nearest:
+            here = KEYED.coordinates(key)
+            near = sorted(self._coordinates, key=lambda pair: math.dist(pair[0], here))
+            order = [position for _, position in near] + order
+        if key in self._winners:
+            order = [self._winners[key], *order]
+        return [self._file.instances[at] for at in dict.fromkeys(order) if at in legal]
+
+    def predicted_us(self, key: Key, gpu: Gpu, instances: Sequence[Instance]) -> list[float] | None:
+        legal, ranker = self._legal(key, gpu), self._tables.ranker_for(*KEYED.kind(key))
+        return ranker.predicted_us(key, gpu, legal, instances) if ranker else None
+
+    def _legal(self, key: Key, gpu: Gpu) -> list[int]:
+        candidates = self._tables.open_to(*KEYED.kind(self._checked(key)), gpu)
+        return [position for position in self._file.fallback if candidates[position]]
+
+    def _checked(self, key: object) -> Key:
+        if not isinstance(key, Key) or key.names != self._file.keys:
+            given = ", ".join(key.names) if isinstance(key, Key) else "m, n, k"
+            raise InputError(f"the selector has the keys {', '.join(self._file.keys)}, not {given}")
+        return key
+
+    @cached_property
+    def _constants(self) -> dict[str, str]:
+        columns = map(set, zip(*(key.values for key in self._winners), strict=True))
+        return {
+            name: value
+            for name, (value, *others) in zip(self._file.keys, columns, strict=False)
+            if isinstance(value, str) and not others
+        }
+
+    @cached_property
+    def _coordinates(self) -> list[tuple[list[float], int]]:
+        return [(KEYED.coordinates(key), position) for key, position in self._winners.items()]

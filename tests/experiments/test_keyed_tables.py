@@ -1,0 +1,116 @@
+"""Tables of another operation, from `key_*` columns to picks, the page and the MLflow model."""
+
+import json
+import random
+
+import pandas as pd
+import pytest
+
+from gemmpick import dataset, experiments, selector
+from gemmpick.problem import InputError
+from gemmpick.selector.file import SelectorFile
+
+BLOCKS = (64, 256, 1024, 4096)
+
+
+def time_us(rows, cols, block):
+    return 2 + rows / 132 * -(-cols // block) * (0.3 + block / 1000)
+
+
+def table(count=120):
+    draw = random.Random(0)
+    keys = {(int(2 ** draw.uniform(6, 16)), int(2 ** draw.uniform(4, 13))) for _ in range(count)}
+    return pd.DataFrame(
+        [(r, c, "float16", f"b{b}", b, time_us(r, c, b)) for r, c in sorted(keys) for b in BLOCKS],
+        columns=["key_rows", "key_Cols", "key_dtype", "instance", "param_BLOCK", "time_us"],
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keyed")
+    uri = f"sqlite:///{folder}/runs.db"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        return experiments.train(table(), out=folder / "own.json", tracking_uri=uri, gpu="H100")
+
+
+def test_unseen_keys_get_better_picks_than_the_best_single_instance(trained):
+    scores = trained.evaluation
+    assert scores.scored_on == "held_out"
+    assert scores.efficiency.mean > 0.97 > 0.9 > scores.baselines["best_single"].efficiency.mean
+
+
+def test_picks_ranks_and_times_go_by_the_keys_names_in_their_case(trained):
+    own = selector.load(trained.path)
+    assert own.pick_for(rows=9000, Cols=1000).params == {"BLOCK": 1024}
+    ranked = own.rank_for(rows=9000, Cols=50, dtype="float16", top=9)
+    assert [each.name for each in ranked] == ["b64", "b256", "b1024", "b4096"]
+    predicted = own.predict_for(rows=9000, Cols=1000, instance="b256")
+    assert predicted == pytest.approx(time_us(9000, 1000, 256), rel=0.15)
+
+
+def test_wrong_keys_and_uses_are_refused_by_name(trained):
+    own = trained.selector
+    with pytest.raises(InputError, match="keys Cols, dtype, rows, not cols, dtype, rows"):
+        own.pick_for(rows=1, cols=1)
+    with pytest.raises(LookupError, match="dtype=float32"):
+        own.pick_for(rows=1, Cols=1, dtype="float32")
+    with pytest.raises(TypeError, match="rows must be a number or text"):
+        own.pick_for(rows=[1], Cols=1)
+    with pytest.raises(InputError, match="pick_for"):
+        own.pick(1, 2, 3)
+    with pytest.raises(InputError, match="needs a --name"):
+        experiments.register(own)
+    with pytest.raises(InputError, match="for dense GEMM"):
+        experiments.evaluate(table(12))
+
+
+def test_a_gemm_selector_answers_by_name_too():
+    own = selector.selector_for("H100")
+    assert own.pick_for(m=16, n=4096, k=4096) == own.pick(16, 4096, 4096)
+    assert own.predict_for(m=16, n=4096, k=4096) == own.predict(16, 4096, 4096)
+
+
+def test_evaluate_agrees_with_train_and_writes_the_page(trained, tmp_path):
+    again = experiments.evaluate(table(), trained.path, report=tmp_path / "page.html")
+    assert again.efficiency == trained.evaluation.efficiency
+    page = (tmp_path / "page.html").read_text()
+    assert "Where it loses" in page and "Roofline</h2>" not in page
+
+
+def test_the_mlflow_model_picks_for_rows_of_keys(trained):
+    import mlflow
+
+    [model] = trained.path.parent.rglob("MLmodel")
+    asked = pd.DataFrame({"rows": [9000], "Cols": [1000]})
+    assert mlflow.pyfunc.load_model(str(model.parent)).predict(asked)["instance"][0] == "b1024"
+
+
+def test_a_selector_whose_model_reads_other_keys_is_refused(trained):
+    data = json.loads(trained.path.read_text()) | {"keys": ["a", "b", "c"]}
+    with pytest.raises(InputError, match="not among its keys"):
+        SelectorFile.from_json(json.dumps(data))
+
+
+def test_a_table_survives_a_spreadsheet_and_the_dataset_file(tmp_path):
+    table(12).to_csv(plain := tmp_path / "plain.csv", index=False)
+    saved = table(12).to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
+    (tmp_path / "saved.csv").write_text("My timings\n\n" + saved, encoding="utf-8-sig")
+    dataset.save(dataset.load([tmp_path / "saved.csv"]), tmp_path / "own.parquet")
+    assert dataset.load([tmp_path / "own.parquet"]).digest() == dataset.load([plain]).digest()
+
+
+def test_tables_of_different_operations_are_not_joined(tmp_path):
+    table(3).to_csv(tmp_path / "keyed.csv", index=False)
+    (tmp_path / "gemm.csv").write_text("m,n,k,instance,time_us\n1,2,3,a,4\n")
+    with pytest.raises(InputError, match="m, n, k cannot be joined"):
+        dataset.load([tmp_path / "keyed.csv", tmp_path / "gemm.csv"])
+
+
+def test_a_table_of_winners_copies_the_nearest_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    winners = table().sort_values("time_us").drop_duplicates(["key_rows", "key_Cols"])
+    result = experiments.train(winners, gpu="H100")
+    assert result.evaluation.hit_rate["selector"] > 0.6
+    assert result.selector.pick_for(rows=9000, Cols=20).name == "b64"
