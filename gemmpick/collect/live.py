@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
@@ -18,7 +18,7 @@ from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
 from gemmpick.collect.meter import GRACE_SECONDS, Job
 from gemmpick.collect.rig import Rig, is_shared, setup_of, sweep_on
 from gemmpick.collect.worker import NO_STEP, OutOfTimeError, Worker, WorkerLostError
-from gemmpick.dataset import Measurement, Outcome, Sweep
+from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
 from gemmpick.kernels import binaries
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import InputError, Instance, Problem
@@ -41,10 +41,7 @@ class LiveMeter:
         self._timeout, self._rig = timeout, rig
         self._worker = Worker(card)
         self._next_watch = 0.0
-        try:
-            self.setup = self._worker.call(partial(setup_of, rig), _START_SECONDS)
-        except WorkerLostError as lost:
-            raise InputError(f"the GPU could not be opened: {lost}") from None
+        self.setup = opened(self._worker, rig)
         self._pool = CompilePool(rig.build, timeout, cards)
 
     def __enter__(self) -> Self:
@@ -107,21 +104,15 @@ class LiveMeter:
             for future in futures
             if (failure := future.result())
         }
-        sweep = Sweep(job.problem, ())
-        while instances := tuple(each for each in job.instances if each not in failed):
-            work = partial(sweep_on, self._rig, job._replace(instances=instances))
-            try:
-                sweep = self._worker.call(work, self._timeout, deadline + GRACE_SECONDS)
-                break
-            except WorkerLostError as lost:
-                if lost.step == NO_STEP:  # no instance is to blame, so none gets a row
-                    warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
-                    return None
-                failed[instances[lost.step]] = lost
-        if any(failure.outcome == Outcome.CRASHED for failure in failed.values()):
-            require_disk_space()
-        rows = [Measurement(i.name, f.outcome, None, detail=f.detail) for i, f in failed.items()]
-        return sweep._replace(measurements=(*sweep.measurements, *rows))
+
+        def work_for(left: Job) -> Callable[[], Sweep]:
+            return partial(sweep_on, self._rig, left)
+
+        try:
+            return swept(self._worker, work_for, job, failed, self._timeout, deadline)
+        except WorkerLostError as lost:  # no instance is to blame, so none gets a row
+            warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
+            return None
 
     def _watch(self, deadline: float) -> None:
         if time.monotonic() < self._next_watch:
@@ -136,6 +127,38 @@ class LiveMeter:
                     "timings taken while it computes will be too long",
                     stacklevel=2,
                 )
+
+
+def opened(worker: Worker, rig: type[Rig]) -> Setup:
+    try:
+        return worker.call(partial(setup_of, rig), _START_SECONDS)
+    except WorkerLostError as lost:
+        raise InputError(f"the GPU could not be opened: {lost}") from None
+
+
+def swept(
+    worker: Worker,
+    work_for: Callable[[Job], Callable[[], Sweep]],
+    job: Job,
+    failed: dict[Instance, WorkerLostError],
+    timeout: float,
+    deadline: float,
+) -> Sweep:
+    """An instance that ends the worker joins `failed`, and the rest are measured again."""
+    sweep = Sweep(job.problem, ())
+    while instances := tuple(each for each in job.instances if each not in failed):
+        work = work_for(job._replace(instances=instances))
+        try:
+            sweep = worker.call(work, timeout, deadline + GRACE_SECONDS)
+            break
+        except WorkerLostError as lost:
+            if lost.step == NO_STEP:
+                raise
+            failed[instances[lost.step]] = lost
+    if any(failure.outcome == Outcome.CRASHED for failure in failed.values()):
+        require_disk_space()
+    rows = [Measurement(i.name, f.outcome, None, detail=f.detail) for i, f in failed.items()]
+    return sweep._replace(measurements=(*sweep.measurements, *rows))
 
 
 def compile_order(jobs: Sequence[Job]) -> list[int]:

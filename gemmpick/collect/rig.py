@@ -71,7 +71,7 @@ class Rig:
         if torch.cuda.memory_reserved() + memory_needed(job.problem) > gpu.memory_bytes / 2:
             torch.cuda.empty_cache()
         floor_us = gpu.roofline_us(job.problem) + 3
-        calls = min(_MOST_CALLS, max(1, round(_GRAPH_US / floor_us)))
+        calls = calls_for(floor_us)
         torch.backends.cuda.matmul.allow_tf32 = job.problem.variant.tf32
         trial = Trial(call, calls, self.device)
         trial.prepare()  # now, so that a lack of memory for the references is laid to no instance
@@ -92,10 +92,10 @@ class Rig:
                 # the race, while a longer one stays close enough to be timed again.
                 if calls == _MOST_CALLS:
                     stopwatch()
-                stopwatches[instance.name] = partial(_watched, step, stopwatch)
+                stopwatches[instance.name] = partial(watched, step, stopwatch)
             else:
                 failures.append(Measurement(instance.name, Outcome.WRONG, None))
-        rounds = 3 if floor_us > _LONG_US else 5
+        rounds = rounds_for(floor_us)
         shuffler = random.Random(str(job.problem))
         times, scores = race(stopwatches, job.finalists, rounds, shuffler, invite(trial))
         beat()  # what fails from here on is no instance's fault
@@ -103,7 +103,15 @@ class Rig:
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 
 
-def _watched(step: int, stopwatch: Callable[[], float]) -> float:
+def calls_for(least_us: float) -> int:
+    return min(_MOST_CALLS, max(1, round(_GRAPH_US / least_us)))
+
+
+def rounds_for(least_us: float) -> int:
+    return 3 if least_us > _LONG_US else 5
+
+
+def watched(step: int, stopwatch: Callable[[], float]) -> float:
     beat(step)
     return stopwatch()
 

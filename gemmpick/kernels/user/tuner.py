@@ -6,7 +6,8 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,17 @@ INTERPRETER = Gpu("Triton interpreter", 0, 1, 0, 0, 0, 0.0, 0.0)
 # One for all kernels: two that were timed at once would slow each other.
 _tuning = threading.RLock()
 _dtype_text = cache(str)
+_interceptors: dict[str, Callable[..., Any]] = {}  # by the kernel's digest
+
+
+@contextmanager
+def intercepted(digest: str, instead: Callable[..., Any]) -> Iterator[None]:
+    """Launches of that kernel go to `instead(kernel, args, kwargs)`."""
+    _interceptors[digest] = instead
+    try:
+        yield
+    finally:
+        del _interceptors[digest]
 
 
 def current_gpu() -> Gpu:
@@ -62,6 +74,7 @@ class StoringAutotuner(Autotuner):
             self.post_hook = self._restore
         if self._is_interpreted and options["do_bench"] is None:
             self._do_bench = _wall_clock
+        self.has_own_clock = self._is_interpreted or options["do_bench"] is not None
 
     def timings_folder(self, gpu: Gpu) -> Path:
         raise NotImplementedError
@@ -70,12 +83,18 @@ class StoringAutotuner(Autotuner):
         """Best first, with no timing. Empty where no prediction can be made."""
         raise NotImplementedError
 
+    def rejected(self) -> Collection[str]:
+        """The names of the configs that are known to be wrong, to crash or to hang."""
+        raise NotImplementedError
+
     @cached_property
-    def digests(self) -> dict[str, str]:
+    def digest(self) -> str:
         names = sorted(instance_of(config).name for config in self.configs)
-        return {"source": source_digest(self), "configs": digest_of(names)}
+        return f"{source_digest(self)}-{digest_of(names)}"
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        if _interceptors and self.digest in _interceptors:
+            return _interceptors[self.digest](self, args, kwargs)
         if len(self.configs) == 1:
             return self.launch(self.configs[0], args, kwargs)
         named = self._named(args, kwargs)
@@ -157,6 +176,9 @@ class StoringAutotuner(Autotuner):
         if kwargs.get("warmup"):  # from `heuristics` above, with tensors that hold nothing
             others = {name: value for name, value in kwargs.items() if name != "warmup"}
             return self.warmup(*args, **others)
+        rejected = self.rejected()
+        if not (configs := [each for each in configs if instance_of(each).name not in rejected]):
+            raise InputError(f"each config that pruning leaves {self.name} failed in `learn`")
         folder = self.timings_folder(current_gpu())
         stored = stored_timings.read(folder, key) if key and self.cache_results else {}
         is_timed = all(instance_of(config).name in stored for config in configs)

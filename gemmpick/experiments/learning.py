@@ -1,0 +1,98 @@
+"""From a user's kernel to its selector: collect, train and track."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gemmpick.collect.user_collector import UNSAFE, UserKernelCollector
+from gemmpick.collect.user_rig import Sample
+from gemmpick.dataset import Dataset, Outcome
+from gemmpick.dataset.loading import stored_at
+from gemmpick.experiments import training, user_selectors
+from gemmpick.experiments.api.progress import Progress
+from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
+from gemmpick.experiments.registry import open_store
+from gemmpick.kernels.user.identity import digest_of, instance_of
+from gemmpick.kernels.user.pickling import pickled
+from gemmpick.kernels.user.tuner import StoringAutotuner
+from gemmpick.models.settings import Settings
+from gemmpick.models.split import Split
+from gemmpick.problem import Gpu, InputError
+from gemmpick.selector import Selector
+
+
+class Request(NamedTuple):
+    call: Callable[..., Any]
+    reference: Callable[..., Any] | None
+    tolerance: float | None
+    samples: Iterable[Mapping[str, Any]]
+    seconds: float
+    timeout: float
+    seed: int
+    tracking_uri: str | None
+
+
+def learn(
+    kernel: StoringAutotuner,
+    request: Request,
+    destinations: Callable[[Gpu], list[Path]],
+    progress: Progress,
+) -> TrainResult:
+    """The selector is written to each of `destinations`, and the result names the last."""
+    tracker = open_store(request.tracking_uri)
+    gpu, dataset = _collected(kernel, request, progress)
+    progress.say(f"Training on {len(dataset.problems):,} keys ...")
+    split, settings = Split(seed=request.seed), Settings(seed=request.seed)
+    trained = training.train(_trusted(dataset), gpu, split, settings)
+    *_, path = (user_selectors.write(trained.file, each) for each in destinations(gpu))
+    result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
+    with kept_on_error(result):
+        return replace(result, run_id=tracker.log(trained, path))
+
+
+def _collected(
+    kernel: StoringAutotuner, request: Request, progress: Progress
+) -> tuple[Gpu, Dataset]:
+    functions = request.call, request.reference
+    template = Sample(pickled(functions), kernel.digest, request.tolerance, {})
+    instances = list(map(instance_of, kernel.configs))
+    with closing(UserKernelCollector(template, instances, request.timeout)) as collector:
+        if kernel.has_own_clock:
+            collector.setup = collector.setup._replace(method="do_bench")
+        # A later run goes on from this one, unless it would check or time in another way.
+        ways = [*map(_source, functions), repr(request.tolerance), repr(collector.setup)]
+        gpu = collector.setup.gpu
+        path = kernel.timings_folder(gpu) / f"learnt-{digest_of(ways)}.parquet"
+        progress.say(f"Timing {kernel.name} on {gpu.name}, into {path} ...")
+        collector.collect(request.samples, path, request.seconds, progress.advance)
+    if (dataset := stored_at(path)) is None:
+        raise InputError("the time ran out before one key was measured: raise `minutes`")
+    return gpu, dataset
+
+
+def _source(function: Any) -> str:
+    with suppress(OSError, TypeError):
+        return inspect.getsource(function)
+    return type(function).__name__
+
+
+def _trusted(dataset: Dataset) -> Dataset:
+    """A config that once crashed or hung keeps only its failures, so it is legal nowhere.
+
+    One that merely never fitted is left out, and stays open to keys of other dtypes.
+    """
+    rows = dataset.rows
+    names, outcomes = rows["instance"], rows["outcome"]
+    for row in rows[outcomes.isin(UNSAFE) & (outcomes != Outcome.WRONG)].itertuples():
+        key = dataset.problems[row.problem]
+        warnings.warn(f"{row.instance} is left out, as at {key}: {row.detail}", stacklevel=2)
+    is_ok = outcomes == Outcome.OK
+    is_unsafe = names.isin(names[outcomes.isin(UNSAFE)])
+    keep = (is_unsafe & ~is_ok) | (~is_unsafe & names.isin(names[is_ok]))
+    return dataset.where(keep.to_numpy())

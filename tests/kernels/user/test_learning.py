@@ -1,0 +1,216 @@
+"""`learn` from end to end, with a stand-in clock and the real worker."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+import warnings
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import gemmpick
+from gemmpick import dataset, experiments, selector
+from gemmpick.kernels.user import tuner
+from gemmpick.kernels.user.checking import Check
+from gemmpick.kernels.user.sampling import samples
+from gemmpick.problem import InputError
+from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
+
+DEVICE = "cuda" if HAS_GPU else "cpu"
+SIZES = {"n": [*range(10, 1000, 45)]}
+FEW = [{"n": 100}, {"n": 700}]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture
+def untracked(monkeypatch):
+    """Drawing a run's page takes longer than the rest of these tests."""
+
+    class Store:
+        def log(self, trained, path):
+            return "run"
+
+    monkeypatch.setattr("gemmpick.experiments.learning.open_store", lambda uri: Store())
+
+
+@triton.jit
+def doubled(x):
+    return 2 * x
+
+
+@triton.jit
+def double(x, y, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    stop = n - 1 if FAULT == "skips" else n
+    tl.store(y + at, doubled(tl.load(x + at, mask=at < n)), mask=at < stop)
+
+
+def made(*extra, **options):
+    """The kernel, its caller, and the list of what was timed in this process."""
+    launched, timed = [], []
+
+    def hook(given):
+        launched.append((given["n"], given["BLOCK"], given["FAULT"]))
+        if given["FAULT"] == "exits" and given["n"] > 500:
+            os._exit(9)
+        if given["FAULT"] == "hangs" and not given["warmup"]:
+            time.sleep(3600)
+
+    def clock(launch, quantiles):
+        if not hasattr(launch, "seen"):
+            launch()
+            launch.seen = launched[-1]
+        timed.append(launch.seen)
+        n, block, fault = launch.seen
+        return 1e-4 if fault else 1e-3 * triton.cdiv(n, block) * (1 + block / 64)
+
+    pairs = [(64, ""), (256, ""), (1024, ""), *extra]
+    configs = [triton.Config({"BLOCK": b, "FAULT": fault}, pre_hook=hook) for b, fault in pairs]
+    kernel = gemmpick.autotune(configs, ["n"], do_bench=clock, **options)(double)
+
+    def call(n, dtype=torch.float32):
+        x = torch.randn(n, device=DEVICE, dtype=dtype)
+        y = torch.empty_like(x)
+        kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x, y, n)
+        return y
+
+    return kernel, call, timed
+
+
+def reference(n):
+    return 2 * torch.randn(n, device=DEVICE)
+
+
+def block_at(kernel, call, n):
+    call(n)
+    return kernel.best_config.kwargs["BLOCK"]
+
+
+def test_after_learn_new_keys_run_the_best_config_with_no_timing(tmp_path, monkeypatch):
+    from mlflow import MlflowClient
+
+    kernel, call, timed = made()
+    result = kernel.learn(call, SIZES, reference=reference, out=tmp_path / "own.json")
+    assert [block_at(kernel, call, n) for n in (33, 222, 950)] == [64, 256, 1024]
+    assert not timed
+    assert result.evaluation.scored_on == "held_out"
+    assert selector.load(result.path).pick_for(n=950).params["BLOCK"] == 1024
+    run = MlflowClient(f"sqlite:///{tmp_path}/gemmpick/mlflow.db").get_run(result.run_id)
+    assert run.data.metrics["efficiency.mean"] == result.evaluation.efficiency.mean
+
+    kernel, call, timed = made()  # as in a later process
+    assert block_at(kernel, call, 951) == 1024 and not timed
+    with pytest.warns(UserWarning, match="saw no such key.*x:float16"):
+        call(951, torch.float16)
+    assert timed
+
+    def warns_once_and_tunes(cause, *extra, **options):
+        _, call, timed = made(*extra, cache_results=False, **options)
+        with pytest.warns(UserWarning, match=cause) as caught:
+            call(5), call(6)
+        assert len([each for each in caught if each.category is UserWarning]) == 1 and timed
+
+    warns_once_and_tunes("other configs", (128, ""))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "another user"))
+    kernel, call, timed = made(selector=result.path)
+    assert block_at(kernel, call, 952) == 1024 and not timed
+    warns_once_and_tunes("other configs", (128, ""), selector=result.path)
+    warns_once_and_tunes("No such file", selector=tmp_path / "absent.json")
+    other = tuner.INTERPRETER._replace(name="other")
+    monkeypatch.setattr("gemmpick.autotuning.current_gpu", lambda: other)
+    warns_once_and_tunes("is for the", selector=result.path)
+
+
+def test_configs_that_are_wrong_crash_or_hang_are_never_run_again(tmp_path, untracked):
+    faults = (512, "skips"), (512, "exits"), (512, "hangs"), (48, "")
+    kernel, call, _ = made(*faults)
+    with pytest.warns(UserWarning) as caught:
+        result = kernel.learn(call, FEW, timeout=30 if HAS_GPU else 5)
+    assert all(any(fault in str(each.message) for each in caught) for _, fault in faults[:3])
+    stored = dataset.load(list(tmp_path.rglob("*.parquet")))
+    assert len(stored.problems) == 2
+    outcomes = {"ok", "wrong", "crashed", "timed_out", "infeasible"}
+    assert set(stored.rows["outcome"]) == outcomes
+    assert [each.params["FAULT"] for each in result.selector.rank_for(n=99, top=9)] == [""] * 3
+    with pytest.warns(UserWarning, match="saw no such key"):
+        call(600, torch.float16)  # tuned, and the clock favours the faulty ones
+    assert kernel.best_config.kwargs["FAULT"] == ""
+
+
+def test_an_interrupted_run_goes_on_and_skips_a_call_that_fails(untracked):
+    class Watch(experiments.Progress):
+        def advance(self, sweep):
+            seen.append(sweep.problem.as_dict()["n"])
+            if len(seen) == 1:
+                raise KeyboardInterrupt
+
+    seen, (kernel, call, _) = [], made()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with pytest.raises(KeyboardInterrupt):
+            kernel.learn(call, FEW, progress=Watch())
+        kernel.learn(call, [*FEW, {"n": -1}], progress=Watch())
+    assert sorted(seen) == [100, 700]
+    assert any("{'n': -1}: RuntimeError" in str(each.message) for each in caught)
+
+
+def test_mistakes_in_the_functions_are_named(untracked):
+    kernel, call, _ = made()
+    lock = threading.Lock()
+    for function, options, cause in (
+        (lambda n: torch.ones(n), {}, "does not launch the kernel"),
+        (lambda n: call(n).sum().item(), {}, "must return the output"),
+        (lambda size: call(size), {}, "nothing could be measured.*unexpected keyword"),
+        (lambda n: lock and call(n), {}, "cannot send"),
+        (call, {"reference": lambda n: -reference(n)}, "no config agrees with the reference"),
+        (call, {"minutes": 0}, "minutes must be"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            kernel.learn(function, FEW, **options)
+
+
+def test_without_a_reference_a_majority_decides_and_unwritten_outputs_lose():
+    def right(*outputs):
+        check = Check(None, None)
+        for name, values in enumerate(outputs):
+            check.add(str(name), [torch.tensor(values)])
+        return "".join(check.right("key"))
+
+    assert right([1.0, 3.0], [1.0, 2.0], [1.0, 2.001]) == "12"
+    assert right([1.0, torch.nan], [1.0, torch.nan], [1.0, 2.0]) == "2"
+    assert right([1000], [1000], [1001]) == "01"
+    with pytest.raises(InputError, match="no majority"):
+        right([1.0], [2.0])
+
+
+def test_samples_stay_in_their_ranges_and_cover_small_sizes():
+    space = {"rows": range(1, 65537), "cols": range(16, 32769, 16), "flag": (True, False)}
+    drawn = [each for each, _ in zip(samples(space, 0), range(500), strict=False)]
+    assert all(each[name] in space[name] for each in drawn for name in space)
+    assert 100 < sum(each["rows"] < 256 for each in drawn) < 300
+    assert len(list(samples({"a": [1, 2], "b": range(3)}, 0))) == 6
+    for bad in ({"a": 3}, {"a": []}, {"a": "text"}, [], [3]):
+        with pytest.raises(InputError):
+            samples(bad, 0)
+
+
+def test_the_example_learns_as_a_script(tmp_path):
+    example = ROOT / "examples" / "learn_softmax.py"
+    done = subprocess.run(
+        [sys.executable, example, "--rows", "2", "--cols", "32"],
+        env=os.environ | {"PYTHONPATH": PYTHONPATH},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert "BLOCK: " in done.stdout
