@@ -43,6 +43,9 @@ def key_features(
     named |= {name: Formula(INSTANCE, name) for name in parameters}
     named |= {"volume": volume} | _of_sizes(sizes) | _of_parameters(divisors)
     named |= _of_both(sizes, divisors, volume)
+    tilings = _tilings(sizes, divisors)
+    for name, (waves, _) in tilings.items():
+        named |= {f"waves_{name}": waves, f"wave_fill_{name}": waves / ceil(waves)}
 
     groups = (group for count in (1, 2, 3) for group in combinations(sizes.values(), count))
     pairs = list(product(sizes, divisors))
@@ -50,6 +53,7 @@ def key_features(
         "fixed": [1.0],
         "work": [volume, *map(math.prod, groups), *(volume * each for each in is_word.values())],
         "padding": [volume / named[f"{size}_fill_{by}"] for size, by in pairs],
+        "waves": [ceil(waves) * volume / covered for waves, covered in tilings.values()],
         "steps": [ceil(sizes[size] / divisors[by]) for size, by in pairs],
     }
     # Triton compiles apart for multiples of 16, and such a binary may load wider.
@@ -97,16 +101,21 @@ def _of_parameters(divisors: Formulas) -> Formulas:
 
 
 def _of_both(sizes: Formulas, divisors: Formulas, volume: Formula) -> Formulas:
-    found, sms = {}, Formula(GPU, "sms")
+    found = {}
     for (name, size), (by, step) in product(sizes.items(), divisors.items()):
         found[f"{name}_per_{by}"] = size / step
         found[f"{name}_fill_{by}"] = size / (ceil(size / step) * step)
-    largest = list(divisors)[:3]
-    for by in largest:
-        found[f"volume_per_{by}"] = volume / divisors[by]
-    tilings = product(combinations(sizes, 2), permutations(largest, 2))
-    for (a, b), (p, q) in islice(tilings, _MOST_TILINGS):
-        waves = ceil(sizes[a] / divisors[p]) * ceil(sizes[b] / divisors[q]) / sms
-        found[f"waves_{a}_{p}_{b}_{q}"] = waves
-        found[f"wave_fill_{a}_{p}_{b}_{q}"] = waves / ceil(waves)
+    return found | {f"volume_per_{by}": volume / divisors[by] for by in list(divisors)[:3]}
+
+
+def _tilings(sizes: Formulas, divisors: Formulas) -> dict[str, tuple[Formula, Formula]]:
+    """Grids that the kernel might launch: the blocks for each SM, and the sizes that they cover."""
+    found, sms, largest = {}, Formula(GPU, "sms"), list(divisors)[:3]
+    for name, size in sizes.items():
+        found[name] = size / sms, size
+        found |= {f"{name}_{by}": (ceil(size / divisors[by]) / sms, size) for by in largest}
+    planes = product(combinations(sizes, 2), permutations(largest, 2))
+    for (a, b), (p, q) in islice(planes, _MOST_TILINGS):
+        blocks = ceil(sizes[a] / divisors[p]) * ceil(sizes[b] / divisors[q])
+        found[f"{a}_{p}_{b}_{q}"] = blocks / sms, sizes[a] * sizes[b]
     return found
