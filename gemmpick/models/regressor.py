@@ -25,6 +25,7 @@ from gemmpick.selector.model import Features, Model
 from gemmpick.selector.predictor import Predictor
 
 _ROWS_FOR_ALL_STEPS = 160_000  # of the network: fewer rows get fewer steps
+_KEYED_ROWS_FOR_ALL_STEPS = 40_000  # it has more to add to a generic cost model
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Regressor:
             settings.most_doubt,
         )
         rows = Rows.of(timings, Predictor(model, is_vendor(instances)), gpu)
-        if steps := int(settings.network_steps * min(1, len(rows.log_us) / _ROWS_FOR_ALL_STEPS)):
+        enough = _KEYED_ROWS_FOR_ALL_STEPS if key_names(timings.problems) else _ROWS_FOR_ALL_STEPS
+        if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
             network = fit_network(rows, len(features.named), len(instances), steps, settings)
             model = replace(model, network=network)
         forest, booster = fit_forest(rows, model.input_names, settings)

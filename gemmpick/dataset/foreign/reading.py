@@ -15,6 +15,7 @@ from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.table import KEY_PREFIX, KeyedTable, TimingsTable, is_keyed, lacking
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, Timings
 from gemmpick.dataset.foreign.tunableop import read_winners
+from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
 from gemmpick.problem import InputError
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.record import Skipped
@@ -25,7 +26,8 @@ MAX_LINES = 2 * MAX_TIMINGS
 
 _FORMATS = (
     "gemmpick datasets, tables with the columns m, n, k (or key_*), instance and time_us, CUTLASS "
-    "profiler reports, aiter's tuned tables, TunableOp's results, and ckProfiler's output"
+    "profiler reports, aiter's tuned tables, TunableOp's results, ckProfiler's output, and the "
+    "caches of Kernel Tuner and triton-dejavu"
 )
 _REMEMBERED_SPELLINGS = 100_000
 _PARQUET_BATCH = 4096
@@ -54,7 +56,12 @@ def read_timings(paths: Sequence[Path], gpu: str | None = None, sms: int | None 
 def _read(paths: Sequence[Path], card: cards.Card | None = None) -> tuple[Timings, list[Remarks]]:
     timings, remarks = Timings(card), [Remarks(path) for path in paths]
     for path, each in zip(paths, remarks, strict=True):
-        (_read_parquet if parquet.is_parquet(path) else _read_text)(path, timings, each)
+        if parquet.is_parquet(path):
+            _read_parquet(path, timings, each)
+        elif is_cache(path):
+            read_cache(path, timings)
+        else:
+            _read_text(path, timings, each)
     return timings, remarks
 
 

@@ -6,10 +6,12 @@ import warnings
 from array import array
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gemmpick.core.key import Key
 from gemmpick.core.operation import key_names
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
 from gemmpick.dataset.foreign.cards import Card
@@ -44,7 +46,7 @@ class Timings:
     def __init__(self, card: Card | None = None) -> None:
         self.card = card  # rows that name another are left out; None: all are taken
         self.cards: Counter[Card] = Counter()  # the rows that name each
-        self._problems: dict[Problem, int] = {}
+        self._problems: dict[Any, int] = {}
         self._counts: dict[int, int] = {}
         self._kernels: dict[tuple[str, Settings], int] = {}
         self._numbers = array("i")  # problem, kernel and rank of each timing
@@ -54,7 +56,7 @@ class Timings:
     def __len__(self) -> int:
         return len(self._times)
 
-    def problem(self, problem: Problem, count: int = 1) -> int:
+    def problem(self, problem: Problem | Key, count: int = 1) -> int:
         number = self._problems.setdefault(problem, len(self._problems))
         _check_limit(len(self._problems), MAX_PROBLEMS, "problems")
         self._counts[number] = max(count, self._counts.get(number, 1))

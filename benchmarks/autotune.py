@@ -1,0 +1,143 @@
+"""`gemmpick.autotune` beside `triton.autotune`, on three kernels. Prints a line of JSON for each.
+
+    PYTHONPATH=examples python benchmarks/autotune.py [softmax attention linear_silu]
+
+After `learn`, every config is timed on keys that `learn` did not time. The best single config is
+chosen on the timings of `learn`. Under TRITON_INTERPRET the sizes are tiny, and the figures only
+show that the script works.
+"""
+
+import argparse
+import json
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import autotune_kernels as own
+import learn_softmax as example
+import torch
+import triton
+
+from gemmpick import dataset, experiments
+from gemmpick.collect.user_collector import UserKernelCollector
+from gemmpick.collect.user_rig import Sample
+from gemmpick.experiments.scoring import Scores
+from gemmpick.kernels.user.identity import instance_of
+from gemmpick.kernels.user.pickling import pickled
+from gemmpick.kernels.user.sampling import samples
+from gemmpick.kernels.user.tuner import intercepted
+from gemmpick.models.timings import Timings
+
+INTERPRETED = triton.knobs.runtime.interpret
+WIDTHS = range(64, 8193, 64)
+KERNELS = {
+    "softmax": (
+        *(example.softmax, example.call, example.reference),
+        {"rows": range(1, 16385), "cols": range(16, 16385, 16)},
+    ),
+    "attention": (
+        *(own.attention, own.call_attention, own.reference_attention),
+        {"heads": range(1, 257), "length": range(16, 4097)},
+    ),
+    "linear_silu": (
+        *(own.linear_silu, own.call_linear_silu, own.reference_linear_silu),
+        {"m": range(1, 8193), "n": WIDTHS, "k": WIDTHS},
+    ),
+}
+
+
+def measured(name: str, minutes: float, keys: int, first_calls: int, home: Path) -> dict[str, Any]:
+    kernel, call, reference, space = KERNELS[name]
+    if INTERPRETED:
+        space = {argument: values[:3] for argument, values in space.items()}
+    # Set aside beforehand, so that a small space has some left.
+    unseen = list(islice(_distinct(samples(space, seed=1)), keys))
+    others = [each for each in islice(samples(space, seed=0), 20_000) if each not in unseen]
+    began = time.monotonic()
+    result = kernel.learn(call, others, minutes=minutes, reference=reference)
+    learn_seconds = time.monotonic() - began
+    learnt = Timings.of(dataset.load(list(home.glob(f"*/kernels/{kernel.name}/*/*/*.parquet"))))
+
+    template = Sample(pickled((call, reference)), kernel.digest, None, {})
+    instances = list(map(instance_of, kernel.configs))
+    with closing(UserKernelCollector(template, instances, 60)) as collector:
+        collector.collect(unseen, path := home / f"{name}.parquet", math.inf, lambda sweep: None)
+    test = Timings.of(dataset.load([path]))
+    mean = dict(zip(learnt.instances, learnt.efficiency.mean(axis=0), strict=True))
+    single = Scores.of(test, test.timed * [-mean.get(each, 0) for each in test.instances])
+    evaluation = experiments.evaluate(path, result.selector)
+    return {
+        "kernel": name,
+        "gpu": result.selector.file.gpu.name,
+        "configs": len(instances),
+        "learn_seconds": learn_seconds,
+        "learnt_keys": len(learnt.problems),
+        "scored_keys": evaluation.problems,
+        "efficiency": evaluation.as_dict()["efficiency"],
+        "best_single": single.summary()["efficiency"],
+    } | _call_times(kernel, call, unseen[:first_calls])
+
+
+def _distinct(drawn: Iterable[dict[str, int]]) -> Iterable[dict[str, int]]:
+    return {str(each): each for each in islice(drawn, 1000)}.values()
+
+
+def _call_times(kernel: Any, call: Callable[..., Any], keys: list[dict[str, int]]) -> dict:
+    """Both tuners wrap one kernel, whose configs are compiled beforehand."""
+    clock = {"do_bench": kernel.do_bench} if INTERPRETED else {}
+    tuners = {"gemmpick": kernel, "triton": triton.autotune(kernel.configs, kernel.keys, **clock)}
+    tuners["triton"] = tuners["triton"](kernel.fn)
+    first: dict[str, list[float]] = {name: [] for name in tuners}
+    seen: dict[str, list[float]] = {name: [] for name in tuners}
+    for key in keys:
+        launches: list[Any] = []
+        with intercepted(kernel.digest, lambda _, *given, into=launches: into.append(given)):
+            call(**key)
+        [(args, kwargs)] = launches
+        kernel.warmup(*args, grid=kwargs["grid"])
+        runs = {name: partial(tuner.run, *args, **kwargs) for name, tuner in tuners.items()}
+        for name, run in runs.items():
+            first[name].append(_seconds(run, 1))
+        for _ in range(1 if INTERPRETED else 9):
+            for name, run in runs.items():
+                seen[name].append(_seconds(run, 1 if INTERPRETED else 50))
+    return {
+        "first_call_ms": {name: [1e3 * each for each in own] for name, own in first.items()},
+        "host_us": {name: 1e6 * statistics.median(own) for name, own in seen.items()},
+    }
+
+
+def _seconds(run: Callable[[], object], calls: int) -> float:
+    """On the host, for each call. So few do not fill the launch queue."""
+    if not INTERPRETED:
+        torch.cuda.synchronize()
+    began = time.perf_counter()
+    for _ in range(calls):
+        run()
+    return (time.perf_counter() - began) / calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kernels", nargs="*", default=list(KERNELS))
+    parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--keys", type=int, default=50)
+    parser.add_argument("--first-calls", type=int, default=3, help="each costs Triton seconds")
+    options = parser.parse_args()
+    with TemporaryDirectory() as home:
+        os.environ["XDG_DATA_HOME"] = home
+        for name in options.kernels:
+            found = measured(name, options.minutes, options.keys, options.first_calls, Path(home))
+            print(json.dumps(found), flush=True)
+
+
+if __name__ == "__main__":
+    main()

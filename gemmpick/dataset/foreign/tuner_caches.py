@@ -1,0 +1,98 @@
+"""The JSON caches of Kernel Tuner, which has every timing, and triton-dejavu, which has winners."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gemmpick.core.key import Key
+from gemmpick.dataset.foreign.cards import Card
+from gemmpick.dataset.foreign.timings import Timings
+from gemmpick.dataset.records import Outcome
+from gemmpick.problem import InputError, Param
+from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
+
+_MARK = re.compile(rb'\s*\{.*?"(tune_params_keys|total_bench_time_s)"\s*:', re.DOTALL)
+_CANNOT_RUN = ("InvalidConfig", "CompilationFailedConfig")
+_TUPLE_ITEM = re.compile(r"'([^']*)'|([^(),\s][^(),]*)")
+_SETTING = re.compile(r"(\w+): (.*?)(?=, \w+: |$)")
+
+
+def is_cache(path: Path) -> bool:
+    if not path.is_file():  # looking into a pipe would eat its first bytes
+        return False
+    with open_bytes(path) as stream:
+        return bool(_MARK.match(stream.peek(HEAD_BYTES)[:HEAD_BYTES]))
+
+
+def read_cache(path: Path, timings: Timings) -> None:
+    with open_lines(path) as lines:
+        text = "".join(line for _, line in lines).rstrip()
+        try:
+            # Kernel Tuner leaves the file open after a comma until its run ends.
+            data = json.loads(text[:-1] + "}}" if text.endswith(",") else text)
+            if not data["cache"]:
+                raise InputError("the cache has no timings")
+            (_kernel_tuner if "tune_params_keys" in data else _dejavu)(data, timings)
+        except InputError:
+            raise
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"not a whole cache of Kernel Tuner or triton-dejavu: {cause}"
+            ) from None
+
+
+def _kernel_tuner(data: Mapping[str, Any], timings: Timings) -> None:
+    """A file has one problem size, of up to three sides."""
+    size, card = data["problem_size"], Card(str(data["device_name"]))
+    if timings.card not in (None, card):
+        return
+    sides = size if isinstance(size, list) else [size]
+    if not all(isinstance(side, int) for side in sides):
+        raise InputError(f"its problem_size is {size!r:.60}: write the sizes there as numbers")
+    names = ("size_x", "size_y", "size_z")[: len(sides)]
+    named = dict(zip(names, sides, strict=True)) | {"kernel": data["kernel_name"]}
+    problem = timings.problem(Key.checked(named))
+    for entry in data["cache"].values():
+        kernel = _kernel({name: entry[name] for name in data["tune_params_keys"]}, timings)
+        # Older versions put an error in place of the objective.
+        error = entry.get("__error__") or entry.get(data.get("objective", "time"))
+        time_ms = entry.get("time")
+        if isinstance(error, str) or not isinstance(time_ms, int | float):
+            outcome = Outcome.INFEASIBLE if error in _CANNOT_RUN else Outcome.CRASHED
+            timings.add(problem, kernel, math.nan, outcome)
+        else:
+            timings.add(problem, kernel, 1000 * time_ms)
+        timings.cards[card] += 1
+
+
+def _dejavu(data: Mapping[str, Any], timings: Timings) -> None:
+    """A key is a tuple, as text: the named arguments, and then the tensors' dtypes."""
+    names = data["keys"]
+    for key, config in data["cache"].items():
+        values = [quoted or bare for quoted, bare in _TUPLE_ITEM.findall(key)]
+        named = dict(zip(names, map(_value, values[: len(names)]), strict=True))
+        named["tensor_dtypes"] = ",".join(values[len(names) :]).replace("torch.", "")
+        settings = {name: value for name, value in _SETTING.findall(config) if value != "None"}
+        times = data["timings"][key]
+        time_ms = (times["values"] if isinstance(times, dict) else times)[0]
+        problem = timings.problem(Key.checked(named))
+        timings.add_winner(problem, _kernel(settings, timings), 1000 * time_ms)
+
+
+def _kernel(settings: Mapping[str, object], timings: Timings) -> int:
+    params = {name: _value(str(value)) for name, value in settings.items()}
+    return timings.kernel(" ".join(f"{name}={value}" for name, value in params.items()), params)
+
+
+def _value(text: str) -> Param:
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if math.isfinite(number := float(text)):
+            return number
+    return {"True": 1, "False": 0}.get(text, text)
