@@ -18,27 +18,30 @@ class KeyedPlan:
 
     def key_from(self, named: Mapping[str, Any]) -> Key:
         """A category that was the same in every timing may be left out."""
-        return self._checked(Key.checked({**self._constants, **named}))
+        return self._checked(Key.checked({**self.constants, **named}))
 
     def legal(self, key: Key, gpu: Gpu) -> list[Instance]:
         """Best first: the key's own winner, the nearest winners, and then the model's order."""
-        order = self._legal(key, gpu)
+        order = self.open_to(key, gpu)
         legal = set(order)
         if ranker := self._tables.ranker_for(*KEYED.kind(key)):
             order = ranker.ranked(key, gpu, order)
         if self._file.nearest:
             here = KEYED.coordinates(key)
-            near = sorted(self._coordinates, key=lambda pair: math.dist(pair[0], here))
+            near = sorted(
+                self._coordinates.get(KEYED.kind(key), ()),
+                key=lambda pair: math.dist(pair[0], here),
+            )
             order = [position for _, position in near] + order
         if key in self._winners:
             order = [self._winners[key], *order]
         return [self._file.instances[at] for at in dict.fromkeys(order) if at in legal]
 
     def predicted_us(self, key: Key, gpu: Gpu, instances: Sequence[Instance]) -> list[float] | None:
-        legal, ranker = self._legal(key, gpu), self._tables.ranker_for(*KEYED.kind(key))
+        legal, ranker = self.open_to(key, gpu), self._tables.ranker_for(*KEYED.kind(key))
         return ranker.predicted_us(key, gpu, legal, instances) if ranker else None
 
-    def _legal(self, key: Key, gpu: Gpu) -> list[int]:
+    def open_to(self, key: Key, gpu: Gpu) -> list[int]:
         candidates = self._tables.open_to(*KEYED.kind(self._checked(key)), gpu)
         return [position for position in self._file.fallback if candidates[position]]
 
@@ -49,7 +52,7 @@ class KeyedPlan:
         return key
 
     @cached_property
-    def _constants(self) -> dict[str, str]:
+    def constants(self) -> dict[str, str]:
         columns = map(set, zip(*(key.values for key in self._winners), strict=True))
         return {
             name: value
@@ -58,5 +61,9 @@ class KeyedPlan:
         }
 
     @cached_property
-    def _coordinates(self) -> list[tuple[list[float], int]]:
-        return [(KEYED.coordinates(key), position) for key, position in self._winners.items()]
+    def _coordinates(self) -> dict[tuple[str, str], list[tuple[list[float], int]]]:
+        """Those of each winner, by kind."""
+        found: dict[tuple[str, str], list[tuple[list[float], int]]] = {}
+        for key, position in self._winners.items():
+            found.setdefault(KEYED.kind(key), []).append((KEYED.coordinates(key), position))
+        return found

@@ -107,6 +107,8 @@ def keyed_to_json(measured: Mapping[Any, int]) -> list[list[Any]]:
 def keyed_from_json(rows: Sequence[Any], names: Sequence[str], instances: int) -> dict[Any, int]:
     from gemmpick.core.key import Key
 
+    if not rows or list(names) != sorted(set(names)):
+        raise ValueError("its keys must be in order, and have winners")
     if not all(type(at) is int and 0 <= at < instances for *_, at in rows):
         raise ValueError("a winner is an instance that is not there")
     return {Key.checked(dict(zip(names, values, strict=True))): at for *values, at in rows}

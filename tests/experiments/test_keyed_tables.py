@@ -2,12 +2,15 @@
 
 import json
 import random
+import runpy
+import subprocess
 
 import pandas as pd
 import pytest
 
 from gemmpick import dataset, experiments, selector
 from gemmpick.problem import InputError
+from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import SelectorFile
 
 BLOCKS = (64, 256, 1024, 4096)
@@ -108,9 +111,74 @@ def test_tables_of_different_operations_are_not_joined(tmp_path):
         dataset.load([tmp_path / "keyed.csv", tmp_path / "gemm.csv"])
 
 
-def test_a_table_of_winners_copies_the_nearest_one(tmp_path, monkeypatch):
+def test_a_table_of_winners_copies_the_nearest_one_in_the_exports_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     winners = table().sort_values("time_us").drop_duplicates(["key_rows", "key_Cols"])
     result = experiments.train(winners, gpu="H100")
     assert result.evaluation.hit_rate["selector"] > 0.6
     assert result.selector.pick_for(rows=9000, Cols=20).name == "b64"
+    assert_exports_agree(result.selector, tmp_path, ["float16"])
+
+
+DRIVER = r"""
+#include "selector.h"
+#include <stdio.h>
+int main(void) {
+    char dtype[32];
+    gemmpick_value key[] = {{"rows", 0, NULL}, {"Cols", 0, NULL}, {"dtype", 0, dtype}};
+    while (scanf("%lf %lf %31s", &key[0].number, &key[1].number, dtype) == 3) {
+        const gemmpick_instance *best = gemmpick_pick_for(key, 3);
+        puts(best ? best->name : "none");
+    }
+    return gemmpick_pick_for(key, 1) != NULL;
+}
+"""
+
+
+def assert_exports_agree(own, folder, dtypes):
+    draw = random.Random(1)
+    sizes = [(int(2 ** draw.uniform(0, 18)), int(2 ** draw.uniform(0, 14))) for _ in range(60)]
+    sizes += [(0, 0), *table()[["key_rows", "key_Cols"]][:20].itertuples(index=False)]
+    keys = [{"rows": r, "Cols": c, "dtype": draw.choice(dtypes)} for r, c in sizes]
+    expected = [own.pick_for(**key).name for key in keys]
+    assert len(set(expected)) > 2
+
+    (folder / "picks.py").write_text(python_module(own.tables, own.file.gpu))
+    pick_for = runpy.run_path(str(folder / "picks.py"))["pick_for"]
+    assert [pick_for(**key).name for key in keys] == expected
+    with pytest.raises(LookupError):
+        pick_for(rows=1, Cols=1, dtype="int8")
+
+    (folder / "selector.h").write_text(c_header(own.tables, own.file.gpu))
+    (folder / "main.c").write_text(DRIVER)
+    asked = "".join("{rows} {Cols} {dtype}\n".format(**key) for key in keys) + "1 1 int8\n"
+    for compiler in (("gcc", "-std=c99"), ("g++", "-std=c++11")):
+        build = [*compiler, "-Wall", "-Wextra", "-Werror", "main.c"]
+        subprocess.run(build, cwd=folder, check=True)
+        answers = subprocess.check_output(["./a.out"], cwd=folder, input=asked, text=True)
+        assert answers.split() == [*expected, "none"]
+
+
+def test_a_category_changes_the_pick_in_the_exports_too(tmp_path):
+    from gemmpick.experiments.api.inputs import dataset_of
+    from gemmpick.models.fitting import fit
+    from gemmpick.models.settings import Settings
+    from gemmpick.models.timings import Timings
+    from gemmpick.selector.cards import H100
+
+    other = table(60).assign(key_dtype='a"b')
+    other["time_us"] *= (other["param_BLOCK"] == 1024) * 50 + 1
+    timings = Timings.of(dataset_of([table(60), other], None, None))
+    own = selector.Selector(fit(timings, timings, H100, Settings(rounds=60)).file)
+    assert own.pick_for(rows=9000, Cols=1000, dtype="float16").name == "b1024"
+    assert own.pick_for(rows=9000, Cols=1000, dtype='a"b').name != "b1024"
+    assert_exports_agree(own, tmp_path, ["float16", 'a"b'])
+
+
+def test_the_command_line_exports_it_and_says_what_it_cannot_do(trained, cli, tmp_path):
+    given = "--selector", trained.path
+    assert cli("export", "--to", "python", "--out", "picks.py", *given).returncode == 0
+    assert (
+        runpy.run_path(str(tmp_path / "picks.py"))["pick_for"](rows=9000, Cols=1000)[0] == "b1024"
+    )
+    assert "pick_for" in cli("pick", 1, 2, 3, *given).stderr

@@ -59,6 +59,8 @@ def _compacted(file: "SelectorFile") -> "SelectorFile":
     from gemmpick.cli.output import remarks
     from gemmpick.experiments import extras
 
+    if file.keys:
+        raise InputError("--compact is for dense GEMM: leave it out for a selector of keys")
     if file.nearest:
         raise InputError("--compact needs a model or a tree: this selector copies listed winners")
     if not file.models:

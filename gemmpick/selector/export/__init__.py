@@ -1,6 +1,15 @@
 """A selector as the text of one source file with no dependencies."""
 
-from gemmpick.selector.export.c import c_header
-from gemmpick.selector.export.python import python_module
+from gemmpick.problem import Gpu
+from gemmpick.selector.export import c, keyed, python
+from gemmpick.selector.tables import Tables
 
 __all__ = ["c_header", "python_module"]
+
+
+def c_header(tables: Tables, gpu: Gpu) -> str:
+    return (keyed.c_header if tables.file.keys else c.c_header)(tables, gpu)
+
+
+def python_module(tables: Tables, gpu: Gpu) -> str:
+    return (keyed.python_module if tables.file.keys else python.python_module)(tables, gpu)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, InputError, Param, Quantities
-from gemmpick.selector.export.contents import dtypes, entries, filled
+from gemmpick.selector.export.contents import Entry, dtypes, entries, filled
 from gemmpick.selector.export.model_text import c_models
 from gemmpick.selector.export.translate import PRELUDE, c_function
 from gemmpick.selector.features import EDGES, FUNCTIONS, NAMES, OUTPUTS, TILINGS, TRAITS
@@ -19,11 +19,9 @@ _INT64_MAX = 2**63 - 1  # no quantity comes near, so a bound may be clipped to i
 
 def c_header(tables: Tables, gpu: Gpu) -> str:
     found = entries(tables, gpu)
-    instances = [entry.instance for entry in found]
     # Each list of positions ends in -1.
     orders = [(*order, -1) for order in (*tables.file.rankings, tables.file.fallback)]
     *leaf_starts, fallback_start = _starts(orders)
-    first_params = _starts([instance.settings for instance in instances])
     first_bounds = _starts([entry.bounds for entry in found])
 
     def child(node: int) -> int:
@@ -31,10 +29,9 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
 
     return filled(
         "header.h.in",
-        gpu=_string(gpu.name),
+        gpu=literal(gpu.name),
         sms=gpu.sms,
         max_size=MAX_SIZE,
-        instance_count=len(found),
         dtype_count=len(dtypes()),
         quantity_count=len(Quantities._fields),
         feature_count=len(NAMES),
@@ -52,38 +49,52 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         ),
         first_edge=NAMES.index(EDGES[0]),
         first_trait=NAMES.index(TRAITS[0]),
-        layouts=", ".join(map(_string, LAYOUTS)),
-        scales=", ".join(map(_string, SCALES)),
-        dtype_names=", ".join(_string(name) for name, *_ in dtypes()),
-        dtypes=_rows((size, _string(scale), _string(out)) for _, size, scale, out in dtypes()),
-        params=_rows(_param(*setting) for instance in instances for setting in instance.settings),
-        instances=_rows(
-            (
-                _string(i.name),
-                _string(i.family),
-                e.table_index,
-                len(i.settings),
-                f"gemmpick_params + {p}",
-            )
-            for i, e, p in zip(instances, found, first_params, strict=True)
-        ),
-        bounds=_rows((q, _int64(a), _int64(b)) for entry in found for q, a, b in entry.bounds),
-        legality=_rows(
-            (_braced(entry.layouts), first, len(entry.bounds))
+        layouts=", ".join(map(literal, LAYOUTS)),
+        scales=", ".join(map(literal, SCALES)),
+        dtype_names=", ".join(literal(name) for name, *_ in dtypes()),
+        dtypes=rows_of((size, literal(scale), literal(out)) for _, size, scale, out in dtypes()),
+        **instance_fields(found),
+        bounds=rows_of((q, _int64(a), _int64(b)) for entry in found for q, a, b in entry.bounds),
+        legality=rows_of(
+            (braced(entry.layouts), first, len(entry.bounds))
             for entry, first in zip(found, first_bounds, strict=True)
         ),
         orders="\n".join(f"    {', '.join(map(str, order))}," for order in orders),
-        splits=_rows((float(t), f, child(a), child(b)) for f, t, a, b in tables.splits),
+        splits=rows_of((float(t), f, child(a), child(b)) for f, t, a, b in tables.splits),
         root=child(tables.root),
         fallback_start=fallback_start,
         vendor="NULL" if tables.vendor is None else f"&gemmpick_instances[{tables.vendor}]",
     )
 
 
+def instance_fields(found: Sequence[Entry]) -> dict[str, object]:
+    instances = [entry.instance for entry in found]
+    first_params = _starts([instance.settings for instance in instances])
+    return {
+        "instance_types": filled("instance.h.in"),
+        "instance_count": len(found),
+        "params": rows_of(
+            _param(*setting) for instance in instances for setting in instance.settings
+        ),
+        "instances": rows_of(
+            (
+                literal(i.name),
+                literal(i.family),
+                e.table_index,
+                len(i.settings),
+                f"gemmpick_params + {p}",
+            )
+            for i, e, p in zip(instances, found, first_params, strict=True)
+        ),
+    }
+
+
 def _winners(file: SelectorFile) -> str:
-    rows = ((_braced(key_of(each)), file.measured[each]) for each in in_order(file.measured))
+    rows = ((braced(key_of(each)), file.measured[each]) for each in in_order(file.measured))
     count, nearest = len(file.measured), int(file.nearest)
-    return filled("winners.h.in", winners=_rows(rows), count=count, nearest=nearest, unlike=UNLIKE)
+    return filled(
+        "winners.h.in", winners=rows_of(rows), count=count, nearest=nearest, unlike=UNLIKE
+    )
 
 
 def _starts(lists: Sequence[Sequence[object]]) -> list[int]:
@@ -91,12 +102,12 @@ def _starts(lists: Sequence[Sequence[object]]) -> list[int]:
     return list(accumulate(map(len, lists[:-1]), initial=0))
 
 
-def _braced(fields: Iterable[object]) -> str:
+def braced(fields: Iterable[object]) -> str:
     return f"{{{', '.join(map(str, fields))}}}"
 
 
-def _rows(rows: Iterable[Iterable[object]]) -> str:
-    return "\n".join(f"    {_braced(row)}," for row in rows)
+def rows_of(rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join(f"    {braced(row)}," for row in rows)
 
 
 def _int64(number: int) -> str:
@@ -105,10 +116,10 @@ def _int64(number: int) -> str:
 
 def _param(name: str, value: Param) -> tuple[str, str, str]:
     is_number = not isinstance(value, str) and abs(value) <= sys.float_info.max
-    return _string(name), _string(str(value)), repr(float(value) if is_number else 0.0)
+    return literal(name), literal(str(value)), repr(float(value) if is_number else 0.0)
 
 
-def _string(text: str) -> str:
+def literal(text: str) -> str:
     """A literal. Octal escapes leave no quote, backslash, line end or trigraph in it."""
     if "\0" in text:
         raise InputError(f"{text!r} holds a NUL character, which a C string cannot")

@@ -7,6 +7,7 @@ from itertools import accumulate, chain
 
 import numpy as np
 
+from gemmpick.core.operation import operation_of
 from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu
 from gemmpick.selector import formulas
 from gemmpick.selector.export.contents import filled
@@ -35,18 +36,26 @@ def c_models(tables: Tables, gpu: Gpu) -> str:
     """Defines `gemmpick_by_model`, where there is a model."""
     if not tables.file.models:
         return ""
-    rankers = [Ranker(model, tables.file.instances) for model in tables.file.models]
     calls = [
         f"    if (gemmpick_kinds_{number}[dtype] >> layout & 1)\n"
         f"        return gemmpick_best_{number}(inputs, layout, dtype, numbers);"
-        for number in range(len(rankers))
+        for number in range(len(tables.file.models))
     ]
-    models = "\n".join(_c_model(number, ranker, gpu) for number, ranker in enumerate(rankers))
-    inputs = len(formulas.PROBLEM_INPUTS)
-    return filled("models.h.in", models=models, calls="\n".join(calls), inputs=inputs, **_LIMITS)
+    definitions, inputs = c_definitions(tables, gpu), len(formulas.PROBLEM_INPUTS)
+    return filled("by_model.h.in", definitions=definitions, calls="\n".join(calls), inputs=inputs)
 
 
-def _c_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
+def c_definitions(tables: Tables, gpu: Gpu) -> str:
+    """The arithmetic that models need, and a `gemmpick_best_N` for each."""
+    models = (_c_model(n, ranker, gpu, tables) for n, ranker in enumerate(_rankers(tables)))
+    return filled("models.h.in", models="\n".join(models), **_LIMITS)
+
+
+def _rankers(tables: Tables) -> list[Ranker]:
+    return [Ranker(model, tables.file.instances) for model in tables.file.models]
+
+
+def _c_model(number: int, ranker: Ranker, gpu: Gpu, tables: Tables) -> str:
     model, features = ranker.model, ranker.model.features
     writer, network = StepWriter(features, gpu, "c"), _network(model)
     terms = list(chain(*features.terms.values()))
@@ -68,7 +77,7 @@ def _c_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
     return filled(
         "model.h.in",
         id=number,
-        kinds=_listed(_layout_masks(model)),
+        kinds=_listed(_served(model, tables)),
         count=count,
         positions=_listed(ranker.positions),
         vendors=_listed(ranker.is_vendor * 1),
@@ -114,16 +123,16 @@ def python_models(tables: Tables, gpu: Gpu) -> str:
     """Defines `_by_model`."""
     if not tables.file.models:
         return "def _by_model(*_):\n    return []"
-    rankers = (Ranker(model, tables.file.instances) for model in tables.file.models)
+    models = (_python_model(n, ranker, gpu, tables) for n, ranker in enumerate(_rankers(tables)))
     return filled(
         "models.py.in",
         functions=f"{inspect.getsource(formulas.divide)}\n\n{inspect.getsource(formulas.divisor)}",
-        models="\n".join(_python_model(number, each, gpu) for number, each in enumerate(rankers)),
+        models="\n".join(models),
         **_LIMITS,
     )
 
 
-def _python_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
+def _python_model(number: int, ranker: Ranker, gpu: Gpu, tables: Tables) -> str:
     model, features = ranker.model, ranker.model.features
     writer, network = StepWriter(features, gpu, "python"), _network(model)
 
@@ -135,7 +144,7 @@ def _python_model(number: int, ranker: Ranker, gpu: Gpu) -> str:
     return filled(
         "model.py.in",
         id=number,
-        kinds=_layout_masks(model),
+        kinds=_served(model, tables),
         steps=len(features.steps),
         shared="\n".join(f"    {name} = {text}" for name, text in writer.shared()),
         terms=body([*chain(*features.terms.values()), features.mode]),
@@ -168,7 +177,11 @@ def _parameters(model: Model) -> np.ndarray:
     return np.reshape([*model.features.parameters.values()], (-1, len(model.instances))).T
 
 
-def _layout_masks(model: Model) -> list[int]:
+def _served(model: Model, tables: Tables) -> list[int]:
+    """A mask of layouts for each dtype; for keys, 0 or 1 for each kind that has a winner."""
+    if tables.file.keys:
+        kinds = {operation_of(key).kind(key) for key in tables.file.measured}
+        return [int(kind in model.kinds) for kind in sorted(kinds)]
     return [
         sum(((layout, dtype) in model.kinds) << place for place, layout in enumerate(LAYOUTS))
         for dtype in ITEM_BYTES

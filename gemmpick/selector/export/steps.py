@@ -6,6 +6,7 @@ from gemmpick.problem import Gpu
 from gemmpick.selector.formulas import (
     GPU,
     INSTANCE,
+    KEY,
     NUMBER,
     OPERATIONS,
     PROBLEM,
@@ -50,6 +51,8 @@ class StepWriter:
             return repr(float(getattr(self._gpu, first)))
         if name == PROBLEM:
             return f"inputs[{PROBLEM_INPUTS.index(first)}]"
+        if name == KEY:
+            return f"inputs[{sum(step[0] == KEY for step in self._features.steps[:place])}]"
         if name == INSTANCE:
             return f"own[{list(self._features.parameters).index(first)}]"
         return f"step{place}" if self._by_instance[place] else f"shared[{place}]"
