@@ -171,7 +171,6 @@ class Picker:
         return time_us
 
     def plan(self, options: Options) -> Plan:
-        require_dense(self._unmatched.file)
         problem = options.unsized_problem()
         try:
             tables, card = self.matching(options.gpu)
@@ -293,6 +292,7 @@ class Selector(Picker):
         return {problem: self.file.instances[at] for problem, at in self.file.measured.items()}
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+        require_dense(self.file)
         card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
         return self.tables, card
 

@@ -36,7 +36,7 @@ def command(
     Example: gemmpick export --to c --out gemmpick.h
     """
     from gemmpick.cli.output import remarks
-    from gemmpick.selector import load
+    from gemmpick.selector import Selector, load
     from gemmpick.selector.export import c_header, python_module
     from gemmpick.selector.installed import INSTALLED
     from gemmpick.selector.tables import Tables
@@ -44,7 +44,12 @@ def command(
     picker = load(selector) if selector else INSTALLED
     check_destination("--out", out, [selector])
     try:
-        tables, card = picker.matching(gpu)
+        if isinstance(picker, Selector) and picker.file.keys:
+            if gpu:
+                raise InputError("a selector of keys serves only its own card: leave out --gpu")
+            tables, card = picker.tables, picker.file.gpu
+        else:
+            tables, card = picker.matching(gpu)
     except LookupError as error:
         raise InputError(f"{error}: choose a card with --gpu, or a file with --selector") from None
     if compact:

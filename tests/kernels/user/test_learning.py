@@ -14,8 +14,12 @@ import triton.language as tl
 
 import gemmpick
 from gemmpick import dataset, experiments, selector
+from gemmpick.collect.meter import Job
+from gemmpick.collect.user_rig import Sample, UserKernelRig
 from gemmpick.kernels.user import tuner
 from gemmpick.kernels.user.checking import Check
+from gemmpick.kernels.user.identity import instance_of
+from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.sampling import samples
 from gemmpick.problem import InputError
 from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
@@ -178,6 +182,31 @@ def test_mistakes_in_the_functions_are_named(untracked):
             kernel.learn(function, FEW, **options)
 
 
+def test_the_spaced_timer_gets_calls_with_operands_of_their_own(monkeypatch):
+    class Timer:
+        def calibrate(self, calls):
+            self.calls = calls
+
+        def stopwatch(self, calls):
+            assert len(calls) == self.calls
+            return lambda: 50.0
+
+    kernel, call, _ = made()
+    kernel.has_own_clock, inputs, trial = False, set(), type(kernel).trial
+
+    def watched(kernel, config, args, kwargs):
+        inputs.add(args[0].data_ptr())
+        return trial(kernel, config, args, kwargs)
+
+    monkeypatch.setattr(type(kernel), "trial", watched)
+    rig = UserKernelRig.__new__(UserKernelRig)
+    rig.timer, rig.clock = Timer(), lambda: (0, False)
+    sample = Sample(pickled((call, None)), kernel.digest, None, {"n": 9})
+    sweep = rig.sweep_sample(sample, Job("key", tuple(map(instance_of, kernel.configs))))
+    assert [each[1:4] for each in sweep.measurements] == [("ok", 50, 50)] * 3
+    assert rig.timer.calls == len(inputs) == 4
+
+
 def test_without_a_reference_a_majority_decides_and_unwritten_outputs_lose():
     def right(*outputs):
         check = Check(None, None)
@@ -206,7 +235,7 @@ def test_samples_stay_in_their_ranges_and_cover_small_sizes():
 def test_the_example_learns_as_a_script(tmp_path):
     example = ROOT / "examples" / "learn_softmax.py"
     done = subprocess.run(
-        [sys.executable, example, "--rows", "2", "--cols", "32"],
+        [sys.executable, example, "--rows", "1", "--cols", "32"],
         env=os.environ | {"PYTHONPATH": PYTHONPATH},
         cwd=tmp_path,
         capture_output=True,
