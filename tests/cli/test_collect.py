@@ -64,7 +64,6 @@ def assert_resumes(collect, out):
 
 
 def test_a_second_collector_is_refused_and_a_killed_one_resumes(collect, out):
-    """R16"""
     with started(out, pace=0.2) as first:
         await_sweeps(first, out, 7)
         first.send_signal(signal.SIGSTOP)

@@ -47,7 +47,7 @@ def test_a_changed_family_alone_is_measured_again(out, monkeypatch):
 
 
 def test_the_budget_stops_a_run_that_the_next_one_finishes(out, monkeypatch):
-    """R19, on a clock that only the replay moves."""
+    """On a clock that only the replay moves."""
     slept = []
     clock = SimpleNamespace(monotonic=lambda: sum(slept), sleep=slept.append)
     monkeypatch.setattr(replay, "time", clock)

@@ -43,7 +43,6 @@ def share_and_damage(cache):
 
 
 def test_processes_share_an_empty_cache_and_mend_a_damaged_one(tmp_path, pytestconfig):
-    """R20"""
     script = f"from {__name__} import share_and_damage; share_and_damage({str(tmp_path)!r})"
     environment = {key: value for key, value in os.environ.items() if key != "TRITON_INTERPRET"}
     command = [sys.executable, "-c", script]

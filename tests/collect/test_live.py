@@ -57,12 +57,10 @@ def hung(folder):
 
 
 def test_an_earlier_instance_cannot_hide_a_gap(meter):
-    """R07"""
     assert outcomes(meter, GOOD, faulty("skips_last_tile"), VENDOR) == ["ok", "wrong", "ok"]
 
 
 def test_a_tile_too_large_for_shared_memory(meter):
-    """R13"""
     tile = {"block_m": 256, "block_n": 256, "block_k": 128, "stages": 4, "warps": 8}
     huge = kernels.space([tile])[-1]
     assert outcomes(meter, huge, GOOD) == ["infeasible", "ok"]
@@ -78,12 +76,10 @@ def test_a_tile_too_large_for_shared_memory(meter):
     ],
 )
 def test_a_crash_costs_one_row(meter, fault):
-    """R14"""
     assert outcomes(meter, GOOD, faulty(fault), VENDOR) == ["ok", "crashed", "ok"]
 
 
 def test_a_fault_of_the_compile_cache_is_retried(meter):
-    """R20"""
     assert outcomes(meter, faulty("compiles_on_retry")) == ["ok"]
     assert (faults.note_folder() / "tried").exists()
 
@@ -112,7 +108,6 @@ def test_another_process_on_the_card_is_warned_of_once(rig, expected):
 
 
 def test_hangs_time_out_and_leave_no_process(meter):
-    """R15"""
     stuck = faulty("hangs_in_compile"), faulty("hangs_in_launch")
     assert outcomes(meter, *stuck, GOOD) == ["timed_out", "timed_out", "ok"]
     pids = hung(faults.note_folder())
@@ -121,7 +116,7 @@ def test_hangs_time_out_and_leave_no_process(meter):
 
 @pytest.mark.parametrize("fault", ["hangs_in_compile", "hangs_in_launch"])
 def test_the_deadline_ends_stuck_work_and_blames_no_instance(fault):
-    """R19: the timeout is an hour, so only the deadline can end this."""
+    """The timeout is an hour, so only the deadline can end this."""
     with LiveMeter(3600, FaultyRig) as live:
         jobs = [Job(PROBLEM, (faulty(fault),))]
         assert list(live.measure(jobs, time.monotonic() + 1)) == []

@@ -45,7 +45,7 @@ def test_no_timing_both_chooses_and_scores():
 @pytest.mark.parametrize("drift", [0.001, -0.001])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_drifting_clock_does_not_choose_the_winner(drift, order):
-    """R17: over the race the clock moves by a quarter, and the winner leads by 3%."""
+    """Over the race the clock moves by a quarter, and the winner leads by 3%."""
     speeds = dict([(f"k{i}", 100.0 * 1.03**i) for i in range(100)][::order])
     for seed in range(20):
         times, scores, _ = run(speeds, seed=seed, slowdown=lambda call: 1 + drift * call)

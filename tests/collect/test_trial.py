@@ -135,8 +135,6 @@ def test_partial_sums_must_stay_float32(partials, right):
     [Problem(16, 2048, 2048), Problem(5, 7, 3, 4, "cr"), Problem(5, 7, 3, alignment=(16, 16, 16))],
 )
 def test_operand_sets_share_no_memory(problem):
-    """R18"""
-
     def extent(tensor):
         last = sum(
             (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)

@@ -31,5 +31,4 @@ def test_preshuffled_weights_keep_the_matrix_unit_busy():
 
 
 def test_float32_uses_no_tf32_unless_asked():
-    """R10"""
     assert not any(".tf32" in built["ptx"] for built in compile_for(90, "fp32").values())

@@ -56,7 +56,6 @@ def test_no_family_strays_outside_its_memory():
 
 
 def test_offsets_past_32_bits_by_stride():
-    """R01"""
     a = torch.zeros(2**31 + 392, dtype=BF16, device="cuda").as_strided((3, 392), (2**30, 1))
     a.copy_(matrix(3, 392))
     b = matrix(392, 64, "c", BF16)
@@ -65,7 +64,6 @@ def test_offsets_past_32_bits_by_stride():
 
 
 def test_offsets_past_32_bits_by_size():
-    """R01"""
     a, b = operands(40960, 128256, 64, dtype=BF16)
     out = torch.empty(40960, 128256, dtype=BF16, device="cuda")
     for instance in one_of_each_kind(gemmpick.candidates(a, b)):
@@ -75,7 +73,6 @@ def test_offsets_past_32_bits_by_size():
 
 
 def test_padded_strides_with_odd_sizes():
-    """R02"""
     for a, b in (
         (matrix(50257, 256, "c", BF16, pad=47), matrix(256, 768, "r", BF16)),
         (matrix(1024, 2048, "r", torch.float32), matrix(2048, 1953, "r", torch.float32, pad=5967)),
@@ -91,7 +88,6 @@ def split_instances(a, b):
 
 
 def test_split_k_gives_the_same_bits_every_time():
-    """R06"""
     a = torch.randn(16, 32768, dtype=BF16, device="cuda")
     b = torch.randn(256, 32768, dtype=BF16, device="cuda").t()
     for instance in split_instances(a, b):
@@ -100,7 +96,6 @@ def test_split_k_gives_the_same_bits_every_time():
 
 
 def test_fp8_sums_are_as_precise_as_torchs():
-    """R09"""
     a, b = (torch.rand(128, 16384, device="cuda").to(FP8) for _ in range(2))
     one = torch.ones((), device="cuda")
     reference = a.double() @ b.double().t()
@@ -116,7 +111,6 @@ def test_fp8_sums_are_as_precise_as_torchs():
 
 
 def test_first_call_inside_a_graph():
-    """R22"""
     a, b = operands(192, 2880 + 8, 4096, dtype=BF16)
     torch.matmul(a, b)  # cuBLAS cannot make its handle during a capture
     for instance in [None, *one_of_each_kind(gemmpick.candidates(a, b))]:
@@ -129,8 +123,6 @@ def test_first_call_inside_a_graph():
 
 
 def test_split_k_on_two_streams_and_threads():
-    """R30"""
-
     def wrong_results(_):
         with torch.cuda.stream(torch.cuda.Stream()):
             a, b = operands(16, 256, 16384, dtype=BF16)

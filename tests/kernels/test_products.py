@@ -58,7 +58,7 @@ def test_more_rows_of_tiles_than_one_band():
 
 
 def test_aligned_rows_of_odd_length():
-    """R02: an aligned stride says nothing about where a row ends."""
+    """An aligned stride says nothing about where a row ends."""
     a, b = matrix(33, 392, "c", pad=7), matrix(392, 47, "r", pad=1)
     instances = each_kind(a, b)
     assert {"tma", "tiled"} <= {each.family for each in instances}
@@ -67,7 +67,6 @@ def test_aligned_rows_of_odd_length():
 
 
 def test_tma_is_excluded_by_pointer_and_by_stride():
-    """R03"""
     direct_tma = {"tma", "tma_split_k", "persistent_tma"}
     aligned, b = operands(128, 128, 128)
     shifted = matrix(1, 1 + 128 * 128)[0, 1:].view(128, 128)
@@ -83,7 +82,6 @@ def test_tma_is_excluded_by_pointer_and_by_stride():
 
 
 def test_neighbours_of_an_output_slice_are_untouched():
-    """R04"""
     a, b = operands(32, 470, 392)
     for instance in each_kind(a, b):
         memory = torch.full((33, 512), 7, dtype=a.dtype, device=DEVICE)
@@ -93,7 +91,7 @@ def test_neighbours_of_an_output_slice_are_untouched():
 
 
 def test_partial_sums_stay_float32_and_ignore_the_output():
-    """R05, R08: half of K alone would overflow float16."""
+    """Half of K alone would overflow float16."""
     a = torch.ones(16, 16384, dtype=torch.float16, device=DEVICE)
     b = torch.full((16, 16384), 64, dtype=torch.float16, device=DEVICE).t()
     b[8192:] = -64
@@ -108,7 +106,6 @@ def test_partial_sums_stay_float32_and_ignore_the_output():
 @pytest.mark.parametrize("shape", [(1, 40, 64), (7, 40, 64), (9, 1, 64), (9, 40, 1), (1, 1, 1)])
 @pytest.mark.parametrize("layout", ["rc", "cr"])
 def test_sides_of_one(shape, layout):
-    """R12"""
     a, b = operands(*shape, layout)
     if shape[0] == 1:
         a = a.as_strided(a.shape, (0, 1))
@@ -134,7 +131,6 @@ def test_fp8_scales_and_bias(rowwise, preshuffled):
 
 
 def test_tf32_follows_torch():
-    """R10"""
     a = torch.eye(48, device=DEVICE)
     b = torch.arange(48 * 48, dtype=torch.float32, device=DEVICE).view(48, 48)
     instance = "tiled_32x32x32_s3_w4_fp32"

@@ -31,7 +31,6 @@ def test_only_torch_takes_what_the_kernels_cannot_index(problem):
 
 
 def test_m_is_no_part_of_a_binary():
-    """R23"""
     for instance in contenders(Problem(1, 4096, 4096), kernels.space()):
         if "split_k" not in instance.params:
             calls = [Call.of(Problem(m, 4096, 4096)) for m in (1, 7, 16, 100)]
