@@ -8,6 +8,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch.utils import _triton
 
 import gemmpick
 from gemmpick.kernels.user import tuner
@@ -235,7 +236,9 @@ def test_warming_up_under_heuristics_times_and_remembers_nothing():
 def test_torch_compile_takes_the_kernel_into_one_graph(monkeypatch):
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
-    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)  # false with no card
+    # False with no card. A module that imports the stand-in keeps it, and later gets the real answer.
+    real = _triton.has_triton
+    monkeypatch.setattr(_triton, "has_triton", lambda: _triton.has_triton is not real or real())
     kernel = gemmpick.autotune(configs(64, 128), ["n"], restore_value=["x"])(
         triton.JITFunction(add_one.fn)
     )
