@@ -1,6 +1,6 @@
-"""`gemmpick.autotune` beside `triton.autotune`, on three kernels. Prints a line of JSON for each.
+"""`gemmpick.autotune` beside `triton.autotune`, on four kernels. Prints a line of JSON for each.
 
-    PYTHONPATH=examples python benchmarks/autotune.py [softmax attention linear_silu]
+    PYTHONPATH=examples python benchmarks/autotune.py [softmax attention linear_silu vllm]
 
 After `learn`, every config is timed on keys that `learn` did not time. The best single config is
 chosen on the timings of `learn`. Under TRITON_INTERPRET the sizes are tiny, and the figures only
@@ -12,10 +12,12 @@ import json
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -70,10 +72,14 @@ def measured(name: str, minutes: float, keys: int, first_calls: int, home: Path)
     instances = list(map(instance_of, kernel.configs))
     with closing(UserKernelCollector(template, instances, 60)) as collector:
         collector.collect(unseen, path := home / f"{name}.parquet", math.inf, lambda sweep: None)
-    test = Timings.of(dataset.load([path]))
+    timed = dataset.load([path])  # other arguments may have given a key that `learn` timed
+    timed = timed.where(
+        ~timed.rows["problem"].map(lambda at: timed.problems[at] in learnt.problems)
+    )
+    test = Timings.of(timed)
     mean = dict(zip(learnt.instances, learnt.efficiency.mean(axis=0), strict=True))
     single = Scores.of(test, test.timed * [-mean.get(each, 0) for each in test.instances])
-    evaluation = experiments.evaluate(path, result.selector)
+    evaluation = experiments.evaluate(timed, result.selector)
     return {
         "kernel": name,
         "gpu": result.selector.file.gpu.name,
@@ -93,8 +99,8 @@ def _distinct(drawn: Iterable[dict[str, int]]) -> Iterable[dict[str, int]]:
 def _call_times(kernel: Any, call: Callable[..., Any], keys: list[dict[str, int]]) -> dict:
     """Both tuners wrap one kernel, whose configs are compiled beforehand."""
     clock = {"do_bench": kernel.do_bench} if INTERPRETED else {}
-    tuners = {"gemmpick": kernel, "triton": triton.autotune(kernel.configs, kernel.keys, **clock)}
-    tuners["triton"] = tuners["triton"](kernel.fn)
+    theirs = triton.autotune(kernel.configs, kernel.keys, **clock)(kernel.fn)
+    tuners = {"gemmpick": kernel, "triton": theirs}
     first: dict[str, list[float]] = {name: [] for name in tuners}
     seen: dict[str, list[float]] = {name: [] for name in tuners}
     for key in keys:
@@ -102,7 +108,7 @@ def _call_times(kernel: Any, call: Callable[..., Any], keys: list[dict[str, int]
         with intercepted(kernel.digest, lambda _, *given, into=launches: into.append(given)):
             call(**key)
         [(args, kwargs)] = launches
-        kernel.warmup(*args, grid=kwargs["grid"])
+        kernel.warmup(*args, **{name: x for name, x in kwargs.items() if name != "warmup"})
         runs = {name: partial(tuner.run, *args, **kwargs) for name, tuner in tuners.items()}
         for name, run in runs.items():
             first[name].append(_seconds(run, 1))
@@ -127,14 +133,22 @@ def _seconds(run: Callable[[], object], calls: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kernels", nargs="*", default=list(KERNELS))
+    parser.add_argument("kernels", nargs="*", default=[*KERNELS, "vllm"])
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--keys", type=int, default=50)
     parser.add_argument("--first-calls", type=int, default=3, help="each costs Triton seconds")
+    parser.add_argument("--vllm", type=Path, help="a folder with vllm_moe.py and vLLM's kernels")
     options = parser.parse_args()
+    if options.vllm:
+        sys.path.append(str(options.vllm))
+        space = {"tokens": range(1, 4097), "n": WIDTHS, "k": WIDTHS}
+        KERNELS["vllm"] = (*own.vllm_experts(import_module("vllm_moe")), None, space)
     with TemporaryDirectory() as home:
         os.environ["XDG_DATA_HOME"] = home
         for name in options.kernels:
+            if name not in KERNELS:
+                print(json.dumps({"kernel": name, "missing": "unknown, or needs --vllm"}))
+                continue
             found = measured(name, options.minutes, options.keys, options.first_calls, Path(home))
             print(json.dumps(found), flush=True)
 

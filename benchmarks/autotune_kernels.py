@@ -1,4 +1,7 @@
-"""An attention forward and a GEMM with a fused epilogue, for autotune.py."""
+"""For autotune.py: an attention forward, a GEMM with a fused epilogue, and vLLM's experts."""
+
+from types import ModuleType
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -97,3 +100,37 @@ def call_linear_silu(m: int, n: int, k: int) -> torch.Tensor:
 
 def reference_linear_silu(m: int, n: int, k: int) -> torch.Tensor:
     return F.silu(F.linear(normal(m, k).float(), normal(n, k).float(), normal(n).float()))
+
+
+def vllm_experts(peer: ModuleType) -> tuple[Any, ...]:
+    """The kernel and its caller. BLOCK_SIZE_M is fixed, since tokens are aligned to it first."""
+    configs = [
+        triton.Config({"BLOCK_SIZE_N": n, "BLOCK_SIZE_K": k}, num_warps=warps, num_stages=stages)
+        for n in (32, 64, 128, 256)
+        for k in (64, 128)
+        for warps in (4, 8)
+        for stages in (3, 4)
+    ]
+    kernel = gemmpick.autotune(configs, ["N", "K", "EM"])(peer.vllm.fused_moe_kernel)
+    invoke, align = peer.vllm.invoke_fused_moe_triton_kernel, peer.moe_align_block_size
+    fixed = {"BLOCK_SIZE_M": 64, "BLOCK_SIZE_K": 0, "GROUP_SIZE_M": 16}
+
+    class WithoutBlockK:
+        """vLLM always passes it."""
+
+        def __getitem__(self, grid: Any) -> Any:
+            return lambda *args, BLOCK_SIZE_K, **kwargs: kernel[grid](*args, **kwargs)
+
+    invoke.__globals__["fused_moe_kernel"] = WithoutBlockK()
+
+    def call(tokens: int, n: int, k: int, experts: int = 8, top_k: int = 2) -> torch.Tensor:
+        x, weight = normal(tokens, k), normal(experts, n, k)
+        chosen = normal(tokens, experts).topk(top_k).indices
+        route, out = align(chosen, 64, experts), x.new_empty(tokens, top_k, n)
+        unquantised = (False,) * 5
+        invoke(
+            x, weight, out, None, None, None, *route, False, top_k, fixed, tl.float16, *unquantised
+        )
+        return out
+
+    return kernel, call

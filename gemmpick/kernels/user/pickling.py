@@ -1,5 +1,6 @@
 """Sending a user's functions to a worker, with the Triton kernels that they call."""
 
+import functools
 import inspect
 import io
 import linecache
@@ -14,6 +15,7 @@ from triton.runtime.jit import JITCallable, JITFunction
 
 from gemmpick.problem import InputError
 
+_CACHED: Any = type(functools.cache(len))
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 
 
@@ -40,6 +42,8 @@ def pickled(functions: Iterable[Any]) -> bytes:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """A kernel holds locks and binaries, so it is made again from its function."""
+        if isinstance(value, _CACHED) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if not isinstance(value, JITCallable | InterpretedFunction):
             return super().reducer_override(value)
         function = value.fn
@@ -50,6 +54,16 @@ class _Pickler(cloudpickle.Pickler):
             options = {name: getattr(value, name) for name in _JIT_OPTIONS}
         lines = linecache.getlines(function.__code__.co_filename)
         return _kernel, (type(value), function, options, lines)
+
+
+def _is_importable(function: Any) -> bool:
+    home = function.__module__
+    goes_by_value = home in ("__main__", *cloudpickle.list_registry_pickle_by_value())
+    return not goes_by_value and getattr(sys.modules.get(home), function.__name__, None) is function
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _kernel(kind: type, function: Any, options: dict[str, Any], lines: list[str]) -> Any:

@@ -1,5 +1,6 @@
 """`learn` from end to end, with a stand-in clock and the real worker."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -81,8 +82,12 @@ def made(*extra, **options):
     configs = [triton.Config({"BLOCK": b, "FAULT": fault}, pre_hook=hook) for b, fault in pairs]
     kernel = gemmpick.autotune(configs, ["n"], do_bench=clock, **options)(double)
 
+    @functools.cache  # which pickle alone could not send to the worker
+    def device():
+        return DEVICE
+
     def call(n, dtype=torch.float32):
-        x = torch.randn(n, device=DEVICE, dtype=dtype)
+        x = torch.randn(n, device=device(), dtype=dtype)
         y = torch.empty_like(x)
         kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x, y, n)
         return y

@@ -236,7 +236,7 @@ def test_warming_up_under_heuristics_times_and_remembers_nothing():
 def test_torch_compile_takes_the_kernel_into_one_graph(monkeypatch):
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
-    # False with no card. A module that imports the stand-in keeps it, and later gets the real answer.
+    # False with no card. A module that keeps the stand-in gets the real answer after this test.
     real = _triton.has_triton
     monkeypatch.setattr(_triton, "has_triton", lambda: _triton.has_triton is not real or real())
     kernel = gemmpick.autotune(configs(64, 128), ["n"], restore_value=["x"])(
