@@ -30,6 +30,7 @@ from gemmpick.workloads import read_workload
 
 LEAST_ROUNDS, MOST_ROUNDS = (12, 400) if CUDA else (1, 1)
 TURN_SECONDS = 0.004  # a shorter step is repeated within its turn
+SETTLING_STEPS = 2  # after a switch, a short program's first steps take up to 7% longer
 
 Step = Callable[[], Tensor]
 
@@ -100,7 +101,8 @@ def measure(program: Program, seconds: float, profiles: bool) -> dict[str, Any]:
         for side in random.sample(SIDES, len(SIDES)):
             with switched(side, program.model):
                 if program.is_repeatable and once < 4 * TURN_SECONDS:
-                    seconds_of(steps[side], 1)  # the switch has just emptied Python's caches
+                    for _ in range(SETTLING_STEPS):
+                        seconds_of(steps[side], 1)
                 times[side].append(seconds_of(steps[side], repeats))
     gc.enable()
     for side in ("torch", "enable") if profiles else ():

@@ -13,7 +13,6 @@ from functools import partial, wraps
 from types import MethodType, ModuleType
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
@@ -35,17 +34,18 @@ _compiled_shapes: set[tuple[int, ...]] = set()
 _compiled_classes: set[type] = set()
 
 
+@wraps(_torchs_forward)  # whose source TorchScript then compiles
 def _linear_forward(self: nn.Linear, input: Tensor) -> Tensor:
-    if not torch.jit.is_scripting():  # noqa: SIM102, as TorchScript skips only such a block
+    if is_dynamo_compiling():
         if self._gemmpick:
-            if not is_dynamo_compiling():
-                # `Module.__getattr__` takes longer than the hook, so go around it where safe.
-                own, shadows = self._parameters, self.__dict__
-                is_registered = type(self) is nn.Linear and "weight" in own and "bias" in own
-                if is_registered and "weight" not in shadows and "bias" not in shadows:
-                    return hook.call_as(SWITCH, F.linear, input, own["weight"], own["bias"])
-                return hook.call_as(SWITCH, F.linear, input, self.weight, self.bias)
             _take_compiled(self.in_features, self.out_features)
+    elif _MARK in (held := self.__dict__):
+        # `Module.__getattr__` takes longer than the hook, so go around it where that is safe.
+        own = held["_parameters"]
+        is_registered = type(self) is nn.Linear and "weight" in own and "bias" in own
+        if is_registered and "weight" not in held and "bias" not in held:
+            return hook.call_as(SWITCH, F.linear, input, own["weight"], own["bias"])
+        return hook.call_as(SWITCH, F.linear, input, self.weight, self.bias)
     return F.linear(input, self.weight, self.bias)
 
 
@@ -131,7 +131,7 @@ def _patch_layer(layer: nn.Module) -> bool:
     # accelerate's hooks keep the layer's method as `_old_forward`, and put it back as `forward`.
     stored = next((name for name in ("_old_forward", "forward") if name in vars(layer)), None)
     if stored:
-        original = getattr(owner.forward, "__wrapped__", _torchs_forward)
+        original = owner.forward.__wrapped__
         if getattr(vars(layer)[stored], "__func__", None) not in (original, owner.forward):
             return False
         setattr(layer, stored, MethodType(owner.forward, layer))
