@@ -5,9 +5,10 @@ from itertools import product
 
 from gemmpick import kernels
 from gemmpick.kernels import launcher
+from gemmpick.kernels.binary import Binary
 from gemmpick.kernels.operands import vendor_refusal
 from gemmpick.kernels.plan import Call
-from gemmpick.problem import Gpu, InputError, Problem, default_variant
+from gemmpick.problem import FULL_ALIGNMENT, Gpu, InputError, Problem, default_variant
 from gemmpick.runtime import choice, hook, self_check, settings, warming
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
@@ -16,21 +17,27 @@ _SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (256, 16384)))
 
 def fill(gpu: Gpu, workload: Iterable[Problem], kinds: Iterable[tuple[str, str]]) -> int:
     """The picks for a workload at every M, and every instance for these layouts and dtypes."""
+    binaries = {binary for kind in kinds for binary in every_binary(*kind, gpu)}
     hook.build()
     launcher.build()
     usable = {each for each in map(settings.problem_of, workload) if not vendor_refusal(each)}
-    binaries = warming.needed(warming.at_every_m({x for x in usable if all(x[1:4])}), gpu)
-    runs = [(each, self_check.PROBLEM) for each in self_check.instances(gpu)]
-    for (layout, dtype), sizes, bias in product(kinds, _SIZES, (False, True)):
-        problem = Problem.checked(*sizes, 1, layout, dtype, bias, None, default_variant(dtype))
-        is_aligned = min(problem.packed_alignment[:2]) == 16 and not vendor_refusal(problem)
-        runs += [
-            (x, problem)
-            for x in kernels.space()
-            if is_aligned and not choice.obstacle(x, problem, gpu)
-        ]
-    for instance, problem in runs:
-        binaries.update(kernels.binaries(instance, Call.of(problem), gpu))
+    binaries |= warming.needed(warming.at_every_m({x for x in usable if all(x[1:4])}), gpu)
+    for instance in self_check.instances(gpu):
+        binaries.update(kernels.binaries(instance, Call.of(self_check.PROBLEM), gpu))
     if failed := len(binaries - warming.compile_all(binaries)):
         raise InputError(f"{failed} of {len(binaries)} kernels did not compile")
     return len(binaries)
+
+
+def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
+    """For aligned inputs."""
+    binaries = set()
+    for sizes, bias in product(_SIZES, (False, True)):
+        problem = Problem.checked(*sizes, 1, layout, dtype, bias, None, default_variant(dtype))
+        if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not vendor_refusal(problem):
+            for instance in kernels.space():
+                if not choice.obstacle(instance, problem, gpu):
+                    binaries.update(kernels.binaries(instance, Call.of(problem), gpu))
+    if not binaries:
+        raise InputError(f"there are no kernels for {dtype} in layout {layout} on the {gpu.name}")
+    return binaries

@@ -1,12 +1,18 @@
 """The variable that switches an unchanged program, and machines that cannot compile."""
 
 import os
+import random
 import subprocess
 import sys
 import tomllib
 
 import pytest
 
+from gemmpick import kernels, selector
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import Problem
+from gemmpick.runtime import caching
+from gemmpick.selector.cards import H100
 from tests.conftest import PYTHONPATH, ROOT
 from tests.products import DEVICE
 from tests.runtime.picks import cache_with_the_hook
@@ -95,3 +101,14 @@ def test_one_command_fills_the_cache_with_no_card(cli, tmp_path, selector_file):
     done = cli(*arguments, env=variables | {"CC": "/absent", "CXX": "/absent"})
     assert done.returncode == 0, done.stderr
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*")} == files
+
+
+def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():
+    held, draw = caching.every_binary("rc", "bfloat16", H100), random.Random(0)
+    for _ in range(300):
+        m, n, k = (round(2 ** draw.uniform(0, most)) for most in (13, 11, 11))
+        problem = Problem(m, 16 * n, 16 * k, bias=draw.random() < 0.5)
+        picked = kernels.named()[selector.pick(*problem[:3], bias=problem.bias, gpu=H100).name]
+        assert held.issuperset(kernels.binaries(picked, Call.of(problem), H100)), (problem, picked)
+    with pytest.raises(ValueError, match="no kernels for int8 in layout rc"):
+        caching.every_binary("rc", "int8", H100)
