@@ -142,7 +142,8 @@ def test_a_hot_problem_with_a_small_loss_is_listed(page, show_table):
 
 
 def test_no_vendor_and_no_known_card_are_said_to_be_missing(page, show_table):
-    show_table([(8, 1, "mine", 5)], always("mine", H100._replace(name="unnamed GPU", capability=0)))
+    unknown = H100._replace(name="unnamed GPU", capability=0)
+    show_table([(8, 1, "mine", 5), (8, 1, "slower", 6)], always("mine", unknown))
     assert "No vendor instance" in page.text("#faster .missing")
     assert page.each("nav b") == ["1.000", "not measured", "0"]
     assert "no roof is drawn" in page.text("#roofline")
