@@ -27,7 +27,7 @@ from gemmpick.experiments.guidance import ROUND_INSTANCES, Guide, starting_model
 from gemmpick.experiments.ledger import timings_of
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns
@@ -81,7 +81,7 @@ def curves(prior, whole, meter, seed):
             timings = timings_of(taken, meter.setup, prior.instances).usable()
             timings = replace(timings, instances=prior.instances)
             if name == SCRATCH:
-                model = Regressor.fit(timings, prior.gpu, Settings(seed=seed))
+                model = Regressor.fit(timings, prior.gpu, TrainingSettings(seed=seed))
             else:
                 model = Adapted.of(prior, timings, seed)
             points[name, budget] = sum(s.seconds for s in taken), *efficiency(model, audit)

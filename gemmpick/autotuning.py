@@ -93,7 +93,7 @@ class AutotunedKernel(StoringAutotuner):
         extras.require("gpu", "train")
         from gemmpick.experiments import learning
 
-        request = learning.Request(
+        request = learning.LearningRequest(
             call, reference, tolerance, arguments, 60 * minutes, timeout, seed, tracking_uri
         )
         try:

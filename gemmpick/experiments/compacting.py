@@ -5,7 +5,7 @@ import numpy as np
 from gemmpick.collect import shapes
 from gemmpick.experiments.typical import typical_problems
 from gemmpick.models.compact import distilled, model_costs
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import InputError, Problem
@@ -14,7 +14,7 @@ from gemmpick.selector.file import SelectorFile
 _PROBLEMS_PER_KIND = 300  # are sampled where a collected selector lists fewer
 
 
-def compacted(file: SelectorFile, settings: Settings) -> SelectorFile:
+def compacted(file: SelectorFile, settings: TrainingSettings) -> SelectorFile:
     """The tree that `train --compact` would distil, with predictions in place of timings."""
     is_collected = bool(file.about.get("family_digests"))
     problems = _examples(file, is_collected)

@@ -9,7 +9,7 @@ from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
 from gemmpick.models.features import floor_us
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns, some
 from gemmpick.problem import VENDOR, Gpu, Instance, Problem
@@ -36,7 +36,7 @@ def starting_model(
     """
     known = replace(on_columns(timings, space).usable(), instances=list(space))
     assumed = gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
-    return replace(Regressor.fit(known, measured_on, Settings()), gpu=assumed)
+    return replace(Regressor.fit(known, measured_on, TrainingSettings()), gpu=assumed)
 
 
 class Guide:

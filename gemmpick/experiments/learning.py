@@ -21,13 +21,13 @@ from gemmpick.experiments.registry import open_store
 from gemmpick.kernels.user.identity import digest_of, instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.tuner import StoringAutotuner
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import Selector
 
 
-class Request(NamedTuple):
+class LearningRequest(NamedTuple):
     call: Callable[..., Any]
     reference: Callable[..., Any] | None
     tolerance: float | None
@@ -40,7 +40,7 @@ class Request(NamedTuple):
 
 def learn(
     kernel: StoringAutotuner,
-    request: Request,
+    request: LearningRequest,
     destinations: Callable[[Gpu], list[Path]],
     progress: Progress,
 ) -> TrainResult:
@@ -48,7 +48,7 @@ def learn(
     tracker = open_store(request.tracking_uri)
     gpu, dataset = _collected(kernel, request, progress)
     progress.say(f"Training on {len(dataset.problems):,} keys ...")
-    split, settings = Split(seed=request.seed), Settings(seed=request.seed)
+    split, settings = Split(seed=request.seed), TrainingSettings(seed=request.seed)
     trained = training.train(_trusted(dataset), gpu, split, settings)
     *_, path = (user_selectors.write(trained.file, each) for each in destinations(gpu))
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
@@ -57,7 +57,7 @@ def learn(
 
 
 def _collected(
-    kernel: StoringAutotuner, request: Request, progress: Progress
+    kernel: StoringAutotuner, request: LearningRequest, progress: Progress
 ) -> tuple[Gpu, Dataset]:
     functions = request.call, request.reference
     template = Sample(pickled(functions), kernel.digest, request.tolerance, {})

@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 
 from gemmpick.experiments.scoring import Scores
 from gemmpick.models.fitting import fit
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import Gpu, InputError, Problem
 
 
-class Trial(NamedTuple):
-    settings: Settings
+class SearchTrial(NamedTuple):
+    settings: TrainingSettings
     validation: dict[str, Any]
 
 
 def search(
-    training: Timings, typical: Sequence[Problem], gpu: Gpu, split: Split, tried: Iterable[Settings]
-) -> list[Trial]:
+    training: Timings,
+    typical: Sequence[Problem],
+    gpu: Gpu,
+    split: Split,
+    tried: Iterable[TrainingSettings],
+) -> list[SearchTrial]:
     """Each trial is fitted as the final selector will be, but sees no validation shape."""
     inner = split.for_validation(training.problems)
     if not inner.share:
@@ -29,14 +33,14 @@ def search(
     learnt, validation = training.where(~held_out), training.where(held_out)
     typical = list(compress(typical, ~inner.held_out(typical)))
 
-    def trial(settings: Settings) -> Trial:
+    def trial(settings: TrainingSettings) -> SearchTrial:
         file = fit(learnt, training, gpu, settings, typical).file
-        return Trial(settings, Scores.of_selector(validation, file).summary())
+        return SearchTrial(settings, Scores.of_selector(validation, file).summary())
 
     return list(map(trial, tried))
 
 
-def settings_near(first: Settings) -> Iterator[Settings]:
+def settings_near(first: TrainingSettings) -> Iterator[TrainingSettings]:
     """Without end, starting with `first` itself."""
     draw = random.Random(first.seed)
 

@@ -9,12 +9,12 @@ from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, comparable, prediction_error, report
 from gemmpick.experiments.scoring import Scores
-from gemmpick.experiments.search import Trial, search, settings_near
+from gemmpick.experiments.search import SearchTrial, search, settings_near
 from gemmpick.experiments.typical import typical_problems
 from gemmpick.experiments.winners import better_method, has_only_winners, hit_report, learnt
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import Gpu, InputError
@@ -29,10 +29,12 @@ class Trained(NamedTuple):
     regressor: Regressor | None  # None for a table of winners
     scores: dict[str, Scores]  # of "selector" and each baseline
     report: Report
-    trials: list[Trial]
+    trials: list[SearchTrial]
 
 
-def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: int = 0) -> Trained:
+def train(
+    dataset: Dataset, gpu: Gpu, split: Split, settings: TrainingSettings, tries: int = 0
+) -> Trained:
     """With `tries`, the best of that many settings is used, of which `settings` is the first."""
     whole = Timings.of(dataset)
     _check_fit(whole, gpu)
@@ -85,7 +87,7 @@ def train(dataset: Dataset, gpu: Gpu, split: Split, settings: Settings, tries: i
 
 
 def _from_winners(
-    listed: Timings, gpu: Gpu, split: Split, settings: Settings, about: dict[str, Any]
+    listed: Timings, gpu: Gpu, split: Split, settings: TrainingSettings, about: dict[str, Any]
 ) -> Trained:
     """The selector returns every listed winner, the held-out ones too."""
     if settings.compact:
@@ -101,7 +103,7 @@ def _from_winners(
 
 
 def _as_loaded(
-    file: SelectorFile, about: dict[str, Any], settings: Settings, training: Timings
+    file: SelectorFile, about: dict[str, Any], settings: TrainingSettings, training: Timings
 ) -> SelectorFile:
     """What is scored is what a user would load."""
     about = about | {"settings": settings._asdict(), "training_problems": len(training.problems)}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from gemmpick.collect import shapes
 from gemmpick.dataset.kinds import kinds_of
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import Problem
@@ -19,7 +19,7 @@ _SHARE_OF_LESSON = 0.7  # at most
 _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats none
 
 
-def typical_problems(training: Timings, split: Split, settings: Settings) -> list[Problem]:
+def typical_problems(training: Timings, split: Split, settings: TrainingSettings) -> list[Problem]:
     """Like the timed ones, and none that `split` would hold out."""
     known = len(training.problems)
     if known < _FEWEST_PROBLEMS:

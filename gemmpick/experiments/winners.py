@@ -10,7 +10,7 @@ import numpy as np
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Gpu
@@ -23,7 +23,7 @@ def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
     return not dataset.gpu and timings.usable().lone.mean() > 0.5
 
 
-def learnt(training: Timings, gpu: Gpu, settings: Settings) -> dict[str, SelectorFile]:
+def learnt(training: Timings, gpu: Gpu, settings: TrainingSettings) -> dict[str, SelectorFile]:
     """The two ways to pick for a problem that is not listed, each with the winners it learnt."""
     if key_names(training.problems):  # a tree splits on the features of a GEMM
         return {"nearest": copying(training, gpu)}
@@ -41,7 +41,7 @@ def copying(training: Timings, gpu: Gpu) -> SelectorFile:
     return file._replace(measured=training.winners, nearest=True, keys=key_names(training.problems))
 
 
-def better_method(training: Timings, gpu: Gpu, split: Split, settings: Settings) -> str:
+def better_method(training: Timings, gpu: Gpu, split: Split, settings: TrainingSettings) -> str:
     """Judged on validation shapes, so that the held-out ones only score."""
     inner = split.for_validation(training.problems)
     if not inner.share:

@@ -9,7 +9,7 @@ import numpy as np
 import xgboost
 
 from gemmpick.models.rows import Rows
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Forest
 from gemmpick.selector.predictor import grouped
 
@@ -26,7 +26,7 @@ _GRID = 2.0**-16
 
 
 def fit_forest(
-    rows: Rows, names: Sequence[str], settings: Settings
+    rows: Rows, names: Sequence[str], settings: TrainingSettings
 ) -> tuple[Forest, xgboost.Booster]:
     """With the trees that were added last, as XGBoost has them.
 
@@ -46,7 +46,11 @@ def fit_forest(
 
 
 def boosted(
-    rows: Rows, names: Sequence[str], start: np.ndarray, settings: Settings, **overrides: float
+    rows: Rows,
+    names: Sequence[str],
+    start: np.ndarray,
+    settings: TrainingSettings,
+    **overrides: float,
 ) -> xgboost.Booster:
     """Trees that predict what the logarithm of each time has over `start`."""
     parameters = {
@@ -87,7 +91,9 @@ def with_trees(forest: Forest, booster: xgboost.Booster, rows: Sequence[int]) ->
     return Forest(padded, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _objective(rows: Rows, settings: Settings) -> Callable[[np.ndarray], tuple[np.ndarray, ...]]:
+def _objective(
+    rows: Rows, settings: TrainingSettings
+) -> Callable[[np.ndarray], tuple[np.ndarray, ...]]:
     """A loss for picking: what counts is the order, within a problem, of those near the top."""
     starts, group = grouped(rows.problem_at)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gemmpick.models import portfolio, synthetic
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Problem
 from gemmpick.selector.file import SelectorFile
@@ -21,7 +21,7 @@ def distilled(
     file: SelectorFile,
     training: Timings,
     whole: Timings,
-    settings: Settings,
+    settings: TrainingSettings,
     typical: Sequence[Problem] = (),
 ) -> SelectorFile:
     """The timings have the file's instances as columns."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmpick.models.growing import Node, grow
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.features import problem_features
 from gemmpick.selector.file import Tree
@@ -55,7 +55,9 @@ def feature_matrix(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
     return np.array([problem_features(problem, gpu) for problem in problems], dtype=float)
 
 
-def distil(lesson: Lesson, failures: Failures, anchor: int | None, settings: Settings) -> Distilled:
+def distil(
+    lesson: Lesson, failures: Failures, anchor: int | None, settings: TrainingSettings
+) -> Distilled:
     """`anchor` is the vendor's column: it can always run, so a ranking may end soon after it."""
     legal = np.isfinite(lesson.log_times)
     regret = lesson.log_times - lesson.log_times.min(axis=1, keepdims=True)

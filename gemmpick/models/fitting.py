@@ -12,7 +12,7 @@ from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models import portfolio
 from gemmpick.models.compact import distilled
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
@@ -28,7 +28,11 @@ class Fitted(NamedTuple):
 
 
 def fit(
-    training: Timings, whole: Timings, gpu: Gpu, settings: Settings, typical: Sequence[Problem] = ()
+    training: Timings,
+    whole: Timings,
+    gpu: Gpu,
+    settings: TrainingSettings,
+    typical: Sequence[Problem] = (),
 ) -> Fitted:
     """Times come from `training` alone. `whole` says only what ran where, and what failed.
 
@@ -42,7 +46,7 @@ def fit(
 
 
 def _wary_of_rare(
-    regressor: Regressor, training: Timings, whole: Timings, settings: Settings
+    regressor: Regressor, training: Timings, whole: Timings, settings: TrainingSettings
 ) -> Regressor:
     """Keeps an instance that was seldom timed off the shortlist, unless it was worth much there.
 

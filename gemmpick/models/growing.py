@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 
 _MOST_DEPTH = 24  # bounds the time of a pick
 _SAMPLED_ROWS = 2000  # enough to choose a split by
@@ -24,7 +24,7 @@ class Node:
     children: tuple[Node, Node] | None = None
 
 
-def grow(features: np.ndarray, costs: np.ndarray, settings: Settings) -> Node:
+def grow(features: np.ndarray, costs: np.ndarray, settings: TrainingSettings) -> Node:
     """`costs` has a column for each instance."""
     random = np.random.default_rng(settings.seed)
     ranks = np.column_stack([_ranks(each) for each in features.T])

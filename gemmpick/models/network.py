@@ -11,7 +11,7 @@ from scipy.sparse import csc_array
 from threadpoolctl import threadpool_limits
 
 from gemmpick.models.rows import Rows
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Network
 from gemmpick.selector.predictor import forward, grouped, logarithms, standardised
 
@@ -25,7 +25,9 @@ _BY_ROWS = 0.25  # a problem is drawn by this power of its rows, so that few row
 _SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its say shrinks
 
 
-def fit_network(rows: Rows, inputs: int, instances: int, steps: int, settings: Settings) -> Network:
+def fit_network(
+    rows: Rows, inputs: int, instances: int, steps: int, settings: TrainingSettings
+) -> Network:
     """It is given the first `inputs` of the rows'."""
     random = np.random.default_rng(settings.seed)
     logs = logarithms(rows.inputs[:inputs])
@@ -40,7 +42,11 @@ def fit_network(rows: Rows, inputs: int, instances: int, steps: int, settings: S
 
 
 def trained(
-    start: Network, rows: Rows, steps: int, settings: Settings, peak_rate: float = _RETRAINING_RATE
+    start: Network,
+    rows: Rows,
+    steps: int,
+    settings: TrainingSettings,
+    peak_rate: float = _RETRAINING_RATE,
 ) -> Network:
     """A copy that has gone on to learn `rows`: by default, gently enough to keep what it knew."""
     values = np.concatenate([each.ravel() for each in start.weights + start.biases])
@@ -84,7 +90,7 @@ def _draws(rows: Rows, steps: int, random: np.random.Generator) -> np.ndarray:
     return np.minimum(found, len(chances) - 1)
 
 
-def _loss_slope(errors: np.ndarray, settings: Settings) -> np.ndarray:
+def _loss_slope(errors: np.ndarray, settings: TrainingSettings) -> np.ndarray:
     """Of a Huber loss, in part on each error less the middle one of its problem."""
     middle = np.sort(errors, axis=1)[:, _INSTANCES // 2 - 1 : _INSTANCES // 2 + 1].mean(axis=1)
     alone, apart = np.clip([errors, errors - middle[:, None]], -_OUTLIER, _OUTLIER)

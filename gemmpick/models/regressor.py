@@ -18,7 +18,7 @@ from gemmpick.models.features import features_for
 from gemmpick.models.key_features import key_features
 from gemmpick.models.network import fit_network
 from gemmpick.models.rows import Rows
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, is_vendor, legal_pairs
 from gemmpick.problem import Gpu, Instance, Problem
 from gemmpick.selector.model import Features, Model
@@ -38,7 +38,7 @@ class Regressor:
     gpu: Gpu
 
     @classmethod
-    def fit(cls, timings: Timings, gpu: Gpu, settings: Settings) -> Regressor:
+    def fit(cls, timings: Timings, gpu: Gpu, settings: TrainingSettings) -> Regressor:
         instances = timings.instances
         features = _features(timings, gpu, settings.vendor_margin)
         model = Model(

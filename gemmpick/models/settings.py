@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Settings(NamedTuple):
+class TrainingSettings(NamedTuple):
     seed: int = 0
     # XGBoost
     rounds: int = 200
@@ -29,6 +29,6 @@ class Settings(NamedTuple):
     lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
 
 
-THOROUGH = Settings(
+THOROUGH = TrainingSettings(
     network_steps=100_000, synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192
 )

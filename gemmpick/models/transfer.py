@@ -9,7 +9,7 @@ from gemmpick.models.boosting import OTHERS, VENDORS, boosted, with_trees
 from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import Rows
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.problem import Instance
 
@@ -32,7 +32,7 @@ class Adapted(Regressor):
         rows = Rows.of(timings, predictor, prior.gpu)
         count, network = len(rows.log_us), model.network
         rounds = int(np.clip(count // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
-        settings = Settings(seed, rounds, depth=5, learning_rate=0.1)
+        settings = TrainingSettings(seed, rounds, depth=5, learning_rate=0.1)
         if network and (steps := min(count // _ROWS_PER_STEP, most_steps, _MOST_STEPS)):
             network = trained(network, rows, steps, settings)
         expected = rows.log_estimate + predictor.by_trees(rows.inputs, rows.is_vendor)

@@ -18,7 +18,7 @@ from gemmpick.runtime.product import FUNCTION, Product
 from gemmpick.workloads.listing import COLUMNS, listing_rows
 from gemmpick.workloads.record import Leading
 from gemmpick.workloads.spreadsheet import write_csv
-from gemmpick.workloads.workload import Form, Workload
+from gemmpick.workloads.workload import Workload, WorkloadEntry
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
                     x.row_stride if x.row_stride > x.length else None for x in call[1:]
                 )
                 counts[call.problem, (lda, ldb, ldc)] += calls
-        forms = [Form(*key, Path(path), 0, count) for key, count in counts.items()]
+        forms = [WorkloadEntry(*key, Path(path), 0, count) for key, count in counts.items()]
         width = COLUMNS.index("time_us")
         rows = (row[:width] for row in listing_rows(Workload(forms, [])))
         write_csv(stream, COLUMNS[:width], rows)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance, Problem, quantities
 from gemmpick.selector.features import NAMES, problem_features
-from gemmpick.selector.plan import Plan
+from gemmpick.selector.plan import PickPlan
 from gemmpick.selector.tables import Tables
 
 
@@ -23,7 +23,7 @@ def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
 
 
 def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
-    plan, file = Plan(tables, problem, gpu), tables.file
+    plan, file = PickPlan(tables, problem, gpu), tables.file
     if not (ranking := plan.legal(*problem[:4])):
         return []
     if problem in file.measured and file.instances[file.measured[problem]] == ranking[0]:
@@ -35,7 +35,7 @@ def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
     return _path(tables, problem_features(problem, gpu))
 
 
-def _predictions(plan: Plan, problem: Problem, ranking: list[Instance]) -> list[str]:
+def _predictions(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> list[str]:
     vendors = [each for each in ranking if each.family == VENDOR_FAMILY]
     shown = list(dict.fromkeys(ranking[:2] + vendors[:1]))
     times = plan.predicted_us(problem[:4], shown) or []

@@ -36,7 +36,7 @@ def _divisors(values: np.ndarray) -> np.ndarray:
     return (whole & -whole).astype(float)
 
 
-class Operation(NamedTuple):
+class Operator(NamedTuple):
     """Each rounds as IEEE doubles do, so its four forms agree to the bit."""
 
     operands: int
@@ -47,21 +47,21 @@ class Operation(NamedTuple):
 
 
 OPERATIONS = {
-    "add": Operation(2, operator.add, np.add, "{0} + {1}", "{0} + {1}"),
-    "subtract": Operation(2, operator.sub, np.subtract, "{0} - {1}", "{0} - {1}"),
-    "multiply": Operation(2, operator.mul, np.multiply, "{0} * {1}", "{0} * {1}"),
-    "divide": Operation(2, divide, np.divide, "divide({0}, {1})", "{0} / {1}"),
-    "min": Operation(2, min, np.minimum, "min({0}, {1})", "{1} < {0} ? {1} : {0}"),
-    "max": Operation(2, max, np.maximum, "max({0}, {1})", "{1} > {0} ? {1} : {0}"),
-    "floor": Operation(1, lambda a: a // 1, np.floor, "{0} // 1", "gemmpick_floor({0})"),
-    "ceil": Operation(1, lambda a: -(-a // 1), np.ceil, "-(-{0} // 1)", "-gemmpick_floor(-{0})"),
-    "less": Operation(
+    "add": Operator(2, operator.add, np.add, "{0} + {1}", "{0} + {1}"),
+    "subtract": Operator(2, operator.sub, np.subtract, "{0} - {1}", "{0} - {1}"),
+    "multiply": Operator(2, operator.mul, np.multiply, "{0} * {1}", "{0} * {1}"),
+    "divide": Operator(2, divide, np.divide, "divide({0}, {1})", "{0} / {1}"),
+    "min": Operator(2, min, np.minimum, "min({0}, {1})", "{1} < {0} ? {1} : {0}"),
+    "max": Operator(2, max, np.maximum, "max({0}, {1})", "{1} > {0} ? {1} : {0}"),
+    "floor": Operator(1, lambda a: a // 1, np.floor, "{0} // 1", "gemmpick_floor({0})"),
+    "ceil": Operator(1, lambda a: -(-a // 1), np.ceil, "-(-{0} // 1)", "-gemmpick_floor(-{0})"),
+    "less": Operator(
         2, lambda a, b: float(a < b), lambda a, b: (a < b) * 1.0, "float({0} < {1})", "{0} < {1}"
     ),
-    "where": Operation(
+    "where": Operator(
         3, lambda a, b, c: b if a else c, np.where, "{1} if {0} else {2}", "{0} != 0 ? {1} : {2}"
     ),
-    "divisor": Operation(1, divisor, _divisors, "divisor({0})", "gemmpick_divisor({0})"),
+    "divisor": Operator(1, divisor, _divisors, "divisor({0})", "gemmpick_divisor({0})"),
 }  # fmt: skip
 
 

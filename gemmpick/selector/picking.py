@@ -20,7 +20,7 @@ from gemmpick.problem import (
 )
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile, require_dense
-from gemmpick.selector.plan import Plan
+from gemmpick.selector.plan import PickPlan
 from gemmpick.selector.tables import Tables
 
 TYPE_CHECKING = False  # importing typing would slow the first pick
@@ -74,7 +74,7 @@ class Picker:
     def __init__(self, unmatched: Tables) -> None:
         self._unmatched = unmatched  # its vendor instance answers for a card with no selector
         self._picks: dict[tuple[Any, ...], Instance] = {}
-        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._plans: dict[tuple[Any, ...], PickPlan] = {}
         self._warned: set[str] = set()
 
     def pick(
@@ -170,7 +170,7 @@ class Picker:
             raise LookupError(f"the model of the selector for {card} does not know {chosen.name!r}")
         return time_us
 
-    def plan(self, options: Options) -> Plan:
+    def plan(self, options: Options) -> PickPlan:
         problem = options.unsized_problem()
         try:
             tables, card = self.matching(options.gpu)
@@ -178,10 +178,10 @@ class Picker:
             if self._unmatched.vendor is None:
                 raise LookupError(f"{reason}, and no vendor instance to pick. {_ADVICE}") from None
             self._warn_unserved(str(reason))
-            return Plan(self._unmatched, problem, None)
+            return PickPlan(self._unmatched, problem, None)
         if tables.vendor is not None:
             self._warn_if_uncovered(tables, problem)
-        return Plan(tables, problem, card)
+        return PickPlan(tables, problem, card)
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         """The selector that serves `gpu`, and the card. LookupError says why there is none."""
@@ -237,7 +237,7 @@ class Selector(Picker):
         """Every legal instance, best first, with no match rule, warning or last resort."""
         if keyed := self._keyed_plan(problem):
             return keyed.legal(problem, gpu or self.file.gpu)
-        return Plan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
+        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
 
     def predicted_us(
         self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
@@ -245,7 +245,9 @@ class Selector(Picker):
         """None where no model serves the problem, and NaN for an instance that it does not know."""
         if keyed := self._keyed_plan(problem):
             return keyed.predicted_us(problem, gpu or self.file.gpu, instances)
-        return Plan(self.tables, problem, gpu or self.file.gpu).predicted_us(problem[:4], instances)
+        return PickPlan(self.tables, problem, gpu or self.file.gpu).predicted_us(
+            problem[:4], instances
+        )
 
     def pick_for(self, /, **key: Any) -> Instance:
         """As `pick`, for any operation, by the names of its key."""
@@ -307,7 +309,7 @@ def _check_top(top: int) -> None:
         raise InputError(f"top must be at least 1, not {top}")
 
 
-def _named(instance: Instance | str, plan: Plan, problem: Problem) -> Instance:
+def _named(instance: Instance | str, plan: PickPlan, problem: Problem) -> Instance:
     from gemmpick.selector.explain import why_excluded
 
     if not isinstance(instance, Instance | str):

@@ -40,7 +40,7 @@ _TILINGS = {ASKED.index(name): tiling for name, tiling in TILINGS.items()}
 _ALIGNMENTS = tuple(map(alignment_of, range(16)))  # by a size's last four bits
 
 
-class Plan:
+class PickPlan:
     """A selector narrowed to one card, and to all of a problem but its sizes."""
 
     def __init__(self, tables: Tables, problem: Problem, gpu: Gpu | None) -> None:

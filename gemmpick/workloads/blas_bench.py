@@ -7,7 +7,7 @@ from gemmpick.problem import InputError
 from gemmpick.workloads.blas_options import is_on, with_options
 from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
 from gemmpick.workloads.shell import is_commented, refuse_hidden_arguments
-from gemmpick.workloads.spreadsheet import Header, Row, split_cells, unpasted
+from gemmpick.workloads.spreadsheet import Row, TableHeader, split_cells, unpasted
 from gemmpick.workloads.table import PlainTable
 
 _PRECISIONS = {"hipblaslt-bench": "f16_r", "rocblas-bench": "f32_r"}
@@ -88,7 +88,7 @@ class Results:
     def read_header(self, line: str) -> bool:
         if not (found := _RESULT_HEADER.match(unpasted(line))):
             return False
-        header = Header(found[1].split(","), ",")
+        header = TableHeader(found[1].split(","), ",")
         is_result = all(name in header for name in ("m", "n", "k", "us"))
         self.table = PlainTable(header) if is_result else None
         return is_result

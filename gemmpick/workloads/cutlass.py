@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from gemmpick.problem import InputError
 from gemmpick.workloads.record import UNREAD_TIME, Gemm, Operand, Record, Skipped, literal, product
 from gemmpick.workloads.shell import refuse_hidden_arguments
-from gemmpick.workloads.spreadsheet import Header, Row
+from gemmpick.workloads.spreadsheet import Row, TableHeader
 
 MAX_EXPANSION = 100_000  # problems from one command
 
@@ -47,7 +47,7 @@ def command_gemms(words: Sequence[str]) -> tuple[int, Iterator[Gemm | Skipped]]:
     return total, itertools.chain(skips, _expanded(ranges, tensors) if total else ())
 
 
-def is_report(header: Header) -> bool:
+def is_report(header: TableHeader) -> bool:
     return "operationkind" in header or ("a" in header and "b" in header)
 
 

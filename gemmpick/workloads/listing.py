@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gemmpick.problem import Problem
 from gemmpick.workloads.table import FORM_COLUMNS, FORM_SEPARATOR
-from gemmpick.workloads.workload import Form, Workload
+from gemmpick.workloads.workload import Workload, WorkloadEntry
 
 COLUMNS = (*Problem._fields[:7], "count", *FORM_COLUMNS, "time_us", "commented", "source")
 
@@ -33,7 +33,7 @@ def listing_rows(workload: Workload) -> Iterator[list[object]]:
         ]
 
 
-def _form_cells(form: Form) -> list[str]:
+def _form_cells(form: WorkloadEntry) -> list[str]:
     problem = form.problem
     scale, out_dtype, *flags = problem.variant
     if problem.dtype.startswith("float8"):  # here an empty cell would read back as the default

@@ -9,7 +9,7 @@ from pathlib import Path
 from gemmpick.problem import InputError, Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.logs import LogReader, as_ascii, rejoined
-from gemmpick.workloads.model_config import TOKENS, Model, Operation, read_model
+from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model
 from gemmpick.workloads.record import Record, Skipped
 from gemmpick.workloads.spreadsheet import Row, Table, column_name, find_table
 from gemmpick.workloads.table import PlainTable
@@ -57,11 +57,11 @@ def read_workload(
     return Workload(sorted(forms.values(), key=lambda form: (order[form.path], form.line)), notes)
 
 
-def _add_model(tally: Tally, model: Model, tokens: Sequence[int]) -> list[str]:
+def _add_model(tally: Tally, model: TransformerModel, tokens: Sequence[int]) -> list[str]:
     """Returns the notes, as the other readers do."""
     skipped: Counter[str] = Counter()
     for product in (each for count in tokens for each in model.products(count)):
-        if product.operation is Operation.DENSE:
+        if product.operation is ProductKind.DENSE:
             tally.add_problem(product.problem, product.calls)
         else:
             skipped[product.operation] += product.calls

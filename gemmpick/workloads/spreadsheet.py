@@ -32,7 +32,7 @@ def column_name(header: str) -> str:
     return "_".join(header.strip(_DECORATION).lower().replace("-", " ").split())
 
 
-class Header:
+class TableHeader:
     """Column names, and what has been learnt about the cells beneath them."""
 
     def __init__(self, cells: Sequence[str], delimiter: str) -> None:
@@ -58,7 +58,7 @@ class Row:
 
     __slots__ = ("cells", "header", "line")
 
-    def __init__(self, header: Header, cells: list[str], line: int) -> None:
+    def __init__(self, header: TableHeader, cells: list[str], line: int) -> None:
         self.header, self.cells, self.line = header, cells, line
 
     def text(self, name: str) -> str:
@@ -113,7 +113,7 @@ class Table:
     """The rows under a header, read as they are asked for."""
 
     def __init__(
-        self, header: Header, required: Sequence[str], lines: Iterator[Line], pasted: bool
+        self, header: TableHeader, required: Sequence[str], lines: Iterator[Line], pasted: bool
     ) -> None:
         self.header = header  # replaced if another header follows further down
         self._required = required
@@ -146,7 +146,7 @@ class Table:
         filled = [cell.strip() for cell in row.cells if cell.strip(" \t\u00a0-:")]
         if not filled:
             return False
-        header = Header(row.cells, self.header.delimiter)
+        header = TableHeader(row.cells, self.header.delimiter)
         if all(name in header for name in self._required):
             self.header = header
             return False
@@ -214,7 +214,7 @@ def find_table(
                 cells = split_cells(unpasted(text) if pasted else text, delimiter)
             except csv.Error:  # with this delimiter, a line break is outside the quotes
                 continue
-            header = Header(cells, delimiter)
+            header = TableHeader(cells, delimiter)
             is_prose = delimiter == " " and header.names[0] not in required
             if all(name in header for name in required) and not is_prose:
                 return Table(header, required, lines, pasted)

@@ -13,7 +13,7 @@ from gemmpick.workloads.record import (
     known_dtype,
     product,
 )
-from gemmpick.workloads.spreadsheet import Header, Row
+from gemmpick.workloads.spreadsheet import Row, TableHeader
 
 # `workloads --csv` has one row a problem. Where that ran in several forms, each of these cells
 # lists one value a form.
@@ -43,7 +43,7 @@ _KNOWN = {
 class PlainTable:
     """Reads the rows under one header."""
 
-    def __init__(self, header: Header, file_name: str = "") -> None:
+    def __init__(self, header: TableHeader, file_name: str = "") -> None:
         self.header = header
         self._name = {field: header.first_of(*names) for field, names in _NAMES.items()}
         self._time = header.first_of(*MICROSECONDS)

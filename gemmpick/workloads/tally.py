@@ -6,12 +6,12 @@ from pathlib import Path
 
 from gemmpick.problem import InputError, Problem
 from gemmpick.workloads.record import PACKED, Gemm, Leading, Record, Skipped, Skips
-from gemmpick.workloads.workload import Form
+from gemmpick.workloads.workload import WorkloadEntry
 
 MAX_FORMS = 1_000_000  # distinct problems in one workload
 _RECENT_GEMMS = 20_000
 
-Forms = dict[tuple[Problem, Leading], Form]
+Forms = dict[tuple[Problem, Leading], WorkloadEntry]
 
 
 class Tally:
@@ -21,7 +21,7 @@ class Tally:
         self.skips = Skips(unit)
         self.has_gemms = False
         self._has_lines = unit == "line"
-        self._recent: dict[Gemm, tuple[Form, list[str]]] = {}
+        self._recent: dict[Gemm, tuple[WorkloadEntry, list[str]]] = {}
         self._remarks: Counter[str] = Counter()
 
     def add(self, place: int, found: Record | Skipped) -> None:
@@ -55,20 +55,22 @@ class Tally:
         remarks = [f"{text} ({count:,} of the records)" for text, count in self._remarks.items()]
         return [*self.skips.notes(), *remarks]
 
-    def _count(self, form: Form, repeats: int, commented: bool) -> None:
+    def _count(self, form: WorkloadEntry, repeats: int, commented: bool) -> None:
         self.has_gemms = True
         form.count += repeats
         form.commented &= commented
 
-    def _resolved(self, gemm: Gemm, line: int) -> tuple[Form, list[str]]:
+    def _resolved(self, gemm: Gemm, line: int) -> tuple[WorkloadEntry, list[str]]:
         problem, leading, remarks = gemm.resolved(self._defaults.layout, self._defaults.dtype)
         if len(self._recent) >= _RECENT_GEMMS:
             self._recent.clear()
         self._recent[gemm] = self._form(problem, leading, line), remarks
         return self._recent[gemm]
 
-    def _form(self, problem: Problem, leading: Leading, line: int) -> Form:
-        form = self._forms.setdefault((problem, leading), Form(problem, leading, self.path, line))
+    def _form(self, problem: Problem, leading: Leading, line: int) -> WorkloadEntry:
+        form = self._forms.setdefault(
+            (problem, leading), WorkloadEntry(problem, leading, self.path, line)
+        )
         if len(self._forms) > MAX_FORMS:
             raise InputError(f"the workload is over the limit of {MAX_FORMS:,} distinct problems")
         return form

@@ -10,7 +10,7 @@ from gemmpick.workloads.record import Leading
 
 
 @dataclass(slots=True)
-class Form:
+class WorkloadEntry:
     """One full problem with one set of leading dimensions."""
 
     problem: Problem
@@ -24,7 +24,7 @@ class Form:
 
 @dataclass
 class Workload:
-    forms: list[Form]  # in the order first seen
+    forms: list[WorkloadEntry]  # in the order first seen
     notes: list[str]  # what was skipped and why, and which defaults filled in
 
     @cached_property
@@ -35,10 +35,10 @@ class Workload:
             counts[form.problem] = counts.get(form.problem, 0) + form.count
         return counts
 
-    def listing(self) -> Iterator[list[Form]]:
+    def listing(self) -> Iterator[list[WorkloadEntry]]:
         """The forms of each (m, n, k, batch, layout, dtype, bias), the key that listings count."""
-        firsts: dict[object, Form] = {}
-        others: dict[object, list[Form]] = {}  # apart, as most keys have none
+        firsts: dict[object, WorkloadEntry] = {}
+        others: dict[object, list[WorkloadEntry]] = {}  # apart, as most keys have none
         for form in self.forms:
             if firsts.setdefault(key := form.problem[:7], form) is not form:
                 others.setdefault(key, []).append(form)

@@ -162,14 +162,14 @@ def assert_exports_agree(own, folder, dtypes):
 def test_a_category_changes_the_pick_in_the_exports_too(tmp_path):
     from gemmpick.experiments.api.inputs import dataset_of
     from gemmpick.models.fitting import fit
-    from gemmpick.models.settings import Settings
+    from gemmpick.models.settings import TrainingSettings
     from gemmpick.models.timings import Timings
     from gemmpick.selector.cards import H100
 
     other = table(60).assign(key_dtype='a"b')
     other["time_us"] *= (other["param_BLOCK"] == 1024) * 50 + 1
     timings = Timings.of(dataset_of([table(60), other], None, None))
-    own = selector.Selector(fit(timings, timings, H100, Settings(rounds=60)).file)
+    own = selector.Selector(fit(timings, timings, H100, TrainingSettings(rounds=60)).file)
     assert own.pick_for(rows=9000, Cols=1000, dtype="float16").name == "b1024"
     assert own.pick_for(rows=9000, Cols=1000, dtype='a"b').name != "b1024"
     assert_exports_agree(own, tmp_path, ["float16", 'a"b'])

@@ -6,13 +6,13 @@ pytest.importorskip("xgboost")
 
 from gemmpick.experiments import search, training
 from gemmpick.experiments.training import train
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 
-QUICK = Settings(rounds=10, synthetic_problems=500)
+QUICK = TrainingSettings(rounds=10, synthetic_problems=500)
 
 
 def test_the_search_never_sees_a_held_out_time():

@@ -9,14 +9,14 @@ from gemmpick.experiments.candidate import overlaid  # noqa: E402
 from gemmpick.experiments.compacting import compacted  # noqa: E402
 from gemmpick.experiments.evaluation import evaluate  # noqa: E402
 from gemmpick.experiments.training import train  # noqa: E402
-from gemmpick.models.settings import Settings  # noqa: E402
+from gemmpick.models.settings import TrainingSettings  # noqa: E402
 from gemmpick.models.split import Split  # noqa: E402
 from gemmpick.problem import VENDOR, InputError, Instance, Problem  # noqa: E402
 from gemmpick.selector import Selector  # noqa: E402
 from gemmpick.selector.cards import H100  # noqa: E402
 from tests.models import simulated  # noqa: E402
 
-QUICK = Settings(rounds=80, learning_rate=0.2, synthetic_problems=6000)
+QUICK = TrainingSettings(rounds=80, learning_rate=0.2, synthetic_problems=6000)
 PROBLEMS = simulated.problems(300)
 SPLIT, NO_SPLIT = Split(), Split(share=0)
 EITHER_KIND = pytest.mark.parametrize("compact", [False, True], ids=["model", "compact"])
@@ -244,7 +244,7 @@ def test_public_inductor_timings(shared):
     training, test = (
         load([shared / f"datasets/inductor_h100_{part}.csv.gz"]) for part in ("train", "test")
     )
-    report = evaluate(test, train(training, H100, SPLIT, Settings()).file)
+    report = evaluate(test, train(training, H100, SPLIT, TrainingSettings()).file)
     efficiency = report["efficiency"]
     assert report["first_choice_untimed"] < 0.2  # most of its instances were timed on few shapes
     assert efficiency["mean"] >= 0.98

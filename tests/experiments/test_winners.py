@@ -8,7 +8,7 @@ from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.dataset import load
 from gemmpick.experiments.evaluation import evaluate
 from gemmpick.experiments.training import train
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.problem import InputError
 from gemmpick.selector import Selector
@@ -16,7 +16,7 @@ from gemmpick.selector.cards import H100
 from tests.models import simulated
 
 PROBLEMS = simulated.problems(300)
-QUICK = Settings(rounds=10)
+QUICK = TrainingSettings(rounds=10)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from gemmpick.problem import InputError
-from gemmpick.workloads.model_config import Operation, read_model
+from gemmpick.workloads.model_config import ProductKind, read_model
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES
 from gemmpick.workloads.model_config.config import Config
 
@@ -120,7 +120,7 @@ def listed(values):
     counts = Counter()
     for each in read_model(values).products(TOKENS):
         m, n, k, _, layout, dtype, bias = each.problem[:7]
-        if each.operation is Operation.EXPERTS:
+        if each.operation is ProductKind.EXPERTS:
             counts[m * each.experts_per_token, n, k, each.experts] += each.calls
         else:
             counts[m, n, k, layout, dtype, bias] += each.calls

@@ -72,7 +72,7 @@ def _compacted(file: "SelectorFile") -> "SelectorFile":
         return file._replace(measured={})
     extras.require("train")
     from gemmpick.experiments.compacting import compacted
-    from gemmpick.models.settings import Settings
+    from gemmpick.models.settings import TrainingSettings
 
     remarks.print("Distilling a tree from the model, which can take a few minutes ...")
-    return compacted(file, Settings())
+    return compacted(file, TrainingSettings())

@@ -9,7 +9,7 @@ import typer
 from gemmpick.problem import VENDOR, InputError, Instance, Problem
 
 if TYPE_CHECKING:
-    from gemmpick.selector.plan import Plan
+    from gemmpick.selector.plan import PickPlan
 
 _NAMES_SHOWN = 3
 
@@ -70,7 +70,7 @@ def command(
     (print_json if json else _print_words)(_answer(plan, plan.sized(*sizes), ranking))
 
 
-def _answer(plan: Plan, problem: Problem, ranking: list[Instance]) -> dict[str, Any]:
+def _answer(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> dict[str, Any]:
     from gemmpick.selector.explain import explain
 
     path, excluded = explain(plan.tables, problem, plan.gpu) if plan.gpu else ([], {})

@@ -18,7 +18,7 @@ _AMD_CARDS = {
 }
 
 
-class Card(NamedTuple):
+class TimedCard(NamedTuple):
     name: str = ""
     sms: int = 0
 
@@ -27,13 +27,13 @@ class Card(NamedTuple):
         return " ".join(options + [f"--sms {self.sms}"] * bool(self.sms))
 
 
-def card_of(row: Row) -> Card:
+def card_of(row: Row) -> TimedCard:
     name = row.text("gfx") or row.text("gpu")
     # A number under `gpu` is a device's index.
-    return Card("" if name.isdecimal() else name, row.integer("cu_num", 0, least=0))
+    return TimedCard("" if name.isdecimal() else name, row.integer("cu_num", 0, least=0))
 
 
-def chosen(cards: Collection[Card], gpu: str | None, sms: int | None) -> Card:
+def chosen(cards: Collection[TimedCard], gpu: str | None, sms: int | None) -> TimedCard:
     """The one card that the user's name and count of SMs fit."""
     name = (gpu or "").lower()
     name, usual_sms = _AMD_CARDS.get(name.rpartition(" ")[2], (name, 0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gemmpick.dataset.foreign.ck_names import params_of
 from gemmpick.dataset.foreign.remarks import Remarks
-from gemmpick.dataset.foreign.timings import MAX_NAME_LENGTH, Timings
+from gemmpick.dataset.foreign.timings import MAX_NAME_LENGTH, TimingsBuilder
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import ITEM_BYTES
 from gemmpick.workloads import shell
@@ -41,7 +41,7 @@ class _Run:
 class CkOutput:
     """Takes a file's lines one by one."""
 
-    def __init__(self, timings: Timings, remarks: Remarks) -> None:
+    def __init__(self, timings: TimingsBuilder, remarks: Remarks) -> None:
         self._timings, self._remarks = timings, remarks
         self._run = _Run(1)
         self._kernels: dict[str, int] = {}

@@ -13,13 +13,13 @@ from gemmpick.dataset.foreign.ckprofiler import CkOutput
 from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.table import KEY_PREFIX, KeyedTable, TimingsTable, is_keyed, lacking
-from gemmpick.dataset.foreign.timings import MAX_TIMINGS, Timings
+from gemmpick.dataset.foreign.timings import MAX_TIMINGS, TimingsBuilder
 from gemmpick.dataset.foreign.tunableop import read_winners
 from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
 from gemmpick.problem import InputError
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.record import Skipped
-from gemmpick.workloads.spreadsheet import Header, Row, find_table
+from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table
 from gemmpick.workloads.text import MAX_FILE_BYTES, Line, open_lines
 
 MAX_LINES = 2 * MAX_TIMINGS
@@ -53,8 +53,10 @@ def read_timings(paths: Sequence[Path], gpu: str | None = None, sms: int | None 
     return timings.dataset(source)
 
 
-def _read(paths: Sequence[Path], card: cards.Card | None = None) -> tuple[Timings, list[Remarks]]:
-    timings, remarks = Timings(card), [Remarks(path) for path in paths]
+def _read(
+    paths: Sequence[Path], card: cards.TimedCard | None = None
+) -> tuple[TimingsBuilder, list[Remarks]]:
+    timings, remarks = TimingsBuilder(card), [Remarks(path) for path in paths]
     for path, each in zip(paths, remarks, strict=True):
         if parquet.is_parquet(path):
             _read_parquet(path, timings, each)
@@ -65,7 +67,7 @@ def _read(paths: Sequence[Path], card: cards.Card | None = None) -> tuple[Timing
     return timings, remarks
 
 
-def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
+def _read_text(path: Path, timings: TimingsBuilder, remarks: Remarks) -> None:
     before, has_winners = len(timings), False
     profiler: CkOutput | None = CkOutput(timings, remarks)
     cause = "the file is empty"
@@ -99,11 +101,11 @@ def _read_text(path: Path, timings: Timings, remarks: Remarks) -> None:
             raise _nothing_found(remarks, cause)
 
 
-def _read_parquet(path: Path, timings: Timings, remarks: Remarks) -> None:
+def _read_parquet(path: Path, timings: TimingsBuilder, remarks: Remarks) -> None:
     before = len(timings)
     with parquet.opened(path) as file:
         try:
-            header = Header(file.schema_arrow.names, ",")
+            header = TableHeader(file.schema_arrow.names, ",")
             cause = "" if is_report(header) else lacking(header)
             if not cause:
                 _read_rows(_parquet_rows(file, header), timings, remarks)
@@ -113,7 +115,7 @@ def _read_parquet(path: Path, timings: Timings, remarks: Remarks) -> None:
             raise InputError(f"{path}: {error}") from None
 
 
-def _parquet_rows(file: Any, header: Header) -> Iterator[Row]:
+def _parquet_rows(file: Any, header: TableHeader) -> Iterator[Row]:
     """As text, so that a table means the same in either form."""
     groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
     if file.metadata.num_rows > MAX_TIMINGS:
@@ -133,7 +135,7 @@ def _nothing_found(remarks: Remarks, cause: str) -> InputError:
     return InputError(f"no timings found: {cause}. Known formats: {_FORMATS}")
 
 
-def _read_rows(rows: Iterable[Row], timings: Timings, remarks: Remarks) -> None:
+def _read_rows(rows: Iterable[Row], timings: TimingsBuilder, remarks: Remarks) -> None:
     section = None
     for row in rows:
         if section is None or row.header is not section.header:
@@ -151,7 +153,7 @@ def _read_rows(rows: Iterable[Row], timings: Timings, remarks: Remarks) -> None:
 class _Section:
     """The rows under one header. Problems and kernels recur, so each spelling is read once."""
 
-    def __init__(self, header: Header, timings: Timings, remarks: Remarks) -> None:
+    def __init__(self, header: TableHeader, timings: TimingsBuilder, remarks: Remarks) -> None:
         self.header = header
         table = KeyedTable if is_keyed(header) else TimingsTable
         self.reader = CutlassReport(remarks) if is_report(header) else table(header, remarks)

@@ -13,7 +13,7 @@ from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import InputError, Param, Problem
 from gemmpick.workloads.numerals import real_number, whole_number
-from gemmpick.workloads.spreadsheet import Header, Row, column_name, unguarded
+from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, unguarded
 from gemmpick.workloads.table import MICROSECONDS, PlainTable
 from gemmpick.workloads.text import quoted
 
@@ -32,13 +32,13 @@ _PLAIN = re.compile(r"\d+\.\d+", re.ASCII)
 _GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-def is_keyed(header: Header) -> bool:
+def is_keyed(header: TableHeader) -> bool:
     """Whether the table is of another operation than dense GEMM."""
     has_keys = any(name.startswith(KEY_PREFIX) for name in header.names)
     return has_keys and not all(name in header for name in "mnk")
 
 
-def lacking(header: Header) -> str:
+def lacking(header: TableHeader) -> str:
     """Why this is not the header of a timings table; "" if it is."""
     instance = header.first_of("instance", "kernelname")
     needed = [instance] if is_keyed(header) else ["m", "n", "k", instance]
@@ -52,7 +52,7 @@ def lacking(header: Header) -> str:
 class TimingsTable:
     """Reads the rows under one header."""
 
-    def __init__(self, header: Header, remarks: Remarks) -> None:
+    def __init__(self, header: TableHeader, remarks: Remarks) -> None:
         if complaint := lacking(header):
             raise InputError(f"under a later header, {complaint}")
         self._remarks = remarks
@@ -87,7 +87,7 @@ class TimingsTable:
     def _problem(self, row: Row) -> Any:
         return self._remarks.resolved(self._plain.gemm(row))
 
-    def _unread_columns(self, header: Header) -> Sequence[str]:
+    def _unread_columns(self, header: TableHeader) -> Sequence[str]:
         return self._plain.unread_columns
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
@@ -146,7 +146,7 @@ class TimingsTable:
 class KeyedTable(TimingsTable):
     """Its keys and parameters keep their letter case, as they are a kernel's arguments."""
 
-    def __init__(self, header: Header, remarks: Remarks) -> None:
+    def __init__(self, header: TableHeader, remarks: Remarks) -> None:
         self._keys, self._spelt = (_spellings(header, prefix) for prefix in (KEY_PREFIX, _PARAM))
         super().__init__(header, remarks)
 
@@ -164,11 +164,11 @@ class KeyedTable(TimingsTable):
         except InputError as error:
             raise InputError(f"line {row.line}: {error}") from None
 
-    def _unread_columns(self, header: Header) -> Sequence[str]:
+    def _unread_columns(self, header: TableHeader) -> Sequence[str]:
         return [name for name in header.names if name and name not in (*self._keys, self._count)]
 
 
-def _spellings(header: Header, prefix: str) -> dict[str, str]:
+def _spellings(header: TableHeader, prefix: str) -> dict[str, str]:
     """For each column with this prefix, the rest of its name as it was written."""
     pairs = zip(header.names, header.spellings, strict=True)
     return {name: spelt[len(prefix) :] for name, spelt in pairs if name.startswith(prefix)}

@@ -14,7 +14,7 @@ import pandas as pd
 from gemmpick.core.key import Key
 from gemmpick.core.operation import key_names
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
-from gemmpick.dataset.foreign.cards import Card
+from gemmpick.dataset.foreign.cards import TimedCard
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import VENDOR_FAMILY, InputError, Instance, Param, Problem
@@ -40,12 +40,12 @@ _SHORTEST_US, _LONGEST_US = 1e-30, 1e30  # within float32
 _FAILED = f"marked as failed, blank, or not between {_SHORTEST_US:g} and {_LONGEST_US:g} us"
 
 
-class Timings:
+class TimingsBuilder:
     """A reader numbers each problem and kernel, then adds its times by those numbers."""
 
-    def __init__(self, card: Card | None = None) -> None:
+    def __init__(self, card: TimedCard | None = None) -> None:
         self.card = card  # rows that name another are left out; None: all are taken
-        self.cards: Counter[Card] = Counter()  # the rows that name each
+        self.cards: Counter[TimedCard] = Counter()  # the rows that name each
         self._problems: dict[Any, int] = {}
         self._counts: dict[int, int] = {}
         self._kernels: dict[tuple[str, Settings], int] = {}

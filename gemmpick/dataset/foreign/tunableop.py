@@ -1,12 +1,12 @@
 """PyTorch TunableOp's results: each problem's winning solution, and its time."""
 
 from gemmpick.dataset.foreign.remarks import Remarks
-from gemmpick.dataset.foreign.timings import Timings
+from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.workloads.record import Skipped
 from gemmpick.workloads.tunableop import solutions
 
 
-def read_winners(number: int, line: str, timings: Timings, remarks: Remarks) -> bool:
+def read_winners(number: int, line: str, timings: TimingsBuilder, remarks: Remarks) -> bool:
     """Whether the line has any. An untuned file's rows have no solution."""
     found = False
     for solution, record in solutions(line):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gemmpick.core.key import Key
-from gemmpick.dataset.foreign.cards import Card
-from gemmpick.dataset.foreign.timings import Timings
+from gemmpick.dataset.foreign.cards import TimedCard
+from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.dataset.records import Outcome
 from gemmpick.problem import InputError, Param
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
@@ -28,7 +28,7 @@ def is_cache(path: Path) -> bool:
         return bool(_MARK.match(stream.peek(HEAD_BYTES)[:HEAD_BYTES]))
 
 
-def read_cache(path: Path, timings: Timings) -> None:
+def read_cache(path: Path, timings: TimingsBuilder) -> None:
     with open_lines(path) as lines:
         text = "".join(line for _, line in lines).rstrip()
         try:
@@ -46,9 +46,9 @@ def read_cache(path: Path, timings: Timings) -> None:
             ) from None
 
 
-def _kernel_tuner(data: Mapping[str, Any], timings: Timings) -> None:
+def _kernel_tuner(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
     """A file has one problem size, of up to three sides."""
-    size, card = data["problem_size"], Card(str(data["device_name"]))
+    size, card = data["problem_size"], TimedCard(str(data["device_name"]))
     if timings.card not in (None, card):
         return
     sides = size if isinstance(size, list) else [size]
@@ -70,7 +70,7 @@ def _kernel_tuner(data: Mapping[str, Any], timings: Timings) -> None:
         timings.cards[card] += 1
 
 
-def _dejavu(data: Mapping[str, Any], timings: Timings) -> None:
+def _dejavu(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
     """A key is a tuple, as text: the named arguments, and then the tensors' dtypes."""
     names = data["keys"]
     for key, config in data["cache"].items():
@@ -84,7 +84,7 @@ def _dejavu(data: Mapping[str, Any], timings: Timings) -> None:
         timings.add_winner(problem, _kernel(settings, timings), 1000 * time_ms)
 
 
-def _kernel(settings: Mapping[str, object], timings: Timings) -> int:
+def _kernel(settings: Mapping[str, object], timings: TimingsBuilder) -> int:
     params = {name: _value(str(value)) for name, value in settings.items()}
     return timings.kernel(" ".join(f"{name}={value}" for name, value in params.items()), params)
 

@@ -35,7 +35,7 @@ def estimate(
     `model` is a Hugging Face config (its file, its folder, or `config.to_dict()`) or a workload.
     """
     from gemmpick.experiments.estimation import page, steps
-    from gemmpick.experiments.estimation.times import Predictor
+    from gemmpick.experiments.estimation.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
     from gemmpick.workloads.json_files import config_at, located
     from gemmpick.workloads.model_config import TOKENS
@@ -44,7 +44,7 @@ def estimate(
     if report:
         inputs = [path and located(path), *files_among([selector])]
         check_destination("--report", Path(report), inputs)
-    predictor = Predictor(INSTALLED if selector is None else selector_of(selector), gpu)
+    predictor = LayerTimes(INSTALLED if selector is None else selector_of(selector), gpu)
     config: Any = model if isinstance(model, dict) and "model_type" in model else None
     if config := config or (path and config_at(path)):
         counts = TOKENS if tokens is None else listed(tokens)

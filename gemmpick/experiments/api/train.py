@@ -50,7 +50,7 @@ def train(
     from gemmpick.dataset import BUNDLED
     from gemmpick.experiments import training, user_selectors
     from gemmpick.experiments.tracking import Tracker
-    from gemmpick.models.settings import THOROUGH, Settings
+    from gemmpick.models.settings import THOROUGH, TrainingSettings
     from gemmpick.models.split import Split
     from gemmpick.selector import Selector
 
@@ -68,7 +68,7 @@ def train(
         f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
         f"instances: {len(dataset.instances):,}) ..."
     )
-    settings = (THOROUGH if thorough else Settings())._replace(seed=seed, compact=compact)
+    settings = (THOROUGH if thorough else TrainingSettings())._replace(seed=seed, compact=compact)
     trained = training.train(dataset, card, shapes, settings, search)
     if path:
         user_selectors.write(trained.file, path)

@@ -18,7 +18,7 @@ from gemmpick.collect.worker import beat
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.experiments.benchmarking import guests
 from gemmpick.experiments.peers import TUNERS
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.experiments.peers.isolation import isolated
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.operands import Operands, Runner
@@ -49,7 +49,7 @@ class Visit:
         self.stopwatches: dict[str, Callable[[], float]] = {}
         self._guest, self._step, self._trial = guest, step, trial
         self._device = trial.sets[0].c.device
-        self._candidates: dict[str, Candidate] = {}
+        self._candidates: dict[str, PeerKernel] = {}
         self._failures: dict[str, Measurement] = {}
         self._tuning_s = self._ahead_s = self._checking_s = 0.0
         self.turns: list[float] = []  # the seconds that each of its timings took
@@ -95,7 +95,7 @@ class Visit:
 
     def _choose(self, call: Call, gpu: Gpu) -> Choice:
         if self._guest.family == guests.PLAIN:
-            return Choice([Candidate(runner(guests.instance_of(self._guest), call, gpu), {})])
+            return Choice([PeerKernel(runner(guests.instance_of(self._guest), call, gpu), {})])
         tuner, _ = started(self._guest.params["name"])
         beat(self._step)
         # Other numbers than it is checked on, so that no right result lies in freed memory.
@@ -148,7 +148,7 @@ def _calls(run: Runner, trial: Trial) -> list[Callable[[], object]]:
     return [partial(lambda each: results.append(run(each)), each) for each in trial.sets]
 
 
-def _described(candidate: Candidate, measured: Measurement) -> dict[str, Any]:
+def _described(candidate: PeerKernel, measured: Measurement) -> dict[str, Any]:
     described = {"config": candidate.config, "outcome": measured.outcome.value}
     if measured.time_us is None or measured.score_us is None:
         return described | {"detail": measured.detail}

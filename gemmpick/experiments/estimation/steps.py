@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
-from gemmpick.experiments.estimation.times import Predictor
+from gemmpick.experiments.estimation.times import LayerTimes
 from gemmpick.problem import InputError, Problem
 from gemmpick.selector import cards
-from gemmpick.workloads.model_config import Operation, Product, read_model
+from gemmpick.workloads.model_config import LayerProduct, ProductKind, read_model
 
 MAX_PROBLEMS = 50_000
 MAX_STEPS = 1_000
@@ -18,7 +18,7 @@ MAX_STEPS = 1_000
 def of_config(
     name: Path | str,
     config: Mapping[str, Any],
-    predictor: Predictor,
+    predictor: LayerTimes,
     tokens: Sequence[int],
     tensor_parallel: int,
     dtype: str | None,
@@ -37,18 +37,20 @@ def of_config(
 
 
 def of_workload(
-    name: Path | str, counts: Mapping[Problem, int], predictor: Predictor, notes: Sequence[str]
+    name: Path | str, counts: Mapping[Problem, int], predictor: LayerTimes, notes: Sequence[str]
 ) -> Estimate:
     if len(counts) > MAX_PROBLEMS:
         raise InputError(f"{name}: an estimate is limited to {MAX_PROBLEMS:,} distinct problems")
-    products = [Product("", problem, calls) for problem, calls in counts.items() if problem.flops]
+    products = [
+        LayerProduct("", problem, calls) for problem, calls in counts.items() if problem.flops
+    ]
     if not products:
         raise InputError("the workload has no GEMM")
     return _estimate(name, None, predictor, 1, [_step(None, products, predictor)], notes)
 
 
-def _step(tokens: int | None, products: Iterable[Product], predictor: Predictor) -> Step:
-    alike: dict[Product, list[Product]] = {}
+def _step(tokens: int | None, products: Iterable[LayerProduct], predictor: LayerTimes) -> Step:
+    alike: dict[LayerProduct, list[LayerProduct]] = {}
     for product in products:
         alike.setdefault(product._replace(layer="", calls=1), []).append(product)
     layers = []
@@ -63,12 +65,12 @@ def _step(tokens: int | None, products: Iterable[Product], predictor: Predictor)
     return Step(tokens, tuple(sorted(layers, key=lambda each: (-each.saved_us, -each.torch_us))))
 
 
-def _described(product: Product) -> str:
+def _described(product: LayerProduct) -> str:
     text = str(product.problem)
-    if product.operation is Operation.EXPERTS:
+    if product.operation is ProductKind.EXPERTS:
         plain = product.problem._replace(variant=product.problem.variant._replace(scale="none"))
         return f"{plain} experts={product.experts_per_token}/{product.experts}"
-    if product.operation is Operation.BLOCK_SCALED:
+    if product.operation is ProductKind.BLOCK_SCALED:
         return text.replace("scale=tensor", "scale=block")
     return text
 
@@ -76,7 +78,7 @@ def _described(product: Product) -> str:
 def _estimate(
     name: Path | str,
     model_type: str | None,
-    predictor: Predictor,
+    predictor: LayerTimes,
     tensor_parallel: int,
     steps: Sequence[Step],
     notes: Sequence[str],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gemmpick.problem import VENDOR, Gpu, InputError, Problem
 from gemmpick.selector.picking import Picker
-from gemmpick.workloads.model_config import Operation, Product
+from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
 
@@ -18,7 +18,7 @@ class Times(NamedTuple):
     reason: str | None = None  # why it does not, and how the time is estimated
 
 
-class Predictor:
+class LayerTimes:
     def __init__(self, picker: Picker, gpu: Gpu | str | None) -> None:
         try:
             tables, self.card = picker.matching(gpu)
@@ -34,7 +34,7 @@ class Predictor:
             )
         self._picker, self.timed_on = picker, tables.file.gpu
 
-    def times(self, product: Product) -> Times:
+    def times(self, product: LayerProduct) -> Times:
         return _BY_OPERATION[product.operation](self, product)
 
     def dense(self, problem: Problem) -> Times:
@@ -65,11 +65,11 @@ def _unreached(time_us: float, reason: str) -> Times:
     return Times(time_us, time_us, None, reason)
 
 
-def _dense(predictor: Predictor, product: Product) -> Times:
+def _dense(predictor: LayerTimes, product: LayerProduct) -> Times:
     return predictor.dense(product.problem)
 
 
-def _block_scaled(predictor: Predictor, product: Product) -> Times:
+def _block_scaled(predictor: LayerTimes, product: LayerProduct) -> Times:
     return _unreached(
         predictor.dense(product.problem).torch_us,
         "gemmpick has no kernels for block-scaled fp8. Its time is taken as torch's with one scale "
@@ -77,7 +77,7 @@ def _block_scaled(predictor: Predictor, product: Product) -> Times:
     )
 
 
-def _experts(predictor: Predictor, product: Product) -> Times:
+def _experts(predictor: LayerTimes, product: LayerProduct) -> Times:
     """Tokens are routed uniformly, and the experts that get any stand side by side in one GEMM."""
     problem, experts, chosen = product.problem, product.experts, product.experts_per_token
     active = experts * (1 - (1 - chosen / experts) ** problem.m)
@@ -92,8 +92,8 @@ def _experts(predictor: Predictor, product: Product) -> Times:
 
 
 # Where an operation gains kernels and a selector, its entry here returns their predictions.
-_BY_OPERATION: dict[Operation, Callable[[Predictor, Product], Times]] = {
-    Operation.DENSE: _dense,
-    Operation.BLOCK_SCALED: _block_scaled,
-    Operation.EXPERTS: _experts,
+_BY_OPERATION: dict[ProductKind, Callable[[LayerTimes, LayerProduct], Times]] = {
+    ProductKind.DENSE: _dense,
+    ProductKind.BLOCK_SCALED: _block_scaled,
+    ProductKind.EXPERTS: _experts,
 }

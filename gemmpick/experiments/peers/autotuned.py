@@ -6,7 +6,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, SoleUse
 from gemmpick.kernels.family import tiles
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call, ceil_div
@@ -129,4 +129,4 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     run(example)
     best = kernel.best_config
     config = best.kwargs | {"stages": best.num_stages, "warps": best.num_warps}
-    return Choice([Candidate(run, config)])
+    return Choice([PeerKernel(run, config)])

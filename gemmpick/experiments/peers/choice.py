@@ -9,13 +9,13 @@ from gemmpick.kernels.operands import Runner
 SoleUse = Callable[[], AbstractContextManager[None]]  # of the card
 
 
-class Candidate(NamedTuple):
+class PeerKernel(NamedTuple):
     run: Runner  # writes the operands' output, or returns a tensor of its own
     config: dict[str, Any]
 
 
 class Choice(NamedTuple):
-    candidates: Sequence[Candidate]  # the race chooses, where there are several
+    candidates: Sequence[PeerKernel]  # the race chooses, where there are several
     seconds: float | None = None  # where choosing took less than the whole of `tune`
 
 

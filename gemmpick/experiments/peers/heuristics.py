@@ -10,7 +10,7 @@ from typing import Any
 
 import triton
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
 from gemmpick.kernels.families import split_k, tiled
 from gemmpick.kernels.launch import runner
 from gemmpick.kernels.operands import Operands
@@ -34,7 +34,7 @@ def start() -> str:
 def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     """Only the pick counts as tuning. As for our own picks, its one kernel is still to compile."""
     tile, seconds = first_pick(call.problem, gpu)
-    return Choice([Candidate(runner(instance_for(tile), call, gpu), tile)], seconds)
+    return Choice([PeerKernel(runner(instance_for(tile), call, gpu), tile)], seconds)
 
 
 def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:

@@ -15,7 +15,7 @@ from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_dir
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, SoleUse, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu
@@ -71,4 +71,4 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     # This empties the caches in memory too. On standard error, it would list every choice.
     with temporary_cache_dir(str(own)), redirect_stderr(io.StringIO()):
         run(example)
-    return Choice([Candidate(run, {"mode": _MODE})])
+    return Choice([PeerKernel(run, {"mode": _MODE})])

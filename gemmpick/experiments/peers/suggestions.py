@@ -3,7 +3,7 @@
 from functools import partial
 from importlib import metadata
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.kernels.operands import Operands
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu
@@ -26,7 +26,7 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     matmul, candidates = cublaslt.Matmul(call), []
     for each in matmul.suggestions(example, _COUNT):
         needs = {"workspace_bytes": each.workspace_bytes, "waves": round(each.waves, 3)}
-        candidates.append(Candidate(partial(matmul.run, each), each.configuration() | needs))
+        candidates.append(PeerKernel(partial(matmul.run, each), each.configuration() | needs))
     if not candidates:
         raise UnfitError("it suggests no algorithm")
     return Choice(candidates)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.cuda import tunable
 
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.kernels.operands import Operands, vendor_product
 from gemmpick.kernels.plan import Call
 from gemmpick.problem import Gpu
@@ -37,4 +37,4 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
         known = set(tunable.get_results())
         run(example)
     chosen = [result[2] for result in tunable.get_results() if result not in known]  # type: ignore[index]
-    return Choice([Candidate(run, {"kernels": chosen})])
+    return Choice([PeerKernel(run, {"kernels": chosen})])

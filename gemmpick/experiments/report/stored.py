@@ -25,7 +25,7 @@ from gemmpick.experiments.report.wording import scope
 from gemmpick.experiments.scoring import Scores
 from gemmpick.experiments.training import Trained
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.problem import VENDOR, Gpu
 from gemmpick.selector.cards import H100
@@ -53,7 +53,7 @@ def of_evaluation(
     scores = Scores.of_selector(part.scored, file)
     facts, regressor = dict(sources), None
     if part.training and not file.models:
-        regressor = Regressor.fit(part.training, file.gpu, Settings())
+        regressor = Regressor.fit(part.training, file.gpu, TrainingSettings())
         facts["XGBoost"] = "fitted again for this page, on the training part, with default settings"
     if part.training and (model := regressor or _own_model(file, part.training)):
         baselines = score_baselines(part.training, scores.timings, model)

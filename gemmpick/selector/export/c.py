@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, InputError, Param, Quantities
-from gemmpick.selector.export.contents import Entry, dtypes, entries, filled
+from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
 from gemmpick.selector.export.model_text import c_models
 from gemmpick.selector.export.translate import PRELUDE, c_function
 from gemmpick.selector.features import EDGES, FUNCTIONS, NAMES, OUTPUTS, TILINGS, TRAITS
@@ -67,7 +67,7 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
     )
 
 
-def instance_fields(found: Sequence[Entry]) -> dict[str, object]:
+def instance_fields(found: Sequence[ExportedInstance]) -> dict[str, object]:
     instances = [entry.instance for entry in found]
     first_params = _starts([instance.settings for instance in instances])
     return {

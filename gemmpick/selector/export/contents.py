@@ -8,7 +8,7 @@ from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, default_variant
 from gemmpick.selector.tables import Bounds, Tables
 
 
-class Entry(NamedTuple):
+class ExportedInstance(NamedTuple):
     instance: Instance
     table_index: int
     # For each dtype, bit i is set where the instance runs LAYOUTS[i] on the card.
@@ -16,7 +16,7 @@ class Entry(NamedTuple):
     bounds: Bounds
 
 
-def entries(tables: Tables, gpu: Gpu) -> list[Entry]:
+def entries(tables: Tables, gpu: Gpu) -> list[ExportedInstance]:
     instances = tables.file.instances
     given = [_given_index(instance) for instance in instances]
     # Beside a table's indices, a position would be taken for one of them.
@@ -27,7 +27,9 @@ def entries(tables: Tables, gpu: Gpu) -> list[Entry]:
         return sum(bit << place for place, bit in enumerate(runs))
 
     return [
-        Entry(instance, indices[p], tuple(layouts(p, d) for d in ITEM_BYTES), tables.bounds[p])
+        ExportedInstance(
+            instance, indices[p], tuple(layouts(p, d) for d in ITEM_BYTES), tables.bounds[p]
+        )
         for p, instance in enumerate(instances)
     ]
 

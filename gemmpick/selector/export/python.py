@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterable
 
 from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu
-from gemmpick.selector.export.contents import Entry, dtypes, entries, filled
+from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
 from gemmpick.selector.export.model_text import python_models
 from gemmpick.selector.features import FUNCTIONS, OUTPUTS, TILINGS
 from gemmpick.selector.measured import KEY_BASE, UNLIKE, in_order, key_of
@@ -39,7 +39,7 @@ def python_module(tables: Tables, gpu: Gpu) -> str:
     )
 
 
-def instance_rows(found: Iterable[Entry]) -> str:
+def instance_rows(found: Iterable[ExportedInstance]) -> str:
     rows = ((e.instance.name, e.instance.family, e.table_index, e.instance.params) for e in found)
     return rows_of(rows, "Instance")
 

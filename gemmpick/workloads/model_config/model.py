@@ -24,13 +24,13 @@ _PREDICTS_TOKENS = re.compile(
 _BLOCK_PREFIX = re.compile(r".*\.\d+\.")
 
 
-class Operation(StrEnum):
+class ProductKind(StrEnum):
     DENSE = "dense"
     BLOCK_SCALED = "block-scaled fp8"
     EXPERTS = "experts"
 
 
-class Product(NamedTuple):
+class LayerProduct(NamedTuple):
     """What the layers of one name run in a forward pass."""
 
     layer: str
@@ -38,19 +38,19 @@ class Product(NamedTuple):
     # tokens, and n and k are one expert's.
     problem: Problem
     calls: int
-    operation: Operation = Operation.DENSE
+    operation: ProductKind = ProductKind.DENSE
     experts: int = 0
     experts_per_token: int = 0
 
 
 @dataclass(frozen=True)
-class Model:
+class TransformerModel:
     model_type: str
     dtype: str
-    unsized: tuple[Product, ...]
+    unsized: tuple[LayerProduct, ...]
     notes: tuple[str, ...]
 
-    def products(self, tokens: int) -> list[Product]:
+    def products(self, tokens: int) -> list[LayerProduct]:
         if type(tokens) is not int or not 1 <= tokens <= 2**24:
             raise InputError(f"a count of tokens must be from 1 to {2**24:,}, not {tokens!r}")
         return [each._replace(problem=each.problem._replace(m=tokens)) for each in self.unsized]
@@ -62,7 +62,7 @@ def read_model(
     *,
     dtype: str | None = None,
     default_dtype: str = "bfloat16",
-) -> Model:
+) -> TransformerModel:
     """From a parsed config. `dtype` overrides the config's, and `default_dtype` fills it in."""
     if type(tensor_parallel) is not int or tensor_parallel < 1:
         raise InputError(f"tensor parallelism takes 1 or more GPUs, not {tensor_parallel!r}")
@@ -96,7 +96,7 @@ def read_model(
     fp8 = Fp8(quantisation) if quantisation else None
     counts = Counter(_product(layer, dtype, fp8) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
-    return Model(model_type, dtype, products, tuple(notes))
+    return TransformerModel(model_type, dtype, products, tuple(notes))
 
 
 def _predicts_tokens(values: Mapping[str, Any], architecture: Architecture) -> bool:
@@ -113,24 +113,24 @@ def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _product(layer: Linear, dtype: str, fp8: Fp8 | None) -> Product:
+def _product(layer: Linear, dtype: str, fp8: Fp8 | None) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
-    operation, variant = Operation.DENSE, Variant()
+    operation, variant = ProductKind.DENSE, Variant()
     if layer.float32:
         dtype = "float32"
     elif fp8 and layer.quantisable and fp8.covers(layer.name):
         dtype, variant = "float8_e4m3fn", Variant(fp8.scale, dtype)
         if fp8.scale == BLOCK:
-            operation, variant = Operation.BLOCK_SCALED, variant._replace(scale="tensor")
+            operation, variant = ProductKind.BLOCK_SCALED, variant._replace(scale="tensor")
     problem = Problem.checked(
         0, layer.n, layer.k, 1, layer.layout, dtype, layer.bias, None, variant
     )
-    return Product(
+    return LayerProduct(
         _BLOCK_PREFIX.sub("", layer.name),
         problem,
         1,
-        Operation.EXPERTS if layer.experts else operation,
+        ProductKind.EXPERTS if layer.experts else operation,
         layer.experts,
         layer.experts_per_token,
     )

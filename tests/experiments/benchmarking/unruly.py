@@ -13,7 +13,7 @@ import triton
 from gemmpick.collect import worker
 from gemmpick.experiments.benchmarking.rig import BenchRig
 from gemmpick.experiments.peers import TUNERS
-from gemmpick.experiments.peers.choice import Candidate, Choice, UnfitError
+from gemmpick.experiments.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.kernels.operands import vendor_product
 from tests.collect.faults import FaultyRig
 
@@ -36,7 +36,7 @@ def hangs(*_):
 
 
 def choosing(*runs):
-    return lambda *_: Choice([Candidate(run, {"rank": rank}) for rank, run in enumerate(runs)])
+    return lambda *_: Choice([PeerKernel(run, {"rank": rank}) for rank, run in enumerate(runs)])
 
 
 def looks_around(call, gpu, example):
@@ -46,7 +46,7 @@ def looks_around(call, gpu, example):
     found["prints_to_stderr"] = os.path.sameopenfile(1, 2)
     (cache / "kernel").touch()
     os.environ["PEER_WAS_HERE"] = "1"
-    return Choice([Candidate(right, found | {"weight": list(example.b.shape)})])
+    return Choice([PeerKernel(right, found | {"weight": list(example.b.shape)})])
 
 
 def leaves_a_note(call, gpu, example, card):
@@ -62,7 +62,7 @@ def leaves_a_note(call, gpu, example, card):
 
 def finds_its_note(call, gpu, example):
     found = Path(triton.knobs.cache.dir, str(call.problem.m)).exists()
-    return Choice([Candidate(right, {"found": found})])
+    return Choice([PeerKernel(right, {"found": found})])
 
 
 TUNES = {

@@ -15,7 +15,7 @@ from gemmpick.experiments.evaluation import evaluate
 from gemmpick.experiments.report import live, stored
 from gemmpick.experiments.report.page import write
 from gemmpick.experiments.training import train
-from gemmpick.models.settings import Settings
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.problem import Instance
 from gemmpick.selector.cards import H100
@@ -76,7 +76,9 @@ def show_bench(show):
 @pytest.mark.parametrize("command", ["train", "evaluate"])
 def test_the_training_dataset_fills_every_section(page, show, command):
     dataset = simulated.dataset(simulated.problems(40))
-    trained = train(dataset, H100, Split(share=0.4), Settings(rounds=10, synthetic_problems=500))
+    trained = train(
+        dataset, H100, Split(share=0.4), TrainingSettings(rounds=10, synthetic_problems=500)
+    )
     report = trained.report
     if command == "train":
         show(stored.of_training(trained))
