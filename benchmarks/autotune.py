@@ -31,11 +31,11 @@ import triton
 from gemmpick import dataset, experiments
 from gemmpick.collect.user_collector import UserKernelCollector
 from gemmpick.collect.user_rig import Sample
-from gemmpick.experiments.scoring import Scores
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.sampling import samples
 from gemmpick.kernels.user.tuner import intercepted
+from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 
 INTERPRETED = triton.knobs.runtime.interpret

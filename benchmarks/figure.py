@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 from suites import results, workload_row
 
-from gemmpick.experiments.groups import shape_class
+from gemmpick.models.groups import shape_class
 from gemmpick.problem import Problem
 
 HERE = Path(__file__).parent

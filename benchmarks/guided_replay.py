@@ -23,15 +23,15 @@ from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
 from gemmpick.collect.replay import ReplayMeter
 from gemmpick.dataset import BUNDLED, load
-from gemmpick.experiments.guidance import ROUND_INSTANCES, Guide, starting_model
-from gemmpick.experiments.ledger import timings_of
-from gemmpick.experiments.scoring import Scores
 from gemmpick.models.regressor import Regressor
+from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns
 from gemmpick.problem import ITEM_BYTES, VENDOR
+from gemmpick.tune.guidance import ROUND_INSTANCES, Guide, starting_model
+from gemmpick.tune.ledger import timings_of
 
 AUDIT_SHARE = 0.3
 SCRATCH = "exhaustive, no starting model"

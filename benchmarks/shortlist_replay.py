@@ -8,10 +8,10 @@ A winner is chosen on one stored timing and scored on the other, where there are
 import numpy as np
 
 from gemmpick.dataset import BUNDLED, load
-from gemmpick.experiments import user_selectors
 from gemmpick.experiments.evaluation import scored_part
-from gemmpick.experiments.scoring import Scores
-from gemmpick.experiments.shortlists import FIRST, WIDER, Shortlists
+from gemmpick.models.scoring import Scores
+from gemmpick.tune import user_selectors
+from gemmpick.tune.shortlists import FIRST, WIDER, Shortlists
 
 
 def main() -> None:

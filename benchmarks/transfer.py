@@ -11,12 +11,12 @@ import time
 import numpy as np
 
 from gemmpick.dataset import BUNDLED, Setup, load
-from gemmpick.experiments import tuning, user_selectors
-from gemmpick.experiments.budget import Budget
-from gemmpick.experiments.ledger import Space, timings_of
-from gemmpick.experiments.scoring import Scores
 from gemmpick.models.fitting import with_model
+from gemmpick.models.scoring import Scores
 from gemmpick.models.transfer import Adapted
+from gemmpick.tune import tuning, user_selectors
+from gemmpick.tune.budget import Budget
+from gemmpick.tune.ledger import Space, timings_of
 
 FOLDS = 3
 A_DAY = 24 * 3600

@@ -15,11 +15,12 @@ from tempfile import TemporaryDirectory
 from guided_replay import AUDIT_SHARE, datasets
 
 from gemmpick.collect.replay import ReplayMeter
-from gemmpick.experiments import candidate, promotion, tuning
-from gemmpick.experiments.budget import Budget
-from gemmpick.experiments.ledger import Space
+from gemmpick.experiments import promotion
 from gemmpick.experiments.registry import Registry, open_store
 from gemmpick.models.split import Split
+from gemmpick.tune import candidate, tuning
+from gemmpick.tune.budget import Budget
+from gemmpick.tune.ledger import Space
 
 
 def main():

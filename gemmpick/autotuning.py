@@ -17,7 +17,6 @@ from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import TrainResult
 from gemmpick.experiments.api.train import MOST_SEED
 from gemmpick.experiments.api.tune import MOST_MINUTES
-from gemmpick.experiments.user_selectors import card_key
 from gemmpick.files import check_destination
 from gemmpick.kernels.user.identity import FAMILY, instance_of
 from gemmpick.kernels.user.sampling import Space, samples
@@ -25,6 +24,7 @@ from gemmpick.kernels.user.tuner import StoringAutotuner, current_gpu
 from gemmpick.problem import Gpu, InputError, Problem
 from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.installed import data_folder
+from gemmpick.tune.user_selectors import card_key
 
 
 def autotune(

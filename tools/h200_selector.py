@@ -11,11 +11,11 @@ from pathlib import Path
 
 from gemmpick.collect.shapes import sample
 from gemmpick.dataset import BUNDLED, Setup, load
-from gemmpick.experiments import tuning, user_selectors
-from gemmpick.experiments.budget import Budget
-from gemmpick.experiments.candidate import candidate
-from gemmpick.experiments.ledger import Space
 from gemmpick.selector.installed import SHIPPED_FOLDER
+from gemmpick.tune import tuning, user_selectors
+from gemmpick.tune.budget import Budget
+from gemmpick.tune.candidate import candidate
+from gemmpick.tune.ledger import Space
 
 A_DAY = 24 * 3600
 

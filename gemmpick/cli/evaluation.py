@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gemmpick.cli.output import print_table, results
-from gemmpick.experiments.report.wording import METHODS, scope
+from gemmpick.report.wording import METHODS, scope
 
 _EFFICIENCY = ("mean", "p10", "p1", "min")
 _FEW_PROBLEMS = 100

@@ -4,8 +4,8 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from gemmpick.core.operation import operation_of
-from gemmpick.experiments.scoring import Scores
 from gemmpick.models.regressor import Regressor
+from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.problem import Problem
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
-from gemmpick.experiments.groups import GROUPINGS
-from gemmpick.experiments.scoring import Scores, quantile
 from gemmpick.experiments.winners import copying, has_only_winners, hit_report
+from gemmpick.models.groups import GROUPINGS
+from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.problem import InputError, Problem

@@ -14,7 +14,7 @@ from gemmpick.collect.user_collector import UNSAFE, UserKernelCollector
 from gemmpick.collect.user_rig import Sample
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.loading import stored_at
-from gemmpick.experiments import training, user_selectors
+from gemmpick.experiments import training
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
 from gemmpick.experiments.registry import open_store
@@ -25,6 +25,7 @@ from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import Selector
+from gemmpick.tune import user_selectors
 
 
 class LearningRequest(NamedTuple):

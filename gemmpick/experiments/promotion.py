@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gemmpick.experiments import user_selectors
-from gemmpick.experiments.candidate import Candidate
 from gemmpick.experiments.evaluation import Report
 from gemmpick.experiments.registry import Registry
-from gemmpick.experiments.scoring import Scores
-from gemmpick.experiments.shortlists import fastest
+from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import VENDOR_ONLY
 from gemmpick.selector.measured import with_winners
+from gemmpick.tune import user_selectors
+from gemmpick.tune.candidate import Candidate
+from gemmpick.tune.shortlists import fastest
 
 
 def promote(candidate: Candidate, registry: Registry) -> Report:

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmpick.experiments.tracking import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
-from gemmpick.experiments.user_selectors import card_key
 from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, read
 from gemmpick.selector.installed import data_folder
+from gemmpick.tune.user_selectors import card_key
 
 CHAMPION = "champion"
 _PREFIX = "gemmpick-"

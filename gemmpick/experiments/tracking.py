@@ -145,9 +145,10 @@ class Tracker:
 
     def _log_page(self, run: str, trained: Trained, booster: Booster) -> None:
         # Slow to import, and only training draws.
-        from gemmpick.experiments.report import charts, page, stored
+        from gemmpick.experiments import reporting
+        from gemmpick.report import charts, page
 
-        findings = stored.of_training(trained)
+        findings = reporting.of_training(trained)
         figures = {
             "efficiency": charts.efficiency(findings),
             "predicted": findings.predictions and charts.predicted(findings.predictions),

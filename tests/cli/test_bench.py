@@ -6,21 +6,21 @@ from contextlib import nullcontext
 
 import pytest
 
+from gemmpick.bench.guests import peer
 from gemmpick.cli import main
 from gemmpick.dataset import Outcome
-from gemmpick.experiments.benchmarking.guests import peer
 from gemmpick.problem import VENDOR
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.conftest import ROOT
-from tests.experiments.replayed import GAIN, LOSS, PICK, meter
+from tests.tune.replayed import GAIN, LOSS, PICK, meter
 
 WORKLOAD = "m,n,k,layout,dtype,count\n16,512,256,rc,bf16,100\n256,512,256,rc,bf16,3\n"
 WITHOUT_THE_TRAINER = """
 import contextlib, sys
 sys.modules.update(xgboost=None, mlflow=None, sklearn=None)
-import gemmpick.cli, tests.experiments.replayed as replayed
-import gemmpick.experiments.benchmarking.meter as live
+import gemmpick.cli, tests.tune.replayed as replayed
+import gemmpick.bench.meter as live
 live.BenchMeter = lambda: contextlib.nullcontext(replayed.meter())
 gemmpick.cli.main()
 """
@@ -40,7 +40,7 @@ def bench(arguments, monkeypatch, capsys):
 
     def run(*options, failures=(), using=None):
         opened = nullcontext(using or meter(*failures))
-        monkeypatch.setattr("gemmpick.experiments.benchmarking.meter.BenchMeter", lambda: opened)
+        monkeypatch.setattr("gemmpick.bench.meter.BenchMeter", lambda: opened)
         monkeypatch.setattr("sys.argv", ["gemmpick", *arguments, *map(str, options)])
         monkeypatch.setattr("warnings.formatwarning", None)  # main sets it, and this puts it back
         with pytest.raises(SystemExit) as ended:

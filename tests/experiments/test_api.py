@@ -23,8 +23,8 @@ from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.collect.replayed import timings
 from tests.conftest import PYTHONPATH, ROOT
-from tests.experiments import replayed
 from tests.models import simulated
+from tests.tune import replayed
 
 TABLE = pd.read_csv(io.StringIO("\n".join(simulated.table(simulated.problems(40)))))
 
@@ -168,7 +168,7 @@ def test_collect_counts_what_it_measured(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*no (layout|dtype)")
 def test_bench_takes_a_workload_in_any_form(monkeypatch, workload):
     opened = nullcontext(replayed.meter())
-    monkeypatch.setattr("gemmpick.experiments.benchmarking.meter.BenchMeter", lambda: opened)
+    monkeypatch.setattr("gemmpick.bench.meter.BenchMeter", lambda: opened)
     mine = Selector(SelectorFile(H100, (replayed.PICK, VENDOR), Tree(), ((0,),), (0, 1), {}))
     result = experiments.bench(workload, selector=mine, peers=["exhaustive"])
     assert (result.wrong, result.speedup.min, result.efficiency.mean) == (0, 0.8, 0.75)

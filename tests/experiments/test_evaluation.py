@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.experiments.evaluation import evaluate
-from gemmpick.experiments.groups import shape_class
-from gemmpick.experiments.report.wording import scope
-from gemmpick.experiments.scoring import quantile
+from gemmpick.models.groups import shape_class
+from gemmpick.models.scoring import quantile
 from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
+from gemmpick.report.wording import scope
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.models import simulated

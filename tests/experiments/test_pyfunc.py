@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 from gemmpick import experiments, selector
 from gemmpick.cli import build_app
-from gemmpick.experiments import user_selectors
 from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.installed import SHIPPED_FOLDER, VENDOR_ONLY
+from gemmpick.tune import user_selectors
 from tests.servers import served
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

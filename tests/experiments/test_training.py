@@ -5,7 +5,6 @@ import pytest
 xgboost = pytest.importorskip("xgboost")
 
 from gemmpick.dataset import Measurement, Outcome, load  # noqa: E402
-from gemmpick.experiments.candidate import overlaid  # noqa: E402
 from gemmpick.experiments.compacting import compacted  # noqa: E402
 from gemmpick.experiments.evaluation import evaluate  # noqa: E402
 from gemmpick.experiments.training import train  # noqa: E402
@@ -14,6 +13,7 @@ from gemmpick.models.split import Split  # noqa: E402
 from gemmpick.problem import VENDOR, InputError, Instance, Problem  # noqa: E402
 from gemmpick.selector import Selector  # noqa: E402
 from gemmpick.selector.cards import H100  # noqa: E402
+from gemmpick.tune.candidate import overlaid  # noqa: E402
 from tests.models import simulated  # noqa: E402
 
 QUICK = TrainingSettings(rounds=80, learning_rate=0.2, synthetic_problems=6000)

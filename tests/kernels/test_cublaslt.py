@@ -11,7 +11,7 @@ import torch
 
 from gemmpick.collect.trial import Trial
 from gemmpick.kernels.plan import Call
-from tests.experiments.peers.problems import PROBLEMS
+from tests.bench.peers.problems import PROBLEMS
 
 lt = pytest.importorskip("nvmath.bindings.cublasLt")
 try:

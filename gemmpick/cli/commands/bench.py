@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from gemmpick import experiments
+from gemmpick.bench import peers as known_peers
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.progress import shown
-from gemmpick.experiments import peers as known_peers
-from gemmpick.experiments.report.wording import bench_remarks, bench_scope, peer_remarks
 from gemmpick.problem import InputError
+from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 
 _PEERS_HELP = (
     f"{', '.join(known_peers.NAMES)} or all. `exhaustive` times our whole space. "

@@ -24,8 +24,8 @@ def command(
     Example: gemmpick fetch --gpu H200 --tracking-uri http://localhost:5000
     """
     extras.require("train")
-    from gemmpick.experiments import user_selectors
     from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.tune import user_selectors
 
     if out:
         check_destination("--out", out, ())

@@ -10,8 +10,8 @@ def command(gpu: Card = None, tracking_uri: TrackingUri = None, name: ModelName 
     Example: gemmpick rollback --gpu H200
     """
     extras.require("train")
-    from gemmpick.experiments import user_selectors
     from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.tune import user_selectors
 
     registry = Registry.found(open_store(tracking_uri), gpu, name)
     if (champion := registry.champion()) is None:

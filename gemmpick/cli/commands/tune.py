@@ -8,7 +8,7 @@ from gemmpick import experiments
 from gemmpick.cli.output import print_json, print_table, results
 from gemmpick.cli.progress import shown
 from gemmpick.cli.registry_options import TrackingUri
-from gemmpick.experiments.report.wording import preshuffled_remarks
+from gemmpick.report.wording import preshuffled_remarks
 
 _NAMES = {"current": "the current selector", "champion": "the champion", "torch": "always torch"}
 

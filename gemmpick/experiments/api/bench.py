@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gemmpick.bench import peers as known_peers
 from gemmpick.experiments import extras
-from gemmpick.experiments import peers as known_peers
 from gemmpick.experiments.api.inputs import (
     File,
     Names,
@@ -18,8 +18,8 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import BenchResult, kept_on_error
-from gemmpick.experiments.report import destination
 from gemmpick.problem import Gpu, InputError, Instance, Problem
+from gemmpick.report import destination
 
 
 def bench(
@@ -47,8 +47,8 @@ def bench(
     if report:
         destination.check(Path(report), (*files["workload"], *files["selector"]))
     from gemmpick import selector as selectors
-    from gemmpick.experiments.benchmarking import running
-    from gemmpick.experiments.benchmarking.meter import BenchMeter
+    from gemmpick.bench import running
+    from gemmpick.bench.meter import BenchMeter
 
     counts = counts_of(workload, layout, dtype, progress)
     choose = selectors.pick if selector is None else selector_of(selector).pick
@@ -68,7 +68,7 @@ def bench(
     if report:
         with kept_on_error(result):
             progress.say(f"Writing {report} ...")
-            from gemmpick.experiments.report import live, page
+            from gemmpick.report import live, page
 
             sources = {role: ", ".join(p.name for p in its) for role, its in files.items() if its}
             findings = live.of_bench(figures, counts, picks, meter.setup.gpu, sources)

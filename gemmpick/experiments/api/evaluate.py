@@ -14,8 +14,8 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import Evaluation, kept_on_error
-from gemmpick.experiments.report import destination
 from gemmpick.problem import InputError
+from gemmpick.report import destination
 
 
 def evaluate(
@@ -50,8 +50,9 @@ def evaluate(
             if result.efficiency is None:
                 raise InputError("--report needs several timings of a problem, not only winners")
             progress.say(f"Writing {report} ...")
-            from gemmpick.experiments.report import page, stored
+            from gemmpick.experiments import reporting
+            from gemmpick.report import page
 
             sources = {role: path.name for role in given for path in files_among([given[role]])}
-            page.write(stored.of_evaluation(timings, file, figures, sources), Path(report))
+            page.write(reporting.of_evaluation(timings, file, figures, sources), Path(report))
     return result

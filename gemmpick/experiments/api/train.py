@@ -48,11 +48,12 @@ def train(
     within("--search", search, 0, MOST_TRIES)
     extras.require("train")
     from gemmpick.dataset import BUNDLED
-    from gemmpick.experiments import training, user_selectors
+    from gemmpick.experiments import training
     from gemmpick.experiments.tracking import Tracker
     from gemmpick.models.settings import THOROUGH, TrainingSettings
     from gemmpick.models.split import Split
     from gemmpick.selector import Selector
+    from gemmpick.tune import user_selectors
 
     sources = [each for given in datasets for each in listed(given)] if datasets else [BUNDLED]
     shapes = Split.checked(split, holdout, seed)

@@ -48,11 +48,12 @@ def tune(
     from gemmpick.collect import meters, shapes
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import BUNDLED, load
-    from gemmpick.experiments import candidate, promotion, shortlists, tuning, user_selectors
-    from gemmpick.experiments.budget import Budget
-    from gemmpick.experiments.ledger import Space
+    from gemmpick.experiments import promotion
     from gemmpick.experiments.registry import Registry, open_store
     from gemmpick.selector import Selector
+    from gemmpick.tune import candidate, shortlists, tuning, user_selectors
+    from gemmpick.tune.budget import Budget
+    from gemmpick.tune.ledger import Space
 
     defaults = next(iter(layouts), "rc"), next(iter(dtypes), "bfloat16")
     counts, excluded = counts_of(workload, *defaults, progress), shapes_of(exclude)

@@ -15,7 +15,7 @@ _LAYERS_SHOWN = 50
 
 def write(estimate: Estimate, path: Path) -> None:
     html = Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
-        style=files("gemmpick.experiments.report").joinpath("page.css").read_text("utf-8"),
+        style=files("gemmpick.report").joinpath("page.css").read_text("utf-8"),
         title=escape(wording.title(estimate)),
         verdict=escape(wording.verdict(estimate)),
         scope=escape(wording.SCOPE),

@@ -1,0 +1,97 @@
+"""The meter of `bench`: a live one that takes guests, and measures the card's own rates."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from operator import methodcaller
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from gemmpick.bench import guests
+from gemmpick.bench.ahead import worked_ahead
+from gemmpick.bench.peers import ALONE_SAMPLE, SLOW_TUNERS
+from gemmpick.bench.rig import BenchRig
+from gemmpick.bench.roofline import Roofline, rate_name, rate_variant
+from gemmpick.bench.running import sampled
+from gemmpick.collect.compiling import Failure
+from gemmpick.collect.live import LiveMeter
+from gemmpick.collect.meter import Job
+from gemmpick.collect.rig import ask_of
+from gemmpick.collect.trial import memory_needed
+from gemmpick.collect.worker import WorkerLostError
+from gemmpick.dataset import Sweep
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import Instance, Problem
+
+_SLOW = {guests.peer(name) for name in SLOW_TUNERS}
+_MOST_PROCESSES = 8
+
+
+class BenchMeter(LiveMeter):
+    """A tuner has `timeout` seconds for a problem, compiling included.
+
+    Tuners work ahead in `processes`, by default one for every two cores, if that makes several.
+    """
+
+    def __init__(
+        self, timeout: float = 120.0, rig: type[BenchRig] = BenchRig, processes: int | None = None
+    ) -> None:
+        super().__init__(timeout, rig)
+        self._processes = processes or min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) // 2)
+
+    def presence(self, name: str) -> dict[str, str]:
+        """A tuner's `version`, or why it is `missing`."""
+        try:
+            return self._ask("presence", name)
+        except WorkerLostError as lost:
+            return {"missing": f"it could not be started: {lost}"}
+
+    def roofline(self, problems: Iterable[Problem]) -> Roofline | None:
+        try:
+            tflops = {
+                name: self._ask("tflops", each.dtype, rate_variant(each))
+                for name, each in {rate_name(each): each for each in problems}.items()
+            }
+            return Roofline(self._ask("bandwidth_gbs"), tflops)
+        except WorkerLostError as lost:
+            warnings.warn(f"the card's roofline could not be measured: {lost}", stacklevel=2)
+            return None
+
+    def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
+        """Slow tuners start once our own compiling is over, which would lengthen their time."""
+        slow = [job for job in jobs if _SLOW.intersection(job.instances)]
+        builds = [
+            future
+            for job in slow
+            for each in job.instances
+            for future in self._builds(each, Call.of(job.problem))
+        ]
+        yield from super().measure([job for job in jobs if job not in slow], deadline)
+        wait(builds)
+        ahead = self._to_work_ahead_on(slow)
+        yield from super().measure([job for job in slow if job not in ahead], deadline)
+        if ahead:
+            with TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as cache:
+                ahead = worked_ahead(ahead, self._rig, self._processes, self._timeout, cache)
+                yield from super().measure(ahead, deadline)
+
+    def _to_work_ahead_on(self, jobs: Sequence[Job]) -> list[Job]:
+        if self._processes < 2:
+            return []
+        alone = sampled([job.problem for job in jobs], ALONE_SAMPLE)
+        # A tuner that is short of memory may pass over a kernel, and say nothing.
+        room = self.setup.gpu.memory_bytes / (2 * self._processes)
+        return [j for j in jobs if j.problem not in alone and memory_needed(j.problem) < room]
+
+    def _ask(self, method: str, *arguments: object) -> Any:
+        question = partial(ask_of, self._rig, methodcaller(method, *arguments))
+        return self._worker.call(question, self._timeout)
+
+    def _builds(self, instance: Instance, call: Call) -> list[Future[Failure]]:
+        if instance.family == guests.PEER:
+            return []
+        if instance.family == guests.PLAIN:
+            instance, call = guests.instance_of(instance), Call.of(guests.plain_twin(call.problem))
+        return super()._builds(instance, call)

@@ -1,0 +1,70 @@
+"""nvMatmulHeuristics' first pick for Triton, run on our own kernels with ordinary loads."""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import triton
+
+from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
+from gemmpick.kernels.families import split_k, tiled
+from gemmpick.kernels.launch import runner
+from gemmpick.kernels.operands import Operands
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import MAX_SIZE, Gpu, Instance, Problem
+
+_PACKAGE = "nvidia-matmul-heuristics"
+_LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", "float8_e4m3fn": "Q"}
+# It asks the driver about any other card.
+_PREDEFINED = {"NVIDIA H100 80GB HBM3": "H100_SXM", "NVIDIA H200": "H200_SXM"}
+_MOST_SPLITS = 256  # that our kernel adds up
+
+
+def start() -> str:
+    try:
+        return f"{_PACKAGE} {metadata.version(_PACKAGE)}"
+    except metadata.PackageNotFoundError:
+        raise UnfitError(f"it is not installed: run `pip install {_PACKAGE}`") from None
+
+
+def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
+    """Only the pick counts as tuning. As for our own picks, its one kernel is still to compile."""
+    tile, seconds = first_pick(call.problem, gpu)
+    return Choice([PeerKernel(runner(instance_for(tile), call, gpu), tile)], seconds)
+
+
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+    with suppress(UnfitError, triton.OutOfResources):  # `tune` meets these again
+        tune(call, gpu, example)
+
+
+def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
+    inputs, output = _LETTERS[problem.dtype], _LETTERS[problem.out_dtype]
+    if problem.variant.scale != "none":
+        precision = f"{inputs}{inputs}{output}S{output}"
+    else:
+        precision = inputs + ("F" if problem.variant.tf32 and inputs == "S" else "S") + output
+    layout = problem.layout.replace("r", "N").replace("c", "T") + "_ROW_MAJOR"
+    question = json.dumps([*problem[:4], layout, precision, _PREDEFINED.get(gpu.name)])
+    command = [sys.executable, "-P", str(Path(__file__).with_name("heuristics_query.py")), question]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        last_words = done.stderr.strip().rpartition("\n")[2]
+        raise RuntimeError(f"its process ended with status {done.returncode}. {last_words}")
+    tile, seconds = json.loads(done.stdout.splitlines()[-1])
+    if tile is None:
+        raise UnfitError("it suggests no kernel")
+    return tile, seconds
+
+
+def instance_for(tile: dict[str, Any]) -> Instance:
+    if tile["split_k"] == 1:
+        whole = tuple(item for item in tile.items() if item[0] != "split_k")
+        return Instance("nvmmh", tiled.FAMILY.name, whole)
+    # With no limit on the blocks for each SM, K is split as many ways as it says.
+    params = tile | {"split_k": min(tile["split_k"], _MOST_SPLITS), "fill": MAX_SIZE}
+    return Instance("nvmmh", split_k.FAMILY.name, tuple(params.items()))

@@ -1,0 +1,84 @@
+"""What runs in the measuring process of `bench`: the collector's sweep, with guests in its race."""
+
+import gc
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from gemmpick.bench.guests import is_guest, plain_twin
+from gemmpick.bench.visit import Visit, in_words, started
+from gemmpick.collect.meter import Job
+from gemmpick.collect.rig import Rig
+from gemmpick.collect.trial import Trial
+from gemmpick.collect.worker import beat
+from gemmpick.dataset import Sweep
+from gemmpick.kernels.launch import runner
+from gemmpick.kernels.plan import Call
+from gemmpick.problem import VENDOR, Problem, Variant
+
+
+class BenchRig(Rig):
+    copy_bytes, square = 2**30, 8192  # what the card's rates are measured on
+
+    def sweep(self, job: Job) -> Sweep:
+        # Tuners leave graphs and modules in cycles, and freeing those would break a capture.
+        gc.disable()
+        try:
+            has_guests = any(map(is_guest, job.instances))
+            return self._sweep_with_guests(job) if has_guests else super().sweep(job)
+        finally:
+            gc.enable()
+
+    def _sweep_with_guests(self, job: Job) -> Sweep:
+        """A guest gets one measurement, and its time is left out of the sweep's `seconds`."""
+        own = tuple(each for each in job.instances if not is_guest(each))
+        visits: list[Visit] = []
+        preparing_s = 0.0
+
+        def invite_guests(trial: Trial) -> dict[str, Callable[[], float]]:
+            nonlocal preparing_s
+            beat()
+            began = time.monotonic()
+            call, calls = Call.of(plain_twin(job.problem)), len(trial.sets)
+            if call.problem != job.problem:
+                trial = Trial(call, calls, self.device)
+            for step in range(len(own), len(job.instances)):
+                visits.append(Visit(job.instances[step], step, trial))
+                visits[-1].prepare(call, self.setup.gpu, self.timer)
+            self.timer.calibrate(calls)  # again, as the clock may have moved during the tuning
+            preparing_s = time.monotonic() - began
+            return {name: each for visit in visits for name, each in visit.stopwatches.items()}
+
+        sweep = self._sweep(job._replace(instances=own), invite_guests)
+        raced = {each.instance: each for each in sweep.measurements}
+        rows = [raced[each.name] for each in own] + [visit.verdict(raced) for visit in visits]
+        seconds = sweep.seconds - preparing_s - sum(sum(visit.turns) for visit in visits)
+        return sweep._replace(measurements=tuple(rows), seconds=seconds)
+
+    def presence(self, name: str) -> dict[str, str]:
+        try:
+            return {"version": started(name)[1]}
+        except Exception as error:
+            return {"missing": in_words(error)}
+
+    def bandwidth_gbs(self) -> float:
+        """Of a copy, counting what is read and what is written."""
+        source = torch.randn(self.copy_bytes // 4, device=self.device)
+        copy = partial(torch.empty_like(source).copy_, source)
+        return 2 * self.copy_bytes / self._least_us(copy) / 1e3
+
+    def tflops(self, dtype: str, variant: Variant) -> float:
+        """Of torch's product of large squares."""
+        call = Call.of(Problem(self.square, self.square, self.square, dtype=dtype, variant=variant))
+        torch.backends.cuda.matmul.allow_tf32 = variant.tf32
+        [operands] = Trial(call, 1, self.device).sets
+        product = partial(runner(VENDOR, call, self.setup.gpu), operands)
+        return call.problem.flops / self._least_us(product) / 1e6
+
+    def _least_us(self, call: Callable[[], object]) -> float:
+        call()
+        self.timer.calibrate(1)
+        stopwatch = self.timer.stopwatch([call])
+        return min(stopwatch() for _ in range(10))

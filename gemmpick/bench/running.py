@@ -1,0 +1,157 @@
+"""One run of `bench`: who runs on which problem, and the report."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from gemmpick import kernels
+from gemmpick.bench import guests
+from gemmpick.bench.peer_figures import of_peer
+from gemmpick.bench.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS
+from gemmpick.bench.roofline import Roofline
+from gemmpick.bench.rows import (
+    Entry,
+    Row,
+    grouped,
+    outlier_jobs,
+    retimed,
+    row_of,
+    summary_of,
+)
+from gemmpick.collect.collector import contenders, measurable
+from gemmpick.collect.meter import Job, Meter
+from gemmpick.dataset import Sweep
+from gemmpick.kernels.panels import is_worth_shuffling
+from gemmpick.models.groups import GROUPINGS
+from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+
+Pick = Callable[[Problem, Gpu], Instance]
+
+
+class GuestMeter(Meter, Protocol):
+    """Its jobs may hold guests."""
+
+    def presence(self, name: str) -> dict[str, str]: ...
+
+    def roofline(self, problems: Iterable[Problem]) -> Roofline | None: ...
+
+
+class Scope(NamedTuple):
+    peers: Sequence[str] = (TORCH,)
+    sample: int | None = None  # the most problems to run
+
+
+_TORCH_ALONE = Scope()
+
+
+def bench(
+    meter: GuestMeter,
+    counts: Mapping[Problem, int],
+    pick: Pick,
+    scope: Scope = _TORCH_ALONE,
+    on_start: Callable[[Sequence[Job]], None] = lambda jobs: None,
+    on_sweep: Callable[[Sweep], None] = lambda sweep: None,
+) -> dict[str, Any]:
+    """A KeyboardInterrupt ends the measuring, and the report is then `partial`."""
+
+    def measure(jobs: Sequence[Job]) -> Iterable[Sweep]:
+        on_start(jobs)
+        for sweep in meter.measure(jobs, math.inf):
+            yield sweep
+            on_sweep(sweep)
+
+    gpu = meter.setup.gpu
+    possible = measurable(counts, gpu)
+    runs_as = {each: _as_run(each, gpu, pick) for each in sampled(possible, scope.sample)}
+    presence = {name: meter.presence(name) for name in scope.peers if name in TUNERS}
+    absent = {name: each["missing"] for name, each in presence.items() if "missing" in each}
+    for name, reason in absent.items():
+        warnings.warn(f"{name} is missing: {reason}", stacklevel=2)
+    entries = _entries(runs_as, gpu, pick, [name for name in scope.peers if name not in absent])
+    has_peers = any(name != TORCH for name in scope.peers)
+    roofline = meter.roofline(entries) if has_peers else None
+    timed, partial = _timed(entries, measure)
+    rows = {}
+    for problem, run in runs_as.items():
+        if run in timed:
+            rows[problem] = row = timed[run] | {"problem": str(problem), "count": counts[problem]}
+            row["roofline_us"] = round(gpu.roofline_us(problem), 3)
+            if roofline:
+                row["floor_us"] = roofline.us(problem)
+            if run != problem:
+                row["stays_plain"] = True
+    results = list(rows.values())
+    report = summary_of(results) | {
+        "unmeasured": len(counts) - len(possible) + len(runs_as) - len(rows),
+        "gpu": gpu.name,
+        "versions": meter.setup.versions,
+        "method": meter.setup.method,
+    }
+    if partial:
+        report["partial"] = True
+    if len(runs_as) < len(possible):
+        report["sampled_from"] = len(possible)
+    if roofline:
+        report["roofline"] = roofline._asdict()
+    if has_peers:
+        report["peers"] = {
+            name: presence.get(name, {}) | ({} if name in absent else of_peer(name, results))
+            for name in scope.peers
+        }
+    by = {name: grouped(rows, key) for name, key in GROUPINGS.items()}
+    return report | {"by": by, "results": results}
+
+
+def sampled(problems: Sequence[Problem], size: int | None) -> list[Problem]:
+    """The same in every run and for any order, and a smaller sample is part of a larger one."""
+    drawn = sorted(problems, key=lambda each: hashlib.sha256(str(each).encode()).digest())
+    kept = set(drawn[:size])
+    return [each for each in problems if each in kept]
+
+
+def _as_run(problem: Problem, gpu: Gpu, pick: Pick) -> Problem:
+    """Where `preshuffle` would leave the weight plain, no program runs the problem as it stands."""
+    if not problem.variant.preshuffled:
+        return problem
+    is_shuffled = is_worth_shuffling(problem.n, problem.k, lambda each: pick(each, gpu))
+    return problem if is_shuffled else guests.plain_twin(problem)
+
+
+def _timed(
+    entries: Mapping[Problem, Entry], measure: Callable[[Sequence[Job]], Iterable[Sweep]]
+) -> tuple[dict[Problem, Row], bool]:
+    """The rows, and whether an interrupt cut them short."""
+    rows = {}
+    try:
+        for sweep in measure([entry.job(problem) for problem, entry in entries.items()]):
+            rows[sweep.problem] = row_of(sweep, entries[sweep.problem])
+        if outliers := outlier_jobs(rows, entries):
+            for sweep in measure(outliers):
+                rows[sweep.problem] = retimed(rows[sweep.problem], sweep)
+    except KeyboardInterrupt:
+        return rows, True
+    return rows, False
+
+
+def _entries(
+    runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
+) -> dict[Problem, Entry]:
+    def picked(problem: Problem) -> Instance:
+        if (instance := pick(problem, gpu)).family not in kernels.FAMILIES:
+            message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
+            raise InputError(message)
+        return instance
+
+    space = kernels.space() if EXHAUSTIVE in peers else ()
+    tuners = [name for name in peers if name in TUNERS]
+    few, entries = [runs_as[each] for each in sampled(list(runs_as), SLOW_SAMPLE)], {}
+    for problem in runs_as.values():
+        vendor, plain = VENDOR, None
+        if problem.variant.preshuffled:  # torch would first have to undo that, which flatters us
+            vendor = guests.on_plain_weight(VENDOR)
+            plain = guests.on_plain_weight(picked(guests.plain_twin(problem)))
+        here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]
+        entries[problem] = Entry(picked(problem), vendor, plain, here, contenders(problem, space))
+    return entries

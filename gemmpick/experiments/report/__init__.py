@@ -1,1 +1,0 @@
-"""The HTML report: `stored` or `live` gathers the findings, and `page` writes them."""

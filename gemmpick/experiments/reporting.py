@@ -1,0 +1,155 @@
+"""The findings of `train` and `evaluate`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from xgboost import Booster
+
+from gemmpick.dataset import Dataset
+from gemmpick.dataset.content import EXTERNAL
+from gemmpick.experiments.baselines import hindsight_baselines, score_baselines
+from gemmpick.experiments.evaluation import Report, scored_part
+from gemmpick.experiments.training import Trained
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.scoring import Scores
+from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.timings import Timings
+from gemmpick.problem import VENDOR, Gpu
+from gemmpick.report.findings import (
+    Distribution,
+    Findings,
+    Importance,
+    Predictions,
+    Result,
+    Run,
+)
+from gemmpick.report.wording import scope
+from gemmpick.selector.cards import H100
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.picking import Selector
+
+_MISSING = {
+    "speedup": "No vendor instance, such as torch or cublas, was timed on these problems.",
+    "predictions": "This selector has no model of these problems. For a tree, evaluate on the "
+    "dataset that it was trained on.",
+    "importance": "The selector's tree has no split: it gives every problem the same ranking.",
+    "roof": "The card's peak rates were not given to train, so no roof is drawn.",
+}
+
+
+def of_training(trained: Trained) -> Findings:
+    return _findings(trained.file, trained.report, trained.scores, trained.regressor)
+
+
+def of_evaluation(
+    dataset: Dataset, file: SelectorFile, report: Report, sources: Mapping[str, str]
+) -> Findings:
+    """`report` is what `evaluate` gave. `sources` names the files."""
+    part = scored_part(dataset, file, held_out_only=report["scored_on"] == "held_out")
+    scores = Scores.of_selector(part.scored, file)
+    facts, regressor = dict(sources), None
+    if part.training and not file.models:
+        regressor = Regressor.fit(part.training, file.gpu, TrainingSettings())
+        facts["XGBoost"] = "fitted again for this page, on the training part, with default settings"
+    if part.training and (model := regressor or _own_model(file, part.training)):
+        baselines = score_baselines(part.training, scores.timings, model)
+    else:
+        baselines = hindsight_baselines(scores.timings)
+    found = _findings(file, report, {"selector": scores} | baselines, regressor)
+    facts |= {"measured on": dataset.gpu.name} if dataset.gpu else {}
+    facts |= {**found.facts, "timing": dataset.method, **dataset.versions}
+    return replace(found, facts=facts, gpu=dataset.gpu or found.gpu)
+
+
+def _own_model(file: SelectorFile, training: Timings) -> Regressor | None:
+    """For its predictions alone: a file keeps the trees, and not XGBoost's record of them."""
+    names = tuple(instance.name for instance in training.instances)
+    if [model.instances for model in file.models] != [names]:
+        return None
+    return Regressor(file.models[0], Booster(), training.instances, file.gpu)
+
+
+def _findings(
+    file: SelectorFile, report: Report, methods: Mapping[str, Scores], regressor: Regressor | None
+) -> Findings:
+    scores = methods["selector"]
+    timings = scores.timings
+    return Findings(
+        title=f"The selector for {file.gpu.name}, on stored timings",
+        facts={"instances": f"{len(file.instances)} to pick from, {len(timings.instances)} timed"},
+        remarks=scope(report),
+        summary=report,
+        results=_results(scores),
+        unit="calls" if timings.counts.max() > 1 else "problems",
+        vendor=(VENDOR if timings.vendor is None else timings.instances[timings.vendor]).name,
+        gpu=file.gpu if _has_known_rates(file.gpu) else None,
+        methods={
+            name: Distribution(each.efficiency, each.timings.counts)
+            for name, each in methods.items()
+        },
+        predictions=_predictions(timings, file, regressor),
+        importance=_importance(file, regressor),
+        missing=_MISSING,
+    )
+
+
+def _results(scores: Scores) -> list[Result]:
+    timings = scores.timings
+
+    def run(row: int, column: int) -> Run:
+        name, family = timings.instances[column][:2]
+        # Others' kernels come with no family, so each stands for itself.
+        return Run(name, name if family == EXTERNAL else family, timings.score_us[row, column])
+
+    vendor = timings.vendor
+    vendor_us = np.full(len(scores), np.inf) if vendor is None else scores.us(vendor)
+    vendor_us = np.where(timings.comparable_with_vendor, vendor_us, np.inf)
+    columns = timings.problems, timings.counts.tolist(), scores.picked, scores.tuned, vendor_us
+    return [
+        Result(problem, calls, run(row, picked), run(row, tuned), us if us < np.inf else None)
+        for row, (problem, calls, picked, tuned, us) in enumerate(zip(*columns, strict=True))
+    ]
+
+
+def _has_known_rates(gpu: Gpu) -> bool:
+    """`train` gives an unknown card the H100's rates, where it is told no others."""
+    assumed = gpu.tflops == H100.tflops or gpu.bandwidth_gbs == H100.bandwidth_gbs
+    return gpu.tflops > 0 and gpu.bandwidth_gbs > 0 and not (assumed and gpu.capability == 0)
+
+
+def _predictions(
+    timings: Timings, file: SelectorFile, regressor: Regressor | None
+) -> Predictions | None:
+    predicted = np.full(timings.time_us.shape, np.nan)
+    if file.models:
+        selector = Selector(file)
+        for row, problem in enumerate(timings.problems):
+            columns = np.flatnonzero(timings.timed[row])
+            timed = [timings.instances[column] for column in columns]
+            predicted[row, columns] = selector.predicted_us(problem, timed) or np.nan
+    elif regressor:
+        predicted = np.exp(regressor.log_times(timings.problems, range(len(timings.instances))))
+    both = timings.timed & np.isfinite(predicted)
+    return Predictions(timings.time_us[both], predicted[both]) if both.any() else None
+
+
+def _importance(file: SelectorFile, regressor: Regressor | None) -> Importance | None:
+    if regressor:
+        gains = regressor.booster.get_score(importance_type="total_gain")
+        found = Importance("XGBoost's total gain", {n: float(np.sum(g)) for n, g in gains.items()})
+    elif file.models:
+        splits = Counter(
+            names[feature]
+            for model in file.models
+            for names in [model.input_names]
+            for feature in model.forest.feature[model.forest.left > 0]
+        )
+        found = Importance("the splits in the model's trees", splits)
+    else:
+        splits = Counter(file.tree.names[feature] for feature in file.tree.feature)
+        found = Importance("the splits in the selector's tree", splits)
+    return found if found.by_feature else None

@@ -1,0 +1,1 @@
+"""The HTML report. `page` writes the findings of `live` or `experiments.reporting`."""

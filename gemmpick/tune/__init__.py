@@ -1,0 +1,1 @@
+"""A selector for this card: what to time within a budget, and what to learn from it."""

@@ -1,0 +1,83 @@
+"""Finding the fastest instance for each of a user's own problems."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
+
+from gemmpick.collect.collector import contenders
+from gemmpick.collect.meter import Job, Meter
+from gemmpick.models.timings import Timings
+from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+from gemmpick.selector.cards import H100
+from gemmpick.selector.picking import Selector
+from gemmpick.tune import user_selectors
+from gemmpick.tune.budget import Budget
+from gemmpick.tune.ledger import Ledger, Space, timings_of
+from gemmpick.tune.tuning import WORKLOAD_FILE, timings_folder
+
+FIRST, WIDER = 3, 12  # instances that are timed beside the vendor, before all the rest are
+_BATCH = 1000
+
+
+class Shortlists:
+    """Ranks as the card's selector does. The H100's fills in where that one knows nothing."""
+
+    def __init__(self, gpu: Gpu, space: Sequence[Instance]) -> None:
+        self._space = space
+        self._by_name = {instance.name: instance for instance in space}
+        self._selectors = (
+            Selector(user_selectors.serving(gpu)),
+            Selector(user_selectors.shipped(H100)),
+        )
+
+    def job(self, problem: Problem, count: int | None) -> Job:
+        """The vendor and the first `count` of ours, or all of them."""
+        rankings = chain.from_iterable(each.ranking(problem) for each in self._selectors)
+        ranked = [self._by_name[each.name] for each in rankings if each.name in self._by_name]
+        allowed = dict.fromkeys(contenders(problem, self._space))
+        # Today's pick is timed even where the collector would pass over it.
+        pick = [each for each in ranked[:1] if each.legality.admits(problem)]
+        ours = dict.fromkeys([*pick, *(each for each in ranked if each in allowed), *allowed])
+        instances = (VENDOR, *[each for each in ours if each != VENDOR][:count])
+        # As finalists, the likeliest are not put out by one stalled timing.
+        return Job(problem, instances, tuple(map(str, instances[: 1 + FIRST])))
+
+
+def measure(
+    meter: Meter,
+    counts: Mapping[Problem, int],
+    space: Space,
+    budget: Budget,
+    say: Callable[[str], None],
+) -> Timings:
+    """Ever longer shortlists, while there is time. The problems that cost the user most lead.
+
+    The result has earlier runs' workloads too.
+    """
+    gpu = meter.setup.gpu
+    problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
+    shortlists = Shortlists(gpu, space.instances)
+    passes = (
+        (FIRST, f"the first {FIRST} instances", budget.promoting_start),
+        (WIDER, f"the first {WIDER}", budget.workload_end),
+        (None, "every instance", budget.workload_end),
+    )
+    with Ledger.opened(timings_folder(meter.setup, space) / WORKLOAD_FILE, meter, space) as ledger:
+        for count, words, deadline in passes:
+            for start in range(0, len(problems), _BATCH):
+                if time.monotonic() >= deadline:
+                    break
+                if not start:
+                    say(f"Timing {words} on the workload's {len(problems):,} problems ...")
+                jobs = (shortlists.job(each, count) for each in problems[start : start + _BATCH])
+                ledger.measure(ledger.unfinished(jobs), deadline, counts)
+    if (timings := timings_of(ledger.sweeps, meter.setup, space.instances)) is None:
+        raise InputError(
+            "none of the workload's problems was timed. Compiled kernels are kept: run the "
+            "command again, or give it more --minutes"
+        )
+    return timings.usable()
+
+
+def fastest(timings: Timings) -> dict[Problem, Instance]:
+    return {problem: timings.instances[column] for problem, column in timings.winners.items()}

@@ -1,0 +1,92 @@
+"""A workload's winners, in replay on the bundled H100 timings that no selector was trained on."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gemmpick import selector
+from gemmpick.collect.replay import ReplayMeter
+from gemmpick.dataset import BUNDLED, load
+from gemmpick.models.split import Split
+from gemmpick.models.timings import Timings
+from gemmpick.problem import VENDOR, InputError
+from gemmpick.selector.cards import named
+from gemmpick.selector.installed import SHIPPED_FOLDER
+from gemmpick.tune import shortlists
+from gemmpick.tune.budget import Budget
+from gemmpick.tune.ledger import Space
+
+SHIPPED = selector.load(Path(SHIPPED_FOLDER, "h100.json"))
+
+
+class Card(ReplayMeter):
+    """Its time is up after so many passes."""
+
+    def __init__(self, dataset, passes):
+        super().__init__(dataset)
+        self.asked, self._passes = [], passes
+
+    def measure(self, jobs, deadline):
+        self.asked.append(jobs)
+        return super().measure(jobs if len(self.asked) <= self._passes else [], deadline)
+
+
+@pytest.fixture(scope="module")
+def held_out():
+    whole = load([BUNDLED])
+    marks = Split(**SHIPPED.file.about["split"]).held_out(whole.problems)
+    return whole.where(marks[whole.rows["problem"]])
+
+
+@pytest.fixture
+def measure(held_out, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    space = Space(list(held_out.instances.values()), held_out.family_digests())
+
+    def run(problems, passes, seconds=600):
+        card, budget = Card(held_out, passes), Budget(time.monotonic(), seconds)
+        timed = shortlists.measure(card, dict.fromkeys(problems, 1), space, budget, lambda _: None)
+        return shortlists.fastest(timed), card.asked
+
+    return run
+
+
+def test_timing_the_first_three_closes_most_of_the_gap_to_tuned(held_out, measure):
+    truth = Timings.of(held_out).usable()
+    column = {instance.name: at for at, instance in enumerate(truth.instances)}
+
+    def loss(picks):
+        rows = np.arange(len(picks))
+        picked = truth.score_us[rows, [column[each.name] for each in picks]]
+        return 1 - np.minimum(truth.score_us[rows, truth.time_us.argmin(axis=1)] / picked, 1).mean()
+
+    found, asked = measure(truth.problems, passes=1)
+    assert max(len(job.instances) for job in asked[0]) == 4
+    for job in asked[0]:
+        assert {VENDOR, SHIPPED.ranking(job.problem)[0]} <= {*job.instances}
+    unaided = loss([SHIPPED.ranking(each)[0] for each in truth.problems])
+    assert loss([found[each] for each in truth.problems]) < 0.4 * unaided
+
+
+def test_a_later_run_widens_the_search_and_repeats_nothing(held_out, measure):
+    problems = [each for each in held_out.problems if each.dtype == "bfloat16"][:30]
+    measure(problems, passes=1)
+    found, asked = measure(problems, passes=3)
+    assert asked[0] == [] and {len(job.instances) for job in asked[1]} == {13}
+    best = shortlists.fastest(Timings.of(held_out).usable())
+    assert found == {each: best[each] for each in problems}
+
+
+def test_a_card_with_no_selector_starts_from_the_h100s_ranking(held_out):
+    a100 = named("A100")
+    space = [each for each in held_out.instances.values() if each.legality.fits(a100)]
+    problem = next(each for each in held_out.problems if each.dtype == "bfloat16" and each.m > 64)
+    ranked = [each for each in SHIPPED.ranking(problem) if each in space and each != VENDOR]
+    assert shortlists.Shortlists(a100, space).job(problem, 3).instances == (VENDOR, *ranked[:3])
+
+
+def test_a_spent_budget_says_what_to_do(held_out, measure):
+    with pytest.raises(InputError, match="--minutes"):
+        measure(held_out.problems[:3], passes=3, seconds=0)
