@@ -213,7 +213,7 @@ def _setter(kind: str, attributes: Any) -> Callable[..., None]:
     put, dtype_of = getattr(lt, f"{kind}_set_attribute"), getattr(lt, f"get_{kind}_attribute_dtype")
 
     @cache
-    def typed(name: str) -> tuple[int, Any]:  # a NumPy buffer would take five times as long
+    def typed(name: str) -> tuple[int, Any]:  # a ctypes value is quicker to make than an array
         return attributes[name], np.ctypeslib.as_ctypes_type(dtype_of(attributes[name]))
 
     def set_attributes(descriptor: int, **values: int) -> None:

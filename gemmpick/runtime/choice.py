@@ -128,11 +128,16 @@ def _ranking(selector: Selector | None, problem: Problem, gpu: Gpu) -> Iterator[
         yield VENDOR if each.family == VENDOR.family else kernels.named().get(each.name, each)
 
 
-def _invariant(problem: Problem, gpu: Gpu) -> Instance:
-    ranking = _ranking(selector_of(gpu), problem._replace(m=_INVARIANT_M, batch=1), gpu)
+@lru_cache(1024)
+def _invariant_order(selector: Selector | None, problem: Problem, gpu: Gpu) -> list[Instance]:
     others = sorted(kernels.space(), key=_distance_from_middling_tile)
-    for instance in chain(ranking, others):
-        if _serves_every_m(instance) and not obstacle(instance, problem, gpu):
+    return list(filter(_serves_every_m, chain(_ranking(selector, problem, gpu), others)))
+
+
+def _invariant(problem: Problem, gpu: Gpu) -> Instance:
+    typical = problem._replace(m=_INVARIANT_M, batch=1)
+    for instance in _invariant_order(selector_of(gpu), typical, gpu):
+        if not obstacle(instance, problem, gpu):
             return instance
     raise InputError(f"no batch-invariant instance can run {problem} on the {gpu.name}")
 

@@ -174,7 +174,7 @@ def _warn_if_little_is_reached(model: nn.Module) -> None:
             missed[type(bypassed.get(layer, layer)).__name__] += size
     name, share = type(model).__name__, reached / max(1, reached + missed.total())
     if not any(vars(layer).get(_MARK) for layer in layers):
-        found = f"changed no layer of {name}: no nn.Linear or Conv1D has its own forward"
+        found = f"changed no layer of {name}: no nn.Linear or Conv1D has its original forward"
     elif missed and (bypassed or share < _LEAST_SHARE):
         kinds = ", ".join(kind for kind, _ in missed.most_common(3))
         found = f"reaches {share:.0%} of the matrix weights of {name}, and not those of {kinds}"

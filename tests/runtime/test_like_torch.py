@@ -24,6 +24,7 @@ from tests.runtime.picks import SMALL, SMALL_FP8, names, same, whole
 SHAPES = [
     ((5,), (5,)), ((5,), (5, 3)), ((4, 5), (5,)), ((2, 4, 5), (5,)), ((5,), (2, 5, 3)),
     ((2, 3, 4, 5), (5, 3)), ((4, 5), (2, 5, 3)), ((2, 1, 4, 5), (1, 5, 3)), ((1, 2), (2, 1)),
+    ((2, 1, 4, 5), (1, 3, 5, 3)),
 ]  # fmt: skip
 
 
@@ -37,6 +38,7 @@ def test_vectors_and_broadcasting_run_on_a_kernel(left, right, launches):
 
 def test_what_no_kernel_can_run_goes_to_torch(launches):
     for a, b in (
+        (whole(1, 1), whole(1, 1)),
         (whole(8, 10)[::2, ::2], whole(5, 3)),
         (whole(4, 5).double(), whole(5, 3).double()),
         (whole(4, 5).cfloat().conj(), whole(5, 3).cfloat()),

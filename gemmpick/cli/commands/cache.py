@@ -1,3 +1,4 @@
+import math
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -31,10 +32,11 @@ def command(
     require("gpu")
     import triton
 
+    from gemmpick.cli.progress import PrintedProgress
+    from gemmpick.experiments.api.inputs import counts_of
     from gemmpick.kernels.native import BuildError
     from gemmpick.runtime import caching, configure, settings
     from gemmpick.selector import cards
-    from gemmpick.workloads import read_workload
 
     if triton.knobs.runtime.interpret:
         raise InputError("nothing compiles while TRITON_INTERPRET is set")
@@ -43,10 +45,7 @@ def command(
     if not (card := cards.named(gpu, own) if gpu else (*own, cards.H100)[0]):
         raise InputError(f"unknown card {gpu!r}: use one of {', '.join(cards.SHORT_NAMES)}")
     layouts, dtypes = layout or ["rc"], dtype or ["bfloat16"]
-    read = read_workload(workload, layout=layouts[0], dtype=dtypes[0]) if workload else None
-    for note in read.notes if read else ():
-        remarks.print(f"note: {note}")
-    problems = read.counts if read else ()
+    problems = counts_of(workload, layouts[0], dtypes[0], PrintedProgress(math.inf))
     try:
         count = caching.fill(card, problems, () if workload else product(layouts, dtypes))
     except BuildError as error:
