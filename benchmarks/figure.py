@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 from suites import results, workload_row
 
-from gemmpick.models.groups import shape_class
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense.groups import shape_class
 
 HERE = Path(__file__).parent
 OUT = HERE.parent / "docs" / "speedup.png"

@@ -22,6 +22,8 @@ import numpy as np
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, load
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
@@ -29,7 +31,6 @@ from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns
-from gemmpick.problem import ITEM_BYTES, VENDOR
 from gemmpick.tune.guidance import ROUND_INSTANCES, Guide, starting_model
 from gemmpick.tune.ledger import timings_of
 

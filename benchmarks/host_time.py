@@ -20,7 +20,7 @@ from sides import SIDES, switched
 from torch import nn
 
 import gemmpick
-from gemmpick.problem import Problem, default_variant
+from gemmpick.core.problem import Problem, default_variant
 
 BURST, ROUNDS = 25, 200
 FP8 = {"dtype": "float8_e4m3fn", "variant": default_variant("float8_e4m3fn")}

@@ -11,11 +11,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gemmpick import kernels
 from gemmpick.collect.compiling import CompilePool
 from gemmpick.collect.rig import Rig
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import VENDOR, Problem
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 
 PROBLEMS = (Problem(1, 4096, 4096), Problem(2048, 4096, 4096), Problem(512, 4095, 4095))
@@ -24,10 +25,10 @@ PROBLEMS = (Problem(1, 4096, 4096), Problem(2048, 4096, 4096), Problem(512, 4095
 def one_of_each_family():
     found = {}
     for problem in PROBLEMS:
-        for instance in sorted(kernels.space(), key=lambda each: each.legality.shared_bytes):
+        for instance in sorted(families.space(), key=lambda each: each.legality.shared_bytes):
             if instance != VENDOR and instance.legality.admits(problem):
                 found.setdefault(instance.family, (instance, Call.of(problem), H100))
-    return [kernels.binaries(*launch) for launch in found.values()]
+    return [families.binaries(*launch) for launch in found.values()]
 
 
 def build_in(cache, binary):

@@ -22,10 +22,12 @@ def _on_importing_torch() -> None:
         __import__("gemmpick.runtime")
 
 
-TYPE_CHECKING = False  # importing typing would slow the first pick
+TYPE_CHECKING = False  # torch imports this module in every process, so it imports no typing
 if TYPE_CHECKING:
     from gemmpick.autotuning import autotune as autotune
-    from gemmpick.problem import Gpu, Instance, Problem, Variant
+    from gemmpick.core.gpu import Gpu
+    from gemmpick.core.instance import Instance
+    from gemmpick.core.problem import Problem, Variant
     from gemmpick.runtime import *  # noqa: F403
 else:
 

@@ -9,8 +9,10 @@ from typing import Any, cast
 
 from triton import Config, __version__
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
-from gemmpick.core.operation import KEYED
+from gemmpick.core.problem import Problem
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import File, within
 from gemmpick.experiments.api.progress import QUIET, Progress
@@ -21,7 +23,6 @@ from gemmpick.files import check_destination
 from gemmpick.kernels.user.identity import FAMILY, instance_of
 from gemmpick.kernels.user.sampling import Space, samples
 from gemmpick.kernels.user.tuner import StoringAutotuner, current_gpu
-from gemmpick.problem import Gpu, InputError, Problem
 from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.installed import data_folder
 from gemmpick.tune.user_selectors import card_key
@@ -111,7 +112,7 @@ class AutotunedKernel(StoringAutotuner):
         by_name = {instance_of(config).name: config for config in configs}
         ranked = selector.ranking(cast(Problem, key)) if key.names == selector.file.keys else []
         if not ranked:
-            unlearnt = KEYED.kind(key)[1]
+            unlearnt = key.kind[1]
             self.warn_once(f"{self.name} is tuned where `learn` saw no such key: {unlearnt}")
         return [by_name[each.name] for each in ranked if each.name in by_name]
 

@@ -1,23 +1,16 @@
 import pickle
 import typing
+from typing import NamedTuple
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gemmpick.problem import (
-    ITEM_BYTES,
-    LAYOUTS,
-    MAX_SIZE,
-    Form,
-    Instance,
-    Legality,
-    NamedTuple,
-    Problem,
-    Variant,
-    form_of,
-    quantities,
-)
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, Problem, Variant
+from gemmpick.core.quantities import Form, form_of, quantities
 from gemmpick.selector import cards
 
 sizes = st.integers(0, 300) | st.integers(0, MAX_SIZE)

@@ -9,8 +9,8 @@ timed on the H200 get the picks of the H100's selector.
 import time
 from pathlib import Path
 
-from gemmpick.collect.shapes import sample
 from gemmpick.dataset import BUNDLED, Setup, load
+from gemmpick.kernels.dense.sampling import sample
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import tuning, user_selectors
 from gemmpick.tune.budget import Budget

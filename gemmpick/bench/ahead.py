@@ -22,10 +22,10 @@ from gemmpick.bench.visit import started
 from gemmpick.collect.crew import Crew
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import Rig, ask_of
-from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import WorkerLostError, beat
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.trial import DenseTrial
 
 
 def worked_ahead(
@@ -65,7 +65,7 @@ def _work(name: str, problem: Problem, cache: str, rig: Rig) -> float:
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
-        [example] = Trial(call, 1, rig.device).sets
+        [example] = DenseTrial(call, 1, rig.device).sets
     with isolated(cache):
         began = time.perf_counter()
         tuner.work_ahead(call, rig.setup.gpu, example, card)

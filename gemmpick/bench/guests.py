@@ -4,7 +4,8 @@ A guest travels in a job as an instance, after the others, so that a crash is la
 It always runs on a plain weight, since only our kernels can read a preshuffled one.
 """
 
-from gemmpick.problem import Instance, Problem
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 
 PEER, PLAIN = "peer", "plain"
 

@@ -19,11 +19,11 @@ from gemmpick.collect.compiling import Failure
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import ask_of
-from gemmpick.collect.trial import memory_needed
 from gemmpick.collect.worker import WorkerLostError
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Instance, Problem
+from gemmpick.kernels.dense.trial import memory_needed
 
 _SLOW = {guests.peer(name) for name in SLOW_TUNERS}
 _MOST_PROCESSES = 8
@@ -66,7 +66,7 @@ class BenchMeter(LiveMeter):
             future
             for job in slow
             for each in job.instances
-            for future in self._builds(each, Call.of(job.problem))
+            for future in self._builds(each, job.problem)
         ]
         yield from super().measure([job for job in jobs if job not in slow], deadline)
         wait(builds)
@@ -89,9 +89,9 @@ class BenchMeter(LiveMeter):
         question = partial(ask_of, self._rig, methodcaller(method, *arguments))
         return self._worker.call(question, self._timeout)
 
-    def _builds(self, instance: Instance, call: Call) -> list[Future[Failure]]:
+    def _builds(self, instance: Instance, problem: Any) -> list[Future[Failure]]:
         if instance.family == guests.PEER:
             return []
         if instance.family == guests.PLAIN:
-            instance, call = guests.instance_of(instance), Call.of(guests.plain_twin(call.problem))
-        return super()._builds(instance, call)
+            instance, problem = guests.instance_of(instance), guests.plain_twin(problem)
+        return super()._builds(instance, problem)

@@ -11,12 +11,13 @@ from gemmpick.bench.guests import is_guest, plain_twin
 from gemmpick.bench.visit import Visit, in_words, started
 from gemmpick.collect.meter import Job
 from gemmpick.collect.rig import Rig
-from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import VENDOR, Problem, Variant
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.trial import DenseTrial
 
 
 class BenchRig(Rig):
@@ -37,13 +38,13 @@ class BenchRig(Rig):
         visits: list[Visit] = []
         preparing_s = 0.0
 
-        def invite_guests(trial: Trial) -> dict[str, Callable[[], float]]:
+        def invite_guests(trial: DenseTrial) -> dict[str, Callable[[], float]]:
             nonlocal preparing_s
             beat()
             began = time.monotonic()
             call, calls = Call.of(plain_twin(job.problem)), len(trial.sets)
             if call.problem != job.problem:
-                trial = Trial(call, calls, self.device)
+                trial = DenseTrial(call, calls, self.device)
             for step in range(len(own), len(job.instances)):
                 visits.append(Visit(job.instances[step], step, trial))
                 visits[-1].prepare(call, self.setup.gpu, self.timer)
@@ -73,7 +74,7 @@ class BenchRig(Rig):
         """Of torch's product of large squares."""
         call = Call.of(Problem(self.square, self.square, self.square, dtype=dtype, variant=variant))
         torch.backends.cuda.matmul.allow_tf32 = variant.tf32
-        [operands] = Trial(call, 1, self.device).sets
+        [operands] = DenseTrial(call, 1, self.device).sets
         product = partial(runner(VENDOR, call, self.setup.gpu), operands)
         return call.problem.flops / self._least_us(product) / 1e6
 

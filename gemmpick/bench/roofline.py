@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gemmpick.problem import Problem, Variant
+from gemmpick.core.problem import Problem, Variant
 
 
 class Roofline(NamedTuple):

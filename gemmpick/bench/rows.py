@@ -11,9 +11,10 @@ import numpy as np
 
 from gemmpick.bench import guests
 from gemmpick.collect.meter import Job
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.models.scoring import SLOWER, efficiency_figures
-from gemmpick.problem import VENDOR, Instance, Problem
 
 Row = dict[str, Any]
 

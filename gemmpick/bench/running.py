@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from gemmpick import kernels
 from gemmpick.bench import guests
 from gemmpick.bench.peer_figures import of_peer
 from gemmpick.bench.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS
@@ -22,10 +21,14 @@ from gemmpick.bench.rows import (
 )
 from gemmpick.collect.collector import contenders, measurable
 from gemmpick.collect.meter import Job, Meter
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.panels import is_worth_shuffling
-from gemmpick.models.groups import GROUPINGS
-from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.groups import GROUPINGS
+from gemmpick.kernels.dense.panels import is_worth_shuffling
 
 Pick = Callable[[Problem, Gpu], Instance]
 
@@ -139,12 +142,12 @@ def _entries(
     runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
 ) -> dict[Problem, Entry]:
     def picked(problem: Problem) -> Instance:
-        if (instance := pick(problem, gpu)).family not in kernels.FAMILIES:
+        if (instance := pick(problem, gpu)).family not in families.FAMILIES:
             message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
             raise InputError(message)
         return instance
 
-    space = kernels.space() if EXHAUSTIVE in peers else ()
+    space = families.space() if EXHAUSTIVE in peers else ()
     tuners = [name for name in peers if name in TUNERS]
     few, entries = [runs_as[each] for each in sampled(list(runs_as), SLOW_SAMPLE)], {}
     for problem in runs_as.values():

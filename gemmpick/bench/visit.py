@@ -17,13 +17,15 @@ from gemmpick.bench.peers import TUNERS
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.bench.peers.isolation import isolated
 from gemmpick.collect.timing import SpacedTimer
-from gemmpick.collect.trial import Trial
 from gemmpick.collect.worker import beat
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.operands import Operands, Runner
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.operands import Operands
+from gemmpick.kernels.dense.trial import DenseTrial
+from gemmpick.kernels.launch import Runner
 
 _UNFIT = UnfitError, triton.OutOfResources, torch.OutOfMemoryError
 
@@ -45,7 +47,7 @@ def in_words(error: Exception) -> str:
 class Visit:
     """Keep it until the race is over: the graphs use its operands and its kernels."""
 
-    def __init__(self, guest: Instance, step: int, trial: Trial) -> None:
+    def __init__(self, guest: Instance, step: int, trial: DenseTrial) -> None:
         self.stopwatches: dict[str, Callable[[], float]] = {}
         self._guest, self._step, self._trial = guest, step, trial
         self._device = trial.sets[0].c.device
@@ -99,7 +101,7 @@ class Visit:
         tuner, _ = started(self._guest.params["name"])
         beat(self._step)
         # Other numbers than it is checked on, so that no right result lies in freed memory.
-        [example] = Trial(call, 1, self._device).sets
+        [example] = DenseTrial(call, 1, self._device).sets
         self._wait_for_the_card()
         with isolated(self._guest.params["cache"]):
             began = time.perf_counter()
@@ -142,7 +144,7 @@ def _timed(stopwatch: Callable[[], float], step: int, turns: list[float]) -> flo
     return us
 
 
-def _calls(run: Runner, trial: Trial) -> list[Callable[[], object]]:
+def _calls(run: Runner, trial: DenseTrial) -> list[Callable[[], object]]:
     """Results are held, so that a peer that allocates its output writes cold memory as we do."""
     results: list[object] = []
     return [partial(lambda each: results.append(run(each)), each) for each in trial.sets]

@@ -15,7 +15,7 @@ import typer
 
 from gemmpick.cli import commands
 from gemmpick.cli.output import printable
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 _NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 _EXAMPLE = "Example: "

@@ -1,6 +1,6 @@
 """The option `--tokens`."""
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 
 def token_counts(option: str) -> list[int]:

@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 import ray
 
 from gemmpick.collect.meter import GRACE_SECONDS, Job, Meter
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import Setup, Sweep
-from gemmpick.problem import InputError
 
 Opener = Callable[[int], Meter]  # runs on a node, and is told how many cards share its cores
 

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from gemmpick.collect.meter import Job, Meter
-from gemmpick.collect.shapes import GIANT
-from gemmpick.collect.trial import memory_needed
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.operation import AnyProblem
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Recorder, Sweep
-from gemmpick.kernels import family_digests, is_available
-from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem, quantities
-
-_SHORTLIST_TILE = 128 * 128
+from gemmpick.kernels import operation_of
 
 
 def collect(
@@ -26,7 +25,8 @@ def collect(
 ) -> None:
     """Each sweep is saved as it arrives, and what `out` has already is not measured again."""
     problems = measurable(counts, meter.setup.gpu)
-    with Recorder(out, meter.setup, space, family_digests()) as recorder:
+    digests = operation_of(problems[0]).space.digests()
+    with Recorder(out, meter.setup, space, digests) as recorder:
         jobs = []
         for problem in problems:
             done = recorder.measured(problem)
@@ -38,25 +38,8 @@ def collect(
             on_sweep(sweep)
 
 
-def contenders(problem: Problem, space: Iterable[Instance]) -> list[Instance]:
-    numbers = quantities(problem)
-    legal = [
-        each for each in space if each.legality.admits(problem, numbers) and is_available(each)
-    ]
-    if not is_giant(problem):
-        return legal
-    # Small tiles would take seconds here. A thin problem cannot fill a large one, though.
-    least = min(_SHORTLIST_TILE, 128 * min(problem.m, problem.n))
-    return [each for each in legal if _tile_area(each) >= least]
-
-
-def is_giant(problem: Problem) -> bool:
-    return problem.flops > 2 * GIANT
-
-
-def _tile_area(instance: Instance) -> int:
-    params = instance.params
-    return params["block_m"] * params["block_n"] if "block_m" in params else _SHORTLIST_TILE
+def contenders(problem: AnyProblem, instances: Iterable[Instance]) -> list[Instance]:
+    return operation_of(problem).space.contenders(problem, instances)
 
 
 def measurable(problems: Iterable[Problem], gpu: Gpu) -> list[Problem]:
@@ -80,11 +63,10 @@ def measurable(problems: Iterable[Problem], gpu: Gpu) -> list[Problem]:
 
 
 def _obstacle(problem: Problem, gpu: Gpu) -> str | None:
-    if refusal := vendor_refusal(problem):
+    space = operation_of(problem).space
+    if refusal := space.refusal(problem):
         return refusal
-    if problem.flops == 0:
-        return "an empty product runs no kernel"
-    if memory_needed(problem) > 0.9 * gpu.memory_bytes:
+    if space.memory_needed(problem) > 0.9 * gpu.memory_bytes:
         size = f"{gpu.memory_bytes / 2**30:.0f} GiB"
         return f"with its reference, it is too large for the {size} of the {gpu.name}"
     return None

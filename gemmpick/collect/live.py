@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
 from gemmpick.collect.meter import GRACE_SECONDS, Job
 from gemmpick.collect.rig import Rig, is_shared, setup_of, sweep_on
 from gemmpick.collect.worker import NO_STEP, OutOfTimeError, Worker, WorkerLostError
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
-from gemmpick.kernels import binaries
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import InputError, Instance, Problem
+from gemmpick.kernels import operation_of
 
 _START_SECONDS = 180.0
 _WATCH_SECONDS = 10.0  # between looks for other processes on the card
@@ -84,16 +84,17 @@ class LiveMeter:
         for index in compile_order(jobs):
             if stopping.is_set():
                 return
-            call = Call.of(jobs[index].problem)
-            builds[index] = {each: self._builds(each, call) for each in jobs[index].instances}
+            job = jobs[index]
+            builds[index] = {each: self._builds(each, job.problem) for each in job.instances}
             futures = [future for each in builds[index].values() for future in each]
             _when_done(futures, partial(ready.put, index))
 
-    def _builds(self, instance: Instance, call: Call) -> list[Future[Failure]]:
+    def _builds(self, instance: Instance, problem: Any) -> list[Future[Failure]]:
         if not instance.legality.fits(self.setup.gpu):
             return [_failed(Outcome.INFEASIBLE, "needs more shared memory or a newer card")]
         try:
-            return [self._pool.submit(each) for each in binaries(instance, call, self.setup.gpu)]
+            binaries = operation_of(problem).space.binaries(instance, problem, self.setup.gpu)
+            return list(map(self._pool.submit, binaries))
         except Exception as error:  # a family's fault is a recorded outcome, like any other
             return [_failed(Outcome.CRASHED, f"{type(error).__name__}: {error}")]
 
@@ -163,14 +164,9 @@ def swept(
 
 def compile_order(jobs: Sequence[Job]) -> list[int]:
     """Positions in `jobs`. What the most jobs share comes first, so that the card is soon busy."""
-    kinds = [_binary_class(job.problem) for job in jobs]
+    kinds = [operation_of(job.problem).space.binary_class(job.problem) for job in jobs]
     order = {kind: rank for rank, (kind, _) in enumerate(Counter(kinds).most_common())}
     return sorted(range(len(jobs)), key=lambda index: order[kinds[index]])
-
-
-def _binary_class(problem: Problem) -> object:
-    """Problems that agree on this share nearly all their binaries."""
-    return problem.layout, problem.dtype, *(each.pointer for each in Call.of(problem)[1:])
 
 
 def _failed(outcome: Outcome, detail: str) -> Future[Failure]:

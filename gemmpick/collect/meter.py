@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Setup, Sweep
-from gemmpick.problem import Instance, Problem
 
 GRACE_SECONDS = 2.0  # for the problem in hand when the deadline passes
 

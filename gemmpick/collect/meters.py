@@ -13,8 +13,8 @@ import torch
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Meter
 from gemmpick.collect.pool import Card, pooled
-from gemmpick.kernels import family_digests
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
+from gemmpick.kernels.dense.families import family_digests
 
 Opened = TypeVar("Opened")
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import journal
-from gemmpick.problem import Gpu
 
 
 def dataset_paths(out: Path, models: Sequence[Gpu]) -> list[Path]:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from gemmpick.collect.meter import Job
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import Dataset, Setup, Sweep
-from gemmpick.problem import InputError
 
 
 class ReplayMeter:

@@ -15,22 +15,22 @@ from gemmpick.collect import nvml
 from gemmpick.collect.meter import Job
 from gemmpick.collect.race import race
 from gemmpick.collect.timing import METHOD, SpacedTimer
-from gemmpick.collect.trial import Trial, memory_needed
 from gemmpick.collect.worker import beat
+from gemmpick.core.errors import InputError, UnavailableError
+from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.family import UnavailableError
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.plan import Call
+from gemmpick.kernels.space import KernelSpace
 from gemmpick.kernels.versions import library_versions
-from gemmpick.problem import VENDOR_FAMILY, InputError
 
 _GRAPH_US = 200  # enough calls for the events' resolution not to matter
 _MOST_CALLS = 10
 _LONG_US = 500  # from here on, fewer rounds
 
-Invitation = Callable[[Trial], Mapping[str, Callable[[], float]]]
+# Takes the trial.
+Invitation = Callable[[Any], Mapping[str, Callable[[], float]]]
 
 
 class Rig:
@@ -67,20 +67,20 @@ class Rig:
     def _sweep(self, job: Job, invite: Invitation) -> Sweep:
         """`invite` gives the stopwatches of guests, which are timed with the finalists."""
         began = time.monotonic()
-        gpu, call = self.setup.gpu, Call.of(job.problem)
-        if torch.cuda.memory_reserved() + memory_needed(job.problem) > gpu.memory_bytes / 2:
+        gpu, problem, operation = self.setup.gpu, job.problem, operation_of(job.problem)
+        space: KernelSpace = operation.space
+        if torch.cuda.memory_reserved() + space.memory_needed(problem) > gpu.memory_bytes / 2:
             torch.cuda.empty_cache()
-        floor_us = gpu.roofline_us(job.problem) + 3
+        floor_us = operation.roofline_us(problem, gpu) + 3
         calls = calls_for(floor_us)
-        torch.backends.cuda.matmul.allow_tf32 = job.problem.variant.tf32
-        trial = Trial(call, calls, self.device)
+        trial = space.trial(problem, calls, self.device)
         trial.prepare()  # now, so that a lack of memory for the references is laid to no instance
         self.timer.calibrate(calls)
         failures, stopwatches = [], {}
         for step, instance in enumerate(job.instances):
             beat(step)
             try:
-                run = runner(instance, call, gpu)
+                run = space.runner(instance, problem, gpu)
                 right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
             except (triton.OutOfResources, torch.OutOfMemoryError, UnavailableError) as error:
                 detail = str(error).partition(". ")[0]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
 
 METHOD = "spaced-cold-1"
 _LEAST_US = 0.1  # subtracting one noisy time from another must leave something to divide by

@@ -15,9 +15,10 @@ from gemmpick.collect.meter import GRACE_SECONDS, Job
 from gemmpick.collect.rig import ask_of
 from gemmpick.collect.user_rig import Sample, UserKernelRig
 from gemmpick.collect.worker import OutOfTimeError, Worker, WorkerLostError
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
 from gemmpick.dataset import Outcome, Recorder, Setup, Sweep
 from gemmpick.kernels.user.identity import FAMILY
-from gemmpick.problem import InputError, Instance
 
 UNSAFE = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 _MOST_FIRST_FAILURES = 8  # with no success, the fault is the function's and not the sizes'

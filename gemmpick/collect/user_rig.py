@@ -20,6 +20,7 @@ from gemmpick.collect.meter import Job
 from gemmpick.collect.race import race
 from gemmpick.collect.rig import Rig, calls_for, rounds_for, watched
 from gemmpick.collect.worker import beat
+from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
 from gemmpick.kernels.user.checking import Check, Output, output_of
@@ -32,7 +33,6 @@ from gemmpick.kernels.user.tuner import (
     cannot_run,
     intercepted,
 )
-from gemmpick.problem import InputError
 
 _functions = cache(pickle.loads)  # of what `learn` pickled; the kernels keep their binaries
 

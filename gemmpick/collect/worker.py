@@ -15,8 +15,8 @@ from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any, TypeVar
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import Outcome
-from gemmpick.problem import InputError
 
 Result = TypeVar("Result")
 NO_STEP = -1

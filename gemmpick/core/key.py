@@ -1,11 +1,17 @@
 """A problem of any operation: the named values that change its best instance."""
 
+import math
 import operator
+from binascii import crc32
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from gemmpick.problem import Any, InputError, NamedTuple, Param
+from gemmpick.core.errors import InputError
 
 MAX_KEY_VALUE = 2**53
+UNLIKE = 4  # a difference of category or alignment counts as this many doublings of a size
+
+Param = int | float | str
 
 
 class Key(NamedTuple):
@@ -23,8 +29,37 @@ class Key(NamedTuple):
     def as_dict(self) -> dict[str, Param]:
         return dict(zip(self.names, self.values, strict=True))
 
+    @property
+    def kind(self) -> tuple[str, str]:
+        """An instance is trusted only on the kinds of problem that it was timed on."""
+        named = self.as_dict().items()
+        return "", " ".join(f"{name}={value}" for name, value in named if isinstance(value, str))
+
+    @property
+    def coordinates(self) -> list[float]:
+        """In which problems that run alike lie close. A unit is a doubling."""
+        found: list[float] = []
+        for value in self.values:
+            if isinstance(value, str):
+                found += 0, UNLIKE * (2 + crc32(ascii(value).encode()) % 1009)
+            else:  # Triton compiles apart for multiples of 16
+                found += math.log2(1 + abs(value)), value % 16 == 0
+        return found
+
+    def quantity(self, name: str) -> float:
+        """A size, or a ratio of products of sizes, such as `tokens*top_k/experts`."""
+        named = self.as_dict()
+        above, below = (math.prod(float(named[x]) for x in side) for side in factors_of(name))
+        return above / below if below else math.inf
+
     def __str__(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.as_dict().items())
+
+
+def factors_of(quantity: str) -> tuple[list[str], list[str]]:
+    """The names above and below the line."""
+    above, _, below = quantity.partition("/")
+    return above.split("*"), below.split("*") if below else []
 
 
 def _value(name: str, value: Any) -> Param:

@@ -1,108 +1,116 @@
-"""What datasets, training and scoring ask of a kind of work, in place of reading its fields."""
+"""What collecting, storing, training and reporting ask of a kind of work."""
 
-import math
-from binascii import crc32
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from importlib import import_module
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from gemmpick.core.errors import InputError
+from gemmpick.core.features import Features
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
-from gemmpick.problem import (
-    FULL_ALIGNMENT,
-    ITEM_BYTES,
-    Any,
-    InputError,
-    Problem,
-    Variant,
-    quantities,
-)
+from gemmpick.core.key_features import key_features
+from gemmpick.core.problem import Problem
 
-_UNLIKE = 4  # a difference of category or alignment counts as this many doublings of a size
+AnyProblem = Problem | Key
+
+
+class Work(NamedTuple):
+    """The least that any instance does for a problem."""
+
+    flops: float
+    bytes_moved: float
+    dtype: str  # of the inputs that are multiplied
+    tf32: bool = False
 
 
 class Operation:
-    """Each method takes a problem of this operation."""
+    """Each method takes problems of this operation.
 
-    def kind(self, problem: Any) -> tuple[str, str]:
-        """An instance is trusted only on the kinds of problem that it was timed on."""
-        raise NotImplementedError
+    The defaults serve work of which only the key is known: a user's kernel, or a table with `key_*`
+    columns. Nothing here needs torch or Triton.
+    """
 
-    def shape(self, problem: Any, split_by: str) -> object:
-        """Problems of one shape are held out together."""
-        raise NotImplementedError
+    # Reports are broken down by each of these.
+    groupings: Mapping[str, Callable[[Any], str]] = MappingProxyType({})
+    # Timings from which the network trains for all its steps. It adds more to generic features.
+    rows_for_full_training = 40_000
+
+    def shape(self, problem: Any, split_by: str = "mnk") -> object:
+        """Problems of one shape are held out together, and excluded together."""
+        return tuple(value for value in problem.values if not isinstance(value, str)) or problem
 
     def coordinates(self, problem: Any) -> list[float]:
         """In which problems that run alike lie close. A unit is a doubling."""
-        raise NotImplementedError
+        return problem.coordinates
 
     def sort_key(self, problem: Any) -> Any:
-        raise NotImplementedError
+        return [(isinstance(value, str), value) for value in problem.values]
 
     def is_comparable_with_vendor(self, problem: Any) -> bool:
         return True
 
-
-class DenseGemm(Operation):
-    def kind(self, problem: Problem) -> tuple[str, str]:
-        return problem.layout, problem.dtype
-
-    def shape(self, problem: Problem, split_by: str) -> object:
-        return problem[3 - len(split_by) : 3]
-
-    def coordinates(self, problem: Problem) -> list[float]:
-        numbers = quantities(problem)
-        aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
-        traits = [*(side == "r" for side in problem.layout), ITEM_BYTES[problem.dtype], *aligned]
-        return [math.log2(size or 1) for size in problem[:4]] + [_UNLIKE * x for x in traits]
-
-    def sort_key(self, problem: Problem) -> Any:
-        return *problem[:7], repr(problem[7:])
-
-    def is_comparable_with_vendor(self, problem: Problem) -> bool:
-        """On a preshuffled weight, the vendor's time includes copying it back."""
-        return not problem.variant.preshuffled
+    def features(
+        self,
+        problems: Sequence[Any],
+        best_us: np.ndarray,
+        instances: Sequence[Instance],
+        gpu: Gpu,
+        margin: float,
+    ) -> Features:
+        """`best_us` has each problem's least time. The vendor is left for a gain over `margin`."""
+        return key_features(problems, best_us, instances, margin)
 
 
-class KeyedOperation(Operation):
-    """Work of which only the key is known: a user's kernel, or a table with `key_*` columns."""
+class BuiltInOperation(Operation):
+    """One whose kernels are gemmpick's, so that `collect`, `tune` and `bench` can run it.
 
-    def kind(self, problem: Key) -> tuple[str, str]:
-        named = problem.as_dict().items()
-        return "", " ".join(f"{name}={value}" for name, value in named if isinstance(value, str))
+    Its folder in `gemmpick.kernels` has `operation.py` with an `OPERATION`, and `space.py` with a
+    `SPACE`. But for dense GEMM, its problems are keys whose `operation` is its `name`.
+    """
 
-    def shape(self, problem: Key, split_by: str) -> object:
-        return tuple(value for value in problem.values if not isinstance(value, str)) or problem
+    name: str
+    dtypes: tuple[str, ...]  # that are sampled when none is named
 
-    def coordinates(self, problem: Key) -> list[float]:
-        found: list[float] = []
-        for value in problem.values:
-            if isinstance(value, str):
-                found += 0, _UNLIKE * (2 + crc32(ascii(value).encode()) % 1009)
-            else:  # Triton compiles apart for multiples of 16
-                found += math.log2(1 + abs(value)), value % 16 == 0
-        return found
+    def problem(self, **named: Any) -> Any:
+        """From a user's values, with defaults. An `InputError` names the one that is wrong."""
+        raise NotImplementedError
 
-    def sort_key(self, problem: Key) -> Any:
-        return [(isinstance(value, str), value) for value in problem.values]
+    def sample(
+        self,
+        count: int,
+        seed: int,
+        dtypes: Sequence[str],
+        layouts: Sequence[str] = (),
+        excluded: Collection[Any] = (),
+    ) -> list[Any]:
+        """Distinct, and none of an `excluded` shape. A larger count extends a smaller one."""
+        raise NotImplementedError
+
+    def work(self, problem: Any) -> Work:
+        raise NotImplementedError
+
+    def roofline_us(self, problem: Any, gpu: Gpu) -> float:
+        return gpu.least_us(*self.work(problem))
+
+    @cached_property
+    def space(self) -> Any:
+        """Its `KernelSpace`, which needs torch and Triton."""
+        return import_module("..space", type(self).__module__).SPACE
+
+    def kinds(self, *categories: Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+        """For a `Legality`. Each mapping has every text value of a key but `operation`."""
+        return tuple(Key.checked({**each, "operation": self.name}).kind for each in categories)
 
 
-DENSE, KEYED = DenseGemm(), KeyedOperation()
-
-
-def operation_of(problem: Problem | Key) -> Operation:
-    return KEYED if isinstance(problem, Key) else DENSE
-
-
-def key_names(problems: Iterable[Problem | Key]) -> tuple[str, ...]:
+def key_names(problems: Iterable[AnyProblem]) -> tuple[str, ...]:
     """Empty for dense GEMM. Refuses problems of several operations."""
     found = {problem.names if isinstance(problem, Key) else () for problem in problems}
     if len(found) > 1:
         one, other, *_ = (", ".join(names) or "m, n, k" for names in sorted(found))
         raise InputError(f"timings with the keys {one} cannot be joined to those with {other}")
     return found.pop() if found else ()
-
-
-def problem_from_json(fields: list[Any]) -> Any:
-    """The `Problem` or `Key` that `json` wrote as a list."""
-    if len(fields) == len(Key._fields):
-        return Key.checked(dict(zip(*fields, strict=True)))
-    fields[-1] = Variant(*fields[-1])
-    return Problem.checked(*fields)

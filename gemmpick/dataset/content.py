@@ -12,10 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gemmpick.core.operation import key_names, operation_of
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.operation import key_names
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import legal_where_timed
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
-from gemmpick.problem import Gpu, Instance, Problem
+from gemmpick.kernels import operation_of
 
 EXTERNAL = "external"  # the timing method and the family of what others measured
 TIME_COLUMNS = ("time_us", "score_us")

@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmpick.problem import Gpu, InputError, Instance
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
 
 FORMAT_VERSION = 1
 OPENING = b'{"format": "gemmpick dataset", '

@@ -3,13 +3,16 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
-from gemmpick.core.operation import problem_from_json
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import Key
+from gemmpick.core.operation import AnyProblem
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset.content import Dataset
 from gemmpick.dataset.header import OPENING, Header, damage_reported
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
-from gemmpick.problem import Gpu, InputError
 
 
 def beside(path: Path) -> Path:
@@ -48,9 +51,17 @@ def _sweeps(lines: Iterable[bytes], path: Path) -> Iterator[Sweep]:
             return
         with damage_reported(path, f"line {number}, which you may delete,"):
             data = json.loads(line)
-            data["problem"] = problem_from_json(data["problem"])
+            data["problem"] = _problem_from_json(data["problem"])
             data["measurements"] = tuple(
                 Measurement(name, outcomes[outcome], *rest)
                 for name, outcome, *rest in data["measurements"]
             )
             yield Sweep(**data)
+
+
+def _problem_from_json(fields: list[Any]) -> AnyProblem:
+    """The `Problem` or `Key` that `json` wrote as a list."""
+    if len(fields) == len(Key._fields):
+        return Key.checked(dict(zip(*fields, strict=True)))
+    *plain, variant = fields
+    return Problem.checked(*plain, variant=Variant(*variant))  # type: ignore[misc]

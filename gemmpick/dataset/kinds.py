@@ -5,13 +5,13 @@ from itertools import compress
 
 import numpy as np
 
-from gemmpick.core.operation import operation_of
-from gemmpick.problem import Instance, Problem
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 
 
 def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.ndarray]:
     """The distinct kinds, and the position among them of each problem's."""
-    own = [operation_of(problem).kind(problem) for problem in problems]
+    own = [problem.kind for problem in problems]
     position = {kind: at for at, kind in enumerate(sorted(set(own)))}
     return list(position), np.array([position[kind] for kind in own], int)
 

@@ -4,11 +4,11 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import journal, parquet
 from gemmpick.dataset.content import Dataset
 from gemmpick.dataset.foreign.reading import read_timings
 from gemmpick.dataset.merging import check_comparable, merge, updated
-from gemmpick.problem import InputError
 
 
 def load(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
 from gemmpick.dataset.content import EXTERNAL, TEXT_COLUMNS, TIME_COLUMNS, Dataset
 from gemmpick.dataset.records import Setup
-from gemmpick.problem import InputError, Instance
 
 _MUST_AGREE = ("torch", "triton", "cublas")
 _APART = "Timings that differ in this cannot be compared: keep them in separate datasets"

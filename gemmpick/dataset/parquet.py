@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.operation import key_names
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset.content import ROW_COLUMNS, TEXT_COLUMNS, TIME_COLUMNS, Conditions, Dataset
 from gemmpick.dataset.header import Header, damage_reported
 from gemmpick.dataset.records import Outcome
 from gemmpick.files import replacing
-from gemmpick.problem import InputError, Problem, Variant
 
 MAX_ROWS = 50_000_000
 _MAGIC = b"PAR1"

@@ -14,13 +14,15 @@ from pathlib import Path
 
 import numpy as np
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import journal, parquet
 from gemmpick.dataset.content import Dataset
 from gemmpick.dataset.header import Header
 from gemmpick.dataset.loading import load_whole, stored_at
 from gemmpick.dataset.merging import check_comparable, updated
 from gemmpick.dataset.records import Setup, Sweep
-from gemmpick.problem import InputError, Instance, Problem
 
 
 class Recorder:

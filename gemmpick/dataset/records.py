@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from gemmpick.problem import Gpu, Problem
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 
 
 class Outcome(StrEnum):

@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from gemmpick.core.operation import operation_of
+from gemmpick.core.problem import Problem
+from gemmpick.kernels import operation_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.problem import Problem
 
 _CAREFUL = 64  # instances of a problem that the model alone predicts with care
 

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from gemmpick.collect import shapes
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
 from gemmpick.experiments.typical import typical_problems
+from gemmpick.kernels.dense import sampling
 from gemmpick.models.compact import distilled, model_costs
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import InputError, Problem
 from gemmpick.selector.file import SelectorFile
 
 _PROBLEMS_PER_KIND = 300  # are sampled where a collected selector lists fewer
@@ -33,5 +34,7 @@ def _examples(file: SelectorFile, is_collected: bool) -> list[Problem]:
     for layout, dtype in sorted({kind for model in file.models for kind in model.kinds}):
         listed = sum((each.layout, each.dtype) == (layout, dtype) for each in file.measured)
         if is_collected and listed < _PROBLEMS_PER_KIND:
-            problems += shapes.sample(_PROBLEMS_PER_KIND - listed, len(problems), [dtype], [layout])
+            problems += sampling.sample(
+                _PROBLEMS_PER_KIND - listed, len(problems), [dtype], [layout]
+            )
     return problems

@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.errors import InputError
 from gemmpick.core.operation import key_names
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.winners import copying, has_only_winners, hit_report
-from gemmpick.models.groups import GROUPINGS
+from gemmpick.kernels.dense.groups import GROUPINGS
 from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import InputError, Problem
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector

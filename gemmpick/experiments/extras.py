@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 _MODULES = {
     # mlflow-skinny is `mlflow` too, and comes without sqlalchemy.

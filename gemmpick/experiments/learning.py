@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from gemmpick.collect.user_collector import UNSAFE, UserKernelCollector
 from gemmpick.collect.user_rig import Sample
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.loading import stored_at
 from gemmpick.experiments import training
@@ -23,7 +25,6 @@ from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.tuner import StoringAutotuner
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import Selector
 from gemmpick.tune import user_selectors
 

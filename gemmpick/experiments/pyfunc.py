@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from gemmpick import selector
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.selector.file import SelectorFile
 
 if TYPE_CHECKING:

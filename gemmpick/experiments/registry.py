@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.experiments.tracking import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
-from gemmpick.problem import Gpu, InputError
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, read
 from gemmpick.selector.installed import data_folder

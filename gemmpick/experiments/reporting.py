@@ -9,6 +9,8 @@ from dataclasses import replace
 import numpy as np
 from xgboost import Booster
 
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
 from gemmpick.experiments.baselines import hindsight_baselines, score_baselines
@@ -18,7 +20,6 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
-from gemmpick.problem import VENDOR, Gpu
 from gemmpick.report.findings import (
     Distribution,
     Findings,

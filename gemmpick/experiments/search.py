@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 from gemmpick.models.fitting import fit
 from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Gpu, InputError, Problem
 
 
 class SearchTrial(NamedTuple):

@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import pyfunc
 from gemmpick.experiments.database import prepared
-from gemmpick.problem import InputError
 from gemmpick.selector.file import SelectorFile
 
 if TYPE_CHECKING:

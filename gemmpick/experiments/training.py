@@ -4,6 +4,8 @@ import warnings
 from itertools import islice
 from typing import Any, NamedTuple
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
@@ -17,7 +19,6 @@ from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Gpu, InputError
 from gemmpick.selector.file import SelectorFile
 
 # Tables have gaps and single timings, and cross-validate better with less greedy splits.

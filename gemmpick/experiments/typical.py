@@ -7,12 +7,12 @@ square scores of attention.
 from collections import Counter
 from collections.abc import Sequence
 
-from gemmpick.collect import shapes
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
+from gemmpick.kernels.dense import sampling
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Problem
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range
 _SHARE_OF_LESSON = 0.7  # at most
@@ -33,7 +33,7 @@ def typical_problems(training: Timings, split: Split, settings: TrainingSettings
 
 def _sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[Problem]:
     """In the layouts of `examples` and their shares of dtypes, and as long as their longest."""
-    max_side = max(shapes.MAX_SIDE, *(max(each[:3]) for each in examples))
+    max_side = max(sampling.MAX_SIDE, *(max(each[:3]) for each in examples))
     kinds, _ = kinds_of(examples)
     problems: list[Problem] = []
     for dtype, count in sorted(Counter(each.dtype for each in examples).items()):
@@ -41,7 +41,7 @@ def _sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list
         left = round(wanted * count / len(examples))
         while left > 0:
             own_seed = (seed + 1) * 10**7 + len(problems)
-            problems += shapes.sample(
+            problems += sampling.sample(
                 min(left, _PER_SEED), own_seed, [dtype], layouts, (), max_side
             )
             left -= _PER_SEED

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.problem import Gpu
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 

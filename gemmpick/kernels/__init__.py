@@ -1,58 +1,31 @@
-"""The kernel space. A new family is one module in `families`, and its name in `FAMILIES`."""
+"""The operations, a folder each, and the code that compiles and launches their kernels."""
 
-from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
+from typing import Any
 
-from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.digest import code_digest
-from gemmpick.kernels.family import Family, Params
-from gemmpick.kernels.plan import Call
-from gemmpick.kernels.retired import RETIRED
-from gemmpick.problem import Gpu, Instance
+from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
+from gemmpick.core.operation import AnyProblem, BuiltInOperation, Operation
 
-FAMILIES: dict[str, Family] = {
-    name: import_module(f"{__name__}.families.{name}").FAMILY
-    for name in (
-        "vendor",
-        "tiled",
-        "swapped",
-        "split_k",
-        "tma",
-        "tma_split_k",
-        "persistent_tma",
-        "repacked",
-        "gemv",
-        "preshuffled",
-        "cublaslt",
-    )
+DENSE = "dense"
+# The folder of each operation, by its name.
+OPERATIONS = {
+    DENSE: "dense",
 }
-
-
-def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
-    """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
-    adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
-    adopted = [instance for adopt in adopters for instance in adopt(more_tiles)]
-    own = [instance for instance in named().values() if instance.name not in RETIRED]
-    return tuple(dict.fromkeys(own + adopted))
+_KNOWN_BY_KEY_ALONE = Operation()
 
 
 @cache
-def named() -> dict[str, Instance]:
-    """Every instance that a program may name, the retired ones too."""
-    return {each.name: each for family in FAMILIES.values() for each in family.instances}
+def operation_named(name: str) -> BuiltInOperation:
+    if name not in OPERATIONS:
+        raise InputError(f"unknown operation {name!r}: use one of {', '.join(OPERATIONS)}")
+    return import_module(f"{__name__}.{OPERATIONS[name]}.operation").OPERATION
 
 
-def is_available(instance: Instance) -> bool:
-    """False where the package that its family calls is not installed."""
-    return instance.family not in FAMILIES or FAMILIES[instance.family].is_available()
-
-
-def family_digests() -> dict[str, str]:
-    return {name: code_digest(family.plan or family.bind) for name, family in FAMILIES.items()}
-
-
-def binaries(instance: Instance, call: Call, gpu: Gpu) -> list[Binary]:
-    planner = FAMILIES[instance.family].plan
-    launches = planner(instance.params, call, gpu).launches if planner else ()
-    return [Binary.of(launch, gpu.capability) for launch in launches]
+def operation_of(problem: AnyProblem) -> Any:
+    """A `BuiltInOperation` where gemmpick has kernels for the problem, or else an `Operation`."""
+    if not isinstance(problem, Key):
+        return operation_named(DENSE)
+    name = problem.as_dict().get("operation")
+    return operation_named(name) if name in OPERATIONS and name != DENSE else _KNOWN_BY_KEY_ALONE

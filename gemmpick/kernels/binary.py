@@ -17,6 +17,8 @@ _TRITON_TYPES = {
     "float16": "fp16",
     "float32": "fp32",
     "float8_e4m3fn": "fp8e4nv",
+    "int32": "i32",
+    "int64": "i64",
 }
 
 

@@ -4,7 +4,7 @@ from functools import cache
 
 import torch
 
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
 
 # Dense 16-bit operations for each SM and cycle, with float32 accumulation, by compute capability.
 _FLOPS_PER_CYCLE = {80: 2048, 90: 4096, 100: 8192, 103: 8192}

@@ -5,14 +5,13 @@ import hashlib
 import inspect
 import textwrap
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import EnumType
 from functools import cache, partial
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import ITEM_BYTES
+from gemmpick.core.dtypes import ITEM_BYTES
 
 # Release 0.1.0 hashed less of the code. Kernels that have not changed since keep the digest that it
 # gave them, which datasets, selectors and the names of timings folders hold.
@@ -21,18 +20,18 @@ _RELEASED_AS = {
     "435ff7f6a41a234b": "f3f30478517bdfb3",  # persistent_tma
     "6b64ac8b338eb013": "1b6d567e9ec54a2f",  # repacked
     "fd28f19c7d678308": "652d3d7db5f44c23",  # gemv
-    "696a6b97a23d5712": "f52baeef48aa84ac",  # cublaslt
+    "a9870785a496cfc6": "f52baeef48aa84ac",  # cublaslt
 }
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it
 
 
-def code_digest(plan: Callable[..., Any] | None) -> str:
-    """Covers `plan`, the making of its `Call`, and all that they reach in this package.
+def code_digest(*roots: object) -> str:
+    """Covers these functions and classes, and all that they reach in this package.
 
     Comments, docstrings, annotations, formatting and the list of instances do not count.
     """
-    facts = _Reach([plan, Call, Call.of] if plan else []).facts
+    facts = _Reach(list(roots)).facts
     digest = hashlib.sha256("\n".join(sorted(facts)).encode()).hexdigest()[:16]
     return _RELEASED_AS.get(digest, digest)
 

@@ -14,10 +14,10 @@ from typing import Any
 import triton
 from triton.backends.nvidia import driver as nvidia
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.kernels import native
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.plan import Descriptor, Launch, Plan, Pointer, Size, Stride
-from gemmpick.problem import Gpu
 
 _WARP = 32
 _TENSOR_MEMORY_COLUMNS = 512

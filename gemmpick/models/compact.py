@@ -5,11 +5,11 @@ from itertools import compress
 
 import numpy as np
 
+from gemmpick.core.problem import Problem
 from gemmpick.models import portfolio, synthetic
 from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.problem import Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.ranker import Ranker
 

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.optimize import nnls
 from threadpoolctl import threadpool_limits
 
-from gemmpick.models.features import MODES
+from gemmpick.core.features import MODES, Features
+from gemmpick.core.gpu import Gpu
 from gemmpick.models.timings import Timings, is_vendor
-from gemmpick.problem import Gpu
-from gemmpick.selector.model import LARGEST_FEATURE, Costs, Features
+from gemmpick.selector.model import LARGEST_FEATURE, Costs
 from gemmpick.selector.predictor import FeatureMaker
 
 _FEWEST_ROWS = 10

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 from gemmpick.models.growing import Node, grow
 from gemmpick.models.settings import TrainingSettings
-from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.features import problem_features
 from gemmpick.selector.file import Tree
 

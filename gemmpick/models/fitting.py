@@ -7,14 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models import portfolio
 from gemmpick.models.compact import distilled
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.problem import Gpu, Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import xgboost
 
-from gemmpick.core.key import Key
-from gemmpick.core.operation import key_names
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
+from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import NO_TREES, fit_forest
 from gemmpick.models.costs import fit_costs
-from gemmpick.models.features import features_for
-from gemmpick.models.key_features import key_features
 from gemmpick.models.network import fit_network
 from gemmpick.models.rows import Rows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, is_vendor, legal_pairs
-from gemmpick.problem import Gpu, Instance, Problem
-from gemmpick.selector.model import Features, Model
+from gemmpick.selector.model import Model
 from gemmpick.selector.predictor import Predictor
-
-_ROWS_FOR_ALL_STEPS = 160_000  # of the network: fewer rows get fewer steps
-_KEYED_ROWS_FOR_ALL_STEPS = 40_000  # it has more to add to a generic cost model
 
 
 @dataclass(frozen=True)
@@ -39,8 +34,11 @@ class Regressor:
 
     @classmethod
     def fit(cls, timings: Timings, gpu: Gpu, settings: TrainingSettings) -> Regressor:
-        instances = timings.instances
-        features = _features(timings, gpu, settings.vendor_margin)
+        instances, operation = timings.instances, operation_of(timings.problems[0])
+        best_us = timings.time_us.min(axis=1)
+        features = operation.features(
+            timings.problems, best_us, instances, gpu, settings.vendor_margin
+        )
         model = Model(
             gpu.name,
             tuple(kinds_of(timings.problems)[0]),
@@ -54,7 +52,7 @@ class Regressor:
             settings.most_doubt,
         )
         rows = Rows.of(timings, Predictor(model, is_vendor(instances)), gpu)
-        enough = _KEYED_ROWS_FOR_ALL_STEPS if key_names(timings.problems) else _ROWS_FOR_ALL_STEPS
+        enough = operation.rows_for_full_training
         if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
             network = fit_network(rows, len(features.named), len(instances), steps, settings)
             model = replace(model, network=network)
@@ -78,11 +76,3 @@ class Regressor:
         legal = legal_pairs(problems, self.instances)
         scored = self.predictor.of_many(problems, self.gpu, legal, shortlist or len(self.instances))
         return scored.log_us[:, list(columns)]
-
-
-def _features(timings: Timings, gpu: Gpu, margin: float) -> Features:
-    if key_names(timings.problems):
-        keys = cast(list[Key], timings.problems)
-        return key_features(keys, timings.time_us.min(axis=1), timings.instances, margin)
-    usual = float(np.quantile([float(each.flops or 1) for each in timings.problems], 0.99))
-    return features_for(timings.instances, gpu, margin, usual)

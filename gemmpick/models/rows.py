@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.models.timings import Timings, is_vendor, legal_pairs
-from gemmpick.problem import Gpu
 from gemmpick.selector.predictor import Predictor, grouped, places
 
 _VENDOR_WEIGHT = 2.0  # every pick is compared with the vendor, which has one row to a problem

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from gemmpick.core.errors import InputError
 from gemmpick.models.timings import Timings
-from gemmpick.problem import InputError
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 

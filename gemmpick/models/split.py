@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmpick.core.operation import operation_of
-from gemmpick.problem import InputError, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
+from gemmpick.kernels import operation_of
 
 FEWEST_SHAPES = 10
 _VALIDATION_SHARE = 0.2

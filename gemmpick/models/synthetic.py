@@ -5,8 +5,9 @@ They range widely in size and alignment, because the tree knows nothing of what 
 
 import numpy as np
 
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.problem import Problem
 from gemmpick.models.timings import Timings
-from gemmpick.problem import ITEM_BYTES, Problem
 
 _RESIZED = 0.8  # the chance that a size changes
 _SPREAD = 1.05  # by this many doublings, as a standard deviation

@@ -9,18 +9,13 @@ from itertools import compress
 
 import numpy as np
 
-from gemmpick.core.operation import operation_of
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
+from gemmpick.core.problem import Problem
+from gemmpick.core.quantities import Quantities, quantities
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.kinds import kinds_of, legal_where_timed
-from gemmpick.problem import (
-    VENDOR,
-    VENDOR_FAMILY,
-    InputError,
-    Instance,
-    Problem,
-    Quantities,
-    quantities,
-)
+from gemmpick.kernels import operation_of
 
 MAX_PAIRS = 50_000_000
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from gemmpick.core.instance import Instance
 from gemmpick.models.boosting import OTHERS, VENDORS, boosted, with_trees
 from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import Rows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Instance
 
 # Few timings get a small correction.
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 120, 50, 150

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.models.scoring import SLOWER
-from gemmpick.problem import ITEM_BYTES, VENDOR_FAMILY
 from gemmpick.report.findings import Findings, Importance, Predictions, Result
 from gemmpick.report.wording import METHODS
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
+from gemmpick.core.errors import InputError
 from gemmpick.files import check_destination
-from gemmpick.problem import InputError
 
 
 def check(path: Path, inputs: Iterable[Path | None]) -> None:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmpick.problem import Gpu, Problem
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 
 
 class Run(NamedTuple):

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gemmpick import kernels
-from gemmpick.problem import VENDOR, Gpu, Instance, Problem
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
 from gemmpick.report.findings import Distribution, Findings, Result, Run
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 
@@ -27,10 +29,10 @@ def of_bench(
 ) -> Findings:
     """`report` is what `bench` gave for these problems and picks. `sources` names the files."""
     named = {str(problem): problem for problem in problems}
-    families = {each.name: each.family for each in (*kernels.space(), *picks)}
+    family_of = {each.name: each.family for each in (*families.space(), *picks)}
 
     def run(name: str, us: float) -> Run:
-        return Run(name, families[name], us)
+        return Run(name, family_of[name], us)
 
     results = [
         Result(

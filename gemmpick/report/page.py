@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from gemmpick.core.operation import key_names
 from gemmpick.files import replacing
-from gemmpick.models.groups import shape_class
+from gemmpick.kernels.dense.groups import shape_class
 from gemmpick.models.scoring import SLOWER, efficiency_figures
 from gemmpick.report import charts
 from gemmpick.report.findings import Findings, Predictions, Result

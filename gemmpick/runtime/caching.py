@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from itertools import product
 
-from gemmpick import kernels
+from gemmpick.core.dtypes import FULL_ALIGNMENT
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import launcher
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import FULL_ALIGNMENT, Gpu, InputError, Problem, default_variant
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.operands import vendor_refusal
 from gemmpick.runtime import choice, hook, self_check, settings, warming
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
@@ -23,7 +26,7 @@ def fill(gpu: Gpu, workload: Iterable[Problem], kinds: Iterable[tuple[str, str]]
     usable = {each for each in map(settings.problem_of, workload) if not vendor_refusal(each)}
     binaries |= warming.needed(warming.at_every_m({x for x in usable if all(x[1:4])}), gpu)
     for instance in self_check.instances(gpu):
-        binaries.update(kernels.binaries(instance, Call.of(self_check.PROBLEM), gpu))
+        binaries.update(families.binaries(instance, Call.of(self_check.PROBLEM), gpu))
     if failed := len(binaries - warming.compile_all(binaries)):
         raise InputError(f"{failed} of {len(binaries)} kernels did not compile")
     return len(binaries)
@@ -35,9 +38,9 @@ def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
     for sizes, bias in product(_SIZES, (False, True)):
         problem = Problem.checked(*sizes, 1, layout, dtype, bias, None, default_variant(dtype))
         if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not vendor_refusal(problem):
-            for instance in kernels.space():
+            for instance in families.space():
                 if not choice.obstacle(instance, problem, gpu):
-                    binaries.update(kernels.binaries(instance, Call.of(problem), gpu))
+                    binaries.update(families.binaries(instance, Call.of(problem), gpu))
     if not binaries:
         raise InputError(f"there are no kernels for {dtype} in layout {layout} on the {gpu.name}")
     return binaries

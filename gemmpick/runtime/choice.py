@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, islice
 
-from gemmpick import kernels
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.binary import Binary
 from gemmpick.kernels.card import describe
+from gemmpick.kernels.dense import families
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 from gemmpick.runtime import hook, settings
 from gemmpick.runtime.notices import log, warn_once
 from gemmpick.runtime.product import Product
@@ -87,7 +90,7 @@ def checked(instance: Instance, problem: Problem, gpu: Gpu) -> Instance:
 
 
 def obstacle(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
-    if instance.family not in kernels.FAMILIES:
+    if instance.family not in families.FAMILIES:
         return "it is not one of gemmpick's kernels"
     if not instance.legality.fits(gpu):
         return f"it needs more than the {gpu.name} has"
@@ -124,13 +127,13 @@ def _serving(selector: Selector | None, gpu: Gpu) -> Selector | None:
 
 
 def _ranking(selector: Selector | None, problem: Problem, gpu: Gpu) -> Iterator[Instance]:
-    for each in filter(kernels.is_available, selector.ranking(problem, gpu) if selector else ()):
-        yield VENDOR if each.family == VENDOR.family else kernels.named().get(each.name, each)
+    for each in filter(families.is_available, selector.ranking(problem, gpu) if selector else ()):
+        yield VENDOR if each.family == VENDOR.family else families.named().get(each.name, each)
 
 
 @lru_cache(1024)
 def _invariant_order(selector: Selector | None, problem: Problem, gpu: Gpu) -> list[Instance]:
-    others = sorted(kernels.space(), key=_distance_from_middling_tile)
+    others = sorted(families.space(), key=_distance_from_middling_tile)
     return list(filter(_serves_every_m, chain(_ranking(selector, problem, gpu), others)))
 
 

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch._C._nn import linear as torch_linear
 
-from gemmpick.kernels.operands import torch_scaled_mm
-from gemmpick.kernels.panels import is_preshuffled
-from gemmpick.problem import VENDOR, InputError, Instance
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.kernels.dense.operands import torch_scaled_mm
+from gemmpick.kernels.dense.panels import is_preshuffled
 from gemmpick.runtime import hook, settings
 from gemmpick.runtime.product import FUNCTION
 

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch._C._nn import linear as torch_linear
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.kernels.operands import torch_scaled_mm
-from gemmpick.kernels.panels import is_preshuffled
-from gemmpick.problem import Instance
+from gemmpick.core.instance import Instance
+from gemmpick.kernels.dense.operands import torch_scaled_mm
+from gemmpick.kernels.dense.panels import is_preshuffled
 from gemmpick.runtime import eager, ops
 
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.kernels import launcher, native
 from gemmpick.kernels.launch import INTERPRETED, Prepared
-from gemmpick.problem import Instance, Problem
 from gemmpick.runtime.notices import report_failure
 from gemmpick.runtime.product import Product
 

@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 log = logging.getLogger("gemmpick")
 _warned: set[str] = set()

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch._C._functorch import CInterpreter, peek_interpreter_stack
 from torch.autograd import forward_ad
 
-from gemmpick.kernels.operands import torch_scaled_mm
+from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.runtime import eager
 
 _library = torch.library.Library("gemmpick", "DEF")

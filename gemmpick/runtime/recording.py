@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gemmpick import kernels
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import SCALES, Problem
 from gemmpick.files import replacing
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import SCALES, VENDOR, Instance, Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import choice, eager, hook, routes
 from gemmpick.runtime.product import FUNCTION, Product
 from gemmpick.workloads.listing import COLUMNS, listing_rows
@@ -62,7 +63,7 @@ def candidates(a: Tensor, b: Tensor) -> list[Instance]:
             hook.module().call_as(FUNCTION, _multiply, _without_memory(a), _without_memory(b))
     if not seen or routes.obstacle(seen[0][0], problem := seen[0][0].problem):
         return [VENDOR]
-    gpu, available = choice.card_of(a.get_device()), filter(kernels.is_available, kernels.space())
+    gpu, available = choice.card_of(a.get_device()), filter(families.is_available, families.space())
     return [each for each in available if not choice.obstacle(each, problem, gpu)]
 
 

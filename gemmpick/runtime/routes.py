@@ -5,13 +5,16 @@ from functools import partial
 import torch
 from triton.testing import do_bench
 
-from gemmpick import kernels
+from gemmpick.core.errors import InputError, UnavailableError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.family import UnavailableError
-from gemmpick.kernels.launch import INTERPRETED, Prepared, prepared, runner
-from gemmpick.kernels.operands import operands_for, vendor_refusal
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import prepared, runner
+from gemmpick.kernels.dense.operands import operands_for, vendor_refusal
+from gemmpick.kernels.launch import INTERPRETED, Prepared
 from gemmpick.runtime import choice, self_check, settings
 from gemmpick.runtime.hook import DEVICE, Decision, Lasts
 from gemmpick.runtime.notices import log, report_failure, warn_once
@@ -60,7 +63,7 @@ def obstacle(product: Product, problem: Problem) -> str | None:
 def _named(instance: Instance, product: Product, problem: Problem) -> Decision:
     gpu = choice.card_of(product.device)
     choice.checked(instance, problem, gpu)
-    if not kernels.is_available(instance):
+    if not families.is_available(instance):
         warn_once("cuBLASLt's instances need nvmath-python, so torch runs")
     if not _is_usable(instance, product):
         return Decision(None, f"{instance} needs nvmath-python and an aligned bias")
@@ -136,7 +139,7 @@ def _launch(
 
 def _is_usable(instance: Instance, product: Product) -> bool:
     """A library takes the bias to be aligned, which legality does not see."""
-    family = kernels.FAMILIES[instance.family]
+    family = families.FAMILIES[instance.family]
     return not family.prepare or (family.is_available() and product.bias != SHIFTED_BIAS)
 
 

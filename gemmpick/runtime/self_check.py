@@ -5,8 +5,10 @@ import threading
 import torch
 import triton
 
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.problem import Gpu, Instance, Problem
 from gemmpick.runtime import hook, settings
 from gemmpick.runtime.notices import report_failure
 

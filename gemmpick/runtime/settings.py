@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
-from gemmpick import kernels
-from gemmpick.problem import VENDOR, InputError, Instance, Problem, default_variant
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem, default_variant
+from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
 from gemmpick.runtime.notices import flag
 from gemmpick.runtime.product import FUNCTION
@@ -79,7 +81,7 @@ def problem_of(given: object) -> Problem:
 
 
 def instance_of(given: Instance | str) -> Instance:
-    instance = kernels.named().get(str(given), given)
+    instance = families.named().get(str(given), given)
     if not isinstance(instance, Instance):
         raise InputError(f"unknown instance {given!r}: gemmpick.candidates(a, b) lists them")
     return VENDOR if instance.family == VENDOR.family else instance

@@ -3,7 +3,8 @@
 from contextlib import AbstractContextManager, ExitStack
 from typing import NamedTuple
 
-from gemmpick.problem import VENDOR, Instance, Problem
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.runtime import hook
 
 

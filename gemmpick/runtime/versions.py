@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from gemmpick import kernels
+from gemmpick.kernels.dense import families
 from gemmpick.kernels.versions import library_versions
 from gemmpick.runtime.notices import warn_once
 from gemmpick.selector import Selector
@@ -15,7 +15,7 @@ def warn_if_stale(selector: Selector) -> None:
         f"{name}{suffix} {recorded[name]} (here {own})"
         for key, suffix, here in (
             ("versions", "", library_versions),
-            ("family_digests", " kernels", kernels.family_digests),
+            ("family_digests", " kernels", families.family_digests),
         )
         if isinstance(recorded := about.get(key), dict) and recorded
         for name, own in here().items()

@@ -12,13 +12,15 @@ from rich.progress import track
 from torch import nn
 from triton.runtime.cache import triton_key
 
-from gemmpick import kernels
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.kernels.panels import is_preshuffled, stand_in
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import ITEM_BYTES, Gpu, Problem, default_variant
 from gemmpick.runtime import choice, hook, settings
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ops import autocast_dtype
@@ -97,7 +99,7 @@ def needed(problems: set[Problem], gpu: Gpu) -> set[Binary]:
         typical = problem if choice.is_measured(problem, gpu) else choice.representative(problem)
         ranked = demand[:1] if demand else choice.shortlist(typical, gpu)
         for instance in [each for each in ranked if each.legality.admits(problem)][:depth]:
-            binaries.update(kernels.binaries(instance, call, gpu))
+            binaries.update(families.binaries(instance, call, gpu))
     return binaries
 
 

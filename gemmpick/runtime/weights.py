@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.kernels.panels import is_preshuffled, is_worth_shuffling, shuffled
-from gemmpick.problem import InputError, Problem, default_variant
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem, default_variant
+from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.panels import is_preshuffled, is_worth_shuffling, shuffled
 from gemmpick.runtime import choice
 from gemmpick.runtime.eager import serves
 from gemmpick.runtime.notices import warn_once

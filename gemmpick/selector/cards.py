@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
 
 # The most shared memory that a block may ask for, by compute capability.
 _SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}

@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
-from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance, Problem, quantities
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.problem import Problem
+from gemmpick.core.quantities import quantities
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.plan import PickPlan
 from gemmpick.selector.tables import Tables

@@ -20,7 +20,10 @@ Selector files name their features: once released, a name keeps its meaning.
 
 from collections.abc import Callable
 
-from gemmpick.problem import ITEM_BYTES, Gpu, Problem, form_of, quantity_values
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
+from gemmpick.core.quantities import form_of, quantity_values
 
 # `nonempty` and `capped` change no size from 1 up to these, so a pick on such sizes skips both.
 ORDINARY_SIDE, ORDINARY_BATCH = 2**22, 2**14

@@ -7,8 +7,12 @@ import struct
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
+from typing import Any, NamedTuple
 
-from gemmpick.problem import Any, Gpu, InputError, Instance, NamedTuple, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.selector.features import NAMES
 from gemmpick.selector.measured import (
     keyed_from_json,

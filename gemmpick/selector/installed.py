@@ -4,9 +4,11 @@
 # ruff: noqa: PTH111, PTH117, PTH118, PTH120, PTH208
 
 import os
-from functools import cached_property
+from functools import cache, cached_property
 
-from gemmpick.problem import VENDOR, Gpu, InputError
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, Tree, read, read_gpu
 from gemmpick.selector.picking import Picker, Selector
@@ -44,10 +46,14 @@ class Installed(Picker):
             self._warn_unserved(str(reason))
             return None
 
-    def file_for(self, gpu: Gpu) -> SelectorFile | None:
+    def serving(self, gpu: Gpu) -> Selector | None:
         """As `selector_for`, with no warning."""
         match = cards.best_match(gpu, self._paths)
-        return read(self._paths[match]) if match else None
+        return self._selector_of(match) if match else None
+
+    def file_for(self, gpu: Gpu) -> SelectorFile | None:
+        selector = self.serving(gpu)
+        return selector.file if selector else None
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         selector, card = self._selector_and_card(gpu)
@@ -55,9 +61,12 @@ class Installed(Picker):
 
     def _selector_and_card(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
         card, match = self._match(self._default_card if gpu is None else gpu, list(self._paths))
+        return self._selector_of(match), card
+
+    def _selector_of(self, match: Gpu) -> Selector:
         if match not in self._loaded:
             self._loaded[match] = Selector(read(self._paths[match]))
-        return self._loaded[match], card
+        return self._loaded[match]
 
     @cached_property
     def _paths(self) -> dict[Gpu, str]:
@@ -86,3 +95,9 @@ class Installed(Picker):
 
 
 INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)
+
+
+@cache
+def of_operation(name: str) -> Installed:
+    """Each operation but dense GEMM keeps its selectors in a subfolder of its name."""
+    return Installed(os.path.join(user_folder(), name), os.path.join(SHIPPED_FOLDER, name))

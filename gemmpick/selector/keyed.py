@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
-from gemmpick.core.operation import KEYED
-from gemmpick.problem import Gpu, InputError, Instance
 from gemmpick.selector.tables import Tables
 
 
@@ -24,12 +25,12 @@ class KeyedPlan:
         """Best first: the key's own winner, the nearest winners, and then the model's order."""
         order = self.open_to(key, gpu)
         legal = set(order)
-        if ranker := self._tables.ranker_for(*KEYED.kind(key)):
+        if ranker := self._tables.ranker_for(*key.kind):
             order = ranker.ranked(key, gpu, order)
         if self._file.nearest:
-            here = KEYED.coordinates(key)
+            here = key.coordinates
             near = sorted(
-                self._coordinates.get(KEYED.kind(key), ()),
+                self._coordinates.get(key.kind, ()),
                 key=lambda pair: math.dist(pair[0], here),
             )
             order = [position for _, position in near] + order
@@ -38,11 +39,11 @@ class KeyedPlan:
         return [self._file.instances[at] for at in dict.fromkeys(order) if at in legal]
 
     def predicted_us(self, key: Key, gpu: Gpu, instances: Sequence[Instance]) -> list[float] | None:
-        legal, ranker = self.open_to(key, gpu), self._tables.ranker_for(*KEYED.kind(key))
+        legal, ranker = self.open_to(key, gpu), self._tables.ranker_for(*key.kind)
         return ranker.predicted_us(key, gpu, legal, instances) if ranker else None
 
     def open_to(self, key: Key, gpu: Gpu) -> list[int]:
-        candidates = self._tables.open_to(*KEYED.kind(self._checked(key)), gpu)
+        candidates = self._tables.open_to(*self._checked(key).kind, gpu)
         return [position for position in self._file.fallback if candidates[position]]
 
     def _checked(self, key: object) -> Key:
@@ -65,5 +66,5 @@ class KeyedPlan:
         """Those of each winner, by kind."""
         found: dict[tuple[str, str], list[tuple[list[float], int]]] = {}
         for key, position in self._winners.items():
-            found.setdefault(KEYED.kind(key), []).append((KEYED.coordinates(key), position))
+            found.setdefault(key.kind, []).append((key.coordinates, position))
         return found

@@ -1,20 +1,12 @@
 """Measured winners: problems whose best instance was timed, and which need no prediction."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from gemmpick.problem import (
-    ITEM_BYTES,
-    LAYOUTS,
-    MAX_SIZE,
-    SCALES,
-    Any,
-    Instance,
-    Problem,
-    Variant,
-    checked_alignment,
-)
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES, Problem, Variant, checked_alignment
 
-TYPE_CHECKING = False  # importing typing would slow the first pick
 if TYPE_CHECKING:
     from gemmpick.selector.file import SelectorFile
 

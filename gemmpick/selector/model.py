@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmpick.selector.formulas import Step, check_steps
+from gemmpick.core.features import Features
+from gemmpick.core.steps import check_steps
 
 LARGEST_FEATURE = 1e30  # features are cut off here, within float32
 LOG_OFFSET = 0.01  # keeps the logarithm of a feature finite
@@ -23,18 +24,6 @@ LEAST_US = 1e-3
 _MOST_STEPS = 20_000
 _MOST_DEPTH = 32
 _ARRAY_TYPES = ("<f4", "<f8", "<u2", "<i4")
-
-
-class Features(NamedTuple):
-    """Each number but a parameter's is a place in `steps`."""
-
-    steps: tuple[Step, ...]
-    parameters: Mapping[str, np.ndarray]  # a number for each of the model's instances
-    named: Mapping[str, int]  # what the trees and the network are given
-    terms: Mapping[str, list[int]]  # what the cost model has a rate for, by part of the cost
-    mode: int  # which of an instance's rates apply
-    floor: int  # a time that no instance beats
-    margin: int  # the least predicted gain for which the vendor is left
 
 
 class Costs(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
 from gemmpick.selector.measured import UNLIKE, in_order, key_of
 
 

@@ -5,25 +5,18 @@ import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gemmpick.problem import (
-    Any,
-    Gpu,
-    InputError,
-    Instance,
-    NamedTuple,
-    Problem,
-    Variant,
-    checked_alignment,
-    default_variant,
-    dtype_name,
-)
+from gemmpick.core.dtypes import dtype_name
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem, Variant, checked_alignment, default_variant
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile, require_dense
 from gemmpick.selector.plan import PickPlan
 from gemmpick.selector.tables import Tables
 
-TYPE_CHECKING = False  # importing typing would slow the first pick
 if TYPE_CHECKING:
     from gemmpick.selector.keyed import KeyedPlan
 

@@ -2,16 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gemmpick.problem import (
-    ITEM_BYTES,
-    MAX_SIZE,
-    Gpu,
-    Instance,
-    Problem,
-    alignment_of,
-    form_of,
-    quantity_values,
-)
+from gemmpick.core.dtypes import ITEM_BYTES, alignment_of
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import MAX_SIZE, Problem
+from gemmpick.core.quantities import form_of, quantity_values
 from gemmpick.selector.features import (
     ORDINARY_BATCH,
     ORDINARY_SIDE,

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.features import Features
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
-from gemmpick.problem import Gpu, Problem
-from gemmpick.selector.formulas import Calculator
+from gemmpick.core.problem import Problem
+from gemmpick.core.steps import Calculator
 from gemmpick.selector.model import (
     LARGEST_FEATURE,
     LEAST_US,
     LOG_OFFSET,
     MOST_DEVIATIONS,
-    Features,
     Model,
     Network,
 )

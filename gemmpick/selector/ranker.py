@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.core.key import Key
-from gemmpick.problem import VENDOR_FAMILY, Gpu, Instance, Problem
+from gemmpick.core.problem import Problem
 from gemmpick.selector.model import Model
 from gemmpick.selector.predictor import Predictor
 

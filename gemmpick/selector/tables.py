@@ -2,17 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
-from gemmpick.problem import (
-    QUANTITY_POSITIONS,
-    VENDOR,
-    VENDOR_FAMILY,
-    Any,
-    Gpu,
-    InputError,
-    Instance,
-    Legality,
-)
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.quantities import QUANTITY_POSITIONS
 from gemmpick.selector.features import (
     EDGES,
     NAMES,

@@ -7,8 +7,8 @@ Starting it takes a large part of a second, and a process that has done so canno
 # ruff: noqa: PTH110, PTH123, PTH208
 
 import os
+from typing import NamedTuple
 
-from gemmpick.problem import NamedTuple
 from gemmpick.selector import cards
 
 DRIVER_FOLDER = "/proc/driver/nvidia/gpus"

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Sweep
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models.fitting import with_model
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, some
-from gemmpick.problem import InputError, Instance, Problem
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.measured import on_kinds, with_instances, with_winners
 from gemmpick.tune.ledger import timings_of

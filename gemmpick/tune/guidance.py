@@ -7,12 +7,14 @@ import numpy as np
 
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
-from gemmpick.models.features import floor_us
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense.features import floor_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns, some
-from gemmpick.problem import VENDOR, Gpu, Instance, Problem
 
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
 # learns more from further shapes than from further instances.

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job, Meter
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Outcome, Recorder, Setup, Sweep
 from gemmpick.dataset.loading import stored_at
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import on_columns
-from gemmpick.problem import VENDOR, Instance, Problem
 
 
 class Space(NamedTuple):

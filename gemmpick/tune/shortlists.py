@@ -6,8 +6,11 @@ from itertools import chain
 
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job, Meter
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.models.timings import Timings
-from gemmpick.problem import VENDOR, Gpu, InputError, Instance, Problem
 from gemmpick.selector.cards import H100
 from gemmpick.selector.picking import Selector
 from gemmpick.tune import user_selectors

@@ -12,11 +12,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gemmpick.collect.meter import Job, Meter
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Setup, Sweep
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
-from gemmpick.problem import ITEM_BYTES, Gpu, Problem
 from gemmpick.selector.installed import data_folder
 from gemmpick.selector.picking import Selector
 from gemmpick.tune.budget import Budget, largest_by

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.files import replacing
-from gemmpick.problem import Gpu
 from gemmpick.selector import installed
 from gemmpick.selector.file import SelectorFile, require_dense
 

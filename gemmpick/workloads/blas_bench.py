@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.blas_options import is_on, with_options
 from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
 from gemmpick.workloads.shell import is_commented, refuse_hidden_arguments

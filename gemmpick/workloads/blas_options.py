@@ -5,7 +5,7 @@ They have the same names as flags, as YAML keys and as columns of a result table
 
 from collections.abc import Mapping
 
-from gemmpick.problem import ITEM_BYTES
+from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Skipped
 
 OPTIONS = (

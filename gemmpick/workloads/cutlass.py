@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.record import UNREAD_TIME, Gemm, Operand, Record, Skipped, literal, product
 from gemmpick.workloads.shell import refuse_hidden_arguments
 from gemmpick.workloads.spreadsheet import Row, TableHeader

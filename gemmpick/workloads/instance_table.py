@@ -7,7 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmpick.problem import LAYOUTS, InputError, Param
+from gemmpick.core.errors import InputError
+from gemmpick.core.key import Param
+from gemmpick.core.problem import LAYOUTS
 from gemmpick.workloads.record import known_dtype
 from gemmpick.workloads.spreadsheet import Row, find_table, unguarded
 from gemmpick.workloads.text import Line, open_lines, quoted

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes
 
 MAX_CONFIG_BYTES = HEAD_BYTES

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
 from gemmpick.workloads.table import FORM_COLUMNS, FORM_SEPARATOR
 from gemmpick.workloads.workload import Workload, WorkloadEntry
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Operand, Record, Skipped, product
 
 MAX_TRACE_BYTES = 8 * 2**30  # after decompression

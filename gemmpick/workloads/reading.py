@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gemmpick.problem import InputError, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.logs import LogReader, as_ascii, rejoined
 from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model

@@ -6,16 +6,9 @@ from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from gemmpick.problem import (
-    FP8_OUT_DTYPE,
-    FP8_SCALE,
-    ITEM_BYTES,
-    MAX_SIZE,
-    InputError,
-    Problem,
-    Variant,
-    alignment_of,
-)
+from gemmpick.core.dtypes import ITEM_BYTES, alignment_of
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import FP8_OUT_DTYPE, FP8_SCALE, MAX_SIZE, Problem, Variant
 from gemmpick.workloads.text import quoted
 
 Leading = tuple[int | None, int | None, int | None]  # of A, B and C, in elements; None: packed

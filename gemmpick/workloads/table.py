@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, InputError
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
 from gemmpick.workloads import aiter, blas_options
 from gemmpick.workloads.record import (
     UNREAD_TIME,

@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from gemmpick.problem import InputError, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
 from gemmpick.workloads.record import PACKED, Gemm, Leading, Record, Skipped, Skips
 from gemmpick.workloads.workload import WorkloadEntry
 

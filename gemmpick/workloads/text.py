@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 MAX_FILE_BYTES = 2 * 2**30  # after decompression
 MAX_LINE_CHARS = 16 * 2**20  # a script that has lost its newlines is one line

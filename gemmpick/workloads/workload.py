@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
 from gemmpick.workloads.record import Leading
 
 

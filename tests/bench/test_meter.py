@@ -4,14 +4,15 @@ import math
 
 import pytest
 
-from gemmpick import kernels
 from gemmpick.bench import guests
 from gemmpick.bench.meter import BenchMeter
 from gemmpick.bench.rows import cell
 from gemmpick.bench.running import Scope, bench, sampled
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.meter import Job
-from gemmpick.problem import VENDOR, Problem, Variant
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem, Variant
+from gemmpick.kernels.dense import families
 from gemmpick.report.wording import peer_remarks
 from tests.bench.peers.problems import FP8, PROBLEMS
 from tests.bench.unruly import FAILS_AHEAD, UnrulyRig
@@ -68,7 +69,7 @@ def test_guests_get_a_plain_weight(meter):
     variant = Variant("tensor", "bfloat16", preshuffled=True)
     problem = Problem(16, 64, 256, dtype=FP8, variant=variant)
     twin = guests.plain_twin(problem)
-    ours, plain = (contenders(each, kernels.space())[-1] for each in (problem, twin))
+    ours, plain = (contenders(each, families.space())[-1] for each in (problem, twin))
     visitors = *map(guests.on_plain_weight, (VENDOR, plain)), guests.peer("looks_around")
     rows = measured(meter, ours, *visitors, problem=problem)
     assert ours != plain and [each.outcome for each in rows] == ["ok"] * 4

@@ -2,8 +2,10 @@ import pytest
 
 from gemmpick.bench import guests
 from gemmpick.bench.running import Scope, bench, sampled
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome, Sweep
-from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 from tests.tune.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, meter, tuned
 

@@ -14,7 +14,7 @@ from gemmpick.bench.peers import TUNERS
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.bench.rig import BenchRig
 from gemmpick.collect import worker
-from gemmpick.kernels.operands import vendor_product
+from gemmpick.kernels.dense.operands import vendor_product
 from tests.collect.faults import FaultyRig
 
 FAILS_AHEAD = 9

@@ -8,8 +8,8 @@ import pytest
 
 from gemmpick.bench.guests import peer
 from gemmpick.cli import main
+from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Outcome
-from gemmpick.problem import VENDOR
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.conftest import ROOT

@@ -10,12 +10,12 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from gemmpick import kernels
 from gemmpick.cli import build_app
 from gemmpick.collect import meters
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import journal, load
-from gemmpick.problem import InputError
+from gemmpick.kernels.dense import families
 from tests.collect.replayed import TILE, timings
 from tests.conftest import ROOT
 from tests.dataset.samples import results
@@ -121,7 +121,7 @@ def test_an_instance_table_adds_its_tiles_and_only_they_are_measured(collect, ou
     assert "1 of them are left out" in done.output
     added = set(load([out]).instances) - before
     assert "tiled_16x512x16_s3_w2" in added
-    assert added <= {each.name for each in set(kernels.space([TILE])) - set(kernels.space())}
+    assert added <= {each.name for each in set(families.space([TILE])) - set(families.space())}
 
 
 def test_each_gpu_model_gets_a_dataset(collect, out):

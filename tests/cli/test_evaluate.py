@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from gemmpick.core.instance import Instance
 from gemmpick.dataset import load
-from gemmpick.problem import Instance
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.models import simulated

@@ -2,7 +2,9 @@ import runpy
 
 import pytest
 
-from gemmpick.problem import VENDOR, Instance, Legality, Problem
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import Problem
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from gemmpick.selector.measured import with_winners

@@ -15,7 +15,7 @@ def test_a_file(cli, tmp_path):
 
 def test_our_own_space(cli):
     pytest.importorskip("triton")
-    from gemmpick.kernels import space
+    from gemmpick.kernels.dense.families import space
 
     rows = list(csv.DictReader(cli("instances", "--csv").stdout.splitlines()))
     assert [{name: cell for name, cell in row.items() if cell} for row in rows] == [

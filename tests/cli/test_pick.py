@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gemmpick.problem import Instance, Legality
+from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
 from gemmpick.selector import pick, predict
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree

@@ -13,20 +13,21 @@ import torch
 import triton
 import triton.language as tl
 
-from gemmpick import kernels
 from gemmpick.collect.rig import Rig
+from gemmpick.core.instance import Instance
 from gemmpick.dataset import Setup
-from gemmpick.kernels.families import tiled
-from gemmpick.kernels.family import Family
-from gemmpick.kernels.plan import Launch, Plan, Pointer, Slot
-from gemmpick.problem import Instance
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Slot
+from gemmpick.kernels.dense.families import tiled
+from gemmpick.kernels.dense.family import Family
+from gemmpick.kernels.plan import Launch, Plan, Pointer
 from gemmpick.selector.cards import H100
 from tests.conftest import HAS_GPU
 
 # Workers leave notes here. They inherit the name, so it is set before any of them starts.
 if "FAULT_NOTES" not in os.environ:
     os.environ["FAULT_NOTES"] = tempfile.mkdtemp(prefix="gemmpick-faults-")
-GOOD = next(each for each in kernels.space() if each.name == "tiled_64x64x32_s3_w4")
+GOOD = next(each for each in families.space() if each.name == "tiled_64x64x32_s3_w4")
 # A fault of compiling reaches the compiler as this value of a constant.
 MARKERS = {
     "hangs_in_compile": 101,
@@ -94,7 +95,7 @@ class FaultyRig(Rig):
     device = torch.device("cuda" if HAS_GPU else "cpu")
 
     def __init__(self):
-        kernels.FAMILIES["faulty"] = FAMILY
+        families.FAMILIES["faulty"] = FAMILY
         os.environ["MEASURING"] = str(os.getpid())
         if HAS_GPU:
             super().__init__()

@@ -5,14 +5,13 @@ import random
 from contextlib import nullcontext
 from functools import cache, partial
 
-from gemmpick import kernels
-from gemmpick.collect import shapes
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.replay import ReplayMeter
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
+from gemmpick.kernels.dense import families, sampling
 from tests.dataset.samples import SETUP
 
-PROBLEMS = shapes.sample(20, 0, ("bfloat16", "float16"))  # those of `collect --sample 20`
+PROBLEMS = sampling.sample(20, 0, ("bfloat16", "float16"))  # those of `collect --sample 20`
 COUNTS = dict.fromkeys(PROBLEMS, 1)
 TILE = {"block_m": 16, "block_n": 512, "block_k": 16, "stages": 3, "warps": 2}
 
@@ -20,7 +19,7 @@ TILE = {"block_m": 16, "block_n": 512, "block_k": 16, "stages": 3, "warps": 2}
 @cache
 def timings(tiles=False):
     """Each problem took one second."""
-    space, rng = kernels.space([TILE] if tiles else []), random.Random(0)
+    space, rng = families.space([TILE] if tiles else []), random.Random(0)
 
     def sweep(problem):
         names = [each.name for each in contenders(problem, space)]

@@ -8,14 +8,16 @@ from importlib.util import find_spec
 
 import pytest
 
-from gemmpick import kernels
-from gemmpick.collect import collector, meters
+from gemmpick.collect import meters
 from gemmpick.collect.collector import collect
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import load
-from gemmpick.problem import VENDOR, InputError, Problem
+from gemmpick.kernels.dense import families
 from tests.collect.faults import GOOD, CrowdedRig
 from tests.collect.local_ray import local_cluster
 from tests.collect.replayed import COUNTS, timings
@@ -39,7 +41,7 @@ def test_a_node_that_ends_midway_costs_nothing(tmp_path):
                 cluster.remove_node(nodes[0], allow_graceful=False)
 
         with pytest.warns(UserWarning, match="others do its work: the Ray node") as caught:
-            collect(meter, COUNTS, kernels.space(), out, math.inf, on_sweep=end_a_node)
+            collect(meter, COUNTS, families.space(), out, math.inf, on_sweep=end_a_node)
         assert sum("is left out" in str(each.message) for each in caught) == 2
         with pytest.raises(InputError, match=r"^the replayed dataset has no timings of 3x3x3"):
             list(meter.measure([Job(Problem(3, 3, 3), (VENDOR,))], math.inf))
@@ -100,7 +102,7 @@ def test_collect_through_ray_on_the_card(cli, tmp_path):
 
 def test_a_node_with_other_kernels_is_refused():
     with pytest.raises(InputError, match="other code of the tma kernels"):
-        meters._open_on_node(60, collector.family_digests() | {"tma": "older"}, 1)
+        meters._open_on_node(60, families.family_digests() | {"tma": "older"}, 1)
 
 
 @pytest.mark.parametrize(

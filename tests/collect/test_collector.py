@@ -3,12 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from gemmpick import kernels
-from gemmpick.collect import collector, replay
+from gemmpick.collect import replay
 from gemmpick.collect.collector import collect, contenders
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import load
-from gemmpick.problem import VENDOR, InputError, Problem
+from gemmpick.kernels.dense import families
 from tests.collect.replayed import COUNTS, PROBLEMS, timings
 from tests.dataset.samples import results
 
@@ -23,7 +25,7 @@ def out(tmp_path):
 def run(out, counts=COUNTS, deadline=math.inf, pace=0):
     """Gives the jobs that the meter was asked for."""
     jobs = []
-    collect(ReplayMeter(timings(), pace), counts, kernels.space(), out, deadline, jobs.extend)
+    collect(ReplayMeter(timings(), pace), counts, families.space(), out, deadline, jobs.extend)
     return jobs
 
 
@@ -33,14 +35,14 @@ def test_everything_is_measured_once(out):
     saved = load([out])
     assert results(saved) == results(timings())
     assert saved.counts[saved.problems.index(PROBLEMS[0])] == 7
-    assert saved.code.items() <= kernels.family_digests().items()
+    assert saved.code.items() <= families.family_digests().items()
     assert run(out) == []
 
 
 def test_a_changed_family_alone_is_measured_again(out, monkeypatch):
     run(out)
-    changed = kernels.family_digests() | {"swapped": "changed"}
-    monkeypatch.setattr(collector, "family_digests", lambda: changed)
+    changed = families.family_digests() | {"swapped": "changed"}
+    monkeypatch.setattr(families, "family_digests", lambda: changed)
     assert {each.family for job in run(out) for each in job.instances} == {"swapped"}
     assert results(load([out])) == results(timings())
     assert run(out) == []
@@ -75,7 +77,7 @@ def test_nothing_to_measure_is_an_error_that_loses_nothing(out, counts, cause):
 
 
 def test_a_giant_gets_a_shortlist():
-    space = kernels.space()
+    space = families.space()
     usual, giant = (contenders(Problem(side, side, 8192), space) for side in (4096, 8192))
     assert VENDOR in giant
     assert 1 < len(giant) < len(usual)

@@ -6,11 +6,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from gemmpick import kernels
 from gemmpick.collect.compiling import CompilePool
 from gemmpick.collect.rig import Rig
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 
 PROCESSES = 4
@@ -22,8 +22,8 @@ def build_in(cache, binary):
 
 
 def compile_together(cache, processes):
-    [instance] = [each for each in kernels.space() if each.name == "tiled_64x64x32_s3_w4"]
-    [binary] = kernels.binaries(instance, Call.of(Problem(128, 128, 128)), H100)
+    [instance] = [each for each in families.space() if each.name == "tiled_64x64x32_s3_w4"]
+    [binary] = families.binaries(instance, Call.of(Problem(128, 128, 128)), H100)
     pools = [CompilePool(partial(build_in, cache), 120, os.cpu_count()) for _ in range(processes)]
     failures = [future.result() for future in [pool.submit(binary) for pool in pools]]
     for pool in pools:

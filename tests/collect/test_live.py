@@ -12,10 +12,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from gemmpick import kernels
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
-from gemmpick.problem import VENDOR, Problem
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
 from tests.collect import faults
 from tests.collect.faults import GOOD, CrowdedRig, FaultyRig, faulty
 from tests.conftest import HAS_GPU, ROOT
@@ -26,9 +27,9 @@ TIMEOUT = 6
 
 @pytest.fixture(scope="module", autouse=True)
 def _faulty_family():
-    kernels.FAMILIES["faulty"] = faults.FAMILY
+    families.FAMILIES["faulty"] = faults.FAMILY
     yield
-    del kernels.FAMILIES["faulty"]
+    del families.FAMILIES["faulty"]
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +63,7 @@ def test_an_earlier_instance_cannot_hide_a_gap(meter):
 
 def test_a_tile_too_large_for_shared_memory(meter):
     tile = {"block_m": 256, "block_n": 256, "block_k": 128, "stages": 4, "warps": 8}
-    huge = kernels.space([tile])[-1]
+    huge = families.space([tile])[-1]
     assert outcomes(meter, huge, GOOD) == ["infeasible", "ok"]
 
 
@@ -127,7 +128,7 @@ def test_the_deadline_ends_stuck_work_and_blames_no_instance(fault):
 def test_an_ended_collector_leaves_no_worker(tmp_path, ending):
     script = (
         "from tests.collect.test_live import *\n"
-        "kernels.FAMILIES['faulty'] = faults.FAMILY\n"
+        "families.FAMILIES['faulty'] = faults.FAMILY\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "with LiveMeter(3600, FaultyRig) as live: outcomes(live, faulty('hangs_in_launch'))"
     )

@@ -3,10 +3,11 @@
 import pynvml
 import pytest
 
-from gemmpick import kernels
 from gemmpick.collect import nvml, rig, worker
 from gemmpick.collect.meter import Job
-from gemmpick.problem import VENDOR, Problem
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
 from tests.collect.faults import FaultyRig
 
 JOB = Job(Problem(8, 8, 8), (VENDOR,))
@@ -18,7 +19,7 @@ def refuse(*_):
 
 @pytest.fixture
 def card(monkeypatch):
-    monkeypatch.setattr(kernels, "FAMILIES", dict(kernels.FAMILIES))
+    monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))
     monkeypatch.setenv("MEASURING", "")
     monkeypatch.setattr(FaultyRig, "clock", rig.Rig.clock)
     return FaultyRig()

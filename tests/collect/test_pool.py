@@ -13,7 +13,8 @@ from gemmpick.collect.meter import Job
 from gemmpick.collect.outputs import dataset_paths
 from gemmpick.collect.pool import Card, pooled
 from gemmpick.collect.replay import ReplayMeter
-from gemmpick.problem import VENDOR, InputError
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
 from tests.collect.faults import FaultyRig
 from tests.dataset.samples import GPU, INSTANCES, SETUP, dataset, problem, sweep
 

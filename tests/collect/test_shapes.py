@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from gemmpick.collect.collector import is_giant
-from gemmpick.collect.shapes import MAX_SIDE, sample
-from gemmpick.kernels.operands import vendor_refusal
-from gemmpick.problem import LAYOUTS, Problem
+from gemmpick.core.problem import LAYOUTS, Problem
+from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.sampling import MAX_SIDE, sample
+from gemmpick.kernels.dense.space import is_giant
 
 DTYPES = ("bfloat16", "float16")
 

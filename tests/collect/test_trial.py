@@ -5,18 +5,19 @@ import pytest
 import torch
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.trial import Trial
-from gemmpick.kernels import space
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import LAYOUTS, Problem, Variant
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.panels import stand_in, unshuffled
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import LAYOUTS, VENDOR, Problem, Variant
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.families import space
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.panels import stand_in, unshuffled
+from gemmpick.kernels.dense.trial import DenseTrial
 
 
 def trial_of(problem, copies=1):
     torch.manual_seed(0)
-    return Trial(Call.of(problem), copies, torch.device("cpu"))
+    return DenseTrial(Call.of(problem), copies, torch.device("cpu"))
 
 
 def exact(operands):
@@ -153,7 +154,7 @@ def test_the_cards_own_sums_pass_at_a_long_k(kind):
     """Its matrix units and cuBLAS's partial sums must be exact on the exact operands."""
     call, gpu = Call.of(Problem(16, 4096, 28672, **kind)), describe(0)
     torch.backends.cuda.matmul.allow_tf32 = call.problem.variant.tf32
-    trial = Trial(call, 1, torch.device("cuda"))
+    trial = DenseTrial(call, 1, torch.device("cuda"))
     legal = [each for each in contenders(call.problem, space()) if each.legality.fits(gpu)]
     try:
         for instance in {each.family: each for each in legal}.values():

@@ -1,7 +1,10 @@
 """Small made-up datasets."""
 
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Measurement, Outcome, Setup, Sweep
-from gemmpick.problem import VENDOR, Gpu, Instance, Legality, Problem
 
 GPU = Gpu("Test card", 90, 132, 232448, 50 << 20, 80 << 30, 3350.0, 989.0)
 SETUP = Setup(GPU, {"driver": "570", "torch": "2.11", "triton": "3.6", "cublas": "12.8"}, "spaced")

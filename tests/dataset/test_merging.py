@@ -1,8 +1,8 @@
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import merge
 from gemmpick.dataset.merging import updated
-from gemmpick.problem import InputError
 from tests.dataset.samples import DIGESTS, GPU, LARGE, SETUP, dataset, sweep, times
 
 

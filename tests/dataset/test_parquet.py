@@ -5,8 +5,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome, Sweep, header, load, save
-from gemmpick.problem import InputError, Problem, Variant
 from tests.dataset.samples import SETUP, SMALL, dataset, sweep
 
 UNUSUAL = Sweep(

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pandas as pd
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import Measurement, Outcome, Recorder, load
-from gemmpick.problem import InputError
 from tests.dataset.samples import DIGESTS, INSTANCES, LARGE, SETUP, SMALL, problem, sweep, times
 
 ALL = {"torch", "small", "large"}

@@ -16,8 +16,9 @@ from gemmpick import Problem, experiments, selector
 from gemmpick.cli import build_app
 from gemmpick.collect import meters
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import load
-from gemmpick.problem import VENDOR, InputError
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from gemmpick import Problem, experiments, selector
+from gemmpick.core.errors import InputError
 from gemmpick.experiments.estimation import steps, wording
 from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
-from gemmpick.problem import InputError
 from gemmpick.workloads import read_workload
 from tests.conftest import ROOT
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE

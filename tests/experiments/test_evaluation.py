@@ -3,11 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.experiments.evaluation import evaluate
-from gemmpick.models.groups import shape_class
+from gemmpick.kernels.dense.groups import shape_class
 from gemmpick.models.scoring import quantile
-from gemmpick.problem import VENDOR, InputError, Instance, Problem, Variant
 from gemmpick.report.wording import scope
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.file import SelectorFile, Tree

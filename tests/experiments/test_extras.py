@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
-from gemmpick.problem import InputError
 
 
 @pytest.mark.parametrize("installed", [True, False])

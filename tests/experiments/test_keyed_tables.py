@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gemmpick import dataset, experiments, selector
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import SelectorFile
 

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from gemmpick import experiments, selector
 from gemmpick.cli import build_app
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.installed import SHIPPED_FOLDER, VENDOR_ONLY
 from gemmpick.tune import user_selectors

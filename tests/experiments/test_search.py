@@ -4,11 +4,11 @@ import pytest
 
 pytest.importorskip("xgboost")
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import search, training
 from gemmpick.experiments.training import train
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments.registry import Registry, open_store
 from gemmpick.experiments.tracking import Tracker
-from gemmpick.problem import InputError
 from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import VENDOR_ONLY
 from tests.conftest import PYTHONPATH

@@ -1,20 +1,23 @@
+# ruff: noqa: E402
 import random
 
 import pytest
 
 xgboost = pytest.importorskip("xgboost")
 
-from gemmpick.dataset import Measurement, Outcome, load  # noqa: E402
-from gemmpick.experiments.compacting import compacted  # noqa: E402
-from gemmpick.experiments.evaluation import evaluate  # noqa: E402
-from gemmpick.experiments.training import train  # noqa: E402
-from gemmpick.models.settings import TrainingSettings  # noqa: E402
-from gemmpick.models.split import Split  # noqa: E402
-from gemmpick.problem import VENDOR, InputError, Instance, Problem  # noqa: E402
-from gemmpick.selector import Selector  # noqa: E402
-from gemmpick.selector.cards import H100  # noqa: E402
-from gemmpick.tune.candidate import overlaid  # noqa: E402
-from tests.models import simulated  # noqa: E402
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
+from gemmpick.dataset import Measurement, Outcome, load
+from gemmpick.experiments.compacting import compacted
+from gemmpick.experiments.evaluation import evaluate
+from gemmpick.experiments.training import train
+from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.split import Split
+from gemmpick.selector import Selector
+from gemmpick.selector.cards import H100
+from gemmpick.tune.candidate import overlaid
+from tests.models import simulated
 
 QUICK = TrainingSettings(rounds=80, learning_rate=0.2, synthetic_problems=6000)
 PROBLEMS = simulated.problems(300)

@@ -3,11 +3,11 @@
 import json
 import sys
 
-from gemmpick import kernels
 from gemmpick.collect.collector import contenders
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.binary import compiled
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Problem, Variant
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 from tests.kinds import one_of_each_kind
 
@@ -23,10 +23,10 @@ PROBLEMS = {
 
 if __name__ == "__main__":
     gpu, problem = H100._replace(capability=int(sys.argv[1])), PROBLEMS[sys.argv[2]]
-    fitting = [each for each in contenders(problem, kernels.space()) if each.legality.fits(gpu)]
+    fitting = [each for each in contenders(problem, families.space()) if each.legality.fits(gpu)]
     report = {}
     for instance in one_of_each_kind(fitting):
-        built = [compiled(each) for each in kernels.binaries(instance, Call.of(problem), gpu)]
+        built = [compiled(each) for each in families.binaries(instance, Call.of(problem), gpu)]
         report[instance.name] = {
             "spare_bytes": instance.legality.shared_bytes - max(k.metadata.shared for k in built),
             "ptx": "".join(each.asm["ptx"] for each in built),

@@ -17,12 +17,13 @@ import triton
 from triton.backends.nvidia.driver import CudaDriver
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmpick import kernels
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.trial import Trial
 from gemmpick.kernels.binary import compiled
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.plan import Call, Descriptor, Pointer, Size, Stride
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.trial import DenseTrial
+from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride
 from gemmpick.selector.cards import H100
 from tests.kernels.compile_report import PROBLEMS
 from tests.kinds import one_of_each_kind
@@ -42,9 +43,9 @@ def declared_bytes(binary):
 class Case:
     def __init__(self, instance, problem):
         call = Call.of(problem)
-        self.plan = kernels.FAMILIES[instance.family].plan(instance.params, call, H100)
-        self.binaries = kernels.binaries(instance, call, H100)
-        self.sets = Trial(call, 2, torch.device("cpu")).sets
+        self.plan = families.FAMILIES[instance.family].plan(instance.params, call, H100)
+        self.binaries = families.binaries(instance, call, H100)
+        self.sets = DenseTrial(call, 2, torch.device("cpu")).sets
         self.scratch = torch.empty(self.plan.scratch_bytes, dtype=torch.uint8)
 
         def allocate(shape, strides, dtype):
@@ -121,7 +122,7 @@ if __name__ == "__main__":
     jobs = {
         each.family: (each, problem)
         for problem in map(PROBLEMS.get, ("unaligned", "aligned", "preshuffled"))
-        for each in one_of_each_kind(contenders(problem, kernels.space()))
+        for each in one_of_each_kind(contenders(problem, families.space()))
     }
     report = {"errors": errors(Case(*jobs["tma"]))}
     report["families"] = {family: compared(Case(*job)) for family, job in jobs.items()}

@@ -8,14 +8,14 @@ import pytest
 import torch
 
 import gemmpick
-from gemmpick import kernels
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.trial import Trial
-from gemmpick.kernels.families import cublaslt as family
-from gemmpick.kernels.family import UnavailableError
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import LAYOUTS, Problem
+from gemmpick.core.errors import UnavailableError
+from gemmpick.core.problem import LAYOUTS, Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.families import cublaslt as family
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.selector.cards import H100
 from tests.products import DEVICE, exact, matrix, operands
 
@@ -27,14 +27,14 @@ needs_library = pytest.mark.skipif(not family.is_available(), reason="needs nvma
 def set_available(monkeypatch, answer):
     monkeypatch.setattr(family, "is_available", lambda: answer)
     changed = family.FAMILY._replace(is_available=family.is_available)
-    monkeypatch.setitem(kernels.FAMILIES, "cublaslt", changed)
+    monkeypatch.setitem(families.FAMILIES, "cublaslt", changed)
 
 
 @pytest.fixture
 def library(monkeypatch):
     """Stands in for a library that has `kernel`, and lists what it is asked to do."""
     pytest.importorskip("nvmath")
-    binding = import_module("gemmpick.kernels.cublaslt")
+    binding = import_module("gemmpick.kernels.dense.cublaslt")
     state = SimpleNamespace(kernel="found", asked=[], ran=[])
 
     def configured(algorithm, **attributes):
@@ -49,7 +49,7 @@ def library(monkeypatch):
 
 
 def test_the_library_is_asked_for_the_transposed_tile(library):
-    runner(kernels.named()[NAME], Call.of(PROBLEM), H100)
+    runner(families.named()[NAME], Call.of(PROBLEM), H100)
     [asked] = library.asked
     assert (asked["tile_id"], asked["cluster_shape_id"]) == ("TILE_128x144", "SHAPE_1x2x1")
     assert (asked["custom_option"], asked["splitk_num"]) == (3, 1)
@@ -58,12 +58,15 @@ def test_the_library_is_asked_for_the_transposed_tile(library):
 def test_a_version_without_the_kernel_is_named(library):
     library.kernel = None
     with pytest.raises(UnavailableError, match="cuBLASLt 140000 has no such kernel for 600x520x72"):
-        runner(kernels.named()[NAME], Call.of(PROBLEM), H100)
+        runner(families.named()[NAME], Call.of(PROBLEM), H100)
 
 
 def test_a_shifted_bias_goes_to_torch(library):
     call = Call.of(PROBLEM)
-    trial, run = Trial(call, 1, torch.device(DEVICE)), runner(kernels.named()[NAME], call, H100)
+    trial, run = (
+        DenseTrial(call, 1, torch.device(DEVICE)),
+        runner(families.named()[NAME], call, H100),
+    )
     [usual] = trial.sets
     run(usual)
     shifted = torch.cat([usual.bias[:1], usual.bias])[1:]
@@ -73,12 +76,12 @@ def test_a_shifted_bias_goes_to_torch(library):
 
 def test_with_no_binding_it_is_not_measured_and_torch_runs_for_its_name(monkeypatch):
     set_available(monkeypatch, False)
-    instance, call = kernels.named()[NAME], Call.of(PROBLEM)
+    instance, call = families.named()[NAME], Call.of(PROBLEM)
     assert instance.legality.admits(PROBLEM)
-    assert instance not in contenders(PROBLEM, kernels.space())
+    assert instance not in contenders(PROBLEM, families.space())
     with pytest.warns(UserWarning, match="need nvmath-python"):
         run = runner(instance, call, H100)
-    assert Trial(call, 1, torch.device(DEVICE)).is_right(run, rounds_once=False)
+    assert DenseTrial(call, 1, torch.device(DEVICE)).is_right(run, rounds_once=False)
 
 
 @pytest.mark.filterwarnings("ignore:.*need nvmath-python")
@@ -124,7 +127,7 @@ def test_batches(shared):
 @pytest.mark.gpu
 @needs_library
 def test_the_library_can_start_during_a_capture():
-    import_module("gemmpick.kernels.cublaslt").handle.cache_clear()
+    import_module("gemmpick.kernels.dense.cublaslt").handle.cache_clear()
     a, b = operands(608, 528, 80)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         out = gemmpick.matmul(a, b, instance=NAME)

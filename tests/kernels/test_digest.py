@@ -4,10 +4,10 @@ from itertools import count
 
 import pytest
 
-from gemmpick import dataset, kernels
+from gemmpick import dataset
 from gemmpick.collect.collector import collect
 from gemmpick.collect.replay import ReplayMeter
-from gemmpick.kernels import plan
+from gemmpick.kernels.dense import call, families
 from gemmpick.kernels.digest import code_digest
 
 SOURCE = """
@@ -94,16 +94,16 @@ def _all_aligned(numbers):
 
 
 def test_other_alignment_classes_change_every_family_of_ours(monkeypatch):
-    before = kernels.family_digests()
-    monkeypatch.setattr(_all_aligned, "__module__", plan.__name__)
-    monkeypatch.setattr(plan, "_alignment_classes", _all_aligned)
-    assert dict(kernels.family_digests().items() & before.items()).keys() == {"vendor"}
+    before = families.family_digests()
+    monkeypatch.setattr(_all_aligned, "__module__", call.__name__)
+    monkeypatch.setattr(call, "_alignment_classes", _all_aligned)
+    assert dict(families.family_digests().items() & before.items()).keys() == {"vendor"}
 
 
 def test_a_constant_that_only_a_method_reads_counts(monkeypatch):
-    before = kernels.family_digests()["tiled"]
-    monkeypatch.setattr(plan, "_NEAR_ROWS", 1)
-    assert kernels.family_digests()["tiled"] != before
+    before = families.family_digests()["tiled"]
+    monkeypatch.setattr(call, "_NEAR_ROWS", 1)
+    assert families.family_digests()["tiled"] != before
 
 
 def test_timings_of_the_first_release_are_not_taken_again(tmp_path):
@@ -111,6 +111,6 @@ def test_timings_of_the_first_release_are_not_taken_again(tmp_path):
     copy = shutil.copy(dataset.BUNDLED.with_name("h200_audit.parquet"), tmp_path / "old.parquet")
     old, jobs = dataset.load([copy]), []
     assert old.code["tiled"] == "1a99687fe4466a08"
-    space = [each for each in kernels.space() if each.name in old.instances]
+    space = [each for each in families.space() if each.name in old.instances]
     collect(ReplayMeter(old), dict.fromkeys(old.problems, 1), space, copy, 0, jobs.extend)
     assert jobs == [] and dataset.load([copy]).digest() == old.digest()

@@ -5,7 +5,7 @@ import pytest
 import torch
 import triton
 
-from gemmpick import kernels
+from gemmpick.kernels.dense import families
 from tests.programs import report_of
 
 
@@ -16,9 +16,9 @@ def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
     options = ["-shared", "-fPIC", f"-Wl,-soname,{library.name}", f"-I{headers}"]
     subprocess.run(["gcc", *options, source, "-o", library], check=True)
     report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
-    families = report["families"]
-    assert set(families) == {name for name, family in kernels.FAMILIES.items() if family.plan}
-    for family, launches in families.items():
+    launched = report["families"]
+    assert set(launched) == {name for name, family in families.FAMILIES.items() if family.plan}
+    for family, launches in launched.items():
         assert launches["ours"] and launches["ours"] == launches["tritons"], family
     assert report["errors"] == [
         f"CUDA error 700 while {action}: the stand-in's reason"

@@ -11,11 +11,11 @@ import pytest
 import torch
 
 import gemmpick
-from gemmpick import kernels
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveMeter
 from gemmpick.collect.meter import Job
-from gemmpick.problem import Problem, Variant
+from gemmpick.core.problem import Problem, Variant
+from gemmpick.kernels.dense import families
 from tests.conftest import ROOT
 from tests.kinds import one_of_each_kind
 from tests.products import FP8, exact, matrix, operands
@@ -37,11 +37,11 @@ def test_every_instance_on_awkward_shapes():
         Problem(23, 272, 1664, dtype="float8_e4m3fn", variant=scaled._replace(preshuffled=True)),
         Problem(23, 264, 1544, dtype="float32", variant=Variant(tf32=True)),
     ]
-    jobs = [Job(each, tuple(contenders(each, kernels.space()))) for each in problems]
+    jobs = [Job(each, tuple(contenders(each, families.space()))) for each in problems]
     with LiveMeter() as meter:
         rows = [row for sweep in meter.measure(jobs, math.inf) for row in sweep.measurements]
     assert [row for row in rows if row.outcome != "ok"] == []
-    assert {row.instance for row in rows} == {each.name for each in kernels.space()}
+    assert {row.instance for row in rows} == {each.name for each in families.space()}
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")

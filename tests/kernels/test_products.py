@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import gemmpick
-from gemmpick import kernels
-from gemmpick.kernels.panels import shuffled
-from gemmpick.kernels.retired import RETIRED
-from gemmpick.problem import LAYOUTS
+from gemmpick.core.problem import LAYOUTS
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.panels import shuffled
+from gemmpick.kernels.dense.retired import RETIRED
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
 
@@ -150,7 +150,7 @@ def test_rows_of_four_and_eight_bytes(layout, shape):
 
 
 def test_a_retired_instance_is_not_offered_and_still_runs_by_name():
-    assert kernels.named().keys() - {each.name for each in kernels.space()} == RETIRED
+    assert families.named().keys() - {each.name for each in families.space()} == RETIRED
     a, b = operands(24, 136, 776)
     name = "tiled_32x32x128_s6_w4"
     assert name in RETIRED and name not in map(str, gemmpick.candidates(a, b))

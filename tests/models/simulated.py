@@ -3,8 +3,11 @@
 import math
 import random
 
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import Problem
+from gemmpick.core.quantities import quantities
 from gemmpick.dataset import Dataset, Measurement, Outcome, Setup, Sweep
-from gemmpick.problem import VENDOR, Instance, Legality, Problem, quantities
 from gemmpick.selector.cards import H100
 
 SETUP = Setup(H100, {"torch": "2.11"}, "spaced")

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gemmpick.core.problem import Problem
 from gemmpick.experiments.typical import typical_problems
 from gemmpick.models.growing import grow
 from gemmpick.models.regressor import Regressor
@@ -10,7 +11,6 @@ from gemmpick.models.rows import Rows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import Problem
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 

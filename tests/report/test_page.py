@@ -10,13 +10,13 @@ pytest.importorskip("matplotlib")
 
 from gemmpick.bench.guests import peer
 from gemmpick.bench.running import Scope, bench
+from gemmpick.core.instance import Instance
 from gemmpick.dataset import Outcome, load
 from gemmpick.experiments import reporting
 from gemmpick.experiments.evaluation import evaluate
 from gemmpick.experiments.training import train
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.problem import Instance
 from gemmpick.report import live
 from gemmpick.report.page import write
 from gemmpick.selector.cards import H100

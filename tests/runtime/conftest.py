@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import gemmpick
+from gemmpick.core.instance import VENDOR
 from gemmpick.kernels.card import describe
-from gemmpick.problem import VENDOR
 from gemmpick.runtime import choice, hook, notices, patching, routes, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100

@@ -8,9 +8,10 @@ import tomllib
 
 import pytest
 
-from gemmpick import kernels, selector
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Problem
+from gemmpick import selector
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import caching
 from gemmpick.selector.cards import H100
 from tests.conftest import PYTHONPATH, ROOT
@@ -108,7 +109,7 @@ def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():
     for _ in range(300):
         m, n, k = (round(2 ** draw.uniform(0, most)) for most in (13, 11, 11))
         problem = Problem(m, 16 * n, 16 * k, bias=draw.random() < 0.5)
-        picked = kernels.named()[selector.pick(*problem[:3], bias=problem.bias, gpu=H100).name]
-        assert held.issuperset(kernels.binaries(picked, Call.of(problem), H100)), (problem, picked)
+        picked = families.named()[selector.pick(*problem[:3], bias=problem.bias, gpu=H100).name]
+        assert held.issuperset(families.binaries(picked, Call.of(problem), H100)), (problem, picked)
     with pytest.raises(ValueError, match="no kernels for int8 in layout rc"):
         caching.every_binary("rc", "int8", H100)

@@ -14,7 +14,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import gemmpick
-from gemmpick.problem import VENDOR_FAMILY, Instance, Problem
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.selector import Selector
 from gemmpick.selector.file import Tree
 from tests.conftest import ROOT

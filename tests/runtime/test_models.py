@@ -19,7 +19,7 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 
 import gemmpick
-from gemmpick.problem import Problem, Variant
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.runtime import warming
 from gemmpick.workloads import read_workload
 from tests.conftest import PYTHONPATH

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import gemmpick
+from gemmpick.core.problem import Problem
 from gemmpick.kernels import binary
-from gemmpick.problem import Problem
 from gemmpick.runtime import routes
 from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix

@@ -3,7 +3,8 @@ import torch
 from torch import nn
 
 import gemmpick
-from gemmpick.problem import VENDOR, Problem, default_variant
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem, default_variant
 from gemmpick.runtime import choice, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.measured import with_winners

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import gemmpick
-from gemmpick import kernels
-from gemmpick.kernels.family import UnavailableError
+from gemmpick.core.errors import UnavailableError
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense import families
 from gemmpick.kernels.launch import Prepared
-from gemmpick.problem import Problem
 from gemmpick.runtime import choice, routes, self_check, settings
 from gemmpick.selector import Selector, cards
 from tests.products import DEVICE, FP8, operands
@@ -162,7 +162,7 @@ def test_a_pin_holds_in_a_range_that_goes_to_torch(launches):
 
 
 def test_other_versions_warn_once_naming_both(launches, selector_file):
-    digests = kernels.family_digests()
+    digests = families.family_digests()
     about = {"versions": {"torch": torch.__version__}, "family_digests": digests}
     gemmpick.configure(selector=Selector(selector_file._replace(about=about)))
     assert warnings_of_three_calls() == []

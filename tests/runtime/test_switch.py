@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gemmpick
-from gemmpick.problem import LAYOUTS, Problem, quantities
+from gemmpick.core.problem import LAYOUTS, Problem
+from gemmpick.core.quantities import quantities
 from gemmpick.runtime import choice, routes
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands

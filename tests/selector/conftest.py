@@ -4,7 +4,9 @@ import subprocess
 
 import pytest
 
-from gemmpick.problem import LAYOUTS, MAX_SIZE, VENDOR, Instance, Legality, Problem
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, Problem
 from gemmpick.selector.cards import H100
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import SelectorFile, Tree

@@ -7,8 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from gemmpick.collect.shapes import sample
-from gemmpick.problem import MAX_SIZE, InputError, Instance, Legality
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import MAX_SIZE
+from gemmpick.kernels.dense.sampling import sample
 from gemmpick.selector import Selector, load
 from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import Tree

@@ -5,7 +5,9 @@ from base64 import b64encode
 
 import pytest
 
-from gemmpick.problem import InputError, Instance, Legality
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
 from gemmpick.selector import file as selector_file
 from gemmpick.selector import load
 from gemmpick.selector.file import SelectorFile, Tree, read_gpu

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from gemmpick import selector
-from gemmpick.problem import VENDOR, InputError
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
 from gemmpick.selector import cards, visible
 from gemmpick.selector.installed import SHIPPED_FOLDER, VENDOR_ONLY, Installed, user_folder
 from gemmpick.selector.visible import Sighting
@@ -86,11 +87,11 @@ def test_the_first_pick_loads_only_numpy_and_a_tree_not_even_that(folder, tree):
         "import sys; before = set(sys.modules)\n"
         f"from gemmpick import selector; {picker}.pick(16, 4096, 4096)\n"
         "loaded = {name.split('.')[0] for name in set(sys.modules) - before}\n"
-        "print(*loaded - (sys.stdlib_module_names - {'typing'}))"
+        "print(*loaded - sys.stdlib_module_names)"
     )
     root = Path(SHIPPED_FOLDER).parents[2]
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
-    assert set(loaded.split()) == ({"gemmpick"} if tree else {"gemmpick", "numpy", "typing"})
+    assert set(loaded.split()) == ({"gemmpick"} if tree else {"gemmpick", "numpy"})
 
 
 def test_the_shipped_h100_selector(requests):

@@ -1,6 +1,8 @@
 import pytest
 
-from gemmpick.problem import VENDOR, Instance, Legality, Problem, Variant
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.legality import Legality
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from gemmpick.selector.installed import VENDOR_ONLY

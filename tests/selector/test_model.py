@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from gemmpick import selector
-from gemmpick.collect.shapes import sample
-from gemmpick.problem import MAX_SIZE, VENDOR, InputError, Instance, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import MAX_SIZE, Problem
+from gemmpick.kernels.dense.sampling import sample
 from gemmpick.selector import Selector
 from gemmpick.selector.explain import explain
 from gemmpick.selector.file import SelectorFile

@@ -4,7 +4,9 @@ import warnings
 import pytest
 
 from gemmpick import selector
-from gemmpick.problem import MAX_SIZE, VENDOR, Problem, Quantities
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import MAX_SIZE, Problem
+from gemmpick.core.quantities import Quantities
 from gemmpick.selector import Selector, cards, features, picking
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import Tree

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from gemmpick import dataset, kernels, selector
-from gemmpick.collect.shapes import sample
-from gemmpick.problem import LAYOUTS
+from gemmpick import dataset, selector
+from gemmpick.core.problem import LAYOUTS
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.sampling import sample
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.workloads import read_workload
 
@@ -28,9 +29,9 @@ def shapes(problems):
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
 def test_it_was_measured_on_todays_kernels(path):
-    file, space = selector.load(path).file, {each.name: each for each in kernels.space()}
+    file, space = selector.load(path).file, {each.name: each for each in families.space()}
     measured = file.about["family_digests"]
-    assert measured.items() <= kernels.family_digests().items()
+    assert measured.items() <= families.family_digests().items()
     for instance in file.instances:
         assert instance.family in measured
         assert instance == space[instance.name]
@@ -49,7 +50,7 @@ def test_it_came_from_its_bundled_dataset(path, bundled):
 def test_the_datasets_were_measured_on_todays_kernels(bundled):
     assert set(bundled) == {"h100", "h200", "h200_audit"}
     for each in bundled.values():
-        assert each.family_digests().items() <= kernels.family_digests().items()
+        assert each.family_digests().items() <= families.family_digests().items()
 
 
 def test_the_dataset_covers_both_16_bit_types_in_every_layout(bundled):

@@ -6,7 +6,7 @@ import platform
 
 import pytest
 
-from gemmpick.problem import Form, Quantities, form_of, quantity_values
+from gemmpick.core.quantities import Form, Quantities, form_of, quantity_values
 from gemmpick.selector import Selector, cards
 from gemmpick.selector.export import c_header
 from gemmpick.selector.export.translate import PRELUDE, c_function

@@ -2,18 +2,19 @@
 
 import json
 
-from gemmpick import kernels
 from gemmpick.bench.guests import peer
 from gemmpick.bench.roofline import Roofline
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
-from gemmpick.problem import VENDOR, Problem
+from gemmpick.kernels.dense import families
 from tests.models.simulated import SETUP
 
 GAIN, LOSS = Problem(16, 512, 256), Problem(256, 512, 256)
 COUNTS = {GAIN: 100, LOSS: 3}
-PICK, RIVAL = [each for each in contenders(LOSS, kernels.space()) if each.family == "tiled"][:2]
+PICK, RIVAL = [each for each in contenders(LOSS, families.space()) if each.family == "tiled"][:2]
 # The time that chooses the winner, then the one that scores it.
 TIMES = {
     GAIN: {VENDOR: (21, 20), PICK: (9, 10), RIVAL: (9.5, 5)},

@@ -6,10 +6,10 @@ import pytest
 pytest.importorskip("xgboost")
 
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.instance import VENDOR
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import Adapted, on_columns
-from gemmpick.problem import VENDOR
 from gemmpick.selector.cards import H100
 from gemmpick.tune.guidance import Guide, starting_model
 from gemmpick.tune.ledger import timings_of

@@ -8,10 +8,11 @@ import pytest
 
 from gemmpick import selector
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, load
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.problem import VENDOR, InputError
 from gemmpick.selector.cards import named
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import shortlists

@@ -12,14 +12,17 @@ from typer.testing import CliRunner
 pytest.importorskip("xgboost")
 pytest.importorskip("mlflow")
 
-from gemmpick import dataset, experiments, kernels
+from gemmpick import dataset, experiments
 from gemmpick.cli import build_app
-from gemmpick.collect import meters, shapes
+from gemmpick.collect import meters
 from gemmpick.collect.replay import ReplayMeter
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Outcome, load, save
 from gemmpick.experiments import promotion
 from gemmpick.experiments.registry import Registry, open_store
-from gemmpick.problem import VENDOR, InputError, Problem
+from gemmpick.kernels.dense import families, sampling
 from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Selector
 from gemmpick.tune import budget, shortlists, tuning, user_selectors
@@ -268,9 +271,9 @@ def on_the_card(monkeypatch, tmp_path):
     save(KNOWN, tmp_path / "known.parquet")
     monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "known.parquet")
     monkeypatch.setattr(meters, "open_meter", lambda *_: nullcontext(Card()))
-    monkeypatch.setattr(shapes, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
-    monkeypatch.setattr(kernels, "space", lambda: SPACE.instances)
-    monkeypatch.setattr(kernels, "family_digests", lambda: SPACE.digests)
+    monkeypatch.setattr(sampling, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
+    monkeypatch.setattr(families, "space", lambda: SPACE.instances)
+    monkeypatch.setattr(families, "family_digests", lambda: SPACE.digests)
 
 
 def test_the_command_installs_a_selector_that_pick_finds(on_the_card, cli):
@@ -308,7 +311,9 @@ def test_a_run_too_short_to_learn_keeps_the_workloads_winners(on_the_card, monke
 
 
 def test_too_small_an_audit_set_loses_no_winner(on_the_card, monkeypatch):
-    monkeypatch.setattr(shapes, "sample", lambda count, *_: AUDIT[:5] if count < 1000 else POOL[:5])
+    monkeypatch.setattr(
+        sampling, "sample", lambda count, *_: AUDIT[:5] if count < 1000 else POOL[:5]
+    )
     with pytest.warns(UserWarning, match="only the workload's winners are kept"):
         result = experiments.tune(WORKLOAD)
     assert result.audit is None and result.selector.ranking(WORKLOAD[0])[0] == ODD_WINNER

@@ -1,6 +1,6 @@
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads import read_workload
 
 SHAPE = "[aiter] shape is M:8, N:16, K:32"

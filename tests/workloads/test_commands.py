@@ -1,6 +1,6 @@
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 CK = "ckProfiler gemm 1 1 0 0 0 1 8 16 32 -1 -1 -1"
 CUTLASS = "cutlass_profiler --m=8 --n=16 --k=32"

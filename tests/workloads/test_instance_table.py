@@ -1,6 +1,6 @@
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.instance_table import instance_rows, read_instance_table
 from gemmpick.workloads.spreadsheet import write_csv
 

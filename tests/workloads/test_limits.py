@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gemmpick.problem import InputError, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
 from gemmpick.workloads import logs, read_workload, tally, text
 
 TABLE = b"m,n,k\n1,2,3\n4,5,6\n7,8,9\n"

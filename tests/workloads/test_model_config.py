@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads import read_workload
 from gemmpick.workloads.model_config import read_model
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.model_config import ProductKind, read_model
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES
 from gemmpick.workloads.model_config.config import Config

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads import profiler_trace, read_workload
 
 HALF = "8x16x32 rc float16"

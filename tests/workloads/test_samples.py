@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads import read_workload
 from gemmpick.workloads.instance_table import read_instance_table
 from gemmpick.workloads.listing import COLUMNS, listing_rows

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gemmpick.problem import ITEM_BYTES, LAYOUTS, SCALES, InputError, Problem
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import LAYOUTS, SCALES, Problem
 from gemmpick.workloads.listing import COLUMNS, listing_rows
 from gemmpick.workloads.numerals import real_number
 from gemmpick.workloads.spreadsheet import find_table, write_csv

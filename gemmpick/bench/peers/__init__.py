@@ -9,7 +9,7 @@ leaves in the caches what `tune` will want. It times kernels only inside `with c
 
 from collections.abc import Iterable
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 TORCH, EXHAUSTIVE = "torch", "exhaustive"
 TUNERS = {

@@ -7,10 +7,13 @@ import triton
 import triton.language as tl
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse
-from gemmpick.kernels.family import tiles
-from gemmpick.kernels.operands import Operands
-from gemmpick.kernels.plan import Call, ceil_div
-from gemmpick.problem import ITEM_BYTES, Gpu, Problem
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.family import tiles
+from gemmpick.kernels.dense.operands import Operands
+from gemmpick.kernels.plan import ceil_div
 
 # By the bytes of an element: from the largest tiles that fit down to those for a few rows.
 _TILES = {

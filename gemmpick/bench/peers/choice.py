@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from gemmpick.kernels.operands import Runner
+from gemmpick.kernels.launch import Runner
 
 SoleUse = Callable[[], AbstractContextManager[None]]  # of the card
 

@@ -11,11 +11,13 @@ from typing import Any
 import triton
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
-from gemmpick.kernels.families import split_k, tiled
-from gemmpick.kernels.launch import runner
-from gemmpick.kernels.operands import Operands
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import MAX_SIZE, Gpu, Instance, Problem
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import MAX_SIZE, Problem
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.families import split_k, tiled
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.operands import Operands
 
 _PACKAGE = "nvidia-matmul-heuristics"
 _LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", "float8_e4m3fn": "Q"}

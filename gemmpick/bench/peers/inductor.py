@@ -16,9 +16,9 @@ from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_dir
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
-from gemmpick.kernels.operands import Operands
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.operands import Operands
 
 _MODE = "max-autotune-no-cudagraphs"  # the race makes the graphs
 

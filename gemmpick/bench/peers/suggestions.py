@@ -4,12 +4,12 @@ from functools import partial
 from importlib import metadata
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
-from gemmpick.kernels.operands import Operands
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.operands import Operands
 
 try:
-    from gemmpick.kernels import cublaslt
+    from gemmpick.kernels.dense import cublaslt
 except ImportError as error:
     raise UnfitError(f"{error}: run `pip install nvmath-python`") from None
 

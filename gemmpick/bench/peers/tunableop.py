@@ -11,9 +11,9 @@ import torch
 from torch.cuda import tunable
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
-from gemmpick.kernels.operands import Operands, vendor_product
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.operands import Operands, vendor_product
 
 
 def start() -> str:

@@ -11,7 +11,7 @@ from gemmpick import experiments
 from gemmpick.bench import peers as known_peers
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.progress import shown
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 
 _PEERS_HELP = (

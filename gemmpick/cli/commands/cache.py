@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from gemmpick.cli.output import remarks
+from gemmpick.core.errors import InputError
 from gemmpick.experiments.extras import require
-from gemmpick.problem import InputError
 
 
 def command(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gemmpick.core.errors import InputError
 from gemmpick.files import check_destination, replacing
-from gemmpick.problem import InputError
 
 if TYPE_CHECKING:
     from gemmpick.selector.file import SelectorFile

@@ -5,9 +5,9 @@ from typer import Option
 
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
 from gemmpick.files import check_destination
-from gemmpick.problem import InputError
 
 
 def command(

@@ -37,7 +37,7 @@ def _own_space(column_each: bool) -> tuple[list[str], list[list[object]]]:
     from gemmpick.experiments import extras
 
     extras.require("gpu")
-    from gemmpick.kernels import space
+    from gemmpick.kernels.dense.families import space
 
     instances = space()
     if not column_each:

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gemmpick.problem import VENDOR, InputError, Instance, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.problem import Problem
 
 if TYPE_CHECKING:
     from gemmpick.selector.plan import PickPlan

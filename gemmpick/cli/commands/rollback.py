@@ -1,7 +1,7 @@
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
-from gemmpick.problem import InputError
 
 
 def command(gpu: Card = None, tracking_uri: TrackingUri = None, name: ModelName = None) -> None:

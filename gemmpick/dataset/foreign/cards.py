@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.spreadsheet import Row
 
 COLUMNS = ("gfx", "gpu", "cu_num")

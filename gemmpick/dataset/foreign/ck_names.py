@@ -2,7 +2,7 @@
 
 import re
 
-from gemmpick.problem import Param
+from gemmpick.core.key import Param
 from gemmpick.workloads.instance_table import WAVE_THREADS
 
 _M_N = r"(?P<threads>\d+), (?P<block_m>\d+), (?P<block_n>\d+)"

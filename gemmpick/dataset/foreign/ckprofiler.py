@@ -4,11 +4,11 @@ import math
 import re
 from dataclasses import dataclass, field
 
+from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.dataset.foreign.ck_names import params_of
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.timings import MAX_NAME_LENGTH, TimingsBuilder
 from gemmpick.dataset.records import Outcome
-from gemmpick.problem import ITEM_BYTES
 from gemmpick.workloads import shell
 from gemmpick.workloads.ckprofiler import command_gemm
 from gemmpick.workloads.record import Gemm, Operand, Skipped, product

@@ -3,10 +3,11 @@
 import math
 import re
 
+from gemmpick.core.key import Param
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.timings import VENDOR_CALL
 from gemmpick.dataset.records import Outcome
-from gemmpick.problem import Param, Problem
 from gemmpick.workloads import cutlass
 from gemmpick.workloads.spreadsheet import Row
 

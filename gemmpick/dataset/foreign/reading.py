@@ -6,6 +6,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import parquet
 from gemmpick.dataset.content import Dataset
 from gemmpick.dataset.foreign import cards
@@ -16,7 +17,6 @@ from gemmpick.dataset.foreign.table import KEY_PREFIX, KeyedTable, TimingsTable,
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, TimingsBuilder
 from gemmpick.dataset.foreign.tunableop import read_winners
 from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
-from gemmpick.problem import InputError
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.record import Skipped
 from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table

@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 
-from gemmpick.problem import Problem
+from gemmpick.core.problem import Problem
 from gemmpick.workloads.record import Gemm, Skips
 
 _DEFAULTS = Problem(1, 1, 1)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from gemmpick.core.key import Key
+from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key, Param
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ck_names import params_of
 from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.records import Outcome
-from gemmpick.problem import InputError, Param, Problem
 from gemmpick.workloads.numerals import real_number, whole_number
 from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, unguarded
 from gemmpick.workloads.table import MICROSECONDS, PlainTable

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gemmpick.core.key import Key
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.key import Key, Param
 from gemmpick.core.operation import key_names
+from gemmpick.core.problem import Problem
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
 from gemmpick.dataset.foreign.cards import TimedCard
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.dataset.records import Outcome
-from gemmpick.problem import VENDOR_FAMILY, InputError, Instance, Param, Problem
 
 MAX_TIMINGS = 10_000_000
 MAX_PROBLEMS = 500_000

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gemmpick.core.key import Key
+from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key, Param
 from gemmpick.dataset.foreign.cards import TimedCard
 from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.dataset.records import Outcome
-from gemmpick.problem import InputError, Param
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
 
 _MARK = re.compile(rb'\s*\{.*?"(tune_params_keys|total_bench_time_s)"\s*:', re.DOTALL)

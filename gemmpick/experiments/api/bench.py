@@ -5,6 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from gemmpick.bench import peers as known_peers
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
@@ -18,7 +22,6 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import BenchResult, kept_on_error
-from gemmpick.problem import Gpu, InputError, Instance, Problem
 from gemmpick.report import destination
 
 

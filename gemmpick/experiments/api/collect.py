@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import LAYOUTS
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
@@ -19,7 +21,6 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import CollectResult
-from gemmpick.problem import LAYOUTS, InputError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -61,17 +62,17 @@ def collect(
     extras.require("gpu", *([] if ray is None else ["cluster"]))
     from concurrent.futures import ThreadPoolExecutor
 
-    from gemmpick import kernels
-    from gemmpick.collect import collector, shapes
+    from gemmpick.collect import collector
     from gemmpick.collect.meters import meter_per_model
     from gemmpick.collect.outputs import dataset_paths
+    from gemmpick.kernels.dense import families, sampling
 
     layouts = layouts_of(layout) or list(LAYOUTS)
     dtypes = dtypes_of(dtype) or ["bfloat16", "float16"]
     counts = counts_of(workload, layouts[0], dtypes[0], progress)
-    for problem in shapes.sample(sample, seed, dtypes, layouts, shapes_of(exclude)):
+    for problem in sampling.sample(sample, seed, dtypes, layouts, shapes_of(exclude)):
         counts.setdefault(problem, 1)
-    space = kernels.space(_tiles_of(Path(instances), progress) if instances else ())
+    space = families.space(_tiles_of(Path(instances), progress) if instances else ())
 
     def run(meter: Meter, path: Path) -> _Tally:
         tally = _Tally(progress)
@@ -108,7 +109,7 @@ class _Tally:
 
 
 def _tiles_of(table: Path, progress: Progress) -> list[dict[str, Any]]:
-    from gemmpick.kernels.family import is_triton_tile
+    from gemmpick.kernels.dense.family import is_triton_tile
     from gemmpick.workloads.instance_table import read_instance_table
 
     tiles = [

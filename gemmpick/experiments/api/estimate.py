@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.experiments.api.inputs import (
     File,
     SelectorLike,
@@ -17,7 +19,6 @@ from gemmpick.experiments.api.inputs import (
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.estimation.result import Estimate
 from gemmpick.files import check_destination
-from gemmpick.problem import Gpu, InputError
 
 
 def estimate(

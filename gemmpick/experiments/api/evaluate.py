@@ -3,6 +3,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
@@ -14,7 +15,6 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import Evaluation, kept_on_error
-from gemmpick.problem import InputError
 from gemmpick.report import destination
 
 

@@ -13,8 +13,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gemmpick.core.dtypes import dtype_name
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem, default_variant
 from gemmpick.experiments.api.progress import QUIET, Progress
-from gemmpick.problem import InputError, Problem, default_variant, dtype_name
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
+from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import SelectorLike, selector_of
 from gemmpick.experiments.api.results import Registration
-from gemmpick.problem import InputError
 
 
 def register(

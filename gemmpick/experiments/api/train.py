@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
@@ -17,7 +19,6 @@ from gemmpick.experiments.api.inputs import (
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
 from gemmpick.files import check_destination
-from gemmpick.problem import Gpu, InputError
 
 MOST_SEED, MOST_TRIES = 2**31 - 1, 1000
 _FIGURES = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")

@@ -3,6 +3,8 @@ from __future__ import annotations
 import os
 import time
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     Names,
@@ -15,7 +17,6 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import TuneResult
-from gemmpick.problem import LAYOUTS, InputError, Problem
 
 MOST_MINUTES = 24 * 60
 _AUDIT_SEED, _POOL_SEED = 7001, 7002
@@ -44,12 +45,12 @@ def tune(
     extras.require("gpu", "train", *(["cluster"] if ray else []))
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
-    from gemmpick import kernels
-    from gemmpick.collect import meters, shapes
+    from gemmpick.collect import meters
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments import promotion
     from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.kernels.dense import families, sampling
     from gemmpick.selector import Selector
     from gemmpick.tune import candidate, shortlists, tuning, user_selectors
     from gemmpick.tune.budget import Budget
@@ -67,10 +68,10 @@ def tune(
         dtypes = dtypes or sorted({each.dtype for each in counts}) or ["bfloat16"]
 
         def sampled(count: float, seed: int) -> list[Problem]:
-            return measurable(shapes.sample(int(count), seed, dtypes, layouts, excluded), gpu)
+            return measurable(sampling.sample(int(count), seed, dtypes, layouts, excluded), gpu)
 
-        legal = [i for i in kernels.space() if i.legality.fits(gpu) and kernels.is_available(i)]
-        space, budget = Space(legal, kernels.family_digests()), Budget(began, 60 * minutes)
+        legal = [i for i in families.space() if i.legality.fits(gpu) and families.is_available(i)]
+        space, budget = Space(legal, families.family_digests()), Budget(began, 60 * minutes)
         timed = shortlists.measure(meter, counts, space, budget, progress.say) if counts else None
         measured = None
         if timed is None or budget.leaves_time_to_learn():

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem
 from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
 from gemmpick.experiments.estimation.times import LayerTimes
-from gemmpick.problem import InputError, Problem
 from gemmpick.selector import cards
 from gemmpick.workloads.model_config import LayerProduct, ProductKind, read_model
 

@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gemmpick.problem import VENDOR, Gpu, InputError, Problem
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
 from gemmpick.selector.picking import Picker
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 Output = list[torch.Tensor]
 

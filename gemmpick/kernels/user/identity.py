@@ -15,9 +15,9 @@ import triton
 import triton.language as tl
 from triton.runtime.jit import KernelInterface
 
-from gemmpick.core.key import MAX_KEY_VALUE, Key
+from gemmpick.core.instance import Instance
+from gemmpick.core.key import MAX_KEY_VALUE, Key, Param
 from gemmpick.kernels.digest import outline_of
-from gemmpick.problem import Instance, Param
 
 FAMILY = "config"
 DTYPES = "tensor_dtypes"  # the part of a key that Triton adds to the named arguments

@@ -13,7 +13,7 @@ import cloudpickle
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITCallable, JITFunction
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 _CACHED: Any = type(functools.cache(len))
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")

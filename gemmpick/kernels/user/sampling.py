@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 Space = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 

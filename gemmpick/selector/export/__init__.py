@@ -1,6 +1,6 @@
 """A selector as the text of one source file with no dependencies."""
 
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
 from gemmpick.selector.export import c, keyed, python
 from gemmpick.selector.tables import Tables
 

@@ -5,7 +5,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
-from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu, InputError, Param, Quantities
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import Param
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
+from gemmpick.core.quantities import Quantities
 from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
 from gemmpick.selector.export.model_text import c_models
 from gemmpick.selector.export.translate import PRELUDE, c_function

@@ -4,7 +4,10 @@ from importlib.resources import files
 from string import Template
 from typing import NamedTuple
 
-from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu, Instance, default_variant
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import LAYOUTS, default_variant
 from gemmpick.selector.tables import Bounds, Tables
 
 

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from gemmpick.core.operation import KEYED
-from gemmpick.problem import Gpu
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.steps import KEY
 from gemmpick.selector.export import c, python
 from gemmpick.selector.export.contents import entries, filled
 from gemmpick.selector.export.model_text import c_definitions, python_models
-from gemmpick.selector.formulas import KEY
 from gemmpick.selector.keyed import KeyedPlan
 from gemmpick.selector.tables import Tables
 
@@ -25,7 +24,7 @@ class _Contents(NamedTuple):
 def _contents(tables: Tables, gpu: Gpu) -> _Contents:
     file, plan = tables.file, KeyedPlan(tables)
     keys: Any = file.measured
-    examples = dict(sorted({KEYED.kind(key): key for key in keys}.items()))
+    examples = dict(sorted({key.kind: key for key in keys}.items()))
     number_of = {kind: number for number, kind in enumerate(examples)}
     steps = (step for model in file.models[:1] for step in model.features.steps)
     return _Contents(
@@ -33,7 +32,7 @@ def _contents(tables: Tables, gpu: Gpu) -> _Contents:
         [tuple(x if isinstance(x, str) else None for x in key.values) for key in examples.values()],
         [plan.open_to(key, gpu) for key in examples.values()],
         [
-            (number_of[KEYED.kind(key)], tuple(map(_number, key.values)), position)
+            (number_of[key.kind], tuple(map(_number, key.values)), position)
             for key, position in keys.items()
         ],
         [(file.keys.index(s[1]), s[2] if s[2:] else None) for s in steps if s[0] == KEY],

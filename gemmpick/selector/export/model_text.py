@@ -7,9 +7,10 @@ from itertools import accumulate, chain
 
 import numpy as np
 
-from gemmpick.core.operation import operation_of
-from gemmpick.problem import ITEM_BYTES, LAYOUTS, Gpu
-from gemmpick.selector import formulas
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import LAYOUTS
+from gemmpick.core.steps import PROBLEM_INPUTS, divide, divisor
 from gemmpick.selector.export.contents import filled
 from gemmpick.selector.export.steps import StepWriter
 from gemmpick.selector.model import (
@@ -41,7 +42,7 @@ def c_models(tables: Tables, gpu: Gpu) -> str:
         f"        return gemmpick_best_{number}(inputs, layout, dtype, numbers);"
         for number in range(len(tables.file.models))
     ]
-    definitions, inputs = c_definitions(tables, gpu), len(formulas.PROBLEM_INPUTS)
+    definitions, inputs = c_definitions(tables, gpu), len(PROBLEM_INPUTS)
     return filled("by_model.h.in", definitions=definitions, calls="\n".join(calls), inputs=inputs)
 
 
@@ -126,7 +127,7 @@ def python_models(tables: Tables, gpu: Gpu) -> str:
     models = (_python_model(n, ranker, gpu, tables) for n, ranker in enumerate(_rankers(tables)))
     return filled(
         "models.py.in",
-        functions=f"{inspect.getsource(formulas.divide)}\n\n{inspect.getsource(formulas.divisor)}",
+        functions=f"{inspect.getsource(divide)}\n\n{inspect.getsource(divisor)}",
         models="\n".join(models),
         **_LIMITS,
     )
@@ -180,7 +181,7 @@ def _parameters(model: Model) -> np.ndarray:
 def _served(model: Model, tables: Tables) -> list[int]:
     """A mask of layouts for each dtype; for keys, 0 or 1 for each kind that has a winner."""
     if tables.file.keys:
-        kinds = {operation_of(key).kind(key) for key in tables.file.measured}
+        kinds = {key.kind for key in tables.file.measured}
         return [int(kind in model.kinds) for kind in sorted(kinds)]
     return [
         sum(((layout, dtype) in model.kinds) << place for place, layout in enumerate(LAYOUTS))

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Iterable
 
-from gemmpick.problem import LAYOUTS, MAX_SIZE, SCALES, Gpu
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
 from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
 from gemmpick.selector.export.model_text import python_models
 from gemmpick.selector.features import FUNCTIONS, OUTPUTS, TILINGS

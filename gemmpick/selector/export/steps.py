@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from gemmpick.problem import Gpu
-from gemmpick.selector.formulas import (
+from gemmpick.core.features import Features
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.steps import (
     GPU,
     INSTANCE,
     KEY,
@@ -14,7 +15,6 @@ from gemmpick.selector.formulas import (
     SOURCES,
     by_instance,
 )
-from gemmpick.selector.model import Features
 
 
 class StepWriter:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.text import quoted
 
 MAX_LAYERS = 1_000

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from gemmpick.problem import InputError, Problem, Variant, dtype_name
+from gemmpick.core.dtypes import dtype_name
+from gemmpick.core.errors import InputError
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
 from gemmpick.workloads.model_config.config import Config, UnknownModelError
 from gemmpick.workloads.model_config.layers import Linear

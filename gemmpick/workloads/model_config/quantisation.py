@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 from gemmpick.workloads.model_config.config import Config, UnknownModelError
 from gemmpick.workloads.text import quoted
 

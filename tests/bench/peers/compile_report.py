@@ -8,9 +8,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from gemmpick.bench.peers.autotuned import arguments, configs, gemm
-from gemmpick.collect.trial import Trial
-from gemmpick.kernels.plan import Call
-from gemmpick.problem import Problem, Variant
+from gemmpick.core.problem import Problem, Variant
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.trial import DenseTrial
 
 
 def compile_for_hopper(problem, config):
@@ -20,7 +20,7 @@ def compile_for_hopper(problem, config):
         get_current_target=lambda: GPUTarget("cuda", 90, 32),
     )
     triton.runtime.driver.set_active(driver)
-    [operands] = Trial(Call.of(problem), 1, torch.device("cpu")).sets
+    [operands] = DenseTrial(Call.of(problem), 1, torch.device("cpu")).sets
     return gemm.warmup(*arguments(problem, operands), grid=(1,), **config.all_kwargs())
 
 

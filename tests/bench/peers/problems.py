@@ -1,6 +1,6 @@
 """A problem for each thing that a peer must be told about."""
 
-from gemmpick.problem import LAYOUTS, Problem, Variant
+from gemmpick.core.problem import LAYOUTS, Problem, Variant
 
 FP8 = "float8_e4m3fn"
 PROBLEMS = [

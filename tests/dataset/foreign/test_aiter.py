@@ -1,7 +1,7 @@
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import load
-from gemmpick.problem import InputError
 from tests.dataset.samples import results
 
 HEAD = "gfx,cu_num,M,N,K,dtype,libtype,solidx,splitK,us,kernelName\n"

@@ -1,7 +1,7 @@
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset.foreign.ck_names import params_of
-from gemmpick.problem import InputError
 from tests.dataset.samples import results
 
 PROBLEM = "64x512x1024 rc float16"

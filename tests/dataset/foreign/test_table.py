@@ -4,9 +4,9 @@ import io
 import pandas as pd
 import pytest
 
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import load, save
 from gemmpick.dataset.foreign import reading, timings
-from gemmpick.problem import InputError
 from gemmpick.workloads import text
 from tests.dataset.samples import dataset, results, sweep
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gemmpick import dataset
-from gemmpick.problem import InputError
+from gemmpick.core.errors import InputError
 
 
 def kernel_tuner(path, size=(512, 64), device="NVIDIA A100", closed=True):

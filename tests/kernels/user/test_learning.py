@@ -17,12 +17,12 @@ import gemmpick
 from gemmpick import dataset, experiments, selector
 from gemmpick.collect.meter import Job
 from gemmpick.collect.user_rig import Sample, UserKernelRig
+from gemmpick.core.errors import InputError
 from gemmpick.kernels.user import tuner
 from gemmpick.kernels.user.checking import Check
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.sampling import samples
-from gemmpick.problem import InputError
 from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 
 DEVICE = "cuda" if HAS_GPU else "cpu"

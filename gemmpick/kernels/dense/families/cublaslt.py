@@ -1,0 +1,117 @@
+"""Hopper kernels of cuBLASLt that its own heuristic seldom puts first.
+
+An instance is a tile, a cluster and a variant of one algorithm, never a place in the library's
+list of suggestions. So it is the same kernel on every shape, and the library that is loaded is
+asked whether it has that kernel each time one is bound.
+"""
+
+import warnings
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import triton
+
+from gemmpick.core.errors import UnavailableError
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.family import HALF, Family, Params, intersect
+
+if TYPE_CHECKING:
+    from gemmpick.kernels.dense.cublaslt import Algorithm, Matmul
+    from gemmpick.kernels.launch import Prepared, Runner
+
+# block_m x block_n / cluster_m x cluster_n / the library's "custom option". None splits K:
+# cuBLAS 13.1's split kernels gave wrong sums for 512x520x5249 in layout cr.
+_KERNELS = """
+    8x64/1x4/1 32x64/1x2/1 40x128/1x2/1 64x32/1x2/0 64x64/1x1/3 64x80/1x4/0 64x96/4x1/2
+    64x128/1x1/3 64x160/2x1/2 96x64/1x4/1 96x64/2x1/3 96x128/1x2/1 112x128/2x1/3 112x192/1x2/1
+    112x192/2x1/3 128x64/2x1/3 128x80/2x4/2 128x96/1x4/0 128x128/2x1/3 128x128/4x2/3
+    128x144/4x2/6 128x192/1x2/5 128x256/2x1/7 144x128/2x1/3 160x128/1x2/1 224x128/2x1/7
+"""
+_KERNELS_WITH_NO_BIAS = "128x144/2x1/2 128x176/2x1/2 256x160/1x2/4"
+_ALGORITHM = 66
+_SHARED_BYTES = 200 * 1024  # its pipelines fill an SM, whatever the tile
+_SMALL_TILE = 96 * 128
+
+
+def _instance(row: str, takes_bias: bool) -> Instance:
+    names = "block_m", "block_n", "cluster_m", "cluster_n", "option"
+    params = dict(zip(names, map(int, row.replace("x", "/").split("/")), strict=True))
+    block_m, block_n, cluster_m, cluster_n, option = params.values()
+    area = block_m * block_n
+    bounds = {
+        "vector_inputs": (16, 16),
+        "vector_c": (16, 16),
+        "batch": (1, 2**15),
+        "bias": (0, int(takes_bias)),
+        # Elsewhere the tile is hopeless.
+        "m": (1, 16) if block_m < 16 else (block_m // 2 + 1, 2**30),
+        "n": (block_n // 2 + 1, 2**30),
+        "k": (1, 2**30),
+        "outputs": (min(block_m, 24) * area // 2, 600 * area if area < _SMALL_TILE else 2**34),
+    }
+    kinds = tuple((layout, dtype) for dtype in HALF.dtypes for layout in HALF.layouts)
+    legality = Legality(kinds, intersect(HALF.variants, bounds), 90, _SHARED_BYTES)
+    name = f"cublaslt_{block_m}x{block_n}x64_c{cluster_m}x{cluster_n}_o{option}"
+    return Instance(name, "cublaslt", (*params.items(), ("block_k", 64), ("tma", 1)), legality)
+
+
+@cache
+def is_available() -> bool:
+    return find_spec("nvmath") is not None and not triton.knobs.runtime.interpret
+
+
+def _configured(params: Params, call: Call) -> "tuple[Matmul, Algorithm]":
+    from gemmpick.kernels.dense import cublaslt
+
+    matmul = cublaslt.Matmul(call)
+    # The library's first side is our N.
+    algorithm = matmul.configured(
+        _ALGORITHM,
+        tile_id=f"TILE_{params['block_n']}x{params['block_m']}",
+        stages_id="STAGES_64xAUTO",
+        cluster_shape_id=f"SHAPE_{params['cluster_n']}x{params['cluster_m']}x1",
+        custom_option=params["option"],
+        splitk_num=1,
+        reduction_scheme="NONE",
+    )
+    if algorithm is None:
+        version = cublaslt.lt.get_version()
+        raise UnavailableError(f"cuBLASLt {version} has no such kernel for {call.problem}")
+    return matmul, algorithm
+
+
+def prepare(params: Params, call: Call, device: int) -> "Prepared":
+    matmul, algorithm = _configured(params, call)
+    return matmul.prepared(algorithm, device)
+
+
+def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
+    from gemmpick.kernels.dense.operands import Operands, vendor_product
+
+    by_torch = partial(vendor_product, fast_accum=False)
+    if not is_available():
+        warnings.warn(
+            "gemmpick: cuBLASLt's instances need nvmath-python, so torch runs", stacklevel=1
+        )
+        return by_torch
+    matmul, algorithm = _configured(params, call)
+
+    def run(operands: Operands) -> None:
+        # Legality does not see the bias's address, which the library takes to be aligned.
+        if operands.bias is not None and operands.bias.data_ptr() % 16:
+            by_torch(operands)
+        else:
+            matmul.run(algorithm, operands)
+
+    return run
+
+
+_INSTANCES = [_instance(row, takes_bias=True) for row in _KERNELS.split()]
+_INSTANCES += [_instance(row, takes_bias=False) for row in _KERNELS_WITH_NO_BIAS.split()]
+FAMILY = Family(
+    "cublaslt", tuple(_INSTANCES), None, bind=bind, is_available=is_available, prepare=prepare
+)

@@ -1,0 +1,77 @@
+"""The kernels of dense GEMM, as the measuring process sees them."""
+
+from collections.abc import Iterable
+
+import torch
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.problem import Problem
+from gemmpick.core.quantities import quantities
+from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.sampling import GIANT
+from gemmpick.kernels.dense.trial import DenseTrial, memory_needed
+from gemmpick.kernels.launch import Runner
+from gemmpick.kernels.plan import Plan
+from gemmpick.kernels.space import KernelSpace
+
+_SHORTLIST_TILE = 128 * 128
+
+
+class DenseSpace(KernelSpace):
+    def instances(self) -> tuple[Instance, ...]:
+        return families.space()
+
+    def digests(self) -> dict[str, str]:
+        return families.family_digests()
+
+    def refusal(self, problem: Problem) -> str | None:
+        empty = "an empty product runs no kernel" if problem.flops == 0 else None
+        return vendor_refusal(problem) or empty
+
+    def memory_needed(self, problem: Problem) -> int:
+        return memory_needed(problem)
+
+    def trial(self, problem: Problem, copies: int, device: torch.device) -> DenseTrial:
+        torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
+        return DenseTrial(Call.of(problem), copies, device)
+
+    def plan(self, instance: Instance, problem: Problem, gpu: Gpu) -> Plan | None:
+        planner = families.FAMILIES[instance.family].plan
+        return planner(instance.params, Call.of(problem), gpu) if planner else None
+
+    def runner(self, instance: Instance, problem: Problem, gpu: Gpu) -> Runner:
+        return runner(instance, Call.of(problem), gpu)
+
+    def binary_class(self, problem: Problem) -> object:
+        call = Call.of(problem)
+        return problem.kind, call.a.pointer, call.b.pointer, call.c.pointer
+
+    def is_available(self, instance: Instance) -> bool:
+        return families.is_available(instance)
+
+    def contenders(self, problem: Problem, instances: Iterable[Instance]) -> list[Instance]:
+        numbers = quantities(problem)
+        legal = [
+            x for x in instances if x.legality.admits(problem, numbers) and self.is_available(x)
+        ]
+        if not is_giant(problem):
+            return legal
+        # Small tiles would take seconds here. A thin problem cannot fill a large one, though.
+        least = min(_SHORTLIST_TILE, 128 * min(problem.m, problem.n))
+        return [each for each in legal if _tile_area(each) >= least]
+
+
+def is_giant(problem: Problem) -> bool:
+    return problem.flops > 2 * GIANT
+
+
+def _tile_area(instance: Instance) -> int:
+    params = instance.params
+    return params["block_m"] * params["block_n"] if "block_m" in params else _SHORTLIST_TILE
+
+
+SPACE = DenseSpace()
