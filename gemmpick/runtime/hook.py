@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import launcher, native
-from gemmpick.kernels.launch import INTERPRETED, Prepared
+from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime.notices import report_failure
 from gemmpick.runtime.product import Product
 
@@ -34,11 +34,12 @@ class Decision(NamedTuple):
     instance: Instance | None  # None: torch's own kernel
     reason: str
     lasts: Lasts = Lasts.PRODUCT
-    launch: Prepared | None = None
+    launch: Any = None  # `Prepared` for the hook, or a `Runner` for a caller in Python
 
 
 switches = SimpleNamespace(paused=False, enabled=False, linears=False)
-counts: Counter[tuple[Problem, Instance | None, str]] = Counter()
+counts: Counter[tuple[AnyProblem, Instance | None, str]] = Counter()
+decided_in_python: dict[tuple[object, ...], Decision] = {}  # for calls that do not pass the hook
 _hooked: set[str] = set()
 _lock = threading.RLock()
 
@@ -132,5 +133,7 @@ def collect_counts(forget: bool = False) -> None:
     """Into `counts`. With `forget`, every product is decided again."""
     is_loaded = module.cache_info().currsize
     with _lock:
+        if forget:
+            decided_in_python.clear()
         for _, product, calls, decision in module().take_counts(forget) if is_loaded else ():
             counts[product.problem, decision.instance, decision.reason] += calls

@@ -1,6 +1,8 @@
 """Deciding, when the hook first sees a product, which kernel runs it."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from triton.testing import do_bench
@@ -8,19 +10,21 @@ from triton.testing import do_bench
 from gemmpick.core.errors import InputError, UnavailableError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.binary import Binary
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.launch import prepared, runner
 from gemmpick.kernels.dense.operands import operands_for, vendor_refusal
-from gemmpick.kernels.launch import INTERPRETED, Prepared
+from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import choice, self_check, settings
 from gemmpick.runtime.hook import DEVICE, Decision, Lasts
 from gemmpick.runtime.notices import log, report_failure, warn_once
 from gemmpick.runtime.product import FUNCTION, SHIFTED_BIAS, Product
 
-_fastest: dict[tuple[Problem, Gpu, tuple[Instance, ...]], Instance] = {}
+Work = Callable[[], object]
+
+_fastest: dict[tuple[AnyProblem, Gpu, tuple[Instance, ...]], Instance] = {}
 _failed: set[tuple[object, ...]] = set()  # an instance and a weight, which are not tried again
 
 
@@ -68,7 +72,7 @@ def _named(instance: Instance, product: Product, problem: Problem) -> Decision:
     if not _is_usable(instance, product):
         return Decision(None, f"{instance} needs nvmath-python and an aligned bias")
     call = Call.of(problem, product.strides)
-    return _unless_trusted(product, gpu) or Decision(
+    return unless_trusted(product.device, gpu) or Decision(
         instance, "named", launch=prepared(instance, call, gpu, product.device)
     )
 
@@ -85,20 +89,46 @@ def _picked(product: Product, problem: Problem, typical: Problem) -> Decision:
     if ranked[0] == VENDOR and not is_timed:
         is_general = not (demand or choice.has_exceptions(typical, gpu))
         return Decision(None, reason, Lasts.RANGE if is_general else Lasts.PRODUCT)
-    if declined := _unless_trusted(product, gpu):
+    if declined := unless_trusted(product.device, gpu):
         return declined
-    call, ready = Call.of(problem, product.strides), []
+    call = Call.of(problem, product.strides)
+
+    def bind(instance: Instance) -> object:
+        if not (instance.legality.admits(problem) and _is_usable(instance, product)):
+            return f"{instance} cannot run it"
+        return prepared(instance, call, gpu, product.device, allowed)
+
+    def works(instances: tuple[Instance, ...]) -> list[Work]:
+        operands = operands_for(call, lambda _, n, dtype: torch.ones(n, dtype=dtype, device=DEVICE))
+        return [partial(runner(each, call, gpu), operands) for each in instances]
+
+    return first_that_loads(ranked, reason, problem, gpu, bind, works)
+
+
+def first_that_loads(
+    ranked: tuple[Instance, ...],
+    reason: str,
+    problem: AnyProblem,
+    gpu: Gpu,
+    bind: Callable[[Instance], object],
+    works: Callable[[tuple[Instance, ...]], list[Work]],
+) -> Decision:
+    """Or under `time_picks` the fastest of those that load, by timing their `works`.
+
+    `bind` gives a launch, or why there is none, or None for a kernel that `warm_up` left out.
+    """
+    ready = []
     for instance in ranked:
         if instance == VENDOR:
             ready.append(Decision(None, reason))
-        elif isinstance(launch := _launch(instance, product, call, gpu, allowed), Prepared):
+        elif not isinstance(launch := _launch(instance, problem, gpu, bind), str):
             ready.append(Decision(instance, reason, Lasts.PRODUCT, launch))
         elif not ready:
             reason = launch
-        if ready and not is_timed:
+        if ready and not settings.current.time_picks:
             break
     if len(ready) > 1:
-        return _timed(ready, call, gpu)
+        return _timed(ready, problem, gpu, works)
     return ready[0] if ready else Decision(None, reason)
 
 
@@ -119,16 +149,13 @@ def _ranked(
 
 
 def _launch(
-    instance: Instance, product: Product, call: Call, gpu: Gpu, allowed: set[Binary] | None
-) -> Prepared | str:
+    instance: Instance, problem: AnyProblem, gpu: Gpu, bind: Callable[[Instance], object]
+) -> Any:
     """Or why the instance does not run."""
-    attempt = instance, *choice.weight_of(call.problem, gpu)
-    if not (instance.legality.admits(call.problem) and _is_usable(instance, product)):
-        return f"{instance} cannot run it"
+    attempt = instance, *choice.weight_of(problem, gpu)
     if attempt not in _failed:
         try:
-            launch = prepared(instance, call, gpu, product.device, allowed)
-            return launch or f"warm_up did not compile {instance}"
+            return bind(instance) or f"warm_up did not compile {instance}"
         except Exception as error:  # from Triton's compiler, ptxas, the cache or the driver
             cause = f"{instance} failed to compile or load: {type(error).__name__}: {error}"
             report_failure(cause, "the next pick or torch's kernel runs")
@@ -143,12 +170,12 @@ def _is_usable(instance: Instance, product: Product) -> bool:
     return not family.prepare or (family.is_available() and product.bias != SHIFTED_BIAS)
 
 
-def _unless_trusted(product: Product, gpu: Gpu) -> Decision | None:
+def unless_trusted(device: int, gpu: Gpu) -> Decision | None:
     if self_check.is_tested:
         return None
-    if product.device not in self_check.verdicts and _is_capturing():
+    if device not in self_check.verdicts and _is_capturing():
         return Decision(None, "the launcher cannot be checked during a capture", Lasts.ONE_CALL)
-    passes = self_check.passes(product.device, gpu)
+    passes = self_check.passes(device, gpu)
     return None if passes else Decision(None, "the launcher failed its check")
 
 
@@ -156,15 +183,18 @@ def _is_capturing() -> bool:
     return not INTERPRETED and torch.cuda.is_current_stream_capturing()
 
 
-def _timed(ready: list[Decision], call: Call, gpu: Gpu) -> Decision:
+def _timed(
+    ready: list[Decision],
+    problem: AnyProblem,
+    gpu: Gpu,
+    works: Callable[[tuple[Instance, ...]], list[Work]],
+) -> Decision:
     """Under `time_picks`. A capture cannot wait for the card, and takes the first."""
     instances = tuple(each.instance or VENDOR for each in ready)
-    if (contest := (call.problem, gpu, instances)) not in _fastest:
+    if (contest := (problem, gpu, instances)) not in _fastest:
         if _is_capturing():
             return ready[0]._replace(lasts=Lasts.ONE_CALL)
-        operands = operands_for(call, lambda _, n, dtype: torch.ones(n, dtype=dtype, device=DEVICE))
-        works = {each: partial(runner(each, call, gpu), operands) for each in instances}
-        milliseconds = partial(do_bench, warmup=1, rep=10, return_mode="median")
-        _fastest[contest] = min(instances, key=lambda each: milliseconds(works[each]))
+        times = [do_bench(x, warmup=1, rep=10, return_mode="median") for x in works(instances)]
+        _fastest[contest] = instances[times.index(min(times))]
     reason = f"the fastest of {', '.join(map(str, instances))}"
     return ready[instances.index(_fastest[contest])]._replace(reason=reason)

@@ -4,17 +4,21 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import count
 from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
+from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
 from gemmpick.runtime.notices import flag
 from gemmpick.runtime.product import FUNCTION
 from gemmpick.selector import Selector, load
+from gemmpick.selector.file import require_dense
 
 named_by: dict[int, Instance] = {}
 _callers: dict[Instance, int] = {}
@@ -24,8 +28,8 @@ _numbers = count(FUNCTION + 1)
 @dataclass(frozen=True)
 class Settings:
     enabled: bool = True
-    selector: Selector | None = None
-    pins: Mapping[Problem, Instance] = field(default_factory=dict)
+    selectors: Mapping[str, Selector] = field(default_factory=dict)  # by operation
+    pins: Mapping[Any, Instance] = field(default_factory=dict)  # by `Problem` or `Key`
     time_picks: bool = False
     batch_invariant: bool = False
 
@@ -34,15 +38,15 @@ def configure(
     *,
     enabled: bool | None = None,
     selector: Selector | str | os.PathLike[str] | None = None,
-    pins: Mapping[Problem, Instance | str] | None = None,
+    pins: Mapping[Any, Instance | str] | None = None,
     time_picks: bool | None = None,
     batch_invariant: bool | None = None,
 ) -> AbstractContextManager[object]:
     """Change settings for every thread. As a `with` statement, until the block ends.
 
     enabled: False sends every call to torch.
-    selector: a selector or its file, in place of the shipped one.
-    pins: the instance to run for each of these problems.
+    selector: a selector or its file, in place of the shipped one of its operation.
+    pins: the instance to run for each of these problems, which may be keys from `coverage`.
     time_picks: time the first three picks once for each problem, and keep the fastest.
     batch_invariant: give a row the same bits whatever M is. By default they may differ.
     """
@@ -50,7 +54,7 @@ def configure(
         selector = load(selector)
     changes: dict[str, Any] = {
         "enabled": enabled,
-        "selector": selector,
+        "selectors": selector and {**current.selectors, operation_of(selector): selector},
         "pins": pins and {problem_of(key): instance_of(pin) for key, pin in pins.items()},
         "time_picks": time_picks,
         "batch_invariant": batch_invariant,
@@ -68,8 +72,23 @@ def _adopt(settings: Settings) -> None:
     hook.collect_counts(forget=True)
 
 
-def problem_of(given: object) -> Problem:
+def operation_of(selector: Selector) -> str:
+    """A selector of keys names it in the kinds of problem that its instances are trusted on."""
+    if selector.file.keys:
+        kinds = (kind for each in selector.file.instances for kind in each.legality.kinds or ())
+        words = {word for _, kind in kinds for word in kind.split()}
+        for name in OPERATIONS:
+            if f"operation={name}" in words:
+                return name
+        require_dense(selector.file)
+    return DENSE
+
+
+def problem_of(given: object) -> Any:
     """With the defaults of `pick`: fp8 has row scales and a bfloat16 output."""
+    if isinstance(given, Key):
+        named = given.as_dict()
+        return operation_named(str(named.pop("operation", None))).problem(**named)
     if not isinstance(given, tuple | list) or not 3 <= len(given) <= len(Problem._fields):
         raise TypeError(f"expected a gemmpick.Problem or (m, n, k), not {given!r}")
     problem = Problem.checked(*given)
@@ -81,10 +100,19 @@ def problem_of(given: object) -> Problem:
 
 
 def instance_of(given: Instance | str) -> Instance:
-    instance = families.named().get(str(given), given)
+    found = (named[str(given)] for named in map(instances_of, OPERATIONS) if str(given) in named)
+    instance = next(found, given)
     if not isinstance(instance, Instance):
         raise InputError(f"unknown instance {given!r}: gemmpick.candidates(a, b) lists them")
     return VENDOR if instance.family == VENDOR.family else instance
+
+
+@cache
+def instances_of(operation: str) -> dict[str, Instance]:
+    """Those that a program may name."""
+    if operation == DENSE:
+        return families.named()
+    return {each.name: each for each in operation_named(operation).space.instances()}
 
 
 def caller_naming(instance: Instance) -> int:
@@ -100,7 +128,7 @@ def _from_environment() -> Settings:
         return Settings(enabled=False)
     path = os.environ.get("GEMMPICK_SELECTOR")
     return Settings(
-        selector=load(path) if path else None,
+        selectors={operation_of(each): each for each in ([load(path)] if path else [])},
         time_picks=flag("GEMMPICK_TIME_PICKS"),
         batch_invariant=flag("GEMMPICK_BATCH_INVARIANT"),
     )

@@ -1,10 +1,11 @@
 """The switch for a whole process, and the account of what ran."""
 
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import NamedTuple
 
 from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
+from gemmpick.kernels import operation_of
 from gemmpick.runtime import hook
 
 
@@ -23,7 +24,7 @@ def disable() -> None:
 
 
 class Covered(NamedTuple):
-    problem: Problem
+    problem: AnyProblem
     calls: int
     instance: Instance | None  # None where torch's kernel ran
     reason: str
@@ -47,4 +48,10 @@ def coverage(*, reset: bool = False) -> Coverage:
     rows = [Covered(key[0], calls, *key[1:]) for key, calls in list(hook.counts.items())]
     if reset:
         hook.counts.clear()
-    return Coverage(sorted(rows, key=lambda row: -row.calls * row.problem.flops))
+    return Coverage(sorted(rows, key=lambda row: -row.calls * _flops(row.problem)))
+
+
+def _flops(problem: AnyProblem) -> float:
+    with suppress(KeyError):  # a dtype that the operation does not know
+        return getattr(problem, "flops", None) or operation_of(problem).work(problem).flops
+    return 0

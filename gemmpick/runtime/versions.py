@@ -2,20 +2,20 @@
 
 from functools import cache
 
-from gemmpick.kernels.dense import families
+from gemmpick.kernels import operation_named
 from gemmpick.kernels.versions import library_versions
 from gemmpick.runtime.notices import warn_once
 from gemmpick.selector import Selector
 
 
 @cache
-def warn_if_stale(selector: Selector) -> None:
+def warn_if_stale(selector: Selector, operation: str) -> None:
     about = selector.file.about
     differences = [
         f"{name}{suffix} {recorded[name]} (here {own})"
         for key, suffix, here in (
             ("versions", "", library_versions),
-            ("family_digests", " kernels", families.family_digests),
+            ("family_digests", " kernels", operation_named(operation).space.digests),
         )
         if isinstance(recorded := about.get(key), dict) and recorded
         for name, own in here().items()

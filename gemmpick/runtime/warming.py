@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+from typing import Any
 
 import torch
 from rich.console import Console
@@ -14,21 +15,21 @@ from triton.runtime.cache import triton_key
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import Key
+from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.binary import Binary, compiled
-from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.operands import vendor_refusal
 from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.runtime import choice, hook, settings
+from gemmpick.runtime import choice, hook, keyed, settings
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.runtime.patching import is_conv1d
 from gemmpick.runtime.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.workloads import read_workload
 
-_MOST_M = 2**17
+_USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
 _MOST_THREADS = 16
 
@@ -39,9 +40,9 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
     Call it once the model is on its device and in its dtype. Problems are for the current device.
     Returns the number of kernels that are ready.
     """
-    by_device: dict[torch.device, set[Problem]] = defaultdict(set)
+    by_device: dict[torch.device, set[AnyProblem]] = defaultdict(set)
     for device, problem in _problems(module_or_problems):
-        if not vendor_refusal(problem) and min(problem[1:4]) > 0:
+        if has_kernels(problem):
             by_device[device].add(problem)
     if not settings.current.enabled:
         return 0
@@ -49,7 +50,12 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
     return sum(_warm(device, problems) for device, problems in by_device.items())
 
 
-def _warm(device: torch.device, problems: set[Problem]) -> int:
+def has_kernels(problem: AnyProblem) -> bool:
+    """At any number of rows."""
+    return not operation_of(problem).space.refusal(choice.with_rows(problem, _USUAL_M))
+
+
+def _warm(device: torch.device, problems: set[Any]) -> int:
     if device.type != hook.DEVICE:
         warn_once(f"warm_up has nothing to compile for layers on the {device.type} device")
         return 0
@@ -62,7 +68,7 @@ def _warm(device: torch.device, problems: set[Problem]) -> int:
     for problem in problems:
         choice.warmed.setdefault(choice.weight_of(problem, gpu), set()).update(ready)
     if not settings.current.time_picks:
-        _decide_ahead(sized, index)
+        _decide_ahead({each for each in sized if isinstance(each, Problem)}, index)
     return len(ready)
 
 
@@ -78,28 +84,28 @@ def _decide_ahead(problems: set[Problem], device: int) -> None:
             prepare(product._replace(sizes=(m, *problem[1:4])))
 
 
-def at_every_m(problems: set[Problem]) -> set[Problem]:
+def at_every_m(problems: set[Any]) -> set[Any]:
     """Each problem, and the same at both ends of every range of M. Also the pins of its weight."""
     ends: list[int] = []
     last = 0
     while last < _MOST_M:
         ends += last + 1, (last := choice.representative(Problem(last + 1, 16, 16)).m)
-    sized = {each for each in problems if each.m}
-    for unsized in {each._replace(m=0) for each in problems}:
-        sized.update(unsized._replace(m=m) for m in ends)
-    weights = {each[1:] for each in problems}
-    return sized | {pin for pin in settings.current.pins if pin[1:] in weights}
+    weights = {choice.with_rows(each, 0) for each in problems}
+    sized = (problems - weights) | {choice.with_rows(each, m) for each in weights for m in ends}
+    return sized | {pin for pin in settings.current.pins if choice.with_rows(pin, 0) in weights}
 
 
-def needed(problems: set[Problem], gpu: Gpu) -> set[Binary]:
+def needed(problems: set[Any], gpu: Gpu) -> set[Binary]:
     depth = choice.SHORTLIST if settings.current.time_picks else 1
     binaries = set()
     for problem in problems:
-        demand, call = choice.required(problem, gpu), Call.of(problem)
+        if isinstance(problem, Key) and keyed.unserved(problem, gpu):
+            continue
+        demand, space = choice.required(problem, gpu), operation_of(problem).space
         typical = problem if choice.is_measured(problem, gpu) else choice.representative(problem)
         ranked = demand[:1] if demand else choice.shortlist(typical, gpu)
         for instance in [each for each in ranked if each.legality.admits(problem)][:depth]:
-            binaries.update(families.binaries(instance, call, gpu))
+            binaries.update(space.binaries(instance, problem, gpu))
     return binaries
 
 
@@ -125,7 +131,7 @@ def compile_all(binaries: set[Binary]) -> set[Binary]:
 
 def _problems(
     given: nn.Module | Iterable[Problem] | str | os.PathLike[str],
-) -> Iterator[tuple[torch.device, Problem]]:
+) -> Iterator[tuple[torch.device, AnyProblem]]:
     if isinstance(given, nn.Module):
         for device, problem in filter(None, map(_layer_problem, given.modules())):
             yield device, problem
@@ -136,7 +142,7 @@ def _problems(
         given = list(read_workload([Path(given)]).counts)
     cuda = torch.cuda.is_available() and not INTERPRETED
     device = torch.device("cuda", torch.cuda.current_device()) if cuda else torch.device("cpu")
-    for each in [given] if isinstance(given, Problem) else given:
+    for each in [given] if isinstance(given, AnyProblem) else given:
         yield device, settings.problem_of(each)
 
 

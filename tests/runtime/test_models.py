@@ -247,7 +247,8 @@ def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
         "from gemmpick.runtime import settings, warming\n"
         "print('once')\n"
         "problems = {Problem(8, 64, 64), Problem(40, 64, 64)}\n"
-        "warming.compile_all(warming.needed(problems, settings.current.selector.file.gpu))\n"
+        "card = settings.current.selectors['dense'].file.gpu\n"
+        "warming.compile_all(warming.needed(problems, card))\n"
     )
     environment = os.environ | {
         "PYTHONPATH": PYTHONPATH,

@@ -94,7 +94,7 @@ def test_batch_invariance_takes_one_instance_for_every_m(launches):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("k", [4096, 4095])
 def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
-    monkeypatch.setattr(choice, "selector_of", lambda gpu: None)
+    monkeypatch.setattr(choice, "selector_of", lambda *_: None)
     gemmpick.configure(batch_invariant=True)
     problems = [Problem(m, 4096, k, dtype=dtype) for m in (1, 17, 2048, 131072)]
     assert len({choice.required(problem, cards.named("A100")) for problem in problems}) == 1

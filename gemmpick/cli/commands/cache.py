@@ -41,7 +41,7 @@ def command(
     if triton.knobs.runtime.interpret:
         raise InputError("nothing compiles while TRITON_INTERPRET is set")
     configure(selector=selector)
-    own = [settings.current.selector.file.gpu] if settings.current.selector else []
+    own = [each.file.gpu for each in settings.current.selectors.values()]
     if not (card := cards.named(gpu, own) if gpu else (*own, cards.H100)[0]):
         raise InputError(f"unknown card {gpu!r}: use one of {', '.join(cards.SHORT_NAMES)}")
     layouts, dtypes = layout or ["rc"], dtype or ["bfloat16"]
