@@ -17,12 +17,12 @@ from gemmpick.experiments.estimation import steps
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
 from gemmpick.workloads import (
+    builder,
     cutlass,
     instance_table,
     json_files,
     logs,
     profiler_trace,
-    tally,
     text,
 )
 from gemmpick.workloads.model_config.config import MAX_LAYERS
@@ -57,7 +57,7 @@ def test_the_limits_are_the_codes():
         "Each of m, n, k and batch": problem.MAX_SIZE,
         "A workload or timings file, decompressed": text.MAX_FILE_BYTES,
         "One line of such a file": text.MAX_LINE_CHARS,
-        "Distinct problems in a workload": tally.MAX_FORMS,
+        "Distinct problems in a workload": builder.MAX_PROBLEMS,
         "A profiler trace, decompressed": profiler_trace.MAX_TRACE_BYTES,
         "A model's config": json_files.MAX_CONFIG_BYTES,
         "Its layers": MAX_LAYERS,

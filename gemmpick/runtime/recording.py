@@ -17,7 +17,7 @@ from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import choice, eager, hook, routes
 from gemmpick.runtime.product import FUNCTION, Product
 from gemmpick.workloads.listing import COLUMNS, listing_rows
-from gemmpick.workloads.record import Leading
+from gemmpick.workloads.record import LeadingDims
 from gemmpick.workloads.spreadsheet import write_csv
 from gemmpick.workloads.workload import Workload, WorkloadEntry
 
@@ -39,7 +39,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
             if not seen:
                 raise
             failure = error
-        counts: Counter[tuple[Problem, Leading]] = Counter()
+        counts: Counter[tuple[Problem, LeadingDims]] = Counter()
         for product, calls in seen:
             if product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES):
                 call = Call.of(product.problem, product.strides)

@@ -7,15 +7,15 @@ from functools import lru_cache
 from gemmpick.workloads.record import (
     BLOCK_SCALES,
     UNKNOWN_TYPE,
-    Gemm,
+    FileGemm,
     Operand,
     Record,
     Skipped,
-    product,
+    row_major,
 )
 
 TABLE_COLUMNS = ("outdtype", "q_dtype_w", "cu_num", "gfx")  # any of these marks a table as aiter's
-LOG_HINT = "shape is "
+LOG_KEYWORD = "shape is "
 
 _SIZES = re.compile(r"(?:B:(\d{1,18}), )?M:(\d{1,18}), N:(\d{1,18}), K:(\d{1,18})(?!\d)")
 _SETTING = re.compile(r"\b(dtype|q_dtype_w|otype|bias|bpreshuffle)(?:[=:]| is )'?([\w.]+)")
@@ -28,11 +28,11 @@ _BLOCK_SCALED = re.compile(r"blockscale|mxscale")
 
 def log_records(line: str) -> Iterator[Record | Skipped]:
     """`shape is M:16, N:2688, K:4096 dtype=...`, printed when aiter looks a shape up."""
-    for message in line.split(LOG_HINT)[1:]:
+    for message in line.split(LOG_KEYWORD)[1:]:
         if sizes := _SIZES.match(message):
             batch, m, n, k = map(int, sizes.groups("1"))
             try:
-                yield Record(_logged((m, n, k, batch), message[sizes.end() :][:2000]))
+                yield Record(_logged_gemm((m, n, k, batch), message[sizes.end() :][:2000]))
             except Skipped as skipped:
                 yield skipped
 
@@ -42,7 +42,7 @@ def table_name(file_name: str) -> str:
     return found[0] if (found := _TABLE_NAME.search(file_name)) else ""
 
 
-def with_name(gemm: Gemm, name: str) -> Gemm:
+def with_name(gemm: FileGemm, name: str) -> FileGemm:
     """`gemm` as run by the kernel, or listed in the table, of this name."""
     words = name.lower()
     if _NARROW.search(words):
@@ -57,11 +57,11 @@ def with_name(gemm: Gemm, name: str) -> Gemm:
 
 
 @lru_cache(maxsize=4096)
-def _logged(sizes: tuple[int, int, int, int], rest: str) -> Gemm:
+def _logged_gemm(sizes: tuple[int, int, int, int], rest: str) -> FileGemm:
     settings = dict(_SETTING.findall(rest))
     dtype = settings.get("dtype") or settings.get("q_dtype_w", "")
     out = Operand(settings.get("otype", ""), "r")
-    gemm = product(sizes, Operand(dtype, "r"), Operand(dtype, "c"), out)
+    gemm = row_major(sizes, Operand(dtype, "r"), Operand(dtype, "c"), out)
     gemm = with_name(gemm, " ".join(_NAME.findall(rest)))
     if "bpreshuffle" in settings:
         gemm = gemm._replace(preshuffled=settings["bpreshuffle"] == "True")

@@ -5,10 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gemmpick.core.errors import InputError
 from gemmpick.workloads.blas_options import is_on, with_options
-from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, literal, product
+from gemmpick.workloads.gemm_table import GemmTable
+from gemmpick.workloads.record import (
+    FileGemm,
+    Operand,
+    Record,
+    Skipped,
+    blas_order,
+    parse_int,
+    row_major,
+)
 from gemmpick.workloads.shell import is_commented, refuse_hidden_arguments
-from gemmpick.workloads.spreadsheet import Row, TableHeader, split_cells, unpasted
-from gemmpick.workloads.table import PlainTable
+from gemmpick.workloads.spreadsheet import Row, TableHeader, split_cells, without_page_markup
 
 _PRECISIONS = {"hipblaslt-bench": "f16_r", "rocblas-bench": "f32_r"}
 _ALIASES = {
@@ -27,7 +35,7 @@ _RESULT_HEADER = re.compile(r"(?:\[\d+\]:\s*)?(transA,transB,.*)")
 _RESULT_ROW = re.compile(r'[\s>|]*+"?\w{1,5}"?, *+"?\w{1,5}"?, *+"?\w')
 
 
-def command_gemm(program: str, words: Sequence[str]) -> Gemm | None:
+def command_gemm(program: str, words: Sequence[str]) -> FileGemm | None:
     """From the words after the program's name. None where they ask for no run."""
     flags: dict[str, str] = {}
     loose = []
@@ -53,7 +61,7 @@ def command_gemm(program: str, words: Sequence[str]) -> Gemm | None:
 
 
 def with_program_named(line: str) -> str:
-    """rocBLAS's own scripts call the program `${bench}`, so its flags have to give it away."""
+    """rocBLAS's own scripts call the program `${bench}`, so it is recognised by its flags."""
 
     def named(run: re.Match[str]) -> str:
         is_gemm = "--transposeA" in run[0] and re.search(r"(?:-f|--function)\s++gemm", run[0])
@@ -72,31 +80,31 @@ def yaml_records(line: str) -> Iterator[Record | Skipped]:
         if "function" in flags and not flags.keys().isdisjoint("mnk"):
             try:
                 commented = is_commented(line, previous_end, mapping.start())
-                yield Record(_gemm(flags), literal(flags.get("call_count", "1")), None, commented)
+                yield Record(_gemm(flags), parse_int(flags.get("call_count", "1")), None, commented)
             except Skipped as skipped:
                 yield skipped
         previous_end = mapping.end()
 
 
-class Results:
+class ResultTableReader:
     """The tables that the programs print, among other output, after each run."""
 
     def __init__(self) -> None:
-        self.command: Gemm | None = None  # the latest one
-        self.table: PlainTable | None = None
+        self.command: FileGemm | None = None  # the latest one
+        self.table: GemmTable | None = None
 
     def read_header(self, line: str) -> bool:
-        if not (found := _RESULT_HEADER.match(unpasted(line))):
+        if not (found := _RESULT_HEADER.match(without_page_markup(line))):
             return False
         header = TableHeader(found[1].split(","), ",")
         is_result = all(name in header for name in ("m", "n", "k", "us"))
-        self.table = PlainTable(header) if is_result else None
+        self.table = GemmTable(header) if is_result else None
         return is_result
 
     def read_row(self, number: int, line: str) -> Record | Skipped | None:
         if not (self.table and _RESULT_ROW.match(line)):
             return None
-        row = Row(self.table.header, split_cells(unpasted(line), ","), number)
+        row = Row(self.table.header, split_cells(without_page_markup(line), ","), number)
         try:
             if len(row.cells) < len(row.header.names):
                 return Skipped("the result row is cut off", line.strip())
@@ -112,22 +120,22 @@ class Results:
         return record
 
 
-def _gemm(flags: Mapping[str, str]) -> Gemm:
+def _gemm(flags: Mapping[str, str]) -> FileGemm:
     name = flags.get("function", "matmul")
     function = _FUNCTION.fullmatch(name)
     if not function:
         raise Skipped("the operation is not a single GEMM", name)
-    m, n, k = (literal(flags.get(size, "")) for size in "mnk")
+    m, n, k = (parse_int(flags.get(size, "")) for size in "mnk")
     precision = function[1] or flags.get("precision", "")
     a, b = (
         Operand(
             flags.get(f"{x}_type", precision),
             blas_order(flags.get(f"trans{x}", "N")),
-            literal(flags.get(f"ld{x}", "0")),
+            parse_int(flags.get(f"ld{x}", "0")),
         )
         for x in "ab"
     )
     out_type = flags.get("d_type") or flags.get("c_type", precision)
-    out = Operand(out_type, "c", literal(flags.get("ldd") or flags.get("ldc", "0")))
-    gemm = product((m, n, k, literal(flags.get("batch_count", "1"))), a, b, out)
+    out = Operand(out_type, "c", parse_int(flags.get("ldd") or flags.get("ldc", "0")))
+    gemm = row_major((m, n, k, parse_int(flags.get("batch_count", "1"))), a, b, out)
     return with_options(gemm._replace(bias=is_on(flags, "bias_vector")), flags)

@@ -6,7 +6,7 @@ They have the same names as flags, as YAML keys and as columns of a result table
 from collections.abc import Mapping
 
 from gemmpick.core.dtypes import ITEM_BYTES
-from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Skipped
+from gemmpick.workloads.record import BLOCK_SCALES, FileGemm, Skipped
 
 OPTIONS = (
     "scalea", "scaleb", "swizzlea", "swizzleb", "swizzle_a", "swizzle_b",
@@ -25,7 +25,7 @@ def is_on(options: Mapping[str, str], *names: str) -> bool:
     return any(options.get(name, "0").lower() not in ("0", "false") for name in names)
 
 
-def with_options(gemm: Gemm, options: Mapping[str, str]) -> Gemm:
+def with_options(gemm: FileGemm, options: Mapping[str, str]) -> FileGemm:
     """`gemm` is already swapped, so the tools' A is its B."""
     if is_on(options, "grouped_gemm"):
         raise Skipped("the operation is not a single GEMM", "grouped_gemm")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Operand, Record, Skipped, product
+from gemmpick.workloads.record import BLOCK_SCALES, FileGemm, Operand, Record, Skipped, row_major
 
 LEVEL = re.compile(r"\[(Trace|Api|Info|Hints|Error)\]")
 
@@ -22,7 +22,7 @@ _BATCH = re.compile(r"batch_?count=(\d{1,18})", re.IGNORECASE)
 _BIAS = re.compile(r"(?i:epilogue)=[A-Z_]*BIAS")
 _BLOCK_MODE = re.compile(r"[ab]ScaleMode=[A-Z_]*?((?:VEC|BLK)\d[\dx]*)")
 _TRANSPOSED = "(?:[a-z]+blas_)?(?:op_)?[tc]"
-_NOISE = str.maketrans("", "", " \t*`\\")
+_IGNORED_CHARACTERS = str.maketrans("", "", " \t*`\\")
 
 
 def is_wrapped(line: str) -> bool:
@@ -40,21 +40,19 @@ def records(line: str) -> Iterator[Record | Skipped]:
     for level, call in zip(parts[::2], parts[1::2], strict=True):
         if level != "Trace":  # [Api] lines repeat the descriptors
             continue
-        call = call[:_MAX_CALL_CHARS].translate(_NOISE)
+        call = call[:_MAX_CALL_CHARS].translate(_IGNORED_CHARACTERS)
         found = {name.lower(): fields for name, fields in _DESCRIPTOR.findall(call)}
-        if "a" not in found:
-            continue
-        try:
-            if not found.keys() >= {"b", "compute"} or found.keys().isdisjoint("cd"):
-                raise Skipped("the trace line is cut off")
-            out = found.get("d") or found.get("c", "")
-            yield Record(_gemm(found["a"], found["b"], out, found["compute"]))
-        except Skipped as skipped:
-            yield skipped
+        if found.keys() >= {"a", "b", "compute"} and (out := found.get("d") or found.get("c")):
+            try:
+                yield Record(_gemm(found["a"], found["b"], out, found["compute"]))
+            except Skipped as skipped:
+                yield skipped
+        elif "a" in found:
+            yield Skipped("the trace line is cut off")
 
 
 @lru_cache(maxsize=4096)
-def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> Gemm:
+def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> FileGemm:
     a, a_rows, a_cols = _matrix(a_fields)
     b, _, _ = _matrix(b_fields)
     out, m, n = _matrix(out_fields)
@@ -65,7 +63,7 @@ def _gemm(a_fields: str, b_fields: str, out_fields: str, compute: str) -> Gemm:
     if re.search(f"transb={_TRANSPOSED}", settings):
         b = b.transposed()
     batch = max(map(int, _BATCH.findall(f"{a_fields} {b_fields} {out_fields}")), default=1)
-    gemm = product((m, n, k, batch), a, b, out)
+    gemm = row_major((m, n, k, batch), a, b, out)
     if block_mode := _BLOCK_MODE.search(compute):
         raise Skipped(BLOCK_SCALES, block_mode[1])
     is_fp8 = (gemm.dtype or "").startswith("float8")

@@ -5,7 +5,15 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads.record import UNREAD_TIME, Gemm, Operand, Record, Skipped, literal, product
+from gemmpick.workloads.record import (
+    UNREAD_TIME,
+    FileGemm,
+    Operand,
+    Record,
+    Skipped,
+    parse_int,
+    row_major,
+)
 from gemmpick.workloads.shell import refuse_hidden_arguments
 from gemmpick.workloads.spreadsheet import Row, TableHeader
 
@@ -19,7 +27,7 @@ _CONVOLUTION_FLAGS = {"h", "w", "r", "s", "Activation", "Filter", "conv_kind"}
 _ORDERS = {"row": "r", "t": "r", "column": "c", "col": "c", "n": "c", "": "?", "*": "?"}
 
 
-def command_gemms(words: Sequence[str]) -> tuple[int, Iterator[Gemm | Skipped]]:
+def command_gemms(words: Sequence[str]) -> tuple[int, Iterator[FileGemm | Skipped]]:
     """How many problems the words after the program's name expand to, and those problems."""
     flags: dict[str, str] = {}
     for word in words:
@@ -51,12 +59,12 @@ def is_report(header: TableHeader) -> bool:
     return "operationkind" in header or ("a" in header and "b" in header)
 
 
-def report_gemm(row: Row) -> Gemm:
+def report_gemm(row: Row) -> FileGemm:
     """Where `.swapped` is true, the tile's m and n trade places as the problem's did."""
     if (kind := row.text("operationkind")) and kind.lower() != "gemm":
         raise Skipped("the operation is not a single GEMM", kind)
     sizes = row.integer("m"), row.integer("n"), row.integer("k"), row.integer("batch_count", 1)
-    return product(sizes, *_operands([row.text(name) for name in "abcd"]))
+    return row_major(sizes, *_operands([row.text(name) for name in "abcd"]))
 
 
 def report_time_us(row: Row) -> float | None:
@@ -75,20 +83,20 @@ def report_record(row: Row) -> Record:
         return Record(gemm._replace(remark=UNREAD_TIME))
 
 
-def _expanded(ranges: list[list[range]], tensors: list[list[str]]) -> Iterator[Gemm | Skipped]:
+def _expanded(ranges: list[list[range]], tensors: list[list[str]]) -> Iterator[FileGemm | Skipped]:
     ms, ns, ks, batches = (list(itertools.chain(*spans)) for spans in ranges)
     for specifications in itertools.product(*tensors):
         try:
             operands = _operands(specifications)
             for sizes in itertools.product(ms, ns, ks, batches):
-                yield product(sizes, *operands)
+                yield row_major(sizes, *operands)
         except Skipped as skipped:
             yield skipped
 
 
 def _range(item: str) -> range:
     """`v`, `first:last` or `first:last:step`, the end included."""
-    numbers = [literal(part) for part in item.split(":")]
+    numbers = [parse_int(part) for part in item.split(":")]
     first, last, step = (*numbers, 1)[:3] if len(numbers) > 1 else (numbers[0], numbers[0], 1)
     if len(numbers) > 3 or step < 1 or not 0 <= first <= last < 2**62:
         raise Skipped("a range is not first:last:step, rising", item)
@@ -108,4 +116,4 @@ def _tensor(specification: str) -> Operand:
     element, order, stride, *_ = [*specification.lower().split(":"), "", ""]
     if order not in _ORDERS:
         raise Skipped("the layout is neither row- nor column-major", specification)
-    return Operand(element.strip("*"), _ORDERS[order], literal(stride) if stride else None)
+    return Operand(element.strip("*"), _ORDERS[order], parse_int(stride) if stride else None)

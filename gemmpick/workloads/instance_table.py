@@ -11,8 +11,8 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.key import Param
 from gemmpick.core.problem import LAYOUTS
 from gemmpick.workloads.record import known_dtype
-from gemmpick.workloads.spreadsheet import Row, find_table, unguarded
-from gemmpick.workloads.text import Line, open_lines, quoted
+from gemmpick.workloads.spreadsheet import Row, find_table, without_formula_escape
+from gemmpick.workloads.text import open_lines, quoted
 
 MAX_TABLE_CHARS = 16 * 2**20
 
@@ -57,8 +57,8 @@ class TableInstance(NamedTuple):
 
 def read_instance_table(path: Path) -> list[TableInstance]:
     """From the C++ source, even with its newlines lost, or from a table of the tiles."""
-    with open_lines(Path(path)) as stream:
-        lines = list(_limited(stream))
+    with open_lines(Path(path), MAX_TABLE_CHARS) as stream:
+        lines = list(stream)
         if table := find_table(iter(lines), _TILE):
             instances = list(_from_rows(table.rows()))
         else:
@@ -81,15 +81,6 @@ def instance_rows(instances: Sequence[TableInstance]) -> tuple[list[str], list[l
         for each in instances
     ]
     return [*_LEADING_COLUMNS, *others], rows
-
-
-def _limited(lines: Iterator[Line]) -> Iterator[Line]:
-    total = 0
-    for line in lines:
-        total += len(line[1])
-        if total > MAX_TABLE_CHARS:
-            raise InputError(f"an instance table is limited to {MAX_TABLE_CHARS:,} characters")
-        yield line
 
 
 def _from_source(source: str) -> Iterator[TableInstance]:
@@ -144,7 +135,7 @@ def _from_rows(rows: Iterator[Row]) -> Iterator[TableInstance]:
         threads = row.integer("threads", row.integer("num_warps", 4) * WAVE_THREADS)
         index = row.integer("index", seen[layout, dtype], least=0)
         params = {
-            unguarded(name): _param(unguarded(row.text(name)))
+            without_formula_escape(name): _param(without_formula_escape(row.text(name)))
             for name in row.header.names
             if name and name not in _LEADING_COLUMNS and row.text(name)
         }

@@ -15,7 +15,7 @@ _BARE_TRACE = re.compile(rb'\s*+\[\s*+\{.{0,2000}?"ph"\s*:', re.DOTALL)
 _CONFIG = re.compile(rb'\s*+\{.*?"(?:model_type|architectures)"\s*:', re.DOTALL)
 
 
-def located(path: Path) -> Path:
+def file_or_config(path: Path) -> Path:
     """A model's folder stands for its config."""
     if not path.is_dir():
         return path
@@ -49,5 +49,5 @@ def config_in(head: bytes) -> dict[str, Any] | None:
 
 
 def config_at(path: Path) -> dict[str, Any] | None:
-    with open_bytes(located(path)) as stream:
+    with open_bytes(file_or_config(path)) as stream:
         return config_in(stream.peek(HEAD_BYTES))

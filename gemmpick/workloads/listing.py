@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gemmpick.core.problem import Problem
-from gemmpick.workloads.table import FORM_COLUMNS, FORM_SEPARATOR
+from gemmpick.workloads.gemm_table import FORM_COLUMNS, FORM_SEPARATOR
 from gemmpick.workloads.workload import Workload, WorkloadEntry
 
 COLUMNS = (*Problem._fields[:7], "count", *FORM_COLUMNS, "time_us", "commented", "source")

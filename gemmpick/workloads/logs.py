@@ -15,32 +15,30 @@ from gemmpick.workloads import (
     shell,
     tunableop,
 )
-from gemmpick.workloads.numerals import FULL_WIDTH
-from gemmpick.workloads.record import Gemm, Record, Skipped
+from gemmpick.workloads.record import FileGemm, Record, Skipped
 from gemmpick.workloads.text import MAX_LINE_CHARS, Line
 
 MAX_FILE_EXPANSION = 1_000_000  # problems from all the ranges and lists of one file
 _EXPANDED_AT_ONCE = 2_000  # the rest wait until the file is known to be within the limit
 
-Found = Iterator[Record | Skipped]
+Records = Iterator[Record | Skipped]
 
 # Most lines of a log hold nothing, and these words are quick to look for.
-_BLOCK_HINTS = ("K:", "k:", "K :", "k :", "] iter ")
-_HINTS = (
+_MNK_KEYWORDS = ("K:", "k:", "K :", "k :", "] iter ")
+_KEYWORDS = (
     *("TunableOp_", "[Trace]", "rofiler", "-bench", "--transposeA", "transA,", "function"),
-    *_BLOCK_HINTS,
+    *_MNK_KEYWORDS,
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
-_AS_ASCII = FULL_WIDTH | {ord("\N{NO-BREAK SPACE}"): ord(" ")}
 _MAX_WRAPS = 40
 _NEW_LOG_LINE = re.compile(r"\[(?:cublasLt|HIPBLASLT)\]|" + cublaslt.LEVEL.pattern)
 
 
-def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
+def joined_lines(lines: Iterator[Line]) -> Iterator[Line]:
     """Whole lines, from backslash continuations and wrapped traces, without colour codes."""
     held: Line | None = None  # a traced call that may go on
     plain = ((n, _COLOUR.sub("", text) if "\x1b" in text else text) for n, text in lines)
-    for number, text in _continued(plain):
+    for number, text in _join_continuations(plain):
         if held and number - held[0] <= _MAX_WRAPS and not _NEW_LOG_LINE.search(text):
             number, text = held[0], held[1].rstrip("| \n") + text.lstrip("> |\t")
         elif held:
@@ -52,12 +50,7 @@ def rejoined(lines: Iterator[Line]) -> Iterator[Line]:
         yield held
 
 
-def as_ascii(line: str) -> str:
-    """With the digits and spaces that the tools printed, where a paste has changed them."""
-    return line if line.isascii() else line.translate(_AS_ASCII)
-
-
-def _continued(lines: Iterator[Line]) -> Iterator[Line]:
+def _join_continuations(lines: Iterator[Line]) -> Iterator[Line]:
     for number, text in lines:
         parts: list[str] = []
         length = 0
@@ -68,7 +61,9 @@ def _continued(lines: Iterator[Line]) -> Iterator[Line]:
             length += len(part)
             if length > MAX_LINE_CHARS:
                 raise InputError(f"line {number} continues past {MAX_LINE_CHARS:,} characters")
-            following = (text for _, text in lines if text.strip() != "|")  # a web page's cell wall
+            following = (
+                text for _, text in lines if text.strip() != "|"
+            )  # a table's border in a web page
             text = next(following, "").lstrip("#>|")
         yield number, "".join([*parts, text]) if parts else text
 
@@ -77,26 +72,26 @@ class LogReader:
     """Reads one file. Some formats need to remember its earlier lines."""
 
     def __init__(self) -> None:
-        self._blocks = mnk_log.Blocks()
-        self._results = blas_bench.Results()
+        self._blocks = mnk_log.MnkLogReader()
+        self._results = blas_bench.ResultTableReader()
         self._expanded = 0
-        self.postponed: list[tuple[int, Found]] = []  # by line; to be read after the last line
+        self.postponed: list[tuple[int, Records]] = []  # by line; to be read after the last line
 
     def may_read(self, line: str) -> bool:
-        return self._results.table is not None or any(map(line.__contains__, _HINTS))
+        return self._results.table is not None or any(map(line.__contains__, _KEYWORDS))
 
-    def claims_header(self, line: str) -> bool:
+    def read_result_header(self, line: str) -> bool:
         """Whether the line heads a table that is printed in the middle of other output."""
         return "transA,transB," in line and self._results.read_header(line)
 
-    def records(self, number: int, line: str) -> Found:
+    def records(self, number: int, line: str) -> Records:
         if result := self._results.read_row(number, line):
             yield result
             return
-        if "TunableOp_" in line and (rows := list(tunableop.records(line))):
+        if "TunableOp_" in line and (rows := [row for _, row in tunableop.solutions(line)]):
             yield from rows
             return  # newer versions describe the same GEMM again, as YAML
-        if aiter.LOG_HINT in line and (shapes := list(aiter.log_records(line))):
+        if aiter.LOG_KEYWORD in line and (shapes := list(aiter.log_records(line))):
             yield from shapes
             return
         if "[Trace]" in line:
@@ -105,10 +100,10 @@ class LogReader:
             yield from self._commands(number, line)
         if "function" in line and (found := list(blas_bench.yaml_records(line))):
             yield from found
-        elif any(map(line.__contains__, _BLOCK_HINTS)):
+        elif any(map(line.__contains__, _MNK_KEYWORDS)):
             yield from self._blocks.records(line)
 
-    def _commands(self, number: int, line: str) -> Found:
+    def _commands(self, number: int, line: str) -> Records:
         if "--transposeA" in line and ("$" in line or "rocblas-bench" not in line):
             line = blas_bench.with_program_named(line)
         for command in shell.commands(line):
@@ -119,7 +114,7 @@ class LogReader:
             except InputError as error:
                 raise InputError(f"line {number}: {error}") from None
 
-    def _command_records(self, number: int, command: shell.Command) -> Found:
+    def _command_records(self, number: int, command: shell.ShellCommand) -> Records:
         if command.program.endswith("tlass_profiler"):
             total, gemms = cutlass.command_gemms(command.words)
             self._expanded += total if total > 1 else 0
@@ -128,7 +123,7 @@ class LogReader:
                     f"the file's ranges expand past the limit of {MAX_FILE_EXPANSION:,} problems"
                 )
             records = (
-                Record(gemm, 1, None, command.commented) if isinstance(gemm, Gemm) else gemm
+                Record(gemm, 1, None, command.commented) if isinstance(gemm, FileGemm) else gemm
                 for gemm in gemms
             )
             if total > 1 and self._expanded > _EXPANDED_AT_ONCE:
@@ -141,7 +136,7 @@ class LogReader:
 
 
 @lru_cache(maxsize=4096)  # libraries log every call, so the same commands come again and again
-def _single_gemm(command: shell.Command) -> Gemm | None:
+def _single_gemm(command: shell.ShellCommand) -> FileGemm | None:
     if command.program == "ckProfiler":
         return ckprofiler.command_gemm(command.words)
     return blas_bench.command_gemm(command.program, command.words)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from gemmpick.workloads.record import Gemm, Record
+from gemmpick.workloads.record import FileGemm, Record
 
 _GAP = r"[ \t,;|]{1,20}+"
 _VALUE = r"[ \t]{0,9}+:[ \t]{0,9}+\d{1,18}+(?!\w|[.,]\d)"
@@ -16,11 +16,11 @@ _EVENT = re.compile(
 _FIELD = re.compile(r"([a-z]+)\s*:\s*(\d+)")
 
 
-class Blocks:
+class MnkLogReader:
     """Remembers which block the timings belong to."""
 
     def __init__(self) -> None:
-        self._latest: Gemm | None = None
+        self._latest: FileGemm | None = None
 
     def records(self, line: str) -> Iterator[Record]:
         for event in _EVENT.finditer(line):
@@ -30,5 +30,5 @@ class Blocks:
                 continue
             sizes = {name: int(size) for name, size in _FIELD.findall(event["sizes"].lower())}
             if sizes.keys() >= set("mnk"):
-                self._latest = Gemm(sizes["m"], sizes["n"], sizes["k"], sizes.get("batch", 1))
+                self._latest = FileGemm(sizes["m"], sizes["n"], sizes["k"], sizes.get("batch", 1))
                 yield Record(self._latest)

@@ -3,9 +3,9 @@
 import re
 from decimal import Decimal
 
-_DECORATION = str.maketrans("", "", " \u00a0\u202f\u2009'\u2019_")
+_IGNORED_CHARACTERS = str.maketrans("", "", " \u00a0\u202f\u2009'\u2019_")
 # East Asian keyboards' forms of ASCII. NFKC would also turn a superscript into a digit.
-FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_AS_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | {0xA0: 0x20}
 _SPACED = re.compile(r"[+-]?\d{1,3}(?:[ \u00a0\u202f\u2009'\u2019_]\d{3})+(?:[.,]\d+)?")
 _GROUPED = {
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"),
@@ -15,9 +15,14 @@ _NUMBER = re.compile(r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d
 _NOT_FINITE = ("inf", "+inf", "-inf", "infinity", "nan")
 
 
+def as_ascii(text: str) -> str:
+    """With plain digits and spaces, where a keyboard or a paste has given other forms."""
+    return text if text.isascii() else text.translate(_AS_ASCII)
+
+
 def whole_number(text: str, delimiter: str) -> int:
-    text = text.translate(FULL_WIDTH)
-    plain, mark = _plain(text)
+    text = as_ascii(text)
+    plain, mark = _python_spelling(text)
     if _may_be_grouped(text, mark):
         # "4,096" is whole only if grouped; "4,000" is whole either way.
         if (mark, delimiter) == (".", ",") or (delimiter != "," and text.endswith("000")):
@@ -32,10 +37,10 @@ def whole_number(text: str, delimiter: str) -> int:
 
 def real_number(text: str, delimiter: str) -> tuple[float, str]:
     """The value, and the decimal mark that was taken for it ("" if it has none)."""
-    text = text.translate(FULL_WIDTH)
+    text = as_ascii(text)
     if text.lower() in _NOT_FINITE:
         return float(text), ""
-    plain, mark = _plain(text)
+    plain, mark = _python_spelling(text)
     if delimiter == "," == mark and _may_be_grouped(text, mark):
         return float(text.replace(",", "")), "."
     if not _NUMBER.fullmatch(plain):
@@ -47,10 +52,10 @@ def _may_be_grouped(text: str, mark: str) -> bool:
     return bool(mark) and text[-4:-3] == mark and bool(_GROUPED[mark].fullmatch(text))
 
 
-def _plain(text: str) -> tuple[str, str]:
+def _python_spelling(text: str) -> tuple[str, str]:
     """`text` as Python spells it, and its decimal mark. A lone mark is taken as the decimal one."""
     if _SPACED.fullmatch(text):
-        text = text.translate(_DECORATION)
+        text = text.translate(_IGNORED_CHARACTERS)
     if text.count(",") + text.count(".") > 1:
         for separator, mark in (",", "."), (".", ","):
             if _GROUPED[separator].fullmatch(text):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads.record import BLOCK_SCALES, Gemm, Operand, Record, Skipped, product
+from gemmpick.workloads.record import BLOCK_SCALES, FileGemm, Operand, Record, Skipped, row_major
 
 MAX_TRACE_BYTES = 8 * 2**30  # after decompression
 MAX_THREADS = 10_000
@@ -24,14 +24,14 @@ _OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": "float8_e
 _SCALE_RECIPES = {"[0]": "tensor", "[1]": "row"}
 
 
-class _Call(NamedTuple):
+class _TracedCall(NamedTuple):
     number: int  # among the events, from 1
     name: str
     start: float
     end: float
     arguments: dict[str, Any]
 
-    def contains(self, other: "_Call") -> bool:
+    def contains(self, other: "_TracedCall") -> bool:
         middle = (other.start + other.end) / 2  # the ends are rounded
         return self.start <= other.start and middle < self.end
 
@@ -66,12 +66,12 @@ def _events(stream: IO[bytes], place: str) -> Iterator[Any]:
         raise InputError(f"the trace is cut off or is not valid JSON ({cause})") from None
 
 
-def _innermost(events: Iterator[Any]) -> Iterator[_Call]:
+def _innermost(events: Iterator[Any]) -> Iterator[_TracedCall]:
     """Under autocast or a dispatch mode, a product calls itself again with the real operands.
 
     A thread's events are in order of time, so only its latest product can hold the next one.
     """
-    latest: dict[str, _Call] = {}
+    latest: dict[str, _TracedCall] = {}
     for number, event in enumerate(events, 1):
         try:
             if event["name"] not in _FIRST_OPERAND or event["ph"] != "X":
@@ -80,15 +80,15 @@ def _innermost(events: Iterator[Any]) -> Iterator[_Call]:
                 continue
             start = float(event["ts"])
             end = start + float(event["dur"])
-            call = _Call(number, event["name"], start, end, dict(event.get("args", {})))
+            call = _TracedCall(number, event["name"], start, end, dict(event.get("args", {})))
         except (KeyError, TypeError, ValueError):
             continue
         thread = f"{event.get('pid')} {event.get('tid')}"
         earlier = latest.get(thread)
         if earlier and earlier.contains(call):
-            call = _counted(earlier, call)
+            call = _call_to_count(earlier, call)
         elif earlier and call.contains(earlier):
-            call = _counted(call, earlier)
+            call = _call_to_count(call, earlier)
         elif earlier:
             yield earlier
         latest[thread] = call
@@ -97,13 +97,13 @@ def _innermost(events: Iterator[Any]) -> Iterator[_Call]:
     yield from latest.values()
 
 
-def _counted(outer: _Call, inner: _Call) -> _Call:
+def _call_to_count(outer: _TracedCall, inner: _TracedCall) -> _TracedCall:
     """The inner call, unless it is a step of a CPU's fallback for the outer one."""
     is_step = outer.name != inner.name and outer.name in (*_SCALED, *_BATCHED, *_GROUPED)
     return outer if is_step else inner
 
 
-def _gemm(name: str, arguments: dict[str, Any]) -> Gemm:
+def _gemm(name: str, arguments: dict[str, Any]) -> FileGemm:
     if name in _GROUPED:
         raise Skipped("the operation is not a single GEMM", name)
     first = _FIRST_OPERAND[name]
@@ -116,7 +116,7 @@ def _gemm(name: str, arguments: dict[str, Any]) -> Gemm:
     else:
         n = b_dims[-1]
         b = _operand(types[first + 1], k, n, strides[first + 1], "c")
-    gemm = product((m, n, k, math.prod(batch)), a, b, Operand("", "r"))
+    gemm = row_major((m, n, k, math.prod(batch)), a, b, Operand("", "r"))
     values = arguments.get("Concrete Inputs") or [""] * len(dims)
     if name in _SCALED:
         return _scaled(gemm, name, dims, values)
@@ -146,7 +146,7 @@ def _operand(
     return Operand(_type(spelling), order, leading.get(order))
 
 
-def _scaled(gemm: Gemm, name: str, dims: list[Any], values: list[str]) -> Gemm:
+def _scaled(gemm: FileGemm, name: str, dims: list[Any], values: list[str]) -> FileGemm:
     if name.endswith("_v2"):
         scale = _SCALE_RECIPES.get(values[3]) if values[3] == values[6] else None
         bias, out_dtype, fast_accum = dims[8], values[9], values[11]

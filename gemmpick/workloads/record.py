@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
@@ -11,8 +10,9 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.problem import FP8_OUT_DTYPE, FP8_SCALE, MAX_SIZE, Problem, Variant
 from gemmpick.workloads.text import quoted
 
-Leading = tuple[int | None, int | None, int | None]  # of A, B and C, in elements; None: packed
-PACKED: Leading = (None, None, None)
+# Of A, B and C, in elements. None: packed.
+LeadingDims = tuple[int | None, int | None, int | None]
+PACKED: LeadingDims = (None, None, None)
 
 # The tools' names for a type never clash, so one table serves them all.
 _SPELLINGS = {
@@ -43,28 +43,6 @@ class Skipped(InputError):
         self.reason = reason
 
 
-class Skips:
-    """A file's skipped records, counted by reason."""
-
-    def __init__(self, unit: str = "line") -> None:
-        self._unit = unit  # of a record's place in its file
-        self._counts: Counter[str] = Counter()
-        self._firsts: dict[str, str] = {}
-
-    def add(self, line: int, skipped: Skipped) -> None:
-        self._counts[skipped.reason] += 1
-        self._firsts.setdefault(skipped.reason, f"{self._unit} {line}: {skipped}")
-
-    def add_stray(self, line: int, text: str) -> None:
-        self.add(line, Skipped("the line is not a row of the table", text))
-
-    def notes(self) -> list[str]:
-        return [
-            f"skipped {count:,}, first on {self._firsts[reason]}"
-            for reason, count in self._counts.items()
-        ]
-
-
 class Operand(NamedTuple):
     """A matrix as it enters the product, after any transposition."""
 
@@ -76,7 +54,7 @@ class Operand(NamedTuple):
         return Operand(self.type, _FLIPPED[self.order], self.leading)
 
 
-class Gemm(NamedTuple):
+class FileGemm(NamedTuple):
     """A GEMM in our convention. "?" and None stand for what the file does not say."""
 
     m: int
@@ -86,7 +64,7 @@ class Gemm(NamedTuple):
     layout: str = "??"
     dtype: str | None = None
     bias: bool = False
-    leading: Leading = PACKED
+    leading: LeadingDims = PACKED
     scale: str | None = None
     out_dtype: str | None = None
     fast_accum: bool = False
@@ -97,7 +75,7 @@ class Gemm(NamedTuple):
     byte_inputs: bool = False  # where `dtype` is None: the file says only that it has 8 bits
     remark: str = ""  # for the user, on how the record was read
 
-    def resolved(self, layout: str, dtype: str) -> tuple[Problem, Leading, list[str]]:
+    def resolved(self, layout: str, dtype: str) -> tuple[Problem, LeadingDims, list[str]]:
         """The problem, its padded leading dimensions, and what was assumed on the way."""
         if min(self[:4]) < 1 or max(self[:4]) > MAX_SIZE:
             raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, self[:4])))
@@ -126,7 +104,7 @@ class Gemm(NamedTuple):
             rows = zip(leading, problem.row_lengths, items, strict=True)
             a, b, c = (alignment_of((stride or length) * item) for stride, length, item in rows)
             problem = problem.aligned((a, b, c))
-        return Problem._make(map(_shared, problem)), _shared(leading), remarks
+        return Problem._make(map(_interned, problem)), _interned(leading), remarks
 
     def _variant(self, dtype: str, remarks: list[str]) -> Variant:
         scale, out_dtype = self.scale, self.out_dtype
@@ -139,7 +117,7 @@ class Gemm(NamedTuple):
         tf32 = self.tf32 and dtype == "float32"
         return Variant(scale or "none", out_dtype, self.fast_accum, tf32, self.preshuffled)
 
-    def _padding(self, problem: Problem, remarks: list[str]) -> Leading:
+    def _padding(self, problem: Problem, remarks: list[str]) -> LeadingDims:
         if self.leading == PACKED:
             return PACKED
         m, n, k, _, layout = problem[:5]
@@ -156,20 +134,20 @@ class Gemm(NamedTuple):
 class Record(NamedTuple):
     """One mention of a GEMM in a file."""
 
-    gemm: Gemm
+    gemm: FileGemm
     repeats: int = 1  # 0: only a further timing of an earlier record
     time_us: float | None = None
     commented: bool = False
 
 
-def product(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Operand) -> Gemm:
+def row_major(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Operand) -> FileGemm:
     """`out = a @ b` with sizes m, n, k and batch, turned so that the output is row-major."""
     m, n, k, batch = sizes
     swapped = out.order == "c"
     if swapped:  # the same bytes, read as row-major, are the transpose: B' @ A'
         m, n, a, b = n, m, b.transposed(), a.transposed()
     a_dtype, b_dtype = input_dtype(a.type), input_dtype(b.type)
-    return Gemm(
+    return FileGemm(
         m, n, k, batch, a.order + b.order, a_dtype or b_dtype,
         leading=(a.leading, b.leading, out.leading),
         out_dtype=known_dtype(out.type),
@@ -180,7 +158,7 @@ def product(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Opera
 
 
 @lru_cache(maxsize=4096, typed=True)
-def _shared(value: _Value) -> _Value:
+def _interned(value: _Value) -> _Value:
     """An equal object that is in use already, so that a million problems stay small."""
     return value
 
@@ -204,7 +182,7 @@ def input_dtype(spelling: str) -> str | None:
     return dtype
 
 
-def literal(word: str) -> int:
+def parse_int(word: str) -> int:
     """An integer argument. Variables are never expanded."""
     if word.isascii() and word.removeprefix("-").isdigit() and len(word) <= 20:
         return int(word)

@@ -18,7 +18,7 @@ _COMMENT = re.compile(r"(?<![^\s|>])#")  # not the end of a root prompt
 _UNQUOTED = str.maketrans("", "", "\"'\\()#")
 
 
-class Command(NamedTuple):
+class ShellCommand(NamedTuple):
     program: str
     arguments: str
     commented: bool
@@ -28,7 +28,7 @@ class Command(NamedTuple):
         return self.arguments.translate(_UNQUOTED).split()
 
 
-def commands(line: str) -> Iterator[Command]:
+def commands(line: str) -> Iterator[ShellCommand]:
     """Each ends at the next program, `#`, `|`, `;`, `&`, a redirection or a closing quote."""
     previous_end = 0
     program = _PROGRAM.search(line)
@@ -42,7 +42,7 @@ def commands(line: str) -> Iterator[Command]:
             arguments = arguments[:-2]  # the 2 of 2>&1
         elif following and found.end() == stop and not arguments[-1:].isspace():
             arguments = arguments.rpartition(" ")[0]  # the next program's folder
-        yield Command(program[1], arguments, is_commented(line, previous_end, program.start()))
+        yield ShellCommand(program[1], arguments, is_commented(line, previous_end, program.start()))
         previous_end, program = found.end(), following
 
 

@@ -19,17 +19,19 @@ _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero"), T
 _TRUTH |= dict.fromkeys(("", "false", "f", "no", "n", "none", "falsch", "faux", "falso"), False)
 _DIGIT = re.compile(r"\d")
 # A comment or a total, but not a spreadsheet's error value such as #DIV/0!, #N/A or ####.
-_REMARK = re.compile(
+_NOT_DATA = re.compile(
     r"\s*+(?:#(?!#*+$|N/A|[^!?]{1,9}[!?]$)|//|(?:grand |sub)?(?:total|sum)s?:?\s*+$)", re.IGNORECASE
 )
 _OPEN_CELL = re.compile(r'(?:^|[,;\t|]) *+"(?:[^"]|"")*+$')
-_DECORATION = " \t\ufeff#*`'\""
+_IGNORED_CHARACTERS = " \t\ufeff#*`'\""
+_RUN_NUMBER = re.compile(r"^\[\d+\]:")  # hipblaslt-bench puts it before its first column's name
 _AMBIGUOUS = -1  # the position of a name that two columns have
 
 
 def column_name(header: str) -> str:
     """`" Batch Count "` -> `"batch_count"`."""
-    return "_".join(header.strip(_DECORATION).lower().replace("-", " ").split())
+    name = _RUN_NUMBER.sub("", header.strip(_IGNORED_CHARACTERS))
+    return "_".join(name.lower().replace("-", " ").split())
 
 
 class TableHeader:
@@ -37,7 +39,7 @@ class TableHeader:
 
     def __init__(self, cells: Sequence[str], delimiter: str) -> None:
         self.names = [column_name(cell) for cell in cells]
-        self.spellings = [cell.strip(_DECORATION) for cell in cells]
+        self.spellings = [cell.strip(_IGNORED_CHARACTERS) for cell in cells]
         self.delimiter = delimiter
         self.decimal_mark = ""
         self.first_row_cells = 0
@@ -113,20 +115,24 @@ class Table:
     """The rows under a header, read as they are asked for."""
 
     def __init__(
-        self, header: TableHeader, required: Sequence[str], lines: Iterator[Line], pasted: bool
+        self,
+        header: TableHeader,
+        required: Sequence[str],
+        lines: Iterator[Line],
+        has_page_markup: bool,
     ) -> None:
         self.header = header  # replaced if another header follows further down
         self._required = required
         self._lines = lines
-        self._pasted = pasted
+        self._has_page_markup = has_page_markup
         self._line = 0  # on which the row that is being read starts
 
-    def rows(self, on_stray: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
+    def rows(self, on_other_line: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
         """Empty rows are dropped; comments, footers and totals go to `on_stray(line, text)`."""
         for line, cells in self._cells():
             row = Row(self.header, cells, line)
-            is_plain = row.text(self._required[0]).isdecimal() and not _REMARK.match(cells[0])
-            if is_plain or self._is_data(row, on_stray):
+            is_plain = row.text(self._required[0]).isdecimal() and not _NOT_DATA.match(cells[0])
+            if is_plain or self._is_data(row, on_other_line):
                 width = len(self.header.names)
                 if self.header.delimiter == " ":
                     _check_spacing(row)
@@ -137,12 +143,12 @@ class Table:
                     )
                 yield row
 
-    def holds(self, text: str) -> bool:
+    def has_row_in(self, text: str) -> bool:
         """Whether a line has a number in each required column."""
         row = Row(self.header, split_cells(self._cleaned(text), self.header.delimiter), 0)
         return all(row.text(name)[:1].isdecimal() for name in self._required)
 
-    def _is_data(self, row: Row, on_stray: Callable[[int, str], None]) -> bool:
+    def _is_data(self, row: Row, on_other_line: Callable[[int, str], None]) -> bool:
         filled = [cell.strip() for cell in row.cells if cell.strip(" \t\u00a0-:")]
         if not filled:
             return False
@@ -154,8 +160,8 @@ class Table:
         if is_labelled and filled[0][0] == "#" and filled[0][1:].isdecimal():  # as in #3
             return True
         numbers = [_DIGIT.search(row.text(name)) for name in self._required]
-        if len(filled) == 1 or _REMARK.match(filled[0]) or not any(numbers):
-            on_stray(row.line, " ".join(filled))
+        if len(filled) == 1 or _NOT_DATA.match(filled[0]) or not any(numbers):
+            on_other_line(row.line, " ".join(filled))
             return False
         return True
 
@@ -165,7 +171,7 @@ class Table:
                 line, self._line = self._line, 0
                 if "\n" in "".join(cells):  # a quoted cell ran on over further lines
                     inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
-                    if any(map(self.holds, inner_lines)):
+                    if any(map(self.has_row_in, inner_lines)):
                         raise InputError(f"line {line}: a quote is not closed before the next row")
                 yield line, cells or [""]
         except csv.Error as error:
@@ -179,7 +185,7 @@ class Table:
             yield self._cleaned(text)
 
     def _cleaned(self, text: str) -> str:
-        text = unpasted(text) if self._pasted else text
+        text = without_page_markup(text) if self._has_page_markup else text
         return " ".join(text.split()) if self.header.delimiter == " " else text
 
 
@@ -209,19 +215,21 @@ def find_table(
             continue
         for delimiter in _DELIMITERS:
             # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
-            pasted = delimiter != "|" and text.lstrip().startswith((">", "|"))
+            has_page_markup = delimiter != "|" and text.lstrip().startswith((">", "|"))
             try:
-                cells = split_cells(unpasted(text) if pasted else text, delimiter)
+                cells = split_cells(
+                    without_page_markup(text) if has_page_markup else text, delimiter
+                )
             except csv.Error:  # with this delimiter, a line break is outside the quotes
                 continue
             header = TableHeader(cells, delimiter)
             is_prose = delimiter == " " and header.names[0] not in required
             if all(name in header for name in required) and not is_prose:
-                return Table(header, required, lines, pasted)
+                return Table(header, required, lines, has_page_markup)
             prefixed = [name for name in header.names if has_prefix and name.startswith(or_prefix)]
             times = [name for name in header.names if name.startswith("time")]
             if prefixed and times and (delimiter != " " or header.names[0] in prefixed):
-                return Table(header, prefixed + times, lines, pasted)
+                return Table(header, prefixed + times, lines, has_page_markup)
     return None
 
 
@@ -249,7 +257,7 @@ def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[obj
     )
 
 
-def unguarded(text: str) -> str:
+def without_formula_escape(text: str) -> str:
     """A cell without the apostrophe that `write_csv` gave it."""
     return text[1:] if text[:1] == "'" and _is_formula(text[1:]) else text
 
@@ -258,7 +266,7 @@ def _is_formula(cell: object) -> bool:
     return isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
 
 
-def unpasted(text: str) -> str:
+def without_page_markup(text: str) -> str:
     """A line without the `> ` or `| ... | |` that a web page put round it."""
     return text.lstrip("> |").rstrip("| \n")
 

@@ -43,16 +43,9 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def open_lines(path: Path) -> Iterator[Iterator[Line]]:
-    with open_bytes(path) as stream, lines_of(stream) as lines:
-        yield lines
-
-
-@contextmanager
-def lines_of(stream: io.BufferedReader) -> Iterator[Iterator[Line]]:
-    check_length(stream, MAX_FILE_BYTES)
-    with io.TextIOWrapper(stream, encoding="utf-8", errors="replace") as text:
-        yield _numbered(text)
+def open_lines(path: Path, limit: int | None = None) -> Iterator[Iterator[Line]]:
+    with open_bytes(path) as stream:
+        yield numbered_lines(stream, limit)
 
 
 def check_length(stream: io.BufferedReader, limit: int) -> None:
@@ -72,20 +65,21 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def _numbered(text: io.TextIOWrapper) -> Iterator[Line]:
-    total = 0
-    for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARS + 1), ""), 1):
-        if "\0" in line:
-            raise InputError(
-                f"line {number} is not UTF-8 text. Save a workbook or a UTF-16 file as CSV UTF-8"
-            )
-        if len(line) > MAX_LINE_CHARS:
-            raise InputError(f"line {number} is over the limit of {MAX_LINE_CHARS:,} characters")
-        total += len(line)
-        _check_size(total, MAX_FILE_BYTES)  # a pipe has no size to ask for
-        yield number, line
+def numbered_lines(stream: io.BufferedReader, limit: int | None = None) -> Iterator[Line]:
+    limit, total = limit or MAX_FILE_BYTES, 0
+    check_length(stream, limit)
+    with io.TextIOWrapper(stream, encoding="utf-8", errors="replace") as text:
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARS + 1), ""), 1):
+            if "\0" in line:
+                raise InputError(f"line {number} is not UTF-8 text: save the file as CSV UTF-8")
+            if len(line) > MAX_LINE_CHARS:
+                raise InputError(f"line {number} is over the limit of {MAX_LINE_CHARS >> 20} MiB")
+            total += len(line)
+            _check_size(total, limit)  # a pipe has no size to ask for
+            yield number, line
 
 
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
-        raise InputError(f"the text is over the limit of {limit / 2**30:g} GiB: split it")
+        amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
+        raise InputError(f"the text is over the limit of {amount}: split it")

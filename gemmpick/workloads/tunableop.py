@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gemmpick.workloads.record import Gemm, Operand, Record, Skipped, blas_order, product
+from gemmpick.workloads.record import FileGemm, Operand, Record, Skipped, blas_order, row_major
 
 # A spreadsheet may have changed the commas and quoted the fields.
 _ROW = re.compile(
@@ -27,10 +27,6 @@ _PARAMS = re.compile(
 )
 
 
-def records(line: str) -> Iterator[Record | Skipped]:
-    return (record for _, record in solutions(line))
-
-
 def solutions(line: str) -> Iterator[tuple[str, Record | Skipped]]:
     """Each row's record, after the name of the solution that won it, if it has one."""
     for row in _ROW.finditer(line):
@@ -42,7 +38,7 @@ def solutions(line: str) -> Iterator[tuple[str, Record | Skipped]]:
 
 
 @lru_cache(maxsize=4096)
-def _gemm(op_text: str, params_text: str) -> Gemm:
+def _gemm(op_text: str, params_text: str) -> FileGemm:
     op, params = _OP.fullmatch(op_text), _PARAMS.fullmatch(params_text)
     if not op or not params or (op[1] == "GemmStridedBatched") != bool(params["batch"]):
         raise Skipped("the TunableOp row is not understood", f"{op_text},{params_text}")
@@ -50,7 +46,7 @@ def _gemm(op_text: str, params_text: str) -> Gemm:
     m, n, k, batch, lda, ldb, ldc = (
         int(params[name] or 0) for name in ("m", "n", "k", "batch", "lda", "ldb", "ldc")
     )
-    gemm = product(
+    gemm = row_major(
         (m, n, k, batch if params["batch"] else 1),
         Operand(a_type, blas_order(params["a"]), lda),
         Operand(b_type or a_type, blas_order(params["b"]), ldb),

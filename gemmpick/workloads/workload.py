@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from gemmpick.core.problem import Problem
-from gemmpick.workloads.record import Leading
+from gemmpick.workloads.record import LeadingDims
 
 
 @dataclass(slots=True)
@@ -14,7 +14,7 @@ class WorkloadEntry:
     """One full problem with one set of leading dimensions."""
 
     problem: Problem
-    leading: Leading
+    leading: LeadingDims
     path: Path  # where it was first seen
     line: int  # 0 in a config or a trace
     count: int = 0

@@ -172,3 +172,9 @@ def test_results_keep_their_variant(read, delimiter):
 def test_long_ranges_keep_their_place_in_the_file(read):
     workload = read(f"cutlass_profiler --m=1:3000 --n=9 --C=*:row\n{CK}\n")
     assert [form.line for form in workload.forms] == [1] * 3000 + [2]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", ", "])
+def test_results_saved_by_a_spreadsheet_keep_their_first_column(problems, delimiter):
+    table = "[0]:transA,transB,grouped_gemm,m,n,k,a_type,us\nT,N,0.0,16,8,32,f16_r,3\n"
+    assert problems(table.replace(",", delimiter)) == [HALF]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
-from gemmpick.workloads import logs, read_workload, tally, text
+from gemmpick.workloads import builder, logs, read_workload, text
 
 TABLE = b"m,n,k\n1,2,3\n4,5,6\n7,8,9\n"
 FRAGMENTS = [
@@ -30,7 +30,7 @@ def test_a_huge_file_is_refused_unread(tmp_path):
     [
         (text, "MAX_FILE_BYTES", 1000, gzip.compress(TABLE * 100)),
         (text, "MAX_LINE_CHARS", 4, TABLE),
-        (tally, "MAX_FORMS", 2, TABLE),
+        (builder, "MAX_PROBLEMS", 2, TABLE),
         (logs, "MAX_FILE_EXPANSION", 15, b"cutlass_profiler --m=1:10\n" * 2),
     ],
 )
@@ -77,6 +77,6 @@ def test_garbage_gives_problems_or_a_message(read, fragments):
 
 
 def test_ranges_that_add_up_past_the_limit_are_refused_unexpanded(read, monkeypatch):
-    monkeypatch.setattr(tally, "MAX_FORMS", 1)  # expanding any of them would pass this first
+    monkeypatch.setattr(builder, "MAX_PROBLEMS", 1)  # expanding any of them would pass this first
     with pytest.raises(InputError, match="line 11: the file's ranges expand past"):
         read("cutlass_profiler --m=1:100000\n" * 11)

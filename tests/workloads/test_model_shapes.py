@@ -8,7 +8,7 @@ import pytest
 from gemmpick.core.errors import InputError
 from gemmpick.workloads.model_config import ProductKind, read_model
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES
-from gemmpick.workloads.model_config.config import Config
+from gemmpick.workloads.model_config.config import ModelConfig
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -136,7 +136,7 @@ def test_the_products_are_those_that_the_model_runs(model_type, biases):
     assert listed(values) == ran(model)
     # A quantised checkpoint leaves layers out by these names.
     modules = " ".join(name for name, _ in model.named_parameters())
-    for layer in ARCHITECTURES[model_type].body(Config(values, 1)):
+    for layer in ARCHITECTURES[model_type].body(ModelConfig(values, 1)):
         assert layer.name.removeprefix("model.") in modules
 
 

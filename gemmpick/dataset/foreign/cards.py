@@ -33,7 +33,7 @@ def card_of(row: Row) -> TimedCard:
     return TimedCard("" if name.isdecimal() else name, row.integer("cu_num", 0, least=0))
 
 
-def chosen(cards: Collection[TimedCard], gpu: str | None, sms: int | None) -> TimedCard:
+def choose_card(cards: Collection[TimedCard], gpu: str | None, sms: int | None) -> TimedCard:
     """The one card that the user's name and count of SMs fit."""
     name = (gpu or "").lower()
     name, usual_sms = _AMD_CARDS.get(name.rpartition(" ")[2], (name, 0))

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass, field
 
 from gemmpick.core.dtypes import ITEM_BYTES
-from gemmpick.dataset.foreign.ck_names import params_of
-from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from gemmpick.dataset.foreign.timings import MAX_NAME_LENGTH, TimingsBuilder
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads import shell
 from gemmpick.workloads.ckprofiler import command_gemm
-from gemmpick.workloads.record import Gemm, Operand, Skipped, product
+from gemmpick.workloads.notes import FileNotes
+from gemmpick.workloads.record import FileGemm, Operand, Skipped, row_major
 
 _NUMBER = r"(\d+\.?\d*(?:e[+-]?\d+)?|-?inf|-?nan)"
 _SIZE = r"(-?\d{1,19})"
@@ -29,21 +29,21 @@ _PRINTED_PRECISION = 2e-5  # of a product of two numbers with six digits each
 
 
 @dataclass
-class _Run:
+class _ProfilerRun:
     line: int
-    command: Gemm | Skipped | None = None
+    command: FileGemm | Skipped | None = None
     lengths: dict[str, list[int]] = field(default_factory=dict)  # of the tensors "a" and "b"
     times: list[tuple[int, float]] = field(default_factory=list)  # kernel and microseconds
     wrong: set[int] = field(default_factory=set)  # positions in `times`
     unsupported: set[str] = field(default_factory=set)
 
 
-class CkOutput:
+class CkProfilerOutput:
     """Takes a file's lines one by one."""
 
-    def __init__(self, timings: TimingsBuilder, remarks: Remarks) -> None:
-        self._timings, self._remarks = timings, remarks
-        self._run = _Run(1)
+    def __init__(self, timings: TimingsBuilder, notes: FileNotes) -> None:
+        self._timings, self._notes = timings, notes
+        self._run = _ProfilerRun(1)
         self._kernels: dict[str, int] = {}
         self._last_name = ""
         self._refusals: list[tuple[int, set[str], set[int]]] = []  # problem, names, kernels timed
@@ -57,7 +57,7 @@ class CkOutput:
         elif perf := _PERF.search(text):
             name = self._last_name = perf[4]
             if name not in self._kernels:
-                self._kernels[name] = self._timings.kernel(name, params_of(name))
+                self._kernels[name] = self._timings.kernel(name, params_in_name(name))
             self._run.times.append((self._kernels[name], float(perf[1]) * 1e3))
         elif text.endswith(_UNSUPPORTED):
             self._run.unsupported.add(text.removesuffix(_UNSUPPORTED))
@@ -83,13 +83,15 @@ class CkOutput:
                     self._timings.add(problem, kernel, math.nan, Outcome.INFEASIBLE)
 
     def _end_run(self, next_line: int, best: re.Match[str] | None = None) -> None:
-        run, self._run = self._run, _Run(next_line)
+        run, self._run = self._run, _ProfilerRun(next_line)
         if not run.times:
             return
         try:
-            problem = self._timings.problem(self._remarks.resolved(self._gemm(run, best)))
+            problem = self._timings.problem(
+                self._notes.problem_with_defaults(self._gemm(run, best))
+            )
         except Skipped as skipped:
-            self._remarks.skips.add(run.line, skipped)
+            self._notes.skip(run.line, skipped)
             return
         # Operations with a KBatch verify an instance before its line is printed, the others after.
         # Some of the first do both, which costs the next instance its time: the safe mistake.
@@ -100,16 +102,16 @@ class CkOutput:
         if run.unsupported:
             self._refusals.append((problem, run.unsupported, {kernel for kernel, _ in run.times}))
 
-    def _gemm(self, run: _Run, best: re.Match[str] | None) -> Gemm:
+    def _gemm(self, run: _ProfilerRun, best: re.Match[str] | None) -> FileGemm:
         """The command says most, but a script may list it far from its output."""
         command = run.command
         if best:
-            printed = _summarised(best)
-            same = isinstance(command, Gemm) and command[:5] == printed[:5]
-            if isinstance(command, Gemm) and same and command.out_dtype == printed.out_dtype:
+            printed = _best_perf_gemm(best)
+            same = isinstance(command, FileGemm) and command[:5] == printed[:5]
+            if isinstance(command, FileGemm) and same and command.out_dtype == printed.out_dtype:
                 return command
             if _has_byte_inputs(printed, best):
-                self._remarks.note(
+                self._notes.add(
                     "a run with 8-bit inputs has no command line to say which, so fp8 fills in"
                 )
                 return printed._replace(dtype="float8_e4m3fn")
@@ -127,7 +129,7 @@ class CkOutput:
         )
 
 
-def _command(text: str) -> Gemm | Skipped | None:
+def _command(text: str) -> FileGemm | Skipped | None:
     ours = [command for command in shell.commands(text) if command.program == "ckProfiler"]
     try:
         return command_gemm(ours[-1].words) if ours and not ours[-1].commented else None
@@ -135,10 +137,10 @@ def _command(text: str) -> Gemm | Skipped | None:
         return skipped
 
 
-def _summarised(best: re.Match[str]) -> Gemm:
+def _best_perf_gemm(best: re.Match[str]) -> FileGemm:
     """The line names the output's type only, which stands in for the inputs'."""
     dtype, a_order, b_order, m, n, k, lda, ldb, output, ldc = best.groups()[:10]
-    gemm = product(
+    gemm = row_major(
         (int(m), int(n), int(k), 1),
         Operand(dtype, a_order[0].lower(), int(lda)),
         Operand(dtype, b_order[0].lower(), int(ldb)),
@@ -147,7 +149,7 @@ def _summarised(best: re.Match[str]) -> Gemm:
     return gemm._replace(scale="row" if output == "E" else None)
 
 
-def _has_byte_inputs(gemm: Gemm, best: re.Match[str]) -> bool:
+def _has_byte_inputs(gemm: FileGemm, best: re.Match[str]) -> bool:
     """Whether the printed bandwidth counts one byte for an input element and more for an output."""
     out_bytes = ITEM_BYTES[gemm.out_dtype or "int8"]
     if out_bytes == 1 or best[11] is None:

@@ -5,10 +5,10 @@ import re
 
 from gemmpick.core.key import Param
 from gemmpick.core.problem import Problem
-from gemmpick.dataset.foreign.remarks import Remarks
 from gemmpick.dataset.foreign.timings import VENDOR_CALL
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads import cutlass
+from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.spreadsheet import Row
 
 # Chosen at launch, so the kernel's name does not tell such runs apart. With their defaults.
@@ -34,11 +34,11 @@ class CutlassReport:
         *_WARPS, *_CLUSTER, *_LAUNCH_OPTIONS,
     )  # fmt: skip
 
-    def __init__(self, remarks: Remarks) -> None:
-        self._remarks = remarks
+    def __init__(self, notes: FileNotes) -> None:
+        self._notes = notes
 
     def problem(self, row: Row) -> tuple[Problem, int]:
-        return self._remarks.resolved(cutlass.report_gemm(row)), 1
+        return self._notes.problem_with_defaults(cutlass.report_gemm(row)), 1
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         if VENDOR_CALL.fullmatch(row.text("provider")):
@@ -66,9 +66,6 @@ class CutlassReport:
         if time := cutlass.report_time_us(row):
             return time, Outcome.OK
         return math.nan, _FAILURES.get(row.text("disposition").lower(), Outcome.CRASHED)
-
-    def finish(self) -> None:
-        """A report leaves nothing to say at its end."""
 
 
 def _size(row: Row, column: str) -> int:

@@ -10,12 +10,12 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key, Param
 from gemmpick.core.problem import Problem
 from gemmpick.dataset.foreign import cards
-from gemmpick.dataset.foreign.ck_names import params_of
-from gemmpick.dataset.foreign.remarks import Remarks
+from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from gemmpick.dataset.records import Outcome
+from gemmpick.workloads.gemm_table import MICROSECONDS, GemmTable
+from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import real_number, whole_number
-from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, unguarded
-from gemmpick.workloads.table import MICROSECONDS, PlainTable
+from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, without_formula_escape
 from gemmpick.workloads.text import quoted
 
 KEY_PREFIX, _PARAM = "key_", "param_"
@@ -39,7 +39,7 @@ def is_keyed(header: TableHeader) -> bool:
     return has_keys and not all(name in header for name in "mnk")
 
 
-def lacking(header: TableHeader) -> str:
+def missing_column(header: TableHeader) -> str:
     """Why this is not the header of a timings table; "" if it is."""
     instance = header.first_of("instance", "kernelname")
     needed = [instance] if is_keyed(header) else ["m", "n", "k", instance]
@@ -53,30 +53,29 @@ def lacking(header: TableHeader) -> str:
 class TimingsTable:
     """Reads the rows under one header."""
 
-    def __init__(self, header: TableHeader, remarks: Remarks) -> None:
-        if complaint := lacking(header):
+    def __init__(self, header: TableHeader, notes: FileNotes) -> None:
+        if complaint := missing_column(header):
             raise InputError(f"under a later header, {complaint}")
-        self._remarks = remarks
-        self._plain = PlainTable(header, remarks.path.name)
+        self._notes = notes
+        self._gemm_table = GemmTable(header, notes.path.name)
         self._time = header.first_of("time_us", "time_ms", *MICROSECONDS)
         self._outcome = header.first_of("outcome", "status")
         self._count = header.first_of("count", "call_count")
         self._params = [name for name in header.names if name.startswith(_PARAM)]
         self._instance = header.first_of("instance", "kernelname")
-        self._has_aiter_kernels = self._plain.is_aiter and self._instance == "kernelname"
+        self._has_aiter_kernels = self._gemm_table.is_aiter and self._instance == "kernelname"
         names = _AITER_KERNEL if self._has_aiter_kernels else [self._instance]
         self.kernel_columns = [*names, *self._params]
         own = {self._time, self._outcome, *self.kernel_columns, *cards.COLUMNS}
         unread = [name for name in self._unread_columns(header) if name not in own]
         self.problem_columns = [name for name in header.names if name not in own.union(unread)]
-        if self._plain.is_aiter:  # the kernel's name may say what the inputs are
+        if self._gemm_table.is_aiter:  # the kernel's name may say what the inputs are
             self.problem_columns.append("kernelname")
         if unread:
-            remarks.note(f"columns not read: {', '.join(map(quoted, unread))}")
+            notes.add(f"columns not read: {', '.join(map(quoted, unread))}")
         self._delimiter = header.delimiter
         self._mark_is_plain = False
-        self._has_whole_times = False
-        self._doubtful_time: tuple[str, float] | None = None
+        self._ambiguous_time = ""
 
     def problem(self, row: Row) -> tuple[Problem, int]:
         """With its count."""
@@ -86,20 +85,20 @@ class TimingsTable:
         return self._problem(row), count
 
     def _problem(self, row: Row) -> Any:
-        return self._remarks.resolved(self._plain.gemm(row))
+        return self._notes.problem_with_defaults(self._gemm_table.gemm(row))
 
     def _unread_columns(self, header: TableHeader) -> Sequence[str]:
-        return self._plain.unread_columns
+        return self._gemm_table.unread_columns
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         if self._has_aiter_kernels:
             return _aiter_kernel(row)
-        if not (name := unguarded(row.text(self._instance))):
+        if not (name := without_formula_escape(row.text(self._instance))):
             raise row.error(self._instance, "")
         if "\N{REPLACEMENT CHARACTER}" in name:  # two such names could become one
             raise row.error(self._instance, "which is not UTF-8 text: save the file as CSV UTF-8")
         params = {
-            column.removeprefix(_PARAM): _param(text, self._delimiter)
+            column.removeprefix(_PARAM): parameter_value(text, self._delimiter)
             for column in self._params
             if (text := row.text(column)).lower() not in _ABSENT
         }
@@ -120,36 +119,24 @@ class TimingsTable:
         if _FAILURE.match(text):
             return math.nan, outcome
         time = row.number(self._time) or 0.0
-        if not self._mark_is_plain:
-            self._watch_mark(text, time)
+        if not _GROUPED_OR_DECIMAL.fullmatch(text):
+            self._mark_is_plain |= "," in text or "." in text
+        elif self._delimiter != "," or "," in text:
+            self._ambiguous_time = f"the time {text} is read as {time:g}"
         return time * MICROSECONDS[self._time], outcome
 
-    def finish(self) -> None:
+    def note_ambiguous_time(self) -> None:
         """Say how times like 1,234 were read, where no other row showed what the mark means."""
-        if not self._doubtful_time or self._mark_is_plain:
-            return
-        text, time = self._doubtful_time
-        # Whole times beside it suggest thousands; if every time has the mark, decimals.
-        if self._has_whole_times == (time < 1000) and (self._delimiter != "," or "," in text):
-            self._remarks.note(
-                f"the time {text} is read as {time:g}. If that is wrong, save times like 1234.5"
-            )
-
-    def _watch_mark(self, text: str, time: float) -> None:
-        if text.isdecimal():
-            self._has_whole_times = True
-        elif _GROUPED_OR_DECIMAL.fullmatch(text):
-            self._doubtful_time = text, time
-        else:
-            self._mark_is_plain = "," in text or "." in text
+        if self._ambiguous_time and not self._mark_is_plain:
+            self._notes.add(f"{self._ambiguous_time}. If that is wrong, save times like 1234.5")
 
 
 class KeyedTable(TimingsTable):
     """Its keys and parameters keep their letter case, as they are a kernel's arguments."""
 
-    def __init__(self, header: TableHeader, remarks: Remarks) -> None:
+    def __init__(self, header: TableHeader, notes: FileNotes) -> None:
         self._keys, self._spelt = (_spellings(header, prefix) for prefix in (KEY_PREFIX, _PARAM))
-        super().__init__(header, remarks)
+        super().__init__(header, notes)
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
         name, params = super().kernel(row)
@@ -159,7 +146,9 @@ class KeyedTable(TimingsTable):
         for column in self._keys:
             if not row.text(column):
                 raise row.error(column, "")
-        named = {name: _param(row.text(at), self._delimiter) for at, name in self._keys.items()}
+        named = {
+            name: parameter_value(row.text(at), self._delimiter) for at, name in self._keys.items()
+        }
         try:
             return Key.checked(named)
         except InputError as error:
@@ -185,10 +174,10 @@ def _aiter_kernel(row: Row) -> tuple[str, dict[str, Param]]:
             raise row.error("kernelname", "which names no kernel")
         name = f"{library}_{row.integer('solidx', 0, least=-(2**63))}"
     split = row.integer("splitk", 0, least=-1)
-    return f"{name} splitK={split}" if split > 0 else name, params_of(name)
+    return f"{name} splitK={split}" if split > 0 else name, params_in_name(name)
 
 
-def _param(text: str, delimiter: str) -> Param:
+def parameter_value(text: str, delimiter: str = ",") -> Param:
     with suppress(ValueError):
         return whole_number(text, delimiter)
     if delimiter != "," or "," not in text:  # among commas, 2,1 is a pair
@@ -196,4 +185,4 @@ def _param(text: str, delimiter: str) -> Param:
             number, _ = real_number(text, delimiter)
             if math.isfinite(number):
                 return number
-    return _FLAGS.get(text.lower(), unguarded(text))
+    return _FLAGS.get(text.lower(), without_formula_escape(text))

@@ -34,7 +34,7 @@ VENDOR_CALL = re.compile(
     r"([\W_]*(lt|aten|default|(b|add|badd|scaled_)?mm|matmul|linear|[sdh]?gemm(_?ex)?)){0,4}",
     re.IGNORECASE,
 )
-# Among repeats the first of these decides: one wrong result condemns, one failure to run does not.
+# Among repeats the first of these decides: one wrong result outweighs good ones, a crash does not.
 _PRECEDENCE = (Outcome.WRONG, Outcome.OK, Outcome.INFEASIBLE, Outcome.TIMED_OUT, Outcome.CRASHED)
 _RANKS = {outcome: rank for rank, outcome in enumerate(_PRECEDENCE)}
 _QUALIFIERS = ((), ("layout",), ("dtype",), ("layout", "dtype"))
@@ -53,10 +53,10 @@ class TimingsBuilder:
         self._kernels: dict[tuple[str, Settings], int] = {}
         self._numbers = array("i")  # problem, kernel and rank of each timing
         self._times = array("d")
-        self._winner_at: dict[int, int] = {}  # by problem
+        self._winners: dict[int, tuple[int, float]] = {}  # kernel and time, by problem
 
     def __len__(self) -> int:
-        return len(self._times)
+        return len(self._times) + len(self._winners)
 
     def problem(self, problem: Problem | Key, count: int = 1) -> int:
         number = self._problems.setdefault(problem, len(self._problems))
@@ -80,16 +80,14 @@ class TimingsBuilder:
 
     def add_winner(self, problem: int, kernel: int, time_us: float) -> bool:
         """Whether it replaces an earlier one: the times of two tunings cannot be compared."""
-        self.add(problem, kernel, time_us)
-        at = self._winner_at.setdefault(problem, len(self) - 1)
-        if replaces := at < len(self) - 1:
-            self._times[at] = self._times.pop()
-            self._numbers[3 * at : 3 * at + 3] = self._numbers[-3:]
-            del self._numbers[-3:]
+        replaces = problem in self._winners
+        self._winners[problem] = kernel, time_us
         return replaces
 
     def dataset(self, source: str) -> Dataset:
         """`source` names the files, for messages."""
+        for problem, winner in self._winners.items():
+            self.add(problem, *winner)
         problems = list(self._problems)
         given = pd.DataFrame(
             np.array(self._numbers).reshape(-1, 3), columns=["problem", "kernel", "rank"]
@@ -143,7 +141,7 @@ class TimingsBuilder:
                 else name
                 for name, _, example in uses
             ]
-            params, conflict = _pooled(names, [use[:2] for use in uses])
+            params, conflict = _params_by_name(names, [use[:2] for use in uses])
             if not conflict:
                 break
         else:
@@ -164,7 +162,7 @@ class TimingsBuilder:
         return instances, pd.Categorical(names).take(use_of)
 
 
-def _pooled(
+def _params_by_name(
     names: Sequence[str], kernels: Sequence[tuple[str, Settings]]
 ) -> tuple[dict[str, dict[str, Param]], str]:
     """The parameters of each name, and the first contradiction among them."""

@@ -4,13 +4,13 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.key import Key, Param
+from gemmpick.core.key import Key
 from gemmpick.dataset.foreign.cards import TimedCard
+from gemmpick.dataset.foreign.table import parameter_value
 from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
@@ -22,7 +22,7 @@ _SETTING = re.compile(r"(\w+): (.*?)(?=, \w+: |$)")
 
 
 def is_cache(path: Path) -> bool:
-    if not path.is_file():  # looking into a pipe would eat its first bytes
+    if not path.is_file():  # looking into a pipe would consume its first bytes
         return False
     with open_bytes(path) as stream:
         return bool(_MARK.match(stream.peek(HEAD_BYTES)[:HEAD_BYTES]))
@@ -75,24 +75,17 @@ def _dejavu(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
     names = data["keys"]
     for key, config in data["cache"].items():
         values = [quoted or bare for quoted, bare in _TUPLE_ITEM.findall(key)]
-        named = dict(zip(names, map(_value, values[: len(names)]), strict=True))
+        named = dict(zip(names, map(parameter_value, values[: len(names)]), strict=True))
         named["tensor_dtypes"] = ",".join(values[len(names) :]).replace("torch.", "")
         settings = {name: value for name, value in _SETTING.findall(config) if value != "None"}
+        if not settings:
+            raise InputError(f"the config {config!r:.60} is not a list of `name: value`")
         times = data["timings"][key]
         time_ms = (times["values"] if isinstance(times, dict) else times)[0]
         problem = timings.problem(Key.checked(named))
-        timings.add_winner(problem, _kernel(settings, timings), 1000 * time_ms)
+        timings.add_winner(problem, _kernel(settings, timings), 1000 * float(time_ms))
 
 
 def _kernel(settings: Mapping[str, object], timings: TimingsBuilder) -> int:
-    params = {name: _value(str(value)) for name, value in settings.items()}
+    params = {name: parameter_value(str(value).strip()) for name, value in settings.items()}
     return timings.kernel(" ".join(f"{name}={value}" for name, value in params.items()), params)
-
-
-def _value(text: str) -> Param:
-    with suppress(ValueError):
-        return int(text)
-    with suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return number
-    return {"True": 1, "False": 0}.get(text, text)

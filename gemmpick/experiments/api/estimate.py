@@ -38,12 +38,12 @@ def estimate(
     from gemmpick.experiments.estimation import page, steps
     from gemmpick.experiments.estimation.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
-    from gemmpick.workloads.json_files import config_at, located
+    from gemmpick.workloads.json_files import config_at, file_or_config
     from gemmpick.workloads.model_config import TOKENS
 
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     if report:
-        inputs = [path and located(path), *files_among([selector])]
+        inputs = [path and file_or_config(path), *files_among([selector])]
         check_destination("--report", Path(report), inputs)
     predictor = LayerTimes(INSTALLED if selector is None else selector_of(selector), gpu)
     config: Any = model if isinstance(model, dict) and "model_type" in model else None

@@ -5,94 +5,95 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gemmpick.workloads.model_config import attention, feed_forward
-from gemmpick.workloads.model_config.config import Config
-from gemmpick.workloads.model_config.layers import Layers, Linear, mlp, under, vocabulary_head
+from gemmpick.workloads.model_config.config import ModelConfig
+from gemmpick.workloads.model_config.layers import Layers, Linear, in_module, mlp, vocabulary_head
 
-Block = Callable[[Config, int], Layers]  # given the layer's index
+Sublayer = Callable[[ModelConfig, int], Layers]  # given the layer's index
 
 
 class Architecture(NamedTuple):
-    body: Callable[[Config], Layers]
-    head: Callable[[Config], Layers] | None  # that predicts tokens
+    body: Callable[[ModelConfig], Layers]
+    head: Callable[[ModelConfig], Layers] | None  # that predicts tokens
     defaults: Mapping[str, Any]  # transformers' values for the settings that configs leave out
     is_encoder: bool = False
 
 
 def _decoder(
-    attend: Block = attention.grouped_query, feed: Block = feed_forward.dense, **defaults: Any
+    attend: Sublayer = attention.grouped_query, feed: Sublayer = feed_forward.dense, **defaults: Any
 ) -> Architecture:
-    def body(config: Config) -> Layers:
+    def body(config: ModelConfig) -> Layers:
         for index in range(config.layer_count()):
-            yield from under(f"model.layers.{index}", attend(config, index))
-            yield from under(f"model.layers.{index}.mlp", feed(config, index))
+            yield from in_module(f"model.layers.{index}", attend(config, index))
+            yield from in_module(f"model.layers.{index}.mlp", feed(config, index))
 
     return Architecture(body, _lm_head, defaults)
 
 
-def _lm_head(config: Config) -> Layers:
+def _lm_head(config: ModelConfig) -> Layers:
     yield vocabulary_head(config, "lm_head", config.size("hidden_size", "n_embd"))
 
 
 def _plain_block(
-    config: Config, names: str, hidden: int, heads: int, inner: int, qkv_bias: bool = True
+    config: ModelConfig, names: str, hidden: int, heads: int, inner: int, qkv_bias: bool = True
 ) -> Layers:
     """Multi-head attention and a two-layer MLP. `names` has one name for q, k and v if fused."""
     *inputs, output, up, down = names.split()
-    width = config.share(heads, "attention heads") * (hidden // heads)
+    width = config.per_gpu(heads, "attention heads") * (hidden // heads)
     for name in inputs:
         yield Linear(name, 3 * width // len(inputs), hidden, qkv_bias)
     yield Linear(output, hidden, width, True)
     yield from mlp(config, (up, down), hidden, inner, True)
 
 
-def _sizes(config: Config) -> tuple[int, int, int]:
+def _sizes(config: ModelConfig) -> tuple[int, int, int]:
     names = "hidden_size", "num_attention_heads", "intermediate_size"
     hidden, heads, inner = map(config.size, names)
     return hidden, heads, inner
 
 
-def _gpt2(config: Config) -> Layers:
+def _gpt2(config: ModelConfig) -> Layers:
     hidden, heads = config.size("n_embd"), config.size("n_head")
     inner = config.size("n_inner", default=4 * hidden)
     names = "attn.c_attn attn.c_proj mlp.c_fc mlp.c_proj"
+    layers = list(_plain_block(config, names, hidden, heads, inner))
     for index in range(config.layer_count("n_layer")):
-        block = under(f"transformer.h.{index}", _plain_block(config, names, hidden, heads, inner))
+        block = in_module(f"transformer.h.{index}", layers)
         # Conv1D stores its weight transposed, and quantisers pass it by.
         yield from (layer._replace(layout="rr", quantisable=False) for layer in block)
 
 
-def _gpt_neox(config: Config) -> Layers:
+def _gpt_neox(config: ModelConfig) -> Layers:
     names = "attention.query_key_value attention.dense mlp.dense_h_to_4h mlp.dense_4h_to_h"
     bias = config.flag("attention_bias", True)
     qkv, output, *rest = _plain_block(config, names, *_sizes(config), bias)
     for index in range(config.layer_count()):
-        yield from under(f"gpt_neox.layers.{index}", [qkv, output._replace(bias=bias), *rest])
+        yield from in_module(f"gpt_neox.layers.{index}", [qkv, output._replace(bias=bias), *rest])
 
 
-def _bert(config: Config) -> Layers:
+def _bert(config: ModelConfig) -> Layers:
     names = (
         "attention.self.query attention.self.key attention.self.value attention.output.dense "
         "intermediate.dense output.dense"
     )
     for index in range(config.layer_count()):
-        yield from under(f"encoder.layer.{index}", _plain_block(config, names, *_sizes(config)))
+        yield from in_module(f"encoder.layer.{index}", _plain_block(config, names, *_sizes(config)))
 
 
-def _distilbert(config: Config) -> Layers:
+def _distilbert(config: ModelConfig) -> Layers:
     names = "attention.q_lin attention.k_lin attention.v_lin attention.out_lin ffn.lin1 ffn.lin2"
     hidden, heads, inner = map(config.size, ("dim", "n_heads", "hidden_dim"))
     for index in range(config.layer_count("n_layers")):
         block = _plain_block(config, names, hidden, heads, inner)
-        yield from under(f"transformer.layer.{index}", block)
+        yield from in_module(f"transformer.layer.{index}", block)
 
 
-def _masked_lm_head(config: Config, *, transform: str, decoder: str) -> Layers:
+def _masked_lm_head(config: ModelConfig, *, transform: str, decoder: str) -> Layers:
     hidden = config.size("hidden_size", "dim")
     yield Linear(transform, hidden, hidden, True, quantisable=False)
     yield vocabulary_head(config, decoder, hidden, True)
 
 
-def _modernbert(config: Config) -> Layers:
+def _modernbert(config: ModelConfig) -> Layers:
     hidden, heads, inner = _sizes(config)
     qkv, output, up, down = _plain_block(
         config, "attn.Wqkv attn.Wo mlp.Wi mlp.Wo", hidden, heads, inner
@@ -102,20 +103,20 @@ def _modernbert(config: Config) -> Layers:
         *(each._replace(bias=config.flag("mlp_bias")) for each in (up._replace(n=2 * up.n), down)),
     ]
     for index in range(config.layer_count()):
-        yield from under(f"model.layers.{index}", block)
+        yield from in_module(f"model.layers.{index}", block)
 
 
-def _modernbert_head(config: Config) -> Layers:
+def _modernbert_head(config: ModelConfig) -> Layers:
     transform, decoder = _masked_lm_head(config, transform="head.dense", decoder="decoder")
     yield transform._replace(bias=config.flag("classifier_bias"))
     yield decoder._replace(bias=config.flag("decoder_bias", True))
 
 
-def _vit(config: Config) -> Layers:
+def _vit(config: ModelConfig) -> Layers:
     names = "attention.q_proj attention.k_proj attention.v_proj attention.o_proj mlp.fc1 mlp.fc2"
     for index in range(config.layer_count()):
         block = _plain_block(config, names, *_sizes(config), config.flag("qkv_bias", True))
-        yield from under(f"layers.{index}", block)
+        yield from in_module(f"layers.{index}", block)
 
 
 def _default_sizes(hidden: int, inner: int, layers: int, heads: int, words: int) -> dict[str, Any]:
@@ -129,7 +130,7 @@ def _default_sizes(hidden: int, inner: int, layers: int, heads: int, words: int)
     }
 
 
-def _masked_lm(body: Callable[[Config], Layers], transform: str, decoder: str) -> Architecture:
+def _masked_lm(body: Callable[[ModelConfig], Layers], transform: str, decoder: str) -> Architecture:
     head = partial(_masked_lm_head, transform=transform, decoder=decoder)
     return Architecture(body, head, {}, is_encoder=True)
 

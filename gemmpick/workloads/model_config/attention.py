@@ -1,11 +1,11 @@
 """The projections of a decoder's attention. The attention itself is no GEMM."""
 
-from gemmpick.workloads.model_config.config import Config, UnknownModelError
-from gemmpick.workloads.model_config.layers import Layers, Linear, under
+from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
+from gemmpick.workloads.model_config.layers import Layers, Linear, in_module
 
 
 def grouped_query(
-    config: Config,
+    config: ModelConfig,
     index: int,
     *,
     qkv_bias: str | bool = "attention_bias",
@@ -16,10 +16,10 @@ def grouped_query(
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
     width = config.size("head_dim", default=hidden // heads)
     kv_heads = config.size("num_key_value_heads", default=heads)
-    query = config.share(heads, "attention heads") * width
+    query = config.per_gpu(heads, "attention heads") * width
     # With more GPUs than key-value heads, each GPU holds a copy of one.
     is_copied = config.tensor_parallel % kv_heads == 0
-    key = width if is_copied else config.share(kv_heads, "key-value heads") * width
+    key = width if is_copied else config.per_gpu(kv_heads, "key-value heads") * width
     sizes = {"q_proj": query * (2 if gated else 1), "k_proj": key, "v_proj": key}
     if fused:
         sizes = {"qkv_proj": sum(sizes.values())}
@@ -28,9 +28,9 @@ def grouped_query(
     yield Linear("self_attn.o_proj", hidden, query, config.flag(out_bias))
 
 
-def latent(config: Config, index: int) -> Layers:
+def latent(config: ModelConfig, index: int) -> Layers:
     hidden, bias = config.size("hidden_size"), config.flag("attention_bias")
-    heads = config.share(config.size("num_attention_heads"), "attention heads")
+    heads = config.per_gpu(config.size("num_attention_heads"), "attention heads")
     plain, rotary = config.size("qk_nope_head_dim"), config.size("qk_rope_head_dim")
     value, kv_rank = config.size("v_head_dim"), config.size("kv_lora_rank")
     if query_rank := config.size("q_lora_rank", default=0):
@@ -43,7 +43,7 @@ def latent(config: Config, index: int) -> Layers:
     yield Linear("self_attn.o_proj", hidden, heads * value, bias)
 
 
-def hybrid(config: Config, index: int, *, fused: bool = False) -> Layers:
+def hybrid(config: ModelConfig, index: int, *, fused: bool = False) -> Layers:
     """Gated attention in some layers, and a gated delta network in the rest."""
     if kinds := config.items("layer_types", str):
         if len(kinds) <= index or kinds[index] not in ("full_attention", "linear_attention"):
@@ -53,13 +53,13 @@ def hybrid(config: Config, index: int, *, fused: bool = False) -> Layers:
         is_full = (index + 1) % config.size("full_attention_interval", default=4) == 0
     if is_full:
         return grouped_query(config, index, gated=True)
-    return under("linear_attn", _delta_network(config, fused))
+    return in_module("linear_attn", _delta_network(config, fused))
 
 
-def _delta_network(config: Config, fused: bool) -> Layers:
+def _delta_network(config: ModelConfig, fused: bool) -> Layers:
     hidden = config.size("hidden_size")
-    key_heads = config.share(config.size("linear_num_key_heads"), "key heads")
-    value_heads = config.share(config.size("linear_num_value_heads"), "value heads")
+    key_heads = config.per_gpu(config.size("linear_num_key_heads"), "key heads")
+    value_heads = config.per_gpu(config.size("linear_num_value_heads"), "value heads")
     key = key_heads * config.size("linear_key_head_dim")
     value = value_heads * config.size("linear_value_head_dim")
     sizes = {"qkv": 2 * key + value, "z": value, "b": value_heads, "a": value_heads}

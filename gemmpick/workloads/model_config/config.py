@@ -20,7 +20,7 @@ class UnknownModelError(InputError):
         )
 
 
-class Config:
+class ModelConfig:
     """A model's settings, and the number of GPUs that each of its layers is split over."""
 
     def __init__(self, values: Mapping[str, Any], tensor_parallel: int) -> None:
@@ -56,7 +56,7 @@ class Config:
             raise self.error(name, f"a list of {'names' if kind is str else 'numbers'}")
         return values
 
-    def share(self, size: int, what: str) -> int:
+    def per_gpu(self, size: int, what: str) -> int:
         """One GPU's part of a size that tensor parallelism splits."""
         if size % self.tensor_parallel:
             raise InputError(f"{size:,} {what} cannot be split over {self.tensor_parallel} GPUs")

@@ -1,17 +1,19 @@
 """A decoder layer's MLP, or its mixture of experts."""
 
-from gemmpick.workloads.model_config.config import Config
-from gemmpick.workloads.model_config.layers import Layers, Linear, gated_mlp, under
+from gemmpick.workloads.model_config.config import ModelConfig
+from gemmpick.workloads.model_config.layers import Layers, Linear, gated_mlp, in_module
 
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
-def dense(config: Config, index: int, *, bias: str | bool = False, fused: bool = False) -> Layers:
+def dense(
+    config: ModelConfig, index: int, *, bias: str | bool = False, fused: bool = False
+) -> Layers:
     return gated_mlp(config, config.size("intermediate_size"), config.flag(bias), fused)
 
 
 def routed(
-    config: Config,
+    config: ModelConfig,
     index: int,
     *,
     size: str = "intermediate_size",
@@ -24,11 +26,11 @@ def routed(
         raise config.error("num_experts_per_tok", f"at most the number of experts, {experts}")
     hidden = config.size("hidden_size")
     yield Linear(router, experts, hidden, bias, quantisable=False, float32=float32_router)
-    for layer in under("experts", gated_mlp(config, config.size(size), bias, fused=True)):
+    for layer in in_module("experts", gated_mlp(config, config.size(size), bias, fused=True)):
         yield layer._replace(experts=experts, experts_per_token=chosen)
 
 
-def qwen_experts(config: Config, index: int, *, shared: bool = False) -> Layers:
+def qwen_experts(config: ModelConfig, index: int, *, shared: bool = False) -> Layers:
     step = config.size("decoder_sparse_step", default=1)
     has_experts = config.size(*_EXPERT_COUNTS, least=0) and (index + 1) % step == 0
     if not has_experts or index in config.items("mlp_only_layers", int):
@@ -37,15 +39,15 @@ def qwen_experts(config: Config, index: int, *, shared: bool = False) -> Layers:
     yield from routed(config, index, size="moe_intermediate_size")
     if shared:
         inner = config.size("shared_expert_intermediate_size")
-        yield from under("shared_expert", gated_mlp(config, inner))
+        yield from in_module("shared_expert", gated_mlp(config, inner))
         yield Linear("shared_expert_gate", 1, config.size("hidden_size"), quantisable=False)
 
 
-def deepseek_experts(config: Config, index: int, *, bias: str | bool = False) -> Layers:
+def deepseek_experts(config: ModelConfig, index: int, *, bias: str | bool = False) -> Layers:
     if index < config.size("first_k_dense_replace", least=0):
         yield from dense(config, index, bias=bias)
         return
     yield from routed(config, index, size="moe_intermediate_size", float32_router=True)
     if shared := config.size("n_shared_experts", least=0):
         inner = shared * config.size("moe_intermediate_size")
-        yield from under("shared_experts", gated_mlp(config, inner, config.flag(bias)))
+        yield from in_module("shared_experts", gated_mlp(config, inner, config.flag(bias)))

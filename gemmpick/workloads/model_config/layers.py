@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gemmpick.workloads.model_config.config import Config
+from gemmpick.workloads.model_config.config import ModelConfig
 
 
 class Linear(NamedTuple):
@@ -23,17 +23,17 @@ class Linear(NamedTuple):
 Layers = Iterator[Linear]
 
 
-def under(module: str, layers: Iterable[Linear]) -> Layers:
+def in_module(module: str, layers: Iterable[Linear]) -> Layers:
     return (layer._replace(name=f"{module}.{layer.name}") for layer in layers)
 
 
-def mlp(config: Config, names: tuple[str, str], hidden: int, inner: int, bias: bool) -> Layers:
-    inner = config.share(inner, "intermediate features")
+def mlp(config: ModelConfig, names: tuple[str, str], hidden: int, inner: int, bias: bool) -> Layers:
+    inner = config.per_gpu(inner, "intermediate features")
     yield Linear(names[0], inner, hidden, bias)
     yield Linear(names[1], hidden, inner, bias)
 
 
-def gated_mlp(config: Config, inner: int, bias: bool = False, fused: bool = False) -> Layers:
+def gated_mlp(config: ModelConfig, inner: int, bias: bool = False, fused: bool = False) -> Layers:
     up, down = mlp(config, ("up_proj", "down_proj"), config.size("hidden_size"), inner, bias)
     if fused:
         yield up._replace(name="gate_up_proj", n=2 * up.n)
@@ -42,6 +42,6 @@ def gated_mlp(config: Config, inner: int, bias: bool = False, fused: bool = Fals
     yield down
 
 
-def vocabulary_head(config: Config, name: str, hidden: int, bias: bool = False) -> Linear:
+def vocabulary_head(config: ModelConfig, name: str, hidden: int, bias: bool = False) -> Linear:
     words = -(-config.size("vocab_size") // config.tensor_parallel)
     return Linear(name, words, hidden, bias, quantisable=False)

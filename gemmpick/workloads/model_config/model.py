@@ -11,18 +11,16 @@ from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
-from gemmpick.workloads.model_config.config import Config, UnknownModelError
+from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
 from gemmpick.workloads.model_config.layers import Linear
-from gemmpick.workloads.model_config.quantisation import BLOCK, Fp8
+from gemmpick.workloads.model_config.quantisation import BLOCK, Fp8Quantisation
 from gemmpick.workloads.record import known_dtype
 from gemmpick.workloads.text import quoted
 
 TOKENS = (1, 8, 64, 512, 4096)  # from one sequence's decoding step to a long prompt
 
 _FLOATS = ("bfloat16", "float16", "float32")
-_PREDICTS_TOKENS = re.compile(
-    r"CausalLM|MaskedLM|LMHead|Generation|PreTraining"
-)  # in a class's name
+_TOKEN_HEAD_CLASS = re.compile(r"CausalLM|MaskedLM|LMHead|Generation|PreTraining")
 _BLOCK_PREFIX = re.compile(r".*\.\d+\.")
 
 
@@ -49,13 +47,15 @@ class LayerProduct(NamedTuple):
 class TransformerModel:
     model_type: str
     dtype: str
-    unsized: tuple[LayerProduct, ...]
+    layer_products: tuple[LayerProduct, ...]
     notes: tuple[str, ...]
 
     def products(self, tokens: int) -> list[LayerProduct]:
         if type(tokens) is not int or not 1 <= tokens <= 2**24:
             raise InputError(f"a count of tokens must be from 1 to {2**24:,}, not {tokens!r}")
-        return [each._replace(problem=each.problem._replace(m=tokens)) for each in self.unsized]
+        return [
+            each._replace(problem=each.problem._replace(m=tokens)) for each in self.layer_products
+        ]
 
 
 def read_model(
@@ -75,7 +75,7 @@ def read_model(
     if model_type not in ARCHITECTURES:
         raise UnknownModelError(f"the architecture {quoted(model_type)} is not known")
     architecture = ARCHITECTURES[model_type]
-    config = Config({**architecture.defaults, **text}, tensor_parallel)
+    config = ModelConfig({**architecture.defaults, **text}, tensor_parallel)
     if config.flag("add_cross_attention") or values.get("is_encoder_decoder"):
         raise UnknownModelError("a model with cross-attention is not known")
 
@@ -95,15 +95,15 @@ def read_model(
         raise InputError(f"a model runs in {', '.join(_FLOATS)}, not {dtype}")
 
     quantisation = values.get("quantization_config") or text.get("quantization_config")
-    fp8 = Fp8(quantisation) if quantisation else None
+    fp8 = Fp8Quantisation(quantisation) if quantisation else None
     counts = Counter(_product(layer, dtype, fp8) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
     return TransformerModel(model_type, dtype, products, tuple(notes))
 
 
 def _predicts_tokens(values: Mapping[str, Any], architecture: Architecture) -> bool:
-    classes = Config(values, 1).items("architectures", str)
-    return bool(_PREDICTS_TOKENS.search(classes[0])) if classes else not architecture.is_encoder
+    classes = ModelConfig(values, 1).items("architectures", str)
+    return bool(_TOKEN_HEAD_CLASS.search(classes[0])) if classes else not architecture.is_encoder
 
 
 def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
@@ -115,7 +115,7 @@ def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _product(layer: Linear, dtype: str, fp8: Fp8 | None) -> LayerProduct:
+def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
     operation, variant = ProductKind.DENSE, Variant()

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads.model_config.config import Config, UnknownModelError
+from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
 from gemmpick.workloads.text import quoted
 
 BLOCK = "block"
@@ -22,12 +22,12 @@ _STRATEGIES = {
 }
 
 
-class Fp8:
+class Fp8Quantisation:
     def __init__(self, settings: object) -> None:
         if not isinstance(settings, dict):
             raise UnknownModelError("quantization_config is not an object")
         self.scale = _scale(settings)
-        listed = [name for key in _EXCLUSIONS for name in Config(settings, 1).items(key, str)]
+        listed = [name for key in _EXCLUSIONS for name in ModelConfig(settings, 1).items(key, str)]
         patterns = {name for name in listed if name.startswith("re:") or "*" in name}
         if len(patterns) > _MAX_PATTERNS:
             raise InputError(f"quantization_config is over the limit of {_MAX_PATTERNS:,} patterns")

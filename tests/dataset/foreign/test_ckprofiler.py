@@ -1,7 +1,7 @@
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.dataset.foreign.ck_names import params_of
+from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from tests.dataset.samples import results
 
 PROBLEM = "64x512x1024 rc float16"
@@ -104,4 +104,4 @@ def test_summaries_alone_are_not_enough(read):
 )
 def test_parameters_in_names(name, expected):
     keys = "block_m", "block_n", "block_k", "warps", "stages", "split_k"
-    assert tuple(map(params_of(name).get, keys)) == expected
+    assert tuple(map(params_in_name(name).get, keys)) == expected

@@ -184,3 +184,9 @@ def test_foreign_timings_can_be_saved_but_not_mixed_with_ours(read, tmp_path):
 def test_public_inductor_timings(shared):
     data = load([shared / "datasets" / "inductor_h100_train.csv.gz"])
     assert (len(data.problems), len(data.instances)) == (1125, 267)
+
+
+def test_a_tunableop_time_in_full_width_digits(read):
+    time = "".join(chr(ord(each) + 0xFEE0) for each in "0.25")
+    data = read(f"GemmTunableOp_Half_TN,tn_2_1_3,Gemm_Rocblas_7,{time}\n")
+    assert results(data) == {(PROBLEM, "Gemm_Rocblas_7"): 250}

@@ -78,3 +78,6 @@ def test_dejavus_winners_are_read_with_either_spelling_of_keys_and_times(tmp_pat
         ("BIAS=0 N=4096 tensor_dtypes=float16", "BLOCK=1024 EVEN=1 num_warps=4", "ok", 500),
         ("BIAS=1 N=64 tensor_dtypes=float16", "BLOCK=64 EVEN=1 num_warps=4", "ok", 125),
     ]
+    (tmp_path / "cache.json").write_text(json.dumps(cache | {"cache": {new: "BLOCK=1024"}}))
+    with pytest.raises(InputError, match="'BLOCK=1024' is not a list"):
+        rows(tmp_path / "cache.json")

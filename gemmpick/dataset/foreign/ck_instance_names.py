@@ -32,7 +32,7 @@ _LABELLED = {
 }
 
 
-def params_of(name: str) -> dict[str, Param]:
+def params_in_name(name: str) -> dict[str, Param]:
     """What the name is known to say. A kernel of another form gets no tile."""
     params: dict[str, Param] = {}
     if match := next(filter(None, (form.search(name) for form in _FORMS)), None):

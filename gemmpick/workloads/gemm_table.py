@@ -7,12 +7,12 @@ from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
 from gemmpick.workloads import aiter, blas_options
 from gemmpick.workloads.record import (
     UNREAD_TIME,
-    Gemm,
+    FileGemm,
     Operand,
     Record,
     blas_order,
     known_dtype,
-    product,
+    row_major,
 )
 from gemmpick.workloads.spreadsheet import Row, TableHeader
 
@@ -41,7 +41,7 @@ _KNOWN = {
 }
 
 
-class PlainTable:
+class GemmTable:
     """Reads the rows under one header."""
 
     def __init__(self, header: TableHeader, file_name: str = "") -> None:
@@ -60,13 +60,13 @@ class PlainTable:
         known = _KNOWN.union(self._options)
         return [] if self.is_aiter else [name for name in self.header.names if name not in known]
 
-    def gemm(self, row: Row) -> Gemm:
+    def gemm(self, row: Row) -> FileGemm:
         """Raises `Skipped` for a type or a variant that we have no name for."""
         name = self._name
         sizes = _size(row, "m"), _size(row, "n"), _size(row, "k"), _size(row, name["batch"], 1)
         orders = self._orders(row)
         dtype = row.text(name["dtype"]) or row.text("q_dtype_w")
-        gemm = product(
+        gemm = row_major(
             sizes,
             Operand(row.text("a_type") or dtype, orders[0], _leading(row, "lda")),
             Operand(row.text("b_type") or dtype, orders[1], _leading(row, "ldb")),
@@ -84,7 +84,8 @@ class PlainTable:
             preshuffled=row.boolean(name["preshuffled"]),
         )
         if self._options:
-            given = {name: text for name in self._options if (text := row.text(name))}
+            cells = {name: row.text(name).removesuffix(".0") for name in self._options}
+            given = {name: text for name, text in cells.items() if text}
             gemm = blas_options.with_options(gemm, given)
         if self.is_aiter:
             named = aiter.with_name(gemm, f"{self._aiter_name} {row.text('kernelname')}")
