@@ -29,8 +29,8 @@ import torch
 import triton
 
 from gemmpick import dataset, experiments
+from gemmpick.collect.user_benchmarker import Sample
 from gemmpick.collect.user_collector import UserKernelCollector
-from gemmpick.collect.user_rig import Sample
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.sampling import samples

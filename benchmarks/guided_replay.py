@@ -20,8 +20,8 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import numpy as np
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.meter import Job
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
+from gemmpick.collect.source import Job
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, load
@@ -30,9 +30,9 @@ from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, on_columns
-from gemmpick.tune.guidance import ROUND_INSTANCES, Guide, starting_model
-from gemmpick.tune.ledger import timings_of
+from gemmpick.models.transfer import AdaptedRegressor, on_columns
+from gemmpick.tune.guidance import ROUND_INSTANCES, GuidedSampler, starting_model
+from gemmpick.tune.sweep_store import timings_of
 
 AUDIT_SHARE = 0.3
 SCRATCH = "exhaustive, no starting model"
@@ -40,21 +40,21 @@ FEW, MANY = (1500, 3000, 6000, 12000), (30000, 60000)
 BUDGETS = {"guided": FEW, "random": FEW, "exhaustive": FEW + MANY, SCRATCH: FEW + MANY}
 
 
-def guided(prior, pool, meter, seed):
-    guide, sweeps, measured = Guide(prior, pool, seed), [], None
+def guided(prior, pool, source, seed):
+    guide, sweeps, measured = GuidedSampler(prior, pool, seed), [], None
     while jobs := guide.next_round(measured):
-        sweeps += meter.measure(jobs, math.inf)
-        measured = timings_of(sweeps, meter.setup, prior.instances).usable()
+        sweeps += source.measure(jobs, math.inf)
+        measured = timings_of(sweeps, source.setup, prior.instances).usable()
     return sweeps
 
 
-def unguided(prior, pool, meter, seed, most):
+def unguided(prior, pool, source, seed, most):
     draw = random.Random(seed)
     jobs = []
     for problem in draw.sample(pool, len(pool)):
         others = [each for each in contenders(problem, prior.instances) if each != VENDOR]
         jobs.append(Job(problem, (VENDOR, *draw.sample(others, min(len(others), most - 1)))))
-    return list(meter.measure(jobs, math.inf))
+    return list(source.measure(jobs, math.inf))
 
 
 def efficiency(model, audit):
@@ -63,14 +63,14 @@ def efficiency(model, audit):
     return found["mean"], found["p10"]
 
 
-def curves(prior, whole, meter, seed):
+def curves(prior, whole, source, seed):
     """(strategy, measurements) -> (replayed seconds, mean, p10)."""
     held_out = Split(share=AUDIT_SHARE, seed=seed).held_out(whole.problems)
     audit, pool = whole.where(held_out), whole.where(~held_out).problems
-    everything = unguided(prior, pool, meter, seed, len(prior.instances))
+    everything = unguided(prior, pool, source, seed, len(prior.instances))
     runs = {
-        "guided": guided(prior, pool, meter, seed),
-        "random": unguided(prior, pool, meter, seed, ROUND_INSTANCES),
+        "guided": guided(prior, pool, source, seed),
+        "random": unguided(prior, pool, source, seed, ROUND_INSTANCES),
         "exhaustive": everything,
         SCRATCH: everything,
     }
@@ -79,12 +79,12 @@ def curves(prior, whole, meter, seed):
         spent = np.cumsum([len(sweep.measurements) for sweep in sweeps])
         for budget in (each for each in BUDGETS[name] if each <= spent[-1]):
             taken = sweeps[: np.searchsorted(spent, budget, "right")]
-            timings = timings_of(taken, meter.setup, prior.instances).usable()
+            timings = timings_of(taken, source.setup, prior.instances).usable()
             timings = replace(timings, instances=prior.instances)
             if name == SCRATCH:
                 model = Regressor.fit(timings, prior.gpu, TrainingSettings(seed=seed))
             else:
-                model = Adapted.of(prior, timings, seed)
+                model = AdaptedRegressor.of(prior, timings, seed)
             points[name, budget] = sum(s.seconds for s in taken), *efficiency(model, audit)
     return points
 
@@ -136,10 +136,10 @@ def main():
     space = list(replayed.instances.values())
     whole = on_columns(Timings.of(replayed), space).usable()
     prior = starting_model(Timings.of(known), known.gpu, replayed.gpu, space)
-    meter = ReplayMeter(replayed)
+    source = ReplaySource(replayed)
 
     print(f"Starting from {len(known.problems):,} problems; replaying {len(whole.problems):,}.")
-    runs = [curves(prior, whole, meter, seed) for seed in range(options.seeds)]
+    runs = [curves(prior, whole, source, seed) for seed in range(options.seeds)]
     print(f"{'strategy':30} measurements  GPU seconds    mean     p10")
     means = {}
     for point in (point for point in runs[0] if all(point in run for run in runs)):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.replaying import dataset_to_replay
 from gemmpick.collect.collector import collect
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, journal, load
 
 KILLS = 20
@@ -23,10 +23,10 @@ REPLAY_SECONDS = 20  # of a whole run, so that work remains at the last kill
 
 
 def run(stored: Dataset, out: Path, pace: float, ready: Connection | None = None) -> None:
-    meter, counts = ReplayMeter(stored, pace), dict.fromkeys(stored.problems, 1)
+    source, counts = ReplaySource(stored, pace), dict.fromkeys(stored.problems, 1)
     if ready:
         ready.send(None)  # kills are not wasted on the interpreter's start
-    collect(meter, counts, list(stored.instances.values()), out, math.inf)
+    collect(source, counts, list(stored.instances.values()), out, math.inf)
 
 
 def main() -> None:

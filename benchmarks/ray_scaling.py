@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.replaying import dataset_to_replay
 from gemmpick.collect.collector import collect
-from gemmpick.collect.meters import on_cluster
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.opening import on_cluster
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, load
 from tests.collect.local_ray import local_cluster
 
@@ -24,9 +24,9 @@ def timed(stored: Dataset, nodes: int) -> tuple[float, float, str]:
     counts, space = dict.fromkeys(stored.problems, 1), list(stored.instances.values())
     with local_cluster(*[1] * nodes) as (cluster, _), tempfile.TemporaryDirectory() as folder:
         out, began = Path(folder, "out.parquet"), time.monotonic()
-        with on_cluster(cluster.address, lambda _: ReplayMeter(stored, pace=1)) as [meter]:
+        with on_cluster(cluster.address, lambda _: ReplaySource(stored, pace=1)) as [source]:
             opened = time.monotonic()
-            collect(meter, counts, space, out, math.inf)
+            collect(source, counts, space, out, math.inf)
             return opened - began, time.monotonic() - opened, load([out]).digest()
 
 

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.compiling import CompilePool
-from gemmpick.collect.rig import Rig
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense import families
@@ -33,7 +33,7 @@ def one_of_each_family():
 
 def build_in(cache, binary):
     os.environ["TRITON_CACHE_DIR"] = cache
-    Rig.build(binary)
+    Benchmarker.build(binary)
 
 
 def faults_of_a_round(binaries, processes):

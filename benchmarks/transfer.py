@@ -13,10 +13,10 @@ import numpy as np
 from gemmpick.dataset import BUNDLED, Setup, load
 from gemmpick.models.fitting import with_model
 from gemmpick.models.scoring import Scores
-from gemmpick.models.transfer import Adapted
+from gemmpick.models.transfer import AdaptedRegressor
 from gemmpick.tune import tuning, user_selectors
 from gemmpick.tune.budget import Budget
-from gemmpick.tune.ledger import Space, timings_of
+from gemmpick.tune.sweep_store import InstanceSpace, timings_of
 
 FOLDS = 3
 A_DAY = 24 * 3600
@@ -24,10 +24,12 @@ A_DAY = 24 * 3600
 
 def main() -> None:
     known, new = load([BUNDLED]), load([BUNDLED.with_name("h200.parquet")])
-    space = Space(list(known.instances.values()), {})
+    space = InstanceSpace(list(known.instances.values()), {})
     setup = Setup(new.gpu, new.versions, new.method)
     whole = timings_of(list(new.sweeps()), setup, space.instances).usable()
-    request = tuning.Request({}, [], new.problems, space, known, Budget(time.monotonic(), A_DAY))
+    request = tuning.TuneRequest(
+        {}, [], new.problems, space, known, Budget(time.monotonic(), A_DAY)
+    )
     prior = tuning.prior_for(request, new.gpu)
     h100 = user_selectors.shipped(known.gpu)._replace(gpu=new.gpu)
 
@@ -35,7 +37,7 @@ def main() -> None:
     borrowed, adapted = [], []
     for fold in range(FOLDS):
         training, scored = whole.where(folds != fold), whole.where(folds == fold)
-        file = with_model(Adapted.of(prior, training), training, new.gpu)
+        file = with_model(AdaptedRegressor.of(prior, training), training, new.gpu)
         borrowed += Scores.of_selector(scored, h100).efficiency.tolist()
         adapted += Scores.of_selector(scored, file).efficiency.tolist()
     for name, found in (("borrowed", borrowed), ("adapted", adapted)):

@@ -14,13 +14,13 @@ from tempfile import TemporaryDirectory
 
 from guided_replay import AUDIT_SHARE, datasets
 
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.experiments import promotion
 from gemmpick.experiments.registry import Registry, open_store
 from gemmpick.models.split import Split
 from gemmpick.tune import candidate, tuning
 from gemmpick.tune.budget import Budget
-from gemmpick.tune.ledger import Space
+from gemmpick.tune.sweep_store import InstanceSpace
 
 
 def main():
@@ -33,14 +33,14 @@ def main():
     known, replayed = datasets(options.dataset)
     marks = Split(share=AUDIT_SHARE).held_out(replayed.problems)
     audit = [problem for problem, mark in zip(replayed.problems, marks, strict=True) if mark]
-    space = Space(list(replayed.instances.values()), replayed.family_digests())
+    space = InstanceSpace(list(replayed.instances.values()), replayed.family_digests())
     budget = Budget(began, 60 * options.minutes)
-    request = tuning.Request({}, audit, replayed.problems, space, known, budget)
+    request = tuning.TuneRequest({}, audit, replayed.problems, space, known, budget)
     with TemporaryDirectory() as home:
         os.environ["XDG_DATA_HOME"] = home
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         registry = Registry(open_store(None), replayed.gpu)
-        measured = tuning.measure(ReplayMeter(replayed, pace=1), request, print)
+        measured = tuning.measure(ReplaySource(replayed, pace=1), request, print)
         report = promotion.promote(candidate.candidate(measured, request), registry)
     print(f"{time.monotonic() - began:.1f} s of {budget.seconds:g}")
     print(f"{report['problems']} audit problems, {len(measured.guided)} guided")

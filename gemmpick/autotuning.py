@@ -21,7 +21,7 @@ from gemmpick.experiments.api.train import MOST_SEED
 from gemmpick.experiments.api.tune import MOST_MINUTES
 from gemmpick.files import check_destination
 from gemmpick.kernels.user.identity import FAMILY, instance_of
-from gemmpick.kernels.user.sampling import Space, samples
+from gemmpick.kernels.user.sampling import ArgumentValues, samples
 from gemmpick.kernels.user.tuner import StoringAutotuner, current_gpu
 from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.installed import data_folder
@@ -64,7 +64,7 @@ class AutotunedKernel(StoringAutotuner):
     def learn(
         self,
         call: Callable[..., Any],
-        values: Space,
+        values: ArgumentValues,
         *,
         minutes: float = 2,
         reference: Callable[..., Any] | None = None,

@@ -15,7 +15,7 @@ from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import tuning, user_selectors
 from gemmpick.tune.budget import Budget
 from gemmpick.tune.candidate import candidate
-from gemmpick.tune.ledger import Space
+from gemmpick.tune.sweep_store import InstanceSpace
 
 A_DAY = 24 * 3600
 
@@ -24,7 +24,7 @@ def main() -> None:
     audit, guided = (load([BUNDLED.with_name(f"h200{part}.parquet")]) for part in ("_audit", ""))
     known = load([BUNDLED])
     digests = known.family_digests() | guided.family_digests()
-    space = Space(list((audit.instances | guided.instances).values()), digests)
+    space = InstanceSpace(list((audit.instances | guided.instances).values()), digests)
     pool = sample(15_000, 1, sorted({problem.dtype for problem in audit.problems}))
     request = tuning.Request({}, [], pool, space, known, Budget(time.monotonic(), A_DAY))
     setup = Setup(audit.gpu, audit.versions, audit.method)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmpick.bench import guests
-from gemmpick.collect.meter import Job
+from gemmpick.bench import comparisons
+from gemmpick.collect.source import Job
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Measurement, Outcome, Sweep
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 _TIMED = "time_us", "torch_us", "speedup", "plain", "tuned", "tuned_us", "efficiency", "tuning_s"
 
 
-class Entry(NamedTuple):
+class Contenders(NamedTuple):
     """Who runs on one problem."""
 
     picked: Instance
@@ -35,12 +35,12 @@ class Entry(NamedTuple):
         return (self.picked, self.vendor, *([self.plain] if self.plain else []))
 
     def job(self, problem: Problem) -> Job:
-        everyone = self.vendor, *self.scored, *self.space, *map(guests.peer, self.tuners)
-        instances = tuple(sorted(dict.fromkeys(everyone), key=guests.is_guest))
+        everyone = self.vendor, *self.scored, *self.space, *map(comparisons.peer, self.tuners)
+        instances = tuple(sorted(dict.fromkeys(everyone), key=comparisons.is_comparison))
         return Job(problem, instances, (VENDOR.name, self.picked.name))
 
 
-def row_of(sweep: Sweep, entry: Entry) -> Row:
+def row_of(sweep: Sweep, entry: Contenders) -> Row:
     by_name = {each.instance: each for each in sweep.measurements}
     ours, vendor, *plain = scored = [by_name[each.name] for each in entry.scored]
     space = [by_name[each.name] for each in entry.space if each.name in by_name]
@@ -56,13 +56,13 @@ def row_of(sweep: Sweep, entry: Entry) -> Row:
         "throttled": sweep.throttled,
     }
     if entry.tuners:
-        row["peers"] = {name: cell(by_name[guests.peer(name).name]) for name in entry.tuners}
+        row["peers"] = {name: cell(by_name[comparisons.peer(name).name]) for name in entry.tuners}
     if failure := _failure(scored):
         return row | failure
     time_us, torch_us = _score(ours), _score(vendor)
     row |= {"time_us": time_us, "torch_us": torch_us, "speedup": round(torch_us / time_us, 4)}
     if entry.plain:
-        row["plain"] = {"instance": guests.instance_of(entry.plain).name}
+        row["plain"] = {"instance": comparisons.instance_of(entry.plain).name}
         row["plain"]["time_us"] = _score(plain[0])
     if entry.space:
         finalists = [each for each in (*space, ours) if each.score_us]
@@ -81,7 +81,7 @@ def cell(measurement: Measurement) -> Row:
     return {"outcome": Outcome.OK.value, "time_us": time_us, **found}
 
 
-def outlier_jobs(rows: Mapping[Problem, Row], entries: Mapping[Problem, Entry]) -> list[Job]:
+def outlier_jobs(rows: Mapping[Problem, Row], entries: Mapping[Problem, Contenders]) -> list[Job]:
     jobs = []
     for problem, row in rows.items():
         if row.get("efficiency", 1) < 1 / SLOWER:

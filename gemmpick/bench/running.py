@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from gemmpick.bench import guests
+from gemmpick.bench import comparisons
 from gemmpick.bench.peer_figures import of_peer
 from gemmpick.bench.peers import EXHAUSTIVE, SLOW_SAMPLE, SLOW_TUNERS, TORCH, TUNERS
 from gemmpick.bench.roofline import Roofline
 from gemmpick.bench.rows import (
-    Entry,
+    Contenders,
     Row,
     grouped,
     outlier_jobs,
@@ -20,7 +20,7 @@ from gemmpick.bench.rows import (
     summary_of,
 )
 from gemmpick.collect.collector import contenders, measurable
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
@@ -33,27 +33,27 @@ from gemmpick.kernels.dense.panels import is_worth_shuffling
 Pick = Callable[[Problem, Gpu], Instance]
 
 
-class GuestMeter(Meter, Protocol):
-    """Its jobs may hold guests."""
+class ComparingSource(TimingSource, Protocol):
+    """Its jobs may hold comparisons."""
 
     def presence(self, name: str) -> dict[str, str]: ...
 
     def roofline(self, problems: Iterable[Problem]) -> Roofline | None: ...
 
 
-class Scope(NamedTuple):
+class BenchScope(NamedTuple):
     peers: Sequence[str] = (TORCH,)
     sample: int | None = None  # the most problems to run
 
 
-_TORCH_ALONE = Scope()
+_TORCH_ALONE = BenchScope()
 
 
 def bench(
-    meter: GuestMeter,
+    source: ComparingSource,
     counts: Mapping[Problem, int],
     pick: Pick,
-    scope: Scope = _TORCH_ALONE,
+    scope: BenchScope = _TORCH_ALONE,
     on_start: Callable[[Sequence[Job]], None] = lambda jobs: None,
     on_sweep: Callable[[Sweep], None] = lambda sweep: None,
 ) -> dict[str, Any]:
@@ -61,20 +61,20 @@ def bench(
 
     def measure(jobs: Sequence[Job]) -> Iterable[Sweep]:
         on_start(jobs)
-        for sweep in meter.measure(jobs, math.inf):
+        for sweep in source.measure(jobs, math.inf):
             yield sweep
             on_sweep(sweep)
 
-    gpu = meter.setup.gpu
+    gpu = source.setup.gpu
     possible = measurable(counts, gpu)
     runs_as = {each: _as_run(each, gpu, pick) for each in sampled(possible, scope.sample)}
-    presence = {name: meter.presence(name) for name in scope.peers if name in TUNERS}
+    presence = {name: source.presence(name) for name in scope.peers if name in TUNERS}
     absent = {name: each["missing"] for name, each in presence.items() if "missing" in each}
     for name, reason in absent.items():
         warnings.warn(f"{name} is missing: {reason}", stacklevel=2)
     entries = _entries(runs_as, gpu, pick, [name for name in scope.peers if name not in absent])
     has_peers = any(name != TORCH for name in scope.peers)
-    roofline = meter.roofline(entries) if has_peers else None
+    roofline = source.roofline(entries) if has_peers else None
     timed, partial = _timed(entries, measure)
     rows = {}
     for problem, run in runs_as.items():
@@ -89,8 +89,8 @@ def bench(
     report = summary_of(results) | {
         "unmeasured": len(counts) - len(possible) + len(runs_as) - len(rows),
         "gpu": gpu.name,
-        "versions": meter.setup.versions,
-        "method": meter.setup.method,
+        "versions": source.setup.versions,
+        "method": source.setup.method,
     }
     if partial:
         report["partial"] = True
@@ -119,11 +119,11 @@ def _as_run(problem: Problem, gpu: Gpu, pick: Pick) -> Problem:
     if not problem.variant.preshuffled:
         return problem
     is_shuffled = is_worth_shuffling(problem.n, problem.k, lambda each: pick(each, gpu))
-    return problem if is_shuffled else guests.plain_twin(problem)
+    return problem if is_shuffled else comparisons.plain_twin(problem)
 
 
 def _timed(
-    entries: Mapping[Problem, Entry], measure: Callable[[Sequence[Job]], Iterable[Sweep]]
+    entries: Mapping[Problem, Contenders], measure: Callable[[Sequence[Job]], Iterable[Sweep]]
 ) -> tuple[dict[Problem, Row], bool]:
     """The rows, and whether an interrupt cut them short."""
     rows = {}
@@ -140,7 +140,7 @@ def _timed(
 
 def _entries(
     runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
-) -> dict[Problem, Entry]:
+) -> dict[Problem, Contenders]:
     def picked(problem: Problem) -> Instance:
         if (instance := pick(problem, gpu)).family not in families.FAMILIES:
             message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
@@ -153,8 +153,10 @@ def _entries(
     for problem in runs_as.values():
         vendor, plain = VENDOR, None
         if problem.variant.preshuffled:  # torch would first have to undo that, which flatters us
-            vendor = guests.on_plain_weight(VENDOR)
-            plain = guests.on_plain_weight(picked(guests.plain_twin(problem)))
+            vendor = comparisons.on_plain_weight(VENDOR)
+            plain = comparisons.on_plain_weight(picked(comparisons.plain_twin(problem)))
         here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]
-        entries[problem] = Entry(picked(problem), vendor, plain, here, contenders(problem, space))
+        entries[problem] = Contenders(
+            picked(problem), vendor, plain, here, contenders(problem, space)
+        )
     return entries

@@ -14,7 +14,7 @@ from gemmpick.experiments import Progress
 if TYPE_CHECKING:
     from rich.progress import Progress as Bar
 
-    from gemmpick.collect.meter import Job
+    from gemmpick.collect.source import Job
     from gemmpick.dataset import Sweep
 
 _LOG_SECONDS = 15  # between lines, where there is no terminal to draw a bar on

@@ -1,4 +1,4 @@
-"""Meters on the GPUs of a Ray cluster, one actor for each."""
+"""Timing sources on the GPUs of a Ray cluster, one actor for each."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 
 import ray
 
-from gemmpick.collect.meter import GRACE_SECONDS, Job, Meter
+from gemmpick.collect.source import GRACE_SECONDS, Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import Setup, Sweep
 
-Opener = Callable[[int], Meter]  # runs on a node, and is told how many cards share its cores
+Opener = Callable[[int], TimingSource]  # runs on a node, and is told how many cards share its cores
 
 _CONNECT_SECONDS = 10.0
 _PLACEMENT_SECONDS = 30.0
@@ -38,11 +38,11 @@ class _Station:
     def open(self, opener: Opener, cards_on_node: int) -> Setup:
         # Ray does this too, unless RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES is set on the node.
         os.environ["CUDA_VISIBLE_DEVICES"] = str(ray.get_gpu_ids()[0])
-        self._meter = opener(cards_on_node)
-        return self._meter.setup
+        self._source = opener(cards_on_node)
+        return self._source.setup
 
     def begin(self, jobs: Sequence[Job], seconds: float) -> None:
-        self._sweeps = self._meter.measure(jobs, time.monotonic() + seconds)
+        self._sweeps = self._source.measure(jobs, time.monotonic() + seconds)
 
     def advance(self) -> tuple[Sweep | None, list[str]]:
         with warnings.catch_warnings(record=True) as caught:
@@ -51,7 +51,7 @@ class _Station:
         return sweep, [str(each.message) for each in caught if each.category is UserWarning]
 
 
-class RemoteMeter:
+class RemoteSource:
     """Raises ConnectionError when its actor or node is lost."""
 
     setup: Setup
@@ -60,7 +60,7 @@ class RemoteMeter:
         self.name, self._actor, self._cards_on_node = name, actor, cards_on_node
         self._halted = threading.Event()
 
-    def open(self, opener: Opener) -> RemoteMeter:
+    def open(self, opener: Opener) -> RemoteSource:
         with _plain_errors():
             self.setup = ray.get(self._actor.open.remote(opener, self._cards_on_node))
         return self
@@ -104,8 +104,8 @@ def _plain_errors() -> Iterator[None]:
 
 
 @contextmanager
-def remote_meters(address: str) -> Iterator[list[RemoteMeter]]:
-    """A meter, not yet open, on each GPU that the cluster can spare."""
+def remote_sources(address: str) -> Iterator[list[RemoteSource]]:
+    """A source, not yet open, on each GPU that the cluster can spare."""
     _connect(address)
     try:
         if not (total := int(ray.cluster_resources().get("GPU", 0))):
@@ -113,21 +113,21 @@ def remote_meters(address: str) -> Iterator[list[RemoteMeter]]:
         station: Any = ray.remote(num_cpus=0, num_gpus=1)(_Station)
         actors = {actor.place.remote(): actor for actor in (station.remote() for _ in range(total))}
         placed, _ = ray.wait(list(actors), num_returns=total, timeout=_PLACEMENT_SECONDS)
-        meters, cause = [], "taken by other Ray jobs"
+        sources, cause = [], "taken by other Ray jobs"
         for answer in placed:
             try:
-                meters.append(RemoteMeter(actors[answer], *ray.get(answer)))
+                sources.append(RemoteSource(actors[answer], *ray.get(answer)))
                 del actors[answer]
             except ray.exceptions.RayError:
                 cause = "on nodes that were lost or cannot import gemmpick"
         for unused in actors.values():
             ray.kill(unused)
         message = f"{len(actors)} of the {total} GPUs of the Ray cluster at {address} are {cause}"
-        if not meters:
+        if not sources:
             raise InputError(message)
         if actors:
             warnings.warn(message, stacklevel=2)
-        yield meters
+        yield sources
     finally:
         ray.shutdown()  # which ends the actors
 

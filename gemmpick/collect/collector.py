@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
@@ -15,7 +15,7 @@ from gemmpick.kernels import operation_of
 
 
 def collect(
-    meter: Meter,
+    source: TimingSource,
     counts: Mapping[Problem, int],
     space: Sequence[Instance],
     out: Path,
@@ -24,16 +24,16 @@ def collect(
     on_sweep: Callable[[Sweep], None] = lambda sweep: None,
 ) -> None:
     """Each sweep is saved as it arrives, and what `out` has already is not measured again."""
-    problems = measurable(counts, meter.setup.gpu)
+    problems = measurable(counts, source.setup.gpu)
     digests = operation_of(problems[0]).space.digests()
-    with Recorder(out, meter.setup, space, digests) as recorder:
+    with Recorder(out, source.setup, space, digests) as recorder:
         jobs = []
         for problem in problems:
             done = recorder.measured(problem)
             if missing := [each for each in contenders(problem, space) if each.name not in done]:
                 jobs.append(Job(problem, tuple(missing), (VENDOR.name,)))
         on_start(jobs)
-        for sweep in meter.measure(jobs, deadline):
+        for sweep in source.measure(jobs, deadline):
             recorder.add(sweep._replace(count=counts[sweep.problem]))
             on_sweep(sweep)
 

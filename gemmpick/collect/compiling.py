@@ -11,8 +11,8 @@ from pathlib import Path
 
 import triton
 
-from gemmpick.collect.crew import Crew
 from gemmpick.collect.worker import Worker, WorkerLostError
+from gemmpick.collect.worker_pool import WorkerPool
 from gemmpick.dataset import Outcome
 from gemmpick.kernels.binary import Binary
 
@@ -25,16 +25,16 @@ class CompilePool:
         # For each card, two cores stay free for the process that measures and its feeder.
         processes = min(32, max(1, len(os.sched_getaffinity(0)) // cards - 2))
         self._build, self._timeout = build, timeout
-        self._crew = Crew(processes)
+        self._workers = WorkerPool(processes)
         self._futures: dict[Binary, Future[Failure]] = {}
 
     def submit(self, binary: Binary) -> Future[Failure]:
         if (future := self._futures.get(binary)) is None:
-            future = self._futures[binary] = self._crew.lend(partial(self._compile, binary))
+            future = self._futures[binary] = self._workers.lend(partial(self._compile, binary))
         return future
 
     def close(self) -> None:
-        self._crew.close()
+        self._workers.close()
 
     def _compile(self, binary: Binary, worker: Worker) -> Failure:
         failure = self._attempt(worker, partial(self._build, binary))

@@ -1,4 +1,4 @@
-"""The meter of a real card: many processes compile while one measures."""
+"""Timings from a real card: many processes compile while one measures."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from gemmpick.collect.benchmarker import Benchmarker, is_shared, setup_of, sweep_on
 from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
-from gemmpick.collect.meter import GRACE_SECONDS, Job
-from gemmpick.collect.rig import Rig, is_shared, setup_of, sweep_on
+from gemmpick.collect.source import GRACE_SECONDS, Job
 from gemmpick.collect.worker import NO_STEP, OutOfTimeError, Worker, WorkerLostError
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
@@ -29,20 +29,24 @@ _WATCH_SECONDS = 10.0  # between looks for other processes on the card
 Builds = dict[Instance, list[Future[Failure]]]
 
 
-class LiveMeter:
+class LiveSource:
     """A context manager. A compile, check or timing that takes `timeout` seconds has failed.
 
-    `card` is a value for CUDA_VISIBLE_DEVICES, and `cards` meters share this machine's cores.
+    `card` is a value for CUDA_VISIBLE_DEVICES, and `cards` sources share this machine's cores.
     """
 
     def __init__(
-        self, timeout: float = 60.0, rig: type[Rig] = Rig, card: str | None = None, cards: int = 1
+        self,
+        timeout: float = 60.0,
+        benchmarker: type[Benchmarker] = Benchmarker,
+        card: str | None = None,
+        cards: int = 1,
     ) -> None:
-        self._timeout, self._rig = timeout, rig
+        self._timeout, self._benchmarker = timeout, benchmarker
         self._worker = Worker(card)
         self._next_watch = 0.0
-        self.setup = opened(self._worker, rig)
-        self._pool = CompilePool(rig.build, timeout, cards)
+        self.setup = opened(self._worker, benchmarker)
+        self._pool = CompilePool(benchmarker.build, timeout, cards)
 
     def __enter__(self) -> Self:
         return self
@@ -107,10 +111,10 @@ class LiveMeter:
         }
 
         def work_for(left: Job) -> Callable[[], Sweep]:
-            return partial(sweep_on, self._rig, left)
+            return partial(sweep_on, self._benchmarker, left)
 
         try:
-            return swept(self._worker, work_for, job, failed, self._timeout, deadline)
+            return sweep_in_worker(self._worker, work_for, job, failed, self._timeout, deadline)
         except WorkerLostError as lost:  # no instance is to blame, so none gets a row
             warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
             return None
@@ -120,7 +124,7 @@ class LiveMeter:
             return
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         with suppress(WorkerLostError):
-            ask = partial(is_shared, self._rig)
+            ask = partial(is_shared, self._benchmarker)
             if self._worker.call(ask, self._timeout, deadline + GRACE_SECONDS):
                 self._next_watch = math.inf
                 warnings.warn(
@@ -130,14 +134,14 @@ class LiveMeter:
                 )
 
 
-def opened(worker: Worker, rig: type[Rig]) -> Setup:
+def opened(worker: Worker, benchmarker: type[Benchmarker]) -> Setup:
     try:
-        return worker.call(partial(setup_of, rig), _START_SECONDS)
+        return worker.call(partial(setup_of, benchmarker), _START_SECONDS)
     except WorkerLostError as lost:
         raise InputError(f"the GPU could not be opened: {lost}") from None
 
 
-def swept(
+def sweep_in_worker(
     worker: Worker,
     work_for: Callable[[Job], Callable[[], Sweep]],
     job: Job,

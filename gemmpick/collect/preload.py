@@ -2,6 +2,6 @@
 
 from triton.runtime.cache import triton_key
 
-import gemmpick.collect.rig  # noqa: F401
+import gemmpick.collect.benchmarker  # noqa: F401
 
 triton_key()  # hashes Triton's own library, which each worker would otherwise do again

@@ -1,14 +1,14 @@
-"""Stored timings behind the meter's interface, to run a collection with no GPU."""
+"""Stored timings as a `TimingSource`, to run a collection with no GPU."""
 
 import time
 from collections.abc import Iterator, Sequence
 
-from gemmpick.collect.meter import Job
+from gemmpick.collect.source import Job
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import Dataset, Setup, Sweep
 
 
-class ReplayMeter:
+class ReplaySource:
     """Answers with what the dataset holds. With `pace` 1, it takes as long as the card did."""
 
     def __init__(self, dataset: Dataset, pace: float = 0.0) -> None:

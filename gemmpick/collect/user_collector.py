@@ -10,10 +10,10 @@ from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from gemmpick.collect.live import opened, swept
-from gemmpick.collect.meter import GRACE_SECONDS, Job
-from gemmpick.collect.rig import ask_of
-from gemmpick.collect.user_rig import Sample, UserKernelRig
+from gemmpick.collect.benchmarker import ask_of
+from gemmpick.collect.live import opened, sweep_in_worker
+from gemmpick.collect.source import GRACE_SECONDS, Job
+from gemmpick.collect.user_benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.collect.worker import OutOfTimeError, Worker, WorkerLostError
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
@@ -25,13 +25,13 @@ _MOST_FIRST_FAILURES = 8  # with no success, the fault is the function's and not
 
 
 class UserKernelCollector:
-    def __init__(self, template: Sample, instances: Sequence[Instance], timeout: float) -> None:
+    def __init__(self, template: SampleCall, instances: Sequence[Instance], timeout: float) -> None:
         """`template` lacks only its arguments."""
         self._template, self._timeout = template, timeout
         self._instances = {instance.name: instance for instance in instances}
         self._worker, self._compiles_ahead = Worker(), True
         self._unsafe: set[str] = set()  # not tried again: each try may cost a whole timeout
-        self.setup: Setup = opened(self._worker, UserKernelRig)
+        self.setup: Setup = opened(self._worker, UserKernelBenchmarker)
 
     def close(self) -> None:
         self._worker.stop()
@@ -70,7 +70,7 @@ class UserKernelCollector:
             message = f"{len(skipped)} calls could not be measured, such as {skipped[0]}"
             warnings.warn(message, stacklevel=2)
 
-    def _measured(self, sample: Sample, recorder: Recorder, deadline: float) -> Sweep | None:
+    def _measured(self, sample: SampleCall, recorder: Recorder, deadline: float) -> Sweep | None:
         """None for a key that has been measured."""
         key, names = self._surveyed(sample, deadline + GRACE_SECONDS)
         if recorder.measured(key):
@@ -78,16 +78,18 @@ class UserKernelCollector:
         if unknown := [name for name in names if name not in self._instances]:
             raise InputError(f"early_config_prune gives {unknown[0]}, which is not among `configs`")
         job = Job(key, tuple(self._instances[name] for name in names if name not in self._unsafe))
-        sweep = swept(self._worker, partial(_sweep_work, sample), job, {}, self._timeout, deadline)
+        sweep = sweep_in_worker(
+            self._worker, partial(_sweep_work, sample), job, {}, self._timeout, deadline
+        )
         if not any(each.outcome is Outcome.OK for each in sweep.measurements):
             detail = next((each.detail for each in sweep.measurements), "each config has failed")
             raise WorkerLostError(Outcome.INFEASIBLE, 0, detail)
         self._unsafe |= {each.instance for each in sweep.measurements if each.outcome in UNSAFE}
         return sweep
 
-    def _surveyed(self, sample: Sample, deadline: float) -> tuple[Any, list[str]]:
+    def _surveyed(self, sample: SampleCall, deadline: float) -> tuple[Any, list[str]]:
         def ask(compiles: bool) -> Any:
-            work = partial(ask_of, UserKernelRig, methodcaller("survey", sample, compiles))
+            work = partial(ask_of, UserKernelBenchmarker, methodcaller("survey", sample, compiles))
             return self._worker.call(work, self._timeout, deadline)
 
         try:
@@ -101,5 +103,5 @@ class UserKernelCollector:
         return found
 
 
-def _sweep_work(sample: Sample, job: Job) -> Callable[[], Sweep]:
-    return partial(ask_of, UserKernelRig, methodcaller("sweep_sample", sample, job))
+def _sweep_work(sample: SampleCall, job: Job) -> Callable[[], Sweep]:
+    return partial(ask_of, UserKernelBenchmarker, methodcaller("sweep_sample", sample, job))

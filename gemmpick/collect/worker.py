@@ -28,7 +28,7 @@ _starting = threading.Lock()
 _pulse: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
 
 
-def beat(step: int = NO_STEP) -> None:
+def heartbeat(step: int = NO_STEP) -> None:
     """Called in a worker: restarts the timeout, and names the step that a failure is laid to."""
     _pulse[:] = step, time.monotonic()
 
@@ -53,7 +53,7 @@ class Worker:
     def call(
         self, work: Callable[[], Result], timeout: float, deadline: float = math.inf
     ) -> Result:
-        """Run `work` there. It may go `timeout` seconds without a `beat`.
+        """Run `work` there. It may go `timeout` seconds without a `heartbeat`.
 
         An InputError or a lasting OSError is no fault of the work, and is raised here as it is.
         """

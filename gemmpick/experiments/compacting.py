@@ -6,10 +6,10 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
 from gemmpick.experiments.typical import typical_problems
 from gemmpick.kernels.dense import sampling
-from gemmpick.models.compact import distilled, model_costs
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
+from gemmpick.models.tree.compact import distilled, model_costs
 from gemmpick.selector.file import SelectorFile
 
 _PROBLEMS_PER_KIND = 300  # are sampled where a collected selector lists fewer

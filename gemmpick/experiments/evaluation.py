@@ -23,7 +23,7 @@ Report = dict[str, Any]
 _WORST_LISTED = 10
 
 
-class Part(NamedTuple):
+class ScoredPart(NamedTuple):
     scored: Timings
     name: str  # held_out, training or all
     training: Timings | None = None  # what the selector learnt from, where that is at hand
@@ -39,24 +39,24 @@ def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) 
     return report(scores, len(timings.problems), scored_on) | prediction_error(scores, file)
 
 
-def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Part:
+def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> ScoredPart:
     """On the dataset that `file` was trained on, only the held-out problems are scored."""
     timings = Timings.of(dataset)
     if not has_only_winners(dataset, timings):
         timings = timings.where(comparable(dataset, timings))
     trained_on = dataset.digest() == file.about.get("dataset")
     if not (held_out_only or trained_on):
-        return Part(timings, "all")
+        return ScoredPart(timings, "all")
     if not (held_out_only or "split" in file.about):  # `tune` has an audit set in place of a split
-        return Part(timings, "training", timings.usable())
+        return ScoredPart(timings, "training", timings.usable())
     held_out = _recorded_split(file).held_out(timings.problems)
     learnt = ~held_out & timings.timed.any(axis=1)
     training = timings.where(learnt) if trained_on and learnt.any() else None
     if held_out.any():
-        return Part(timings.where(held_out), "held_out", training)
+        return ScoredPart(timings.where(held_out), "held_out", training)
     if held_out_only:
         raise InputError("the selector's split holds out none of these problems")
-    return Part(timings, "training", training)
+    return ScoredPart(timings, "training", training)
 
 
 def comparable(dataset: Dataset, timings: Timings) -> np.ndarray:

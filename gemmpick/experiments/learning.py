@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gemmpick.collect.user_benchmarker import SampleCall
 from gemmpick.collect.user_collector import UNSAFE, UserKernelCollector
-from gemmpick.collect.user_rig import Sample
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
@@ -62,7 +62,7 @@ def _collected(
     kernel: StoringAutotuner, request: LearningRequest, progress: Progress
 ) -> tuple[Gpu, Dataset]:
     functions = request.call, request.reference
-    template = Sample(pickled(functions), kernel.digest, request.tolerance, {})
+    template = SampleCall(pickled(functions), kernel.digest, request.tolerance, {})
     instances = list(map(instance_of, kernel.configs))
     with closing(UserKernelCollector(template, instances, request.timeout)) as collector:
         if kernel.has_own_clock:

@@ -15,7 +15,7 @@ from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 
 _FEWEST_PROBLEMS = 1000  # a smaller dataset says too little about the sampler's whole range
-_SHARE_OF_LESSON = 0.7  # at most
+_SHARE_OF_EXAMPLES = 0.7  # at most
 _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats none
 
 
@@ -24,8 +24,8 @@ def typical_problems(training: Timings, split: Split, settings: TrainingSettings
     known = len(training.problems)
     if known < _FEWEST_PROBLEMS:
         return []
-    wanted = _SHARE_OF_LESSON * min(
-        settings.lesson_per_problem * known, settings.synthetic_problems
+    wanted = _SHARE_OF_EXAMPLES * min(
+        settings.examples_per_problem * known, settings.synthetic_problems
     )
     problems = _sampled_like(training.problems, wanted, settings.seed)
     return [each for each, out in zip(problems, split.held_out(problems), strict=True) if not out]

@@ -10,10 +10,10 @@ import numpy as np
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
-from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.tree.distillation import Failures, TreeExamples, distil, feature_matrix
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 
@@ -31,7 +31,9 @@ def learnt(training: Timings, gpu: Gpu, settings: TrainingSettings) -> dict[str,
     losses = np.where(legal_pairs(training.problems, training.instances), 1.0, np.inf)
     losses[range(len(winners)), list(winners.values())] = 0
     features, none = feature_matrix(training.problems, gpu), np.zeros((0, losses.shape[1]), bool)
-    tree = distil(Lesson(features, losses), Failures(features[:0], none, none), None, settings)
+    tree = distil(
+        TreeExamples(features, losses), Failures(features[:0], none, none), None, settings
+    )
     file = SelectorFile(gpu, tuple(training.instances), *tree, {}, winners)
     return {"nearest": copying(training, gpu), "tree": file}
 

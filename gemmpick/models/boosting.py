@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 import xgboost
 
-from gemmpick.models.rows import Rows
+from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Forest
 from gemmpick.selector.predictor import grouped
@@ -26,7 +26,7 @@ _GRID = 2.0**-16
 
 
 def fit_forest(
-    rows: Rows, names: Sequence[str], settings: TrainingSettings
+    rows: TrainingRows, names: Sequence[str], settings: TrainingSettings
 ) -> tuple[Forest, xgboost.Booster]:
     """With the trees that were added last, as XGBoost has them.
 
@@ -46,7 +46,7 @@ def fit_forest(
 
 
 def boosted(
-    rows: Rows,
+    rows: TrainingRows,
     names: Sequence[str],
     start: np.ndarray,
     settings: TrainingSettings,
@@ -92,7 +92,7 @@ def with_trees(forest: Forest, booster: xgboost.Booster, rows: Sequence[int]) ->
 
 
 def _objective(
-    rows: Rows, settings: TrainingSettings
+    rows: TrainingRows, settings: TrainingSettings
 ) -> Callable[[np.ndarray], tuple[np.ndarray, ...]]:
     """A loss for picking: what counts is the order, within a problem, of those near the top."""
     starts, group = grouped(rows.problem_at)

@@ -12,15 +12,15 @@ from gemmpick.core.operation import key_names
 from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models import portfolio
-from gemmpick.models.compact import distilled
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.tree.compact import distilled
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 
 _RARE_GAIN = 2e-4  # in mean efficiency
-_HANDICAP = 100.0
+_RARE_PENALTY = 100.0
 
 
 class Fitted(NamedTuple):
@@ -40,13 +40,13 @@ def fit(
     `typical` are untimed problems for a compact tree to learn, in place of as many synthetic ones.
     """
     regressor = Regressor.fit(training, gpu, settings)
-    file = with_model(_wary_of_rare(regressor, training, whole, settings), whole, gpu)
+    file = with_model(_penalising_rare(regressor, training, whole, settings), whole, gpu)
     if settings.compact:
         return Fitted(distilled(file, training, whole, settings, typical), regressor)
     return Fitted(file._replace(measured={**file.measured, **training.winners}), regressor)
 
 
-def _wary_of_rare(
+def _penalising_rare(
     regressor: Regressor, training: Timings, whole: Timings, settings: TrainingSettings
 ) -> Regressor:
     """Keeps an instance that was seldom timed off the shortlist, unless it was worth much there.
@@ -57,7 +57,7 @@ def _wary_of_rare(
     is_rare = 2 * training.timed.sum(axis=0) < legal.sum(axis=0)
     if is_rare.any():
         is_rare[portfolio.choose(training, whole, settings.portfolio, _RARE_GAIN)] = False
-    scales = np.where(is_rare, _HANDICAP, 1).astype("f")
+    scales = np.where(is_rare, _RARE_PENALTY, 1).astype("f")
     costs = regressor.model.costs._replace(shortlist_scales=scales)
     return replace(regressor, model=replace(regressor.model, costs=costs))
 

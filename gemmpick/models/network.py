@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from threadpoolctl import threadpool_limits
 
-from gemmpick.models.rows import Rows
+from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Network
 from gemmpick.selector.predictor import forward, grouped, logarithms, standardised
@@ -26,7 +26,7 @@ _SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its say shrinks
 
 
 def fit_network(
-    rows: Rows, inputs: int, instances: int, steps: int, settings: TrainingSettings
+    rows: TrainingRows, inputs: int, instances: int, steps: int, settings: TrainingSettings
 ) -> Network:
     """It is given the first `inputs` of the rows'."""
     random = np.random.default_rng(settings.seed)
@@ -43,7 +43,7 @@ def fit_network(
 
 def trained(
     start: Network,
-    rows: Rows,
+    rows: TrainingRows,
     steps: int,
     settings: TrainingSettings,
     peak_rate: float = _RETRAINING_RATE,
@@ -75,7 +75,7 @@ def _viewing(flat: np.ndarray, like: Network) -> Network:
     return like._replace(weights=views[: len(like.weights)], biases=views[len(like.weights) :])
 
 
-def _draws(rows: Rows, steps: int, random: np.random.Generator) -> np.ndarray:
+def _draws(rows: TrainingRows, steps: int, random: np.random.Generator) -> np.ndarray:
     """Rows by step, problem and instance. Those near the best are drawn most."""
     chances = rows.weights * (_LEAST_CHANCE + 1 / (1 + (rows.regret / _NEAR_BEST) ** 2))
     chances *= np.where(rows.is_vendor, _VENDOR_DRAWS, 1)

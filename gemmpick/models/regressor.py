@@ -16,7 +16,7 @@ from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import NO_TREES, fit_forest
 from gemmpick.models.costs import fit_costs
 from gemmpick.models.network import fit_network
-from gemmpick.models.rows import Rows
+from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, is_vendor, legal_pairs
 from gemmpick.selector.model import Model
@@ -51,7 +51,7 @@ class Regressor:
             settings.doubt,
             settings.most_doubt,
         )
-        rows = Rows.of(timings, Predictor(model, is_vendor(instances)), gpu)
+        rows = TrainingRows.of(timings, Predictor(model, is_vendor(instances)), gpu)
         enough = operation.rows_for_full_training
         if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
             network = fit_network(rows, len(features.named), len(instances), steps, settings)

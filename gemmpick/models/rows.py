@@ -14,7 +14,7 @@ _VENDOR_WEIGHT = 2.0  # every pick is compared with the vendor, which has one ro
 _FAILURE = 3.0  # a failure is learnt as so many times the best time
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """In order of problem."""
 
     problem_at: np.ndarray
@@ -29,7 +29,7 @@ class Rows(NamedTuple):
     is_vendor: np.ndarray
 
     @classmethod
-    def of(cls, timings: Timings, predictor: Predictor, gpu: Gpu) -> Rows:
+    def of(cls, timings: Timings, predictor: Predictor, gpu: Gpu) -> TrainingRows:
         legal, vendor = (
             legal_pairs(timings.problems, timings.instances),
             is_vendor(timings.instances),
@@ -56,5 +56,5 @@ class Rows(NamedTuple):
         weights = timings.emphasis[problem_at] * np.where(vendor[instance_at], _VENDOR_WEIGHT, 1)
         return cls._make([*found, weights, vendor[instance_at]])
 
-    def where(self, keep: np.ndarray) -> Rows:
-        return Rows._make(column[..., keep] for column in self)
+    def where(self, keep: np.ndarray) -> TrainingRows:
+        return TrainingRows._make(column[..., keep] for column in self)

@@ -24,11 +24,11 @@ class TrainingSettings(NamedTuple):
     compact: bool = False
     portfolio: int = 128
     synthetic_problems: int = 300_000
-    lesson_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
+    examples_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
     leaves: int = 4096
     lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
 
 
 THOROUGH = TrainingSettings(
-    network_steps=100_000, synthetic_problems=1_300_000, lesson_per_problem=400, leaves=8192
+    network_steps=100_000, synthetic_problems=1_300_000, examples_per_problem=400, leaves=8192
 )

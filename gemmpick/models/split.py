@@ -31,11 +31,11 @@ class Split(NamedTuple):
         return cls(by, share, seed)
 
     def held_out(self, problems: Sequence[Problem]) -> np.ndarray:
-        return self._lots(problems) < self.share
+        return self._hashes(problems) < self.share
 
     def suited_to(self, problems: Sequence[Problem]) -> Split:
         """With a share that leaves neither side empty, or none where shapes are too few."""
-        lots = np.unique(self._lots(problems))
+        lots = np.unique(self._hashes(problems))
         if self.share == 0 or len(lots) < FEWEST_SHAPES:
             return self._replace(share=0.0)
         return self._replace(share=float(np.clip(self.share, math.nextafter(lots[0], 1), lots[-1])))
@@ -44,7 +44,7 @@ class Split(NamedTuple):
         """With another seed, because no training shape has a low lot under this split's own."""
         return Split(self.by, _VALIDATION_SHARE, self.seed + 1).suited_to(training)
 
-    def _lots(self, problems: Sequence[Problem]) -> np.ndarray:
+    def _hashes(self, problems: Sequence[Problem]) -> np.ndarray:
         keys = (f"{self.seed} {operation_of(each).shape(each, self.by)}" for each in problems)
         digests = (hashlib.sha256(key.encode()).digest() for key in keys)
         return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])

@@ -9,7 +9,7 @@ from gemmpick.core.instance import Instance
 from gemmpick.models.boosting import OTHERS, VENDORS, boosted, with_trees
 from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.rows import Rows
+from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 
@@ -20,16 +20,16 @@ _MOST_STEPS = 9000  # of the network
 _DOUBTED_ROWS = 5  # an instance's shift is halved when it rests on so many
 
 
-class Adapted(Regressor):
+class AdaptedRegressor(Regressor):
     """Its booster holds only the correction to the prior's trees."""
 
     @classmethod
     def of(
         cls, prior: Regressor, timings: Timings, seed: int = 0, most_steps: int = _MOST_STEPS
-    ) -> "Adapted":
+    ) -> "AdaptedRegressor":
         """`timings` has the prior's columns, and is of the prior's `gpu`."""
         model, predictor = prior.model, prior.predictor
-        rows = Rows.of(timings, predictor, prior.gpu)
+        rows = TrainingRows.of(timings, predictor, prior.gpu)
         count, network = len(rows.log_us), model.network
         rounds = int(np.clip(count // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
         settings = TrainingSettings(seed, rounds, depth=5, learning_rate=0.1)
@@ -49,7 +49,7 @@ class Adapted(Regressor):
         return cls(adapted, booster, timings.instances, prior.gpu)
 
 
-def _scales(rows: Rows, instances: int) -> np.ndarray:
+def _scales(rows: TrainingRows, instances: int) -> np.ndarray:
     """Without them, an instance that is fast only on this card would miss every shortlist."""
     errors = rows.log_us - rows.log_estimate
     common = np.median(errors)

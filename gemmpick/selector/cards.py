@@ -66,7 +66,7 @@ def named(name: str, described: Iterable[Gpu] = ()) -> Gpu | None:
     return next(own, _KNOWN.get(identity))
 
 
-def sketched(name: str, capability: int, sms: int) -> Gpu:
+def with_assumed_rates(name: str, capability: int, sms: int) -> Gpu:
     """A card that is not well known. Its memory and rates are taken to be the H100's."""
     shared = _shared_bytes(capability)
     return H100._replace(name=name, capability=capability, sms=sms, shared_bytes=shared)

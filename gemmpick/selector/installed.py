@@ -91,7 +91,7 @@ class Installed(Picker):
             return cards.H100.name
         if cards.named(seen.name, self._paths) or not seen.sms:
             return seen.name
-        return cards.sketched(seen.name, seen.capability, seen.sms)
+        return cards.with_assumed_rates(seen.name, seen.capability, seen.sms)
 
 
 INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)

@@ -24,7 +24,7 @@ REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
 
 
-class Options(NamedTuple):
+class PickOptions(NamedTuple):
     """The keywords of `pick` but `batch`, as the caller gave them."""
 
     layout: str
@@ -99,7 +99,7 @@ class Picker:
             instance = self._picks.get(key)
         except TypeError:  # an option is not hashable: a list for the alignment, or a mistake
             sizes = Problem.checked(m, n, k, batch)[:4]
-            return self.plan(Options(layout, dtype, bias, gpu, **details)).best(*sizes)
+            return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).best(*sizes)
         if instance is not None:
             return instance
         if len(self._picks) >= REMEMBERED_PICKS:
@@ -107,7 +107,9 @@ class Picker:
         plan = self._plans.get(key[4:])
         if plan is None:
             Problem.checked(m, n, k, batch)  # a mistake comes before any warning
-            plan = self._plans[key[4:]] = self.plan(Options(layout, dtype, bias, gpu, **details))
+            plan = self._plans[key[4:]] = self.plan(
+                PickOptions(layout, dtype, bias, gpu, **details)
+            )
         instance = self._picks[key] = plan.best(m, n, k, batch)
         return instance
 
@@ -128,7 +130,7 @@ class Picker:
         """Up to `top` instances that can run the problem, best first. The first is `pick`'s."""
         _check_top(top)
         sizes = Problem.checked(m, n, k, batch)[:4]
-        return self.plan(Options(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
+        return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
 
     def predict(
         self,
@@ -149,7 +151,7 @@ class Picker:
         Raises LookupError where the selector has no model for the card and the problem.
         """
         sizes = Problem.checked(m, n, k, batch)[:4]
-        plan = self.plan(Options(layout, dtype, bias, gpu, **details))
+        plan = self.plan(PickOptions(layout, dtype, bias, gpu, **details))
         problem, card = plan.sized(*sizes), plan.tables.file.gpu.name
         if not plan.gpu:
             raise LookupError(f"no time can be predicted with no selector for the card. {_ADVICE}")
@@ -163,7 +165,7 @@ class Picker:
             raise LookupError(f"the model of the selector for {card} does not know {chosen.name!r}")
         return time_us
 
-    def plan(self, options: Options) -> PickPlan:
+    def plan(self, options: PickOptions) -> PickPlan:
         problem = options.unsized_problem()
         try:
             tables, card = self.matching(options.gpu)

@@ -15,14 +15,14 @@ DRIVER_FOLDER = "/proc/driver/nvidia/gpus"
 DEVICE_FOLDER = "/dev"
 
 
-class Sighting(NamedTuple):
+class VisibleCard(NamedTuple):
     name: str
     uuid: str
     capability: int = 0  # 0: not asked, because the name is well known
     sms: int = 0
 
 
-def first_visible() -> Sighting | None:
+def first_visible() -> VisibleCard | None:
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     # WSL has /dev/dxg in place of the driver's own files.
     if not wanted or not any(_has_device(name) for name in ("nvidiactl", "dxg")):
@@ -31,7 +31,7 @@ def first_visible() -> Sighting | None:
     if not found or not all(cards.named(card.name) for card in found):
         from gemmpick.selector import nvml  # ctypes is slow to import
 
-        found = [Sighting(*card) for card in nvml.list_cards()] or found
+        found = [VisibleCard(*card) for card in nvml.list_cards()] or found
     if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         found.sort(key=_speed, reverse=True)
     if wanted.isdecimal():
@@ -45,13 +45,13 @@ def _has_device(name: str) -> bool:
     return os.path.exists(f"{DEVICE_FOLDER}/{name}")
 
 
-def _speed(card: Sighting) -> tuple[int, int]:
+def _speed(card: VisibleCard) -> tuple[int, int]:
     """An estimate of CUDA's default order, which puts the fastest card first."""
     known = cards.named(card.name) or card
     return known.capability, known.sms
 
 
-def _listed_by_driver() -> list[Sighting]:
+def _listed_by_driver() -> list[VisibleCard]:
     """In bus order. This takes no library, where NVML takes tens of milliseconds to start."""
     found = []
     try:
@@ -61,7 +61,7 @@ def _listed_by_driver() -> list[Sighting]:
                 facts = {key: value.strip() for key, _, value in parts}
             # A container may see the entries of cards that it was not given.
             if _has_device(f"nvidia{facts['Device Minor']}"):
-                found.append(Sighting(facts["Model"], facts["GPU UUID"]))
+                found.append(VisibleCard(facts["Model"], facts["GPU UUID"]))
     except (OSError, KeyError):
         return []
     return found

@@ -13,11 +13,11 @@ from gemmpick.dataset import Dataset, Sweep
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models.fitting import with_model
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, some
+from gemmpick.models.transfer import AdaptedRegressor, some
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.measured import on_kinds, with_instances, with_winners
-from gemmpick.tune.ledger import timings_of
-from gemmpick.tune.tuning import Measured, Request
+from gemmpick.tune.sweep_store import timings_of
+from gemmpick.tune.tuning import TuneRequest, TuneTimings
 from gemmpick.tune.user_selectors import shipped
 
 Kind = tuple[str, str]  # layout, dtype
@@ -34,7 +34,7 @@ class Candidate(NamedTuple):
     workload: Timings
 
 
-def candidate(measured: Measured, request: Request) -> Candidate:
+def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
     """Of the audit set, only what ran and what failed reaches the selector, and never a time."""
     setup, space = measured.setup, request.space.instances
     sweeps = measured.guided + measured.workload
@@ -48,7 +48,7 @@ def candidate(measured: Measured, request: Request) -> Candidate:
         raise _too_little(len(audit.problems), len(training.problems))
     learnt = some(training, int(_MOST_LEARNT_PER_SECOND * request.budget.seconds))
     steps = int(_STEPS_PER_SECOND * request.budget.seconds)
-    file = with_model(Adapted.of(measured.prior, learnt, 0, steps), whole, setup.gpu)
+    file = with_model(AdaptedRegressor.of(measured.prior, learnt, 0, steps), whole, setup.gpu)
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
         "started_from": request.known.gpu and request.known.gpu.name,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.meter import Job
+from gemmpick.collect.source import Job
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
@@ -14,7 +14,7 @@ from gemmpick.kernels.dense.features import floor_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, on_columns, some
+from gemmpick.models.transfer import AdaptedRegressor, on_columns, some
 
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
 # learns more from further shapes than from further instances.
@@ -41,7 +41,7 @@ def starting_model(
     return replace(Regressor.fit(known, measured_on, TrainingSettings()), gpu=assumed)
 
 
-class Guide:
+class GuidedSampler:
     """Hands out each shape of `pool` once, in rounds that double what is known."""
 
     def __init__(self, prior: Regressor, pool: Sequence[Problem], seed: int = 0) -> None:
@@ -61,18 +61,18 @@ class Guide:
         count = min(max(len(done), self._handed_out, self._first_round), _LARGEST_ROUND)
         self._handed_out += count
         problems = [pool[at] for at in self._random.permutation(len(pool))[: _CONSIDERED * count]]
-        opinions = self._opinions(problems, measured)
+        predictions = self._predictions(problems, measured)
         cost = 1 + floor_us(problems, self._prior.gpu) / _OVERHEAD_US
-        worth = disagreement(opinions) / cost
+        worth = disagreement(predictions) / cost
         worth[: round(_RANDOM_SHARE * count)] = np.inf
         # In the random order, so that a round which is cut short keeps its mix.
         chosen = self._random.permutation(np.argsort(-worth, kind="stable")[:count])
-        jobs = [self._job(problems[at], opinions[:, at]) for at in chosen]
+        jobs = [self._job(problems[at], predictions[:, at]) for at in chosen]
         taken = {job.problem for job in jobs}
         self._pool = [problem for problem in pool if problem not in taken]
         return jobs
 
-    def _opinions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
+    def _predictions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
         """Each model's log time over its best, by problem and instance."""
         columns = range(len(self._prior.instances))
         models = [self._prior]
@@ -82,14 +82,16 @@ class Guide:
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
             trees = self._prior.without_network()  # the card waits, and a network is slow
             seeds = self._random.integers(2**31, size=_MEMBERS).tolist()
-            models = [Adapted.of(trees, some(measured, count, seed), seed) for seed in seeds]
+            models = [
+                AdaptedRegressor.of(trees, some(measured, count, seed), seed) for seed in seeds
+            ]
         times = np.array([model.log_times(problems, columns, _WEIGHED) for model in models])
         return np.minimum(times - times.min(axis=2, keepdims=True), 10)
 
-    def _job(self, problem: Problem, opinions: np.ndarray) -> Job:
+    def _job(self, problem: Problem, predictions: np.ndarray) -> Job:
         space = self._prior.instances
         allowed = set(contenders(problem, space)) - {VENDOR}
-        hopeful = opinions.mean(axis=0) - 2 * opinions.std(axis=0)
+        hopeful = predictions.mean(axis=0) - 2 * predictions.std(axis=0)
         ranked = [space[at] for at in np.argsort(hopeful, kind="stable") if space[at] in allowed]
         rest = ranked[_LIKELY:]
         # The further down the ranking, the less likely.
@@ -98,7 +100,9 @@ class Guide:
         return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
 
 
-def disagreement(opinions: np.ndarray) -> np.ndarray:
+def disagreement(predictions: np.ndarray) -> np.ndarray:
     """What is at stake on each problem: how much each model thinks the others' picks lose."""
-    rows = np.arange(opinions.shape[1])
-    return np.mean([opinions[:, rows, picks] for picks in opinions.argmin(axis=2)], axis=(0, 1))
+    rows = np.arange(predictions.shape[1])
+    return np.mean(
+        [predictions[:, rows, picks] for picks in predictions.argmin(axis=2)], axis=(0, 1)
+    )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
@@ -15,7 +15,7 @@ from gemmpick.selector.cards import H100
 from gemmpick.selector.picking import Selector
 from gemmpick.tune import user_selectors
 from gemmpick.tune.budget import Budget
-from gemmpick.tune.ledger import Ledger, Space, timings_of
+from gemmpick.tune.sweep_store import InstanceSpace, SweepStore, timings_of
 from gemmpick.tune.tuning import WORKLOAD_FILE, timings_folder
 
 FIRST, WIDER = 3, 12  # instances that are timed beside the vendor, before all the rest are
@@ -47,9 +47,9 @@ class Shortlists:
 
 
 def measure(
-    meter: Meter,
+    source: TimingSource,
     counts: Mapping[Problem, int],
-    space: Space,
+    space: InstanceSpace,
     budget: Budget,
     say: Callable[[str], None],
 ) -> Timings:
@@ -57,7 +57,7 @@ def measure(
 
     The result has earlier runs' workloads too.
     """
-    gpu = meter.setup.gpu
+    gpu = source.setup.gpu
     problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
     shortlists = Shortlists(gpu, space.instances)
     passes = (
@@ -65,7 +65,9 @@ def measure(
         (WIDER, f"the first {WIDER}", budget.workload_end),
         (None, "every instance", budget.workload_end),
     )
-    with Ledger.opened(timings_folder(meter.setup, space) / WORKLOAD_FILE, meter, space) as ledger:
+    with SweepStore.opened(
+        timings_folder(source.setup, space) / WORKLOAD_FILE, source, space
+    ) as store:
         for count, words, deadline in passes:
             for start in range(0, len(problems), _BATCH):
                 if time.monotonic() >= deadline:
@@ -73,8 +75,8 @@ def measure(
                 if not start:
                     say(f"Timing {words} on the workload's {len(problems):,} problems ...")
                 jobs = (shortlists.job(each, count) for each in problems[start : start + _BATCH])
-                ledger.measure(ledger.unfinished(jobs), deadline, counts)
-    if (timings := timings_of(ledger.sweeps, meter.setup, space.instances)) is None:
+                store.measure(store.unfinished(jobs), deadline, counts)
+    if (timings := timings_of(store.sweeps, source.setup, space.instances)) is None:
         raise InputError(
             "none of the workload's problems was timed. Compiled kernels are kept: run the "
             "command again, or give it more --minutes"

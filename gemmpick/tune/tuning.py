@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
@@ -22,8 +22,8 @@ from gemmpick.models.transfer import some
 from gemmpick.selector.installed import data_folder
 from gemmpick.selector.picking import Selector
 from gemmpick.tune.budget import Budget, largest_by
-from gemmpick.tune.guidance import Guide, starting_model
-from gemmpick.tune.ledger import Ledger, Space, timings_of
+from gemmpick.tune.guidance import GuidedSampler, starting_model
+from gemmpick.tune.sweep_store import InstanceSpace, SweepStore, timings_of
 from gemmpick.tune.user_selectors import card_key, serving
 
 Result = TypeVar("Result")
@@ -33,17 +33,17 @@ _LIKELY_PICKS = 3
 _FIRST_PRIOR_PROBLEMS = 80
 
 
-class Request(NamedTuple):
+class TuneRequest(NamedTuple):
     workload: Mapping[Problem, int]
     audit: Sequence[Problem]
     pool: Sequence[Problem]  # the guide chooses among these
-    space: Space
+    space: InstanceSpace
     known: Dataset  # another card's timings, to start from
     budget: Budget
     excluded: Collection[tuple[int, int, int]] = ()  # shapes that may not be sampled
 
 
-class Measured(NamedTuple):
+class TuneTimings(NamedTuple):
     """All that this run and earlier ones have measured. No audit shape is among the others."""
 
     setup: Setup
@@ -53,7 +53,7 @@ class Measured(NamedTuple):
     guided: list[Sweep]
 
 
-def timings_folder(setup: Setup, space: Space) -> Path:
+def timings_folder(setup: Setup, space: InstanceSpace) -> Path:
     """Timings that cannot be compared, as after a change of torch or kernels, are kept apart."""
     comparable = [setup.method, *map(setup.versions.get, ("torch", "triton", "cublas"))]
     comparable += [*sorted(map(str, space.instances)), *sorted(space.digests.values())]
@@ -61,13 +61,13 @@ def timings_folder(setup: Setup, space: Space) -> Path:
     return Path(data_folder(), "timings", f"{card_key(setup.gpu)}-{digest}")
 
 
-def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measured:
+def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], None]) -> TuneTimings:
     """The workload's timings are those that `shortlists.measure` has left."""
-    setup, budget = meter.setup, request.budget
+    setup, budget = source.setup, request.budget
     folder = timings_folder(setup, request.space)
     with ExitStack() as stack:
         audit, workload, guided = (
-            stack.enter_context(Ledger.opened(folder / name, meter, request.space))
+            stack.enter_context(SweepStore.opened(folder / name, source, request.space))
             for name in ("audit.parquet", WORKLOAD_FILE, "guided.parquet")
         )
         starting = _in_background(partial(prior_for, request, setup.gpu))
@@ -83,7 +83,7 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
 
         reserved = {each[:3] for each in (*request.audit, *_problems(audit), *request.workload)}
         prior = starting.result()
-        guide = Guide(prior, [each for each in request.pool if each[:3] not in reserved])
+        guide = GuidedSampler(prior, [each for each in request.pool if each[:3] not in reserved])
 
         def next_round(sweeps: list[Sweep]) -> list[Job]:
             so_far = timings_of(sweeps + workload.sweeps, setup, request.space.instances)
@@ -97,7 +97,7 @@ def measure(meter: Meter, request: Request, say: Callable[[str], None]) -> Measu
             guided.measure(jobs, budget.measuring_end)
             wait([coming], max(0, budget.measuring_end - time.monotonic()))
             jobs = coming.result() if time.monotonic() < budget.measuring_end else []
-    return Measured(setup, prior, audited, workload.sweeps, guided.sweeps)
+    return TuneTimings(setup, prior, audited, workload.sweeps, guided.sweeps)
 
 
 def _with_likely_picks(jobs: Sequence[Job], gpu: Gpu) -> list[Job]:
@@ -117,11 +117,11 @@ def _in_background(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def _problems(*ledgers: Ledger) -> list[Problem]:
-    return [sweep.problem for ledger in ledgers for sweep in ledger.sweeps]
+def _problems(*stores: SweepStore) -> list[Problem]:
+    return [sweep.problem for store in stores for sweep in store.sweeps]
 
 
-def prior_for(request: Request, gpu: Gpu) -> Regressor:
+def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor:
     known, measured_on = Timings.of(request.known), request.known.gpu or gpu
     widths = {ITEM_BYTES[problem.dtype] for problem in (*request.pool, *request.workload)}
     alike = np.array([ITEM_BYTES[problem.dtype] in widths for problem in known.problems])

@@ -1,13 +1,13 @@
 import pytest
 
-from gemmpick.bench import guests
-from gemmpick.bench.running import Scope, bench, sampled
+from gemmpick.bench import comparisons
+from gemmpick.bench.running import BenchScope, bench, sampled
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
-from tests.tune.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, meter, tuned
+from tests.tune.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, source, tuned
 
 IN_PANELS = Problem(
     16, 256, 256, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16", preshuffled=True)
@@ -15,13 +15,13 @@ IN_PANELS = Problem(
 
 
 def run(*failures, pick=PICK, counts=COUNTS, peers=(), **options):
-    scope = Scope(("torch", *peers))
-    return bench(meter(*failures), counts, lambda problem, gpu: pick, scope, **options)
+    scope = BenchScope(("torch", *peers))
+    return bench(source(*failures), counts, lambda problem, gpu: pick, scope, **options)
 
 
 def scripted(answer):
-    """A meter whose measurement of an instance in a job is `answer(job, instance)`."""
-    made = meter()
+    """A source whose measurement of an instance in a job is `answer(job, instance)`."""
+    made = source()
     made.roofline = lambda problems: None
     made.measure = lambda jobs, deadline: (
         Sweep(job.problem, tuple(answer(job, each) for each in job.instances)) for job in jobs
@@ -30,7 +30,7 @@ def scripted(answer):
 
 
 def taking(instance, us):
-    if instance.family == guests.PEER:
+    if instance.family == comparisons.PEER:
         return tuned(instance.params["name"], us, 1)
     return Measurement(instance.name, Outcome.OK, us, us)
 
@@ -121,7 +121,7 @@ def test_each_peer_against_the_picks_torch_and_the_roofline():
 
 @pytest.mark.parametrize("outcome", [each for each in Outcome if each != Outcome.OK])
 def test_a_failed_peer_costs_one_cell_and_is_counted(outcome):
-    report = run((LOSS, guests.peer("cublaslt"), outcome), peers=["cublaslt", "inductor"])
+    report = run((LOSS, comparisons.peer("cublaslt"), outcome), peers=["cublaslt", "inductor"])
     failed, other = report["peers"]["cublaslt"], report["peers"]["inductor"]
     assert (failed["problems"], failed[outcome], failed["compared"]) == (2, 1, 1)
     assert (failed["our_speedup"]["geomean"], other["compared"]) == (pytest.approx(1.6), 2)
@@ -146,7 +146,10 @@ def test_samples_are_fixed_and_nested_and_slow_tuners_get_forty():
     problems = [Problem(m, 64, 64) for m in range(1, 101)]
     assert [each.m for each in sampled(problems, 3)] == [40, 54, 94]
     assert sampled(problems[::-1], 60) == sampled(problems, 60)[::-1]
-    made, scope = scripted(lambda job, each: taking(each, 10)), Scope(("cublaslt", "inductor"), 60)
+    made, scope = (
+        scripted(lambda job, each: taking(each, 10)),
+        BenchScope(("cublaslt", "inductor"), 60),
+    )
     report = bench(made, dict.fromkeys(problems, 1), lambda problem, gpu: VENDOR, scope)
     assert [each["problems"] for each in report["peers"].values()] == [60, 40]
     slow = [row["problem"] for row in report["results"] if "inductor" in row["peers"]]
@@ -162,7 +165,7 @@ def with_a_second_timing(again):
             return again
         return taking(instance, {PICK: 20, RIVAL: 10}.get(instance, 30))
 
-    scope = Scope(("exhaustive",))
+    scope = BenchScope(("exhaustive",))
     return bench(scripted(answer), {LOSS: 1}, lambda problem, gpu: PICK, scope)
 
 
@@ -182,7 +185,7 @@ def test_a_pick_that_is_wrong_the_second_time_is_wrong():
 @pytest.mark.parametrize(("picked", "speedup"), [(PICK, 2), (VENDOR, 0.2)])
 def test_torch_is_timed_on_a_plain_weight(picked, speedup):
     problem = IN_PANELS
-    plain = guests.on_plain_weight
+    plain = comparisons.on_plain_weight
     times = {PICK: 10, VENDOR: 100, plain(VENDOR): 20, plain(RIVAL): 15}
     made = scripted(lambda job, each: taking(each, times[each]))
     report = bench(made, {problem: 1}, lambda at, gpu: picked if at == problem else RIVAL)
@@ -192,7 +195,7 @@ def test_torch_is_timed_on_a_plain_weight(picked, speedup):
 
 
 def test_a_weight_that_preshuffle_would_leave_plain_runs_plain():
-    twin, jobs = guests.plain_twin(IN_PANELS), []
+    twin, jobs = comparisons.plain_twin(IN_PANELS), []
     made = scripted(lambda job, each: taking(each, {PICK: 10, VENDOR: 20}[each]))
 
     def pick(problem, gpu):

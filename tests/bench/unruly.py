@@ -1,4 +1,4 @@
-"""Tuners that fail in every way, and a rig that can run them on the CPU."""
+"""Tuners that fail in every way, and a benchmarker that can run them on the CPU."""
 
 import os
 import sys
@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import torch
 import triton
 
+from gemmpick.bench.benchmarker import ComparingBenchmarker
 from gemmpick.bench.peers import TUNERS
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
-from gemmpick.bench.rig import BenchRig
 from gemmpick.collect import worker
 from gemmpick.kernels.dense.operands import vendor_product
-from tests.collect.faults import FaultyRig
+from tests.collect.faults import FaultyBenchmarker
 
 FAILS_AHEAD = 9
 right = partial(vendor_product, fast_accum=False)
@@ -81,7 +81,7 @@ TUNES = {
 STARTS = {"absent": partial(raises, ImportError("no such module")), "dies": partial(os._exit, 9)}
 
 
-class UnrulyRig(FaultyRig, BenchRig):
+class UnrulyBenchmarker(FaultyBenchmarker, ComparingBenchmarker):
     copy_bytes, square = 2**20, 64
 
     def __init__(self):

@@ -6,22 +6,22 @@ from contextlib import nullcontext
 
 import pytest
 
-from gemmpick.bench.guests import peer
+from gemmpick.bench.comparisons import peer
 from gemmpick.cli import main
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Outcome
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.conftest import ROOT
-from tests.tune.replayed import GAIN, LOSS, PICK, meter
+from tests.tune.replayed import GAIN, LOSS, PICK, source
 
 WORKLOAD = "m,n,k,layout,dtype,count\n16,512,256,rc,bf16,100\n256,512,256,rc,bf16,3\n"
 WITHOUT_THE_TRAINER = """
 import contextlib, sys
 sys.modules.update(xgboost=None, mlflow=None, sklearn=None)
 import gemmpick.cli, tests.tune.replayed as replayed
-import gemmpick.bench.meter as live
-live.BenchMeter = lambda: contextlib.nullcontext(replayed.meter())
+import gemmpick.bench.source as live
+live.BenchSource = lambda: contextlib.nullcontext(replayed.source())
 gemmpick.cli.main()
 """
 
@@ -39,8 +39,8 @@ def bench(arguments, monkeypatch, capsys):
     """Gives the exit status, or the message that takes its place, and standard output."""
 
     def run(*options, failures=(), using=None):
-        opened = nullcontext(using or meter(*failures))
-        monkeypatch.setattr("gemmpick.bench.meter.BenchMeter", lambda: opened)
+        opened = nullcontext(using or source(*failures))
+        monkeypatch.setattr("gemmpick.bench.source.BenchSource", lambda: opened)
         monkeypatch.setattr("sys.argv", ["gemmpick", *arguments, *map(str, options)])
         monkeypatch.setattr("warnings.formatwarning", None)  # main sets it, and this puts it back
         with pytest.raises(SystemExit) as ended:
@@ -91,7 +91,7 @@ def test_a_closed_pipe_does_not_lose_the_report(bench, tmp_path, monkeypatch):
 
 
 def interrupted(number, after):
-    made = meter()
+    made = source()
     whole = made.measure
 
     def measure(jobs, deadline):

@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from gemmpick.cli import build_app
-from gemmpick.collect import meters
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect import opening
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import journal, load
 from gemmpick.kernels.dense import families
@@ -32,8 +32,8 @@ def collect(out, monkeypatch):
     """The command in this process, replaying these datasets."""
 
     def run(*options, stored=None):
-        replays = [ReplayMeter(each) for each in stored or [timings()]]
-        monkeypatch.setattr(meters, "meter_per_model", lambda ray, timeout: nullcontext(replays))
+        replays = [ReplaySource(each) for each in stored or [timings()]]
+        monkeypatch.setattr(opening, "source_per_model", lambda ray, timeout: nullcontext(replays))
         arguments = ["collect", "--sample", "20", "--out", *map(str, (out, *options))]
         return CliRunner().invoke(build_app(), arguments, catch_exceptions=False)
 

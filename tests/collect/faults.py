@@ -1,4 +1,4 @@
-"""Instances that fail in every way, and a rig that can run the real sweep on the CPU."""
+"""Instances that fail in every way, and a benchmarker that can run the real sweep on the CPU."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gemmpick.collect.rig import Rig
+from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.core.instance import Instance
 from gemmpick.dataset import Setup
 from gemmpick.kernels.dense import families
@@ -91,7 +91,7 @@ class WallClock:
         return lambda: microseconds
 
 
-class FaultyRig(Rig):
+class FaultyBenchmarker(Benchmarker):
     device = torch.device("cuda" if HAS_GPU else "cpu")
 
     def __init__(self):
@@ -117,13 +117,13 @@ class FaultyRig(Rig):
         if ("constexpr", 104) in binary.parameters:
             raise OSError(errno.ENOSPC, "No space left on device", "cache")
         if HAS_GPU:
-            Rig.build(binary)
+            Benchmarker.build(binary)
 
     def clock(self):
         return super().clock() if HAS_GPU else (0, False)
 
 
-class CrowdedRig(FaultyRig):
+class CrowdedBenchmarker(FaultyBenchmarker):
     """The driver lists two processes, under the ids of another namespace."""
 
     def __init__(self):

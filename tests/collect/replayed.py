@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from functools import cache, partial
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
 from gemmpick.kernels.dense import families, sampling
 from tests.dataset.samples import SETUP
@@ -31,9 +31,9 @@ def timings(tiles=False):
 
 if __name__ == "__main__":
     from gemmpick import cli
-    from gemmpick.collect import meters
+    from gemmpick.collect import opening
 
-    replay = partial(ReplayMeter, timings(), float(os.environ.get("PACE", 0)))
-    meters._visible_ids = list
-    meters.LiveMeter = lambda timeout: nullcontext(replay())
+    replay = partial(ReplaySource, timings(), float(os.environ.get("PACE", 0)))
+    opening._visible_ids = list
+    opening.LiveSource = lambda timeout: nullcontext(replay())
     cli.main()

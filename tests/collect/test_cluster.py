@@ -8,17 +8,17 @@ from importlib.util import find_spec
 
 import pytest
 
-from gemmpick.collect import meters
+from gemmpick.collect import opening
 from gemmpick.collect.collector import collect
-from gemmpick.collect.live import LiveMeter
-from gemmpick.collect.meter import Job
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.live import LiveSource
+from gemmpick.collect.replay import ReplaySource
+from gemmpick.collect.source import Job
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import load
 from gemmpick.kernels.dense import families
-from tests.collect.faults import GOOD, CrowdedRig
+from tests.collect.faults import GOOD, CrowdedBenchmarker
 from tests.collect.local_ray import local_cluster
 from tests.collect.replayed import COUNTS, timings
 from tests.conftest import HAS_GPU
@@ -32,7 +32,7 @@ def test_a_node_that_ends_midway_costs_nothing(tmp_path):
     out, stored, arrived = tmp_path / "out.parquet", timings(), []
     with (
         local_cluster(2, 1) as (cluster, nodes),
-        meters.on_cluster(cluster.address, lambda _: ReplayMeter(stored, 0.3)) as [meter],
+        opening.on_cluster(cluster.address, lambda _: ReplaySource(stored, 0.3)) as [source],
     ):
 
         def end_a_node(sweep):
@@ -41,26 +41,26 @@ def test_a_node_that_ends_midway_costs_nothing(tmp_path):
                 cluster.remove_node(nodes[0], allow_graceful=False)
 
         with pytest.warns(UserWarning, match="others do its work: the Ray node") as caught:
-            collect(meter, COUNTS, families.space(), out, math.inf, on_sweep=end_a_node)
+            collect(source, COUNTS, families.space(), out, math.inf, on_sweep=end_a_node)
         assert sum("is left out" in str(each.message) for each in caught) == 2
         with pytest.raises(InputError, match=r"^the replayed dataset has no timings of 3x3x3"):
-            list(meter.measure([Job(Problem(3, 3, 3), (VENDOR,))], math.inf))
+            list(source.measure([Job(Problem(3, 3, 3), (VENDOR,))], math.inf))
     assert sorted(arrived, key=str) == sorted(COUNTS, key=str)
     assert results(load([out])) == results(stored)
 
 
 @pytest.mark.skipif(HAS_GPU, reason="the next test does this on the card")
-def test_an_actor_runs_the_live_meter_and_passes_on_its_warnings():
+def test_an_actor_runs_the_live_source_and_passes_on_its_warnings():
     def opener(cards):
-        return LiveMeter(60, CrowdedRig, cards=cards)
+        return LiveSource(60, CrowdedBenchmarker, cards=cards)
 
     jobs = [Job(Problem(m, 16, 16, dtype="float16"), (GOOD, VENDOR)) for m in (16, 17)]
     with (
         local_cluster(1) as (cluster, _),
-        meters.on_cluster(cluster.address, opener) as [meter],
+        opening.on_cluster(cluster.address, opener) as [source],
         pytest.warns(UserWarning, match="GPU 0 of 127.0.0.1.*another process"),
     ):
-        sweeps = list(meter.measure(jobs, math.inf))
+        sweeps = list(source.measure(jobs, math.inf))
     assert [row.outcome for each in sweeps for row in each.measurements] == ["ok"] * 4
 
 
@@ -68,12 +68,12 @@ def test_an_actor_runs_the_live_meter_and_passes_on_its_warnings():
 def test_each_actor_sees_one_card_even_where_ray_would_show_it_all(monkeypatch):
     def opener(cards):
         shown = GPU._replace(name=os.environ["CUDA_VISIBLE_DEVICES"])
-        return ReplayMeter(dataset(setup=SETUP._replace(gpu=shown)))
+        return ReplaySource(dataset(setup=SETUP._replace(gpu=shown)))
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     monkeypatch.setenv("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")
-    with local_cluster(2) as (cluster, _), meters.on_cluster(cluster.address, opener) as found:
-        assert [meter.setup.gpu.name for meter in found] == ["2", "5"]
+    with local_cluster(2) as (cluster, _), opening.on_cluster(cluster.address, opener) as found:
+        assert [source.setup.gpu.name for source in found] == ["2", "5"]
 
 
 def test_a_node_that_lacks_a_package_is_told_what_to_install():
@@ -84,7 +84,7 @@ def test_a_node_that_lacks_a_package_is_told_what_to_install():
     with (
         local_cluster(1) as (cluster, _),
         pytest.raises(InputError, match=r"needs gemmpick\[gpu\] installed .*absent_package"),
-        meters.on_cluster(cluster.address, Opener()),
+        opening.on_cluster(cluster.address, Opener()),
     ):
         pass
 
@@ -102,7 +102,7 @@ def test_collect_through_ray_on_the_card(cli, tmp_path):
 
 def test_a_node_with_other_kernels_is_refused():
     with pytest.raises(InputError, match="other code of the tma kernels"):
-        meters._open_on_node(60, families.family_digests() | {"tma": "older"}, 1)
+        opening._open_on_node(60, families.family_digests() | {"tma": "older"}, 1)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_an_address_with_no_cluster(address, cause):
         deaf.bind(("127.0.0.1", 0))
         with (
             pytest.raises(InputError, match=f"cannot join a Ray cluster .*{cause}"),
-            meters.open_meter(address.format(port=deaf.getsockname()[1])),
+            opening.open_source(address.format(port=deaf.getsockname()[1])),
         ):
             pass
 
@@ -129,6 +129,6 @@ def test_a_head_that_answers_and_then_fails_gives_one_message(monkeypatch):
     with (
         socket.create_server(("127.0.0.1", 0)) as head,
         pytest.raises(InputError, match=r"cannot join a Ray cluster .*was reset"),
-        meters.open_meter(f"127.0.0.1:{head.getsockname()[1]}"),
+        opening.open_source(f"127.0.0.1:{head.getsockname()[1]}"),
     ):
         pass

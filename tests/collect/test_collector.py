@@ -5,7 +5,7 @@ import pytest
 
 from gemmpick.collect import replay
 from gemmpick.collect.collector import collect, contenders
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
@@ -23,9 +23,9 @@ def out(tmp_path):
 
 
 def run(out, counts=COUNTS, deadline=math.inf, pace=0):
-    """Gives the jobs that the meter was asked for."""
+    """Gives the jobs that the source was asked for."""
     jobs = []
-    collect(ReplayMeter(timings(), pace), counts, families.space(), out, deadline, jobs.extend)
+    collect(ReplaySource(timings(), pace), counts, families.space(), out, deadline, jobs.extend)
     return jobs
 
 

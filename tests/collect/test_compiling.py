@@ -6,8 +6,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.compiling import CompilePool
-from gemmpick.collect.rig import Rig
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
@@ -18,7 +18,7 @@ PROCESSES = 4
 
 def build_in(cache, binary):
     os.environ["TRITON_CACHE_DIR"] = str(cache)
-    Rig.build(binary)
+    Benchmarker.build(binary)
 
 
 def compile_together(cache, processes):

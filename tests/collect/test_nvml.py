@@ -3,12 +3,12 @@
 import pynvml
 import pytest
 
-from gemmpick.collect import nvml, rig, worker
-from gemmpick.collect.meter import Job
+from gemmpick.collect import benchmarker, nvml, worker
+from gemmpick.collect.source import Job
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense import families
-from tests.collect.faults import FaultyRig
+from tests.collect.faults import FaultyBenchmarker
 
 JOB = Job(Problem(8, 8, 8), (VENDOR,))
 
@@ -21,8 +21,8 @@ def refuse(*_):
 def card(monkeypatch):
     monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))
     monkeypatch.setenv("MEASURING", "")
-    monkeypatch.setattr(FaultyRig, "clock", rig.Rig.clock)
-    return FaultyRig()
+    monkeypatch.setattr(FaultyBenchmarker, "clock", benchmarker.Benchmarker.clock)
+    return FaultyBenchmarker()
 
 
 @pytest.mark.parametrize("prefix", ["GPU", "MIG"])

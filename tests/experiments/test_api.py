@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from gemmpick import Problem, experiments, selector
 from gemmpick.cli import build_app
-from gemmpick.collect import meters
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect import opening
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import load
@@ -147,7 +147,9 @@ def test_a_mistake_is_named(call, message):
 
 
 def test_collect_counts_what_it_measured(monkeypatch):
-    monkeypatch.setattr(meters, "meter_per_model", lambda *_: nullcontext([ReplayMeter(timings())]))
+    monkeypatch.setattr(
+        opening, "source_per_model", lambda *_: nullcontext([ReplaySource(timings())])
+    )
     first = experiments.collect("a.parquet", workload=timings().problems[:3])
     assert (first.paths, first.measured, first.remaining) == ([Path("a.parquet")], 3, 0)
     assert sum(first.outcomes.values()) == len(load(first.paths).rows)
@@ -168,8 +170,8 @@ def test_collect_counts_what_it_measured(monkeypatch):
 )
 @pytest.mark.filterwarnings("ignore:.*no (layout|dtype)")
 def test_bench_takes_a_workload_in_any_form(monkeypatch, workload):
-    opened = nullcontext(replayed.meter())
-    monkeypatch.setattr("gemmpick.bench.meter.BenchMeter", lambda: opened)
+    opened = nullcontext(replayed.source())
+    monkeypatch.setattr("gemmpick.bench.source.BenchSource", lambda: opened)
     mine = Selector(SelectorFile(H100, (replayed.PICK, VENDOR), Tree(), ((0,),), (0, 1), {}))
     result = experiments.bench(workload, selector=mine, peers=["exhaustive"])
     assert (result.wrong, result.speedup.min, result.efficiency.mean) == (0, 0.8, 0.75)

@@ -6,7 +6,7 @@ import pytest
 
 from gemmpick import dataset
 from gemmpick.collect.collector import collect
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.kernels.dense import call, families
 from gemmpick.kernels.digest import code_digest
 
@@ -112,5 +112,5 @@ def test_timings_of_the_first_release_are_not_taken_again(tmp_path):
     old, jobs = dataset.load([copy]), []
     assert old.code["tiled"] == "1a99687fe4466a08"
     space = [each for each in families.space() if each.name in old.instances]
-    collect(ReplayMeter(old), dict.fromkeys(old.problems, 1), space, copy, 0, jobs.extend)
+    collect(ReplaySource(old), dict.fromkeys(old.problems, 1), space, copy, 0, jobs.extend)
     assert jobs == [] and dataset.load([copy]).digest() == old.digest()

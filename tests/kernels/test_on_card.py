@@ -12,8 +12,8 @@ import torch
 
 import gemmpick
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.live import LiveMeter
-from gemmpick.collect.meter import Job
+from gemmpick.collect.live import LiveSource
+from gemmpick.collect.source import Job
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.dense import families
 from tests.conftest import ROOT
@@ -38,8 +38,8 @@ def test_every_instance_on_awkward_shapes():
         Problem(23, 264, 1544, dtype="float32", variant=Variant(tf32=True)),
     ]
     jobs = [Job(each, tuple(contenders(each, families.space()))) for each in problems]
-    with LiveMeter() as meter:
-        rows = [row for sweep in meter.measure(jobs, math.inf) for row in sweep.measurements]
+    with LiveSource() as source:
+        rows = [row for sweep in source.measure(jobs, math.inf) for row in sweep.measurements]
     assert [row for row in rows if row.outcome != "ok"] == []
     assert {row.instance for row in rows} == {each.name for each in families.space()}
 

@@ -5,12 +5,12 @@ import pytest
 
 from gemmpick.core.problem import Problem
 from gemmpick.experiments.typical import typical_problems
-from gemmpick.models.growing import grow
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.rows import Rows
+from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
+from gemmpick.models.tree.growing import grow
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 
@@ -36,7 +36,7 @@ def test_the_network_alone_learns_the_times():
 def test_the_stored_trees_give_what_xgboost_does():
     timings = Timings.of(simulated.dataset(simulated.problems(100)))
     fitted = Regressor.fit(timings, H100, TrainingSettings(rounds=30))
-    inputs = Rows.of(timings, fitted.predictor, H100).inputs
+    inputs = TrainingRows.of(timings, fitted.predictor, H100).inputs
     expected = fitted.booster.inplace_predict(inputs.T)
     assert np.ptp(expected) > 0.01
     assert fitted.predictor.by_trees(inputs, np.zeros(inputs.shape[1], bool)) == pytest.approx(

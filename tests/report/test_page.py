@@ -8,8 +8,8 @@ import pytest
 pytest.importorskip("xgboost")
 pytest.importorskip("matplotlib")
 
-from gemmpick.bench.guests import peer
-from gemmpick.bench.running import Scope, bench
+from gemmpick.bench.comparisons import peer
+from gemmpick.bench.running import BenchScope, bench
 from gemmpick.core.instance import Instance
 from gemmpick.dataset import Outcome, load
 from gemmpick.experiments import reporting
@@ -68,9 +68,9 @@ def show_table(show, tmp_path):
 def show_bench(show):
     def opened(*failures, peers=()):
         picks = dict.fromkeys(replayed.COUNTS, replayed.PICK)
-        meter = replayed.meter(*failures)
-        scope = Scope(("torch", *peers))
-        report = bench(meter, replayed.COUNTS, lambda problem, gpu: picks[problem], scope)
+        source = replayed.source(*failures)
+        scope = BenchScope(("torch", *peers))
+        report = bench(source, replayed.COUNTS, lambda problem, gpu: picks[problem], scope)
         show(live.of_bench(report, picks, picks.values(), H100, {}))
 
     return opened

@@ -10,7 +10,7 @@ from gemmpick.core.problem import LAYOUTS, MAX_SIZE, Problem
 from gemmpick.selector.cards import H100
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import SelectorFile, Tree
-from gemmpick.selector.picking import Options
+from gemmpick.selector.picking import PickOptions
 
 DTYPES = ("bfloat16", "float16", "float32", "float8_e4m3fn")
 BOUNDS = (
@@ -49,7 +49,7 @@ def random_request(rng):
 def problem_of(request):
     sizes = {name: request[name] for name in Problem._fields[:4]}
     options = {name: value for name, value in request.items() if name not in sizes}
-    return Options(gpu=None, **options).unsized_problem()._replace(**sizes)
+    return PickOptions(gpu=None, **options).unsized_problem()._replace(**sizes)
 
 
 def random_instance(rng, number):

@@ -9,7 +9,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.selector import cards, visible
 from gemmpick.selector.installed import SHIPPED_FOLDER, VENDOR_ONLY, Installed, user_folder
-from gemmpick.selector.visible import Sighting
+from gemmpick.selector.visible import VisibleCard
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -67,7 +67,7 @@ def test_only_the_matching_file_is_parsed(folder):
 
 
 @pytest.mark.parametrize(
-    ("seen", "card"), [(None, cards.H100), (Sighting("NVIDIA H20", "GPU-1"), cards.named("H20"))]
+    ("seen", "card"), [(None, cards.H100), (VisibleCard("NVIDIA H20", "GPU-1"), cards.named("H20"))]
 )
 def test_the_default_card(folder, monkeypatch, seen, card):
     monkeypatch.setattr(visible, "first_visible", lambda: seen)
@@ -75,7 +75,7 @@ def test_the_default_card(folder, monkeypatch, seen, card):
 
 
 def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, monkeypatch):
-    monkeypatch.setattr(visible, "first_visible", lambda: Sighting("NVIDIA H9", "GPU-1", 90, 80))
+    monkeypatch.setattr(visible, "first_visible", lambda: VisibleCard("NVIDIA H9", "GPU-1", 90, 80))
     with pytest.warns(UserWarning, match="H9 with 80 SMs .* borrows that of NVIDIA H20"):
         assert Installed(folder).pick(128, 64, 64).name == "tma"
 

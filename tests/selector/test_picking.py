@@ -177,7 +177,7 @@ def test_numpy_sizes_and_torch_dtypes(small):
 
 
 def test_fp8_defaults_to_row_scales_and_bfloat16():
-    problem = picking.Options("rc", "float8_e4m3fn", False, None).unsized_problem()
+    problem = picking.PickOptions("rc", "float8_e4m3fn", False, None).unsized_problem()
     assert (problem.variant.scale, problem.out_dtype) == ("row", "bfloat16")
 
 

@@ -2,10 +2,10 @@
 
 import json
 
-from gemmpick.bench.guests import peer
+from gemmpick.bench.comparisons import peer
 from gemmpick.bench.roofline import Roofline
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
@@ -28,7 +28,7 @@ TUNED = {
 ROOFLINE = Roofline(100.0, {"bfloat16": 500.0})  # memory bounds both problems
 
 
-class Replayed(ReplayMeter):
+class Replayed(ReplaySource):
     def presence(self, name):
         return {"version": "1.0"} if name in TUNED[GAIN] else {"missing": "<i>not installed"}
 
@@ -42,7 +42,7 @@ def tuned(name, us, seconds):
     return Measurement(peer(name).name, Outcome.OK, us, us, detail=detail)
 
 
-def meter(*failures):
+def source(*failures):
     """A failure is a problem, an instance and its outcome."""
     rows = {
         problem: {each: Measurement(each.name, Outcome.OK, *us) for each, us in times.items()}

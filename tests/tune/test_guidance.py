@@ -5,14 +5,14 @@ import pytest
 
 pytest.importorskip("xgboost")
 
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.instance import VENDOR
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import Adapted, on_columns
+from gemmpick.models.transfer import AdaptedRegressor, on_columns
 from gemmpick.selector.cards import H100
-from gemmpick.tune.guidance import Guide, starting_model
-from gemmpick.tune.ledger import timings_of
+from gemmpick.tune.guidance import GuidedSampler, starting_model
+from gemmpick.tune.sweep_store import timings_of
 from tests.models import simulated
 
 SIDES = (16, 32, 64, 128, 256)
@@ -29,12 +29,12 @@ def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
     known = Timings.of(simulated.dataset(PROBLEMS[:100], instances=SPACE))
     prior = starting_model(known, H100, H100, SPACE)
     new = simulated.dataset(PROBLEMS[100:], on_new_card, SPACE)
-    meter, whole = ReplayMeter(new), on_columns(Timings.of(new), SPACE)
+    source, whole = ReplaySource(new), on_columns(Timings.of(new), SPACE)
 
-    guide, jobs, measured = Guide(prior, PROBLEMS[100:270]), [], None
+    guide, jobs, measured = GuidedSampler(prior, PROBLEMS[100:270]), [], None
     for _ in range(2):
         jobs += guide.next_round(measured)
-        measured = timings_of(list(meter.measure(jobs, math.inf)), meter.setup, SPACE)
+        measured = timings_of(list(source.measure(jobs, math.inf)), source.setup, SPACE)
     assert len({job.problem for job in jobs}) == len(jobs) == 64
     assert all(len(set(job.instances)) == 6 and VENDOR in job.instances for job in jobs)
     truth = whole.where(np.array([problem in measured.problems for problem in whole.problems]))
@@ -43,7 +43,7 @@ def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
     audit = whole.where(np.array([problem in PROBLEMS[270:] for problem in whole.problems]))
     before, after = (
         1 - Scores.of(audit, model.log_times(audit.problems, range(len(SPACE)))).efficiency.mean()
-        for model in (prior, Adapted.of(prior, measured))
+        for model in (prior, AdaptedRegressor.of(prior, measured))
     )
     assert after < before / 2
 
@@ -60,7 +60,7 @@ def before_and_after():
     prior = starting_model(known, H100, H100, SPACE)
     before = prior.log_times(PROBLEMS[100:], range(len(SPACE)))
     new = on_columns(Timings.of(simulated.dataset(PROBLEMS[40:100], changed, SPACE)), SPACE)
-    return prior, before, Adapted.of(prior, new)
+    return prior, before, AdaptedRegressor.of(prior, new)
 
 
 def test_adapting_trains_a_copy_of_the_network(before_and_after):

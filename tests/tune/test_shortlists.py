@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gemmpick import selector
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, load
@@ -17,12 +17,12 @@ from gemmpick.selector.cards import named
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import shortlists
 from gemmpick.tune.budget import Budget
-from gemmpick.tune.ledger import Space
+from gemmpick.tune.sweep_store import InstanceSpace
 
 SHIPPED = selector.load(Path(SHIPPED_FOLDER, "h100.json"))
 
 
-class Card(ReplayMeter):
+class Card(ReplaySource):
     """Its time is up after so many passes."""
 
     def __init__(self, dataset, passes):
@@ -44,7 +44,7 @@ def held_out():
 @pytest.fixture
 def measure(held_out, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    space = Space(list(held_out.instances.values()), held_out.family_digests())
+    space = InstanceSpace(list(held_out.instances.values()), held_out.family_digests())
 
     def run(problems, passes, seconds=600):
         card, budget = Card(held_out, passes), Budget(time.monotonic(), seconds)

@@ -14,8 +14,8 @@ pytest.importorskip("mlflow")
 
 from gemmpick import dataset, experiments
 from gemmpick.cli import build_app
-from gemmpick.collect import meters
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect import opening
+from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
@@ -28,11 +28,11 @@ from gemmpick.selector.picking import Selector
 from gemmpick.tune import budget, shortlists, tuning, user_selectors
 from gemmpick.tune.budget import Budget
 from gemmpick.tune.candidate import candidate
-from gemmpick.tune.ledger import Space
+from gemmpick.tune.sweep_store import InstanceSpace
 from tests.models import simulated
 
 CARD = cards.named("A100")
-SPACE = Space(simulated.INSTANCES, {"vendor": "v", "tiled": "t"})
+SPACE = InstanceSpace(simulated.INSTANCES, {"vendor": "v", "tiled": "t"})
 PROBLEMS = simulated.problems(230)
 AUDIT, POOL, WORKLOAD, OTHERS = PROBLEMS[:40], PROBLEMS[40:120], PROBLEMS[120:130], PROBLEMS[130:]
 KNOWN = simulated.dataset(OTHERS)
@@ -47,7 +47,7 @@ def on_new_card(problem, instance):
     return row._replace(time_us=row.time_us * (3 if instance == SLOWED else 1))
 
 
-class Card(ReplayMeter):
+class Card(ReplaySource):
     def __init__(self, measure=on_new_card, breaks_after=math.inf):
         super().__init__(replace(simulated.dataset(PROBLEMS, measure), gpu=CARD))
         self.asked, self._breaks_after = [], breaks_after
@@ -62,13 +62,13 @@ class Card(ReplayMeter):
 
 def request(workload=(), seconds=600):
     counts = dict.fromkeys(workload, 2)
-    return tuning.Request(counts, AUDIT, POOL, SPACE, KNOWN, Budget(time.monotonic(), seconds))
+    return tuning.TuneRequest(counts, AUDIT, POOL, SPACE, KNOWN, Budget(time.monotonic(), seconds))
 
 
-def measured_by(meter, asked):
+def measured_by(source, asked):
     if asked.workload:
-        shortlists.measure(meter, asked.workload, asked.space, asked.budget, lambda _: None)
-    return tuning.measure(meter, asked, lambda _: None)
+        shortlists.measure(source, asked.workload, asked.space, asked.budget, lambda _: None)
+    return tuning.measure(source, asked, lambda _: None)
 
 
 def run(*arguments):
@@ -135,9 +135,9 @@ def test_audit_times_steer_nothing(first_run, trained):
 
 def test_the_current_picks_are_timed_with_care_on_the_audit_set(trained, monkeypatch):
     user_selectors.install(trained.file)
-    meter, jobs = Card(), []
-    monkeypatch.setattr(meter, "measure", lambda asked, _: jobs.extend(asked) or ())
-    measured_by(meter, request(seconds=0))
+    source, jobs = Card(), []
+    monkeypatch.setattr(source, "measure", lambda asked, _: jobs.extend(asked) or ())
+    measured_by(source, request(seconds=0))
     assert len(jobs) == len(AUDIT)
     assert all(Selector(trained.file).ranking(j.problem)[0].name in j.finalists for j in jobs)
 
@@ -161,12 +161,12 @@ def test_an_interrupted_run_resumes_and_measures_nothing_twice():
     asked = []
     for breaks_after in (15, 50):
         with pytest.raises(KeyboardInterrupt):
-            measured_by(meter := Card(breaks_after=breaks_after), request())
-        asked += meter.asked
-    measured_by(meter := Card(), request())
-    assert sorted(asked + meter.asked) == sorted(AUDIT + POOL)
+            measured_by(source := Card(breaks_after=breaks_after), request())
+        asked += source.asked
+    measured_by(source := Card(), request())
+    assert sorted(asked + source.asked) == sorted(AUDIT + POOL)
     assert set(
-        load([tuning.timings_folder(meter.setup, SPACE) / "guided.parquet"]).problems
+        load([tuning.timings_folder(source.setup, SPACE) / "guided.parquet"]).problems
     ) == set(POOL)
 
 
@@ -179,8 +179,8 @@ def test_an_audit_problem_that_joins_the_workload_leaves_the_audit_set():
 def test_timings_of_changed_kernels_are_taken_again():
     measured_by(Card(), request()._replace(pool=POOL[:5]))
     changed = SPACE._replace(digests=SPACE.digests | {"tiled": "new"})
-    measured_by(meter := Card(), request()._replace(pool=POOL[:5], space=changed))
-    assert sorted(meter.asked) == sorted(AUDIT + POOL[:5])
+    measured_by(source := Card(), request()._replace(pool=POOL[:5], space=changed))
+    assert sorted(source.asked) == sorted(AUDIT + POOL[:5])
 
 
 def test_other_versions_of_torch_get_another_folder():
@@ -190,8 +190,8 @@ def test_other_versions_of_torch_get_another_folder():
 
 def test_a_spent_budget_measures_nothing_and_says_what_to_do():
     asked = request(seconds=0)
-    measured = measured_by(meter := Card(), asked)
-    assert meter.asked == []
+    measured = measured_by(source := Card(), asked)
+    assert source.asked == []
     with pytest.raises(InputError, match=r"0 audit problems.*--minutes"):
         candidate(measured, asked)
 
@@ -270,7 +270,7 @@ def test_the_gate_and_the_way_back(trained, registry):
 def on_the_card(monkeypatch, tmp_path):
     save(KNOWN, tmp_path / "known.parquet")
     monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "known.parquet")
-    monkeypatch.setattr(meters, "open_meter", lambda *_: nullcontext(Card()))
+    monkeypatch.setattr(opening, "open_source", lambda *_: nullcontext(Card()))
     monkeypatch.setattr(sampling, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
     monkeypatch.setattr(families, "space", lambda: SPACE.instances)
     monkeypatch.setattr(families, "family_digests", lambda: SPACE.digests)

@@ -55,13 +55,13 @@ def command(
     from gemmpick.cli.output import print_json
     from gemmpick.selector import load
     from gemmpick.selector.installed import INSTALLED
-    from gemmpick.selector.picking import Options
+    from gemmpick.selector.picking import PickOptions
     from gemmpick.workloads.record import known_dtype
 
     sizes = Problem.checked(m, n, k, batch)[:4]
     tf32 |= dtype.lower() == "tf32"
     dtype, out_dtype = known_dtype(dtype) or dtype, known_dtype(out_dtype or "") or out_dtype
-    options = Options(
+    options = PickOptions(
         layout, dtype, bias, gpu, None, scale, out_dtype, fast_accum, tf32, preshuffled
     )
     try:

@@ -51,7 +51,7 @@ def bench(
         destination.check(Path(report), (*files["workload"], *files["selector"]))
     from gemmpick import selector as selectors
     from gemmpick.bench import running
-    from gemmpick.bench.meter import BenchMeter
+    from gemmpick.bench.source import BenchSource
 
     counts = counts_of(workload, layout, dtype, progress)
     choose = selectors.pick if selector is None else selector_of(selector).pick
@@ -64,9 +64,9 @@ def bench(
         picks.add(picked := choose(**keywords, gpu=gpu))
         return picked
 
-    scope = running.Scope(names, sample)
-    with BenchMeter() as meter:
-        figures = running.bench(meter, counts, pick, scope, progress.start, progress.advance)
+    scope = running.BenchScope(names, sample)
+    with BenchSource() as source:
+        figures = running.bench(source, counts, pick, scope, progress.start, progress.advance)
     result = BenchResult(figures)
     if report:
         with kept_on_error(result):
@@ -74,6 +74,6 @@ def bench(
             from gemmpick.report import live, page
 
             sources = {role: ", ".join(p.name for p in its) for role, its in files.items() if its}
-            findings = live.of_bench(figures, counts, picks, meter.setup.gpu, sources)
+            findings = live.of_bench(figures, counts, picks, source.setup.gpu, sources)
             page.write(findings, Path(report))
     return result

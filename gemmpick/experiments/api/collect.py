@@ -25,7 +25,7 @@ from gemmpick.experiments.api.results import CollectResult
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from gemmpick.collect.meter import Job, Meter
+    from gemmpick.collect.source import Job, TimingSource
     from gemmpick.dataset import Sweep
 
 MOST_SAMPLED = 1_000_000
@@ -63,7 +63,7 @@ def collect(
     from concurrent.futures import ThreadPoolExecutor
 
     from gemmpick.collect import collector
-    from gemmpick.collect.meters import meter_per_model
+    from gemmpick.collect.opening import source_per_model
     from gemmpick.collect.outputs import dataset_paths
     from gemmpick.kernels.dense import families, sampling
 
@@ -74,16 +74,16 @@ def collect(
         counts.setdefault(problem, 1)
     space = families.space(_tiles_of(Path(instances), progress) if instances else ())
 
-    def run(meter: Meter, path: Path) -> _Tally:
+    def run(source: TimingSource, path: Path) -> _Tally:
         tally = _Tally(progress)
-        collector.collect(meter, counts, space, path, deadline, tally.start, tally.advance)
+        collector.collect(source, counts, space, path, deadline, tally.start, tally.advance)
         return tally
 
-    # The meters close first, which ends the threads; each then writes its dataset.
-    with ThreadPoolExecutor(_MOST_MODELS) as threads, meter_per_model(ray, timeout) as meters:
-        paths = dataset_paths(Path(out), [meter.setup.gpu for meter in meters])
-        others = threads.map(run, meters[1:], paths[1:])
-        tallies = [run(meters[0], paths[0]), *others]
+    # The sources close first, which ends the threads; each then writes its dataset.
+    with ThreadPoolExecutor(_MOST_MODELS) as threads, source_per_model(ray, timeout) as sources:
+        paths = dataset_paths(Path(out), [source.setup.gpu for source in sources])
+        others = threads.map(run, sources[1:], paths[1:])
+        tallies = [run(sources[0], paths[0]), *others]
     measured = sum(each.done for each in tallies)
     outcomes: Counter[str] = sum((each.outcomes for each in tallies), Counter())
     remaining = sum(each.jobs for each in tallies) - measured

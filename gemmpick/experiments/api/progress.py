@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gemmpick.collect.meter import Job
+    from gemmpick.collect.source import Job
     from gemmpick.dataset import Sweep
 
 

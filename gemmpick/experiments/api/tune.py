@@ -45,7 +45,7 @@ def tune(
     extras.require("gpu", "train", *(["cluster"] if ray else []))
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
-    from gemmpick.collect import meters
+    from gemmpick.collect import opening
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import BUNDLED, load
     from gemmpick.experiments import promotion
@@ -54,12 +54,12 @@ def tune(
     from gemmpick.selector import Selector
     from gemmpick.tune import candidate, shortlists, tuning, user_selectors
     from gemmpick.tune.budget import Budget
-    from gemmpick.tune.ledger import Space
+    from gemmpick.tune.sweep_store import InstanceSpace
 
     defaults = next(iter(layouts), "rc"), next(iter(dtypes), "bfloat16")
     counts, excluded = counts_of(workload, *defaults, progress), shapes_of(exclude)
-    with meters.open_meter(ray, 60) as meter:
-        gpu = meter.setup.gpu
+    with opening.open_source(ray, 60) as source:
+        gpu = source.setup.gpu
         progress.say(f"Tuning for the {gpu.name}, with {gpu.sms} SMs.")
         registry = Registry(open_store(tracking_uri), gpu)
         registry.champion()  # a store with no registry is refused before the card's time is spent
@@ -71,11 +71,11 @@ def tune(
             return measurable(sampling.sample(int(count), seed, dtypes, layouts, excluded), gpu)
 
         legal = [i for i in families.space() if i.legality.fits(gpu) and families.is_available(i)]
-        space, budget = Space(legal, families.family_digests()), Budget(began, 60 * minutes)
-        timed = shortlists.measure(meter, counts, space, budget, progress.say) if counts else None
+        space, budget = InstanceSpace(legal, families.family_digests()), Budget(began, 60 * minutes)
+        timed = shortlists.measure(source, counts, space, budget, progress.say) if counts else None
         measured = None
         if timed is None or budget.leaves_time_to_learn():
-            request = tuning.Request(
+            request = tuning.TuneRequest(
                 counts,
                 sampled(min(_AUDIT_PER_MINUTE * minutes, _MOST_AUDITED), _AUDIT_SEED),
                 sampled(min(_POOL_PER_MINUTE * minutes, _LARGEST_POOL), _POOL_SEED),
@@ -84,7 +84,7 @@ def tune(
                 budget.rest(),
                 excluded,
             )
-            measured = tuning.measure(meter, request, progress.say)
+            measured = tuning.measure(source, request, progress.say)
     trained = None
     if measured:
         progress.say("Training ...")
@@ -101,7 +101,7 @@ def tune(
         report, found = promotion.promote_winners(timed, registry), timed
     report |= {
         "workload_unmeasured": len(counts.keys() - set(found.problems)),
-        "timings": str(tuning.timings_folder(meter.setup, space)),
+        "timings": str(tuning.timings_folder(source.setup, space)),
         "seconds": time.monotonic() - began,
     }
     return TuneResult(report, Selector(user_selectors.serving(gpu)))

@@ -23,7 +23,7 @@ def output_of(returned: Any, function: str) -> Output:
     return [each.detach().clone() for each in tensors]
 
 
-class Check:
+class OutputCheck:
     """With no reference, the output that most configs give is right, unless it has more NaNs."""
 
     def __init__(self, reference: Output | None, tolerance: float | None) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 
-Space = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
+ArgumentValues = Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]]
 
 _MOST_LISTED = 2000  # combinations: up to here, each is tried once
 _ROUND_SHARE = 0.4
 
 
-def samples(space: Space, seed: int) -> Iterator[dict[str, Any]]:
+def samples(space: ArgumentValues, seed: int) -> Iterator[dict[str, Any]]:
     """In random order, so that a deadline leaves a fair sample. A large space has no end."""
     draw = random.Random(seed)
     if not isinstance(space, Mapping):

@@ -9,10 +9,10 @@ import pytest
 import torch
 from triton.runtime.autotuner import Autotuner
 
-from gemmpick.bench.meter import BenchMeter
 from gemmpick.bench.peers import TUNERS, autotuned, heuristics, tunableop
 from gemmpick.bench.peers.isolation import isolated
-from gemmpick.bench.running import Scope, bench
+from gemmpick.bench.running import BenchScope, bench
+from gemmpick.bench.source import BenchSource
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense.call import Call
@@ -124,11 +124,11 @@ def test_on_a_card(name):
     problems = [Problem(128, 4096, 4096), PROBLEMS[6], PROBLEMS[-2]]
     if name in ("cublaslt", "nvmmh"):  # which are quick
         problems += PROBLEMS
-    with BenchMeter() as meter:
-        if reason := meter.presence(name).get("missing"):
+    with BenchSource() as source:
+        if reason := source.presence(name).get("missing"):
             assert "pip install" in reason
             pytest.skip(reason)
-        report = bench(meter, dict.fromkeys(problems, 1), lambda *_: VENDOR, Scope((name,)))
+        report = bench(source, dict.fromkeys(problems, 1), lambda *_: VENDOR, BenchScope((name,)))
     cells = {row["problem"]: row["peers"][name] for row in report["results"]}
     assert len(cells) == len(set(problems)) and cells[str(problems[0])]["outcome"] == "ok"
     assert {each["outcome"] for each in cells.values()} <= {"ok", "infeasible"}, cells

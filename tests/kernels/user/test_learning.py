@@ -15,11 +15,11 @@ import triton.language as tl
 
 import gemmpick
 from gemmpick import dataset, experiments, selector
-from gemmpick.collect.meter import Job
-from gemmpick.collect.user_rig import Sample, UserKernelRig
+from gemmpick.collect.source import Job
+from gemmpick.collect.user_benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.core.errors import InputError
 from gemmpick.kernels.user import tuner
-from gemmpick.kernels.user.checking import Check
+from gemmpick.kernels.user.checking import OutputCheck
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.sampling import samples
@@ -204,17 +204,17 @@ def test_the_spaced_timer_gets_calls_with_operands_of_their_own(monkeypatch):
         return trial(kernel, config, args, kwargs)
 
     monkeypatch.setattr(type(kernel), "trial", watched)
-    rig = UserKernelRig.__new__(UserKernelRig)
-    rig.timer, rig.clock = Timer(), lambda: (0, False)
-    sample = Sample(pickled((call, None)), kernel.digest, None, {"n": 9})
-    sweep = rig.sweep_sample(sample, Job("key", tuple(map(instance_of, kernel.configs))))
+    benchmarker = UserKernelBenchmarker.__new__(UserKernelBenchmarker)
+    benchmarker.timer, benchmarker.clock = Timer(), lambda: (0, False)
+    sample = SampleCall(pickled((call, None)), kernel.digest, None, {"n": 9})
+    sweep = benchmarker.sweep_sample(sample, Job("key", tuple(map(instance_of, kernel.configs))))
     assert [each[1:4] for each in sweep.measurements] == [("ok", 50, 50)] * 3
-    assert rig.timer.calls == len(inputs) == 4
+    assert benchmarker.timer.calls == len(inputs) == 4
 
 
 def test_without_a_reference_a_majority_decides_and_unwritten_outputs_lose():
     def right(*outputs):
-        check = Check(None, None)
+        check = OutputCheck(None, None)
         for name, values in enumerate(outputs):
             check.add(str(name), [torch.tensor(values)])
         return "".join(check.right("key"))

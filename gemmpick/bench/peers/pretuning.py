@@ -15,36 +15,38 @@ from pathlib import Path
 
 import torch
 
-from gemmpick.bench import guests
+from gemmpick.bench import comparisons
 from gemmpick.bench.peers import WORKING_AHEAD
+from gemmpick.bench.peers.comparison_run import started
 from gemmpick.bench.peers.isolation import isolated
-from gemmpick.bench.visit import started
-from gemmpick.collect.crew import Crew
-from gemmpick.collect.meter import Job
-from gemmpick.collect.rig import Rig, ask_of
-from gemmpick.collect.worker import WorkerLostError, beat
+from gemmpick.collect.benchmarker import Benchmarker, ask_of
+from gemmpick.collect.source import Job
+from gemmpick.collect.worker import WorkerLostError, heartbeat
+from gemmpick.collect.worker_pool import WorkerPool
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
 def worked_ahead(
-    jobs: Sequence[Job], rig: type[Rig], processes: int, timeout: float, cache: str
+    jobs: Sequence[Job], benchmarker: type[Benchmarker], processes: int, timeout: float, cache: str
 ) -> list[Job]:
-    """The same jobs, whose guests know where their work is."""
-    with Crew(processes) as crew:
+    """The same jobs, whose comparisons know where their work is."""
+    with WorkerPool(processes) as workers:
         futures = {
-            (name, job.problem): crew.submit(
-                partial(ask_of, rig, partial(_work, name, job.problem, cache)), timeout
+            (name, job.problem): workers.submit(
+                partial(ask_of, benchmarker, partial(_work, name, job.problem, cache)), timeout
             )
             for name in WORKING_AHEAD
             for job in jobs
-            if guests.peer(name) in job.instances
+            if comparisons.peer(name) in job.instances
         }
         done, failures = {}, []
         for (name, problem), future in futures.items():
             try:
-                done[guests.peer(name), problem] = guests.peer(name, cache, future.result())
+                done[comparisons.peer(name), problem] = comparisons.peer(
+                    name, cache, future.result()
+                )
             except (WorkerLostError, OSError) as error:
                 failures.append(f"{name} could not work ahead on {problem}: {error}")
     if failures:
@@ -55,20 +57,20 @@ def worked_ahead(
     ]
 
 
-def _work(name: str, problem: Problem, cache: str, rig: Rig) -> float:
+def _work(name: str, problem: Problem, cache: str, benchmarker: Benchmarker) -> float:
     """Gives the seconds that it took."""
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "4"  # every process would start one for each core
     tuner, _ = started(name)
-    beat()
-    call = Call.of(guests.plain_twin(problem))
-    card = partial(_sole_use, rig.device, Path(cache, "card.lock"))
+    heartbeat()
+    call = Call.of(comparisons.plain_twin(problem))
+    card = partial(_sole_use, benchmarker.device, Path(cache, "card.lock"))
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
-        [example] = DenseTrial(call, 1, rig.device).sets
+        [example] = DenseTrial(call, 1, benchmarker.device).sets
     with isolated(cache):
         began = time.perf_counter()
-        tuner.work_ahead(call, rig.setup.gpu, example, card)
+        tuner.work_ahead(call, benchmarker.setup.gpu, example, card)
         return time.perf_counter() - began
 
 

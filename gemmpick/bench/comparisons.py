@@ -1,6 +1,6 @@
-"""What joins a race without being one of the problem's own instances.
+"""What is timed beside a problem's own instances: a peer, or a kernel on a plain weight.
 
-A guest travels in a job as an instance, after the others, so that a crash is laid to it as to any.
+A comparison is listed in a job as an instance, after the others, so a crash is recorded for it.
 It always runs on a plain weight, since only our kernels can read a preshuffled one.
 """
 
@@ -10,7 +10,7 @@ from gemmpick.core.problem import Problem
 PEER, PLAIN = "peer", "plain"
 
 
-def is_guest(instance: Instance) -> bool:
+def is_comparison(instance: Instance) -> bool:
     return instance.family in (PEER, PLAIN)
 
 
@@ -29,7 +29,7 @@ def on_plain_weight(instance: Instance) -> Instance:
     return Instance(f"{PLAIN}:{instance}", PLAIN, settings, instance.legality)
 
 
-def instance_of(guest: Instance) -> Instance:
+def instance_of(comparison: Instance) -> Instance:
     """Undoes `on_plain_weight`."""
-    name = guest.name.removeprefix(f"{PLAIN}:")
-    return Instance(name, guest.params["family"], guest.settings[1:], guest.legality)
+    name = comparison.name.removeprefix(f"{PLAIN}:")
+    return Instance(name, comparison.params["family"], comparison.settings[1:], comparison.legality)

@@ -10,9 +10,9 @@ from typing import TypeVar
 
 import torch
 
-from gemmpick.collect.live import LiveMeter
-from gemmpick.collect.meter import Meter
-from gemmpick.collect.pool import Card, pooled
+from gemmpick.collect.card_pool import PoolMember, pooled
+from gemmpick.collect.live import LiveSource
+from gemmpick.collect.source import TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.kernels.dense.families import family_digests
 
@@ -20,19 +20,19 @@ Opened = TypeVar("Opened")
 
 
 @contextmanager
-def open_meter(ray: str | None = None, timeout: float = 60) -> Iterator[Meter]:
-    """One meter over the local GPUs, or over those of the Ray cluster at the address `ray`.
+def open_source(ray: str | None = None, timeout: float = 60) -> Iterator[TimingSource]:
+    """One timing source over the local GPUs, or over those of the Ray cluster at the address `ray`.
 
     Timings of different models cannot be mixed, so only the most numerous is used.
     """
-    with meter_per_model(ray, timeout) as (meter, *others):
+    with source_per_model(ray, timeout) as (source, *others):
         if others:
             unused = ", ".join(other.setup.gpu.name for other in others)
-            warnings.warn(f"using the {meter.setup.gpu.name}, and not the {unused}", stacklevel=3)
-        yield meter
+            warnings.warn(f"using the {source.setup.gpu.name}, and not the {unused}", stacklevel=3)
+        yield source
 
 
-def meter_per_model(ray: str | None, timeout: float) -> AbstractContextManager[list[Meter]]:
+def source_per_model(ray: str | None, timeout: float) -> AbstractContextManager[list[TimingSource]]:
     """The most numerous model comes first."""
     if ray is None:
         return _on_this_machine(timeout)
@@ -40,18 +40,18 @@ def meter_per_model(ray: str | None, timeout: float) -> AbstractContextManager[l
 
 
 @contextmanager
-def _on_this_machine(timeout: float) -> Iterator[list[Meter]]:
+def _on_this_machine(timeout: float) -> Iterator[list[TimingSource]]:
     ids = _visible_ids()
     if len(ids) <= 1:
-        with LiveMeter(timeout) as only:
+        with LiveSource(timeout) as only:
             yield [only]
         return
     openers = {
-        f"GPU {each}": partial(LiveMeter, timeout, card=each, cards=len(ids)) for each in ids
+        f"GPU {each}": partial(LiveSource, timeout, card=each, cards=len(ids)) for each in ids
     }
     with ExitStack() as stack:
-        meters = {name: stack.enter_context(meter) for name, meter in _opened(openers).items()}
-        cards = [Card(name, meter, meter.halt) for name, meter in meters.items()]
+        sources = {name: stack.enter_context(source) for name, source in _opened(openers).items()}
+        cards = [PoolMember(name, source, source.halt) for name, source in sources.items()]
         yield stack.enter_context(pooled(cards))
 
 
@@ -63,24 +63,26 @@ def _visible_ids() -> list[str]:
 
 
 @contextmanager
-def on_cluster(address: str, opener: Callable[[int], Meter]) -> Iterator[list[Meter]]:
+def on_cluster(address: str, opener: Callable[[int], TimingSource]) -> Iterator[list[TimingSource]]:
     """`opener` runs beside each GPU, and is told how many its node has."""
-    from gemmpick.collect.cluster import remote_meters
+    from gemmpick.collect.cluster import remote_sources
 
-    with remote_meters(address) as remote:
-        meters = _opened({meter.name: partial(meter.open, opener) for meter in remote})
-        with pooled([Card(name, meter, meter.halt) for name, meter in meters.items()]) as pools:
+    with remote_sources(address) as remote:
+        sources = _opened({source.name: partial(source.open, opener) for source in remote})
+        with pooled(
+            [PoolMember(name, source, source.halt) for name, source in sources.items()]
+        ) as pools:
             yield pools
 
 
-def _open_on_node(timeout: float, digests: Mapping[str, str], cards: int) -> Meter:
+def _open_on_node(timeout: float, digests: Mapping[str, str], cards: int) -> TimingSource:
     here = family_digests()
     if differing := [family for family in digests if here.get(family) != digests[family]]:
         raise InputError(
             f"its node has other code of the {', '.join(differing)} kernels: "
             "install the same gemmpick on every node"
         )
-    return LiveMeter(timeout, cards=cards)
+    return LiveSource(timeout, cards=cards)
 
 
 def _opened(openers: Mapping[str, Callable[[], Opened]]) -> dict[str, Opened]:

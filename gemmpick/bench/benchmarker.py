@@ -1,4 +1,4 @@
-"""What runs in the measuring process of `bench`: the collector's sweep, with guests in its race."""
+"""What runs in the measuring process of `bench`: the collector's sweep, with comparisons added."""
 
 import gc
 import time
@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 
-from gemmpick.bench.guests import is_guest, plain_twin
-from gemmpick.bench.visit import Visit, in_words, started
-from gemmpick.collect.meter import Job
-from gemmpick.collect.rig import Rig
-from gemmpick.collect.worker import beat
+from gemmpick.bench.comparisons import is_comparison, plain_twin
+from gemmpick.bench.peers.comparison_run import ComparisonRun, in_words, started
+from gemmpick.collect.benchmarker import Benchmarker
+from gemmpick.collect.source import Job
+from gemmpick.collect.worker import heartbeat
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
@@ -20,42 +20,42 @@ from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
-class BenchRig(Rig):
+class ComparingBenchmarker(Benchmarker):
     copy_bytes, square = 2**30, 8192  # what the card's rates are measured on
 
     def sweep(self, job: Job) -> Sweep:
         # Tuners leave graphs and modules in cycles, and freeing those would break a capture.
         gc.disable()
         try:
-            has_guests = any(map(is_guest, job.instances))
-            return self._sweep_with_guests(job) if has_guests else super().sweep(job)
+            has_comparisons = any(map(is_comparison, job.instances))
+            return self._sweep_with_comparisons(job) if has_comparisons else super().sweep(job)
         finally:
             gc.enable()
 
-    def _sweep_with_guests(self, job: Job) -> Sweep:
-        """A guest gets one measurement, and its time is left out of the sweep's `seconds`."""
-        own = tuple(each for each in job.instances if not is_guest(each))
-        visits: list[Visit] = []
+    def _sweep_with_comparisons(self, job: Job) -> Sweep:
+        """A comparison gets one measurement, and its time is left out of the sweep's `seconds`."""
+        own = tuple(each for each in job.instances if not is_comparison(each))
+        runs: list[ComparisonRun] = []
         preparing_s = 0.0
 
-        def invite_guests(trial: DenseTrial) -> dict[str, Callable[[], float]]:
+        def add_comparisons(trial: DenseTrial) -> dict[str, Callable[[], float]]:
             nonlocal preparing_s
-            beat()
+            heartbeat()
             began = time.monotonic()
             call, calls = Call.of(plain_twin(job.problem)), len(trial.sets)
             if call.problem != job.problem:
                 trial = DenseTrial(call, calls, self.device)
             for step in range(len(own), len(job.instances)):
-                visits.append(Visit(job.instances[step], step, trial))
-                visits[-1].prepare(call, self.setup.gpu, self.timer)
+                runs.append(ComparisonRun(job.instances[step], step, trial))
+                runs[-1].prepare(call, self.setup.gpu, self.timer)
             self.timer.calibrate(calls)  # again, as the clock may have moved during the tuning
             preparing_s = time.monotonic() - began
-            return {name: each for visit in visits for name, each in visit.stopwatches.items()}
+            return {name: each for run in runs for name, each in run.stopwatches.items()}
 
-        sweep = self._sweep(job._replace(instances=own), invite_guests)
+        sweep = self._sweep(job._replace(instances=own), add_comparisons)
         raced = {each.instance: each for each in sweep.measurements}
-        rows = [raced[each.name] for each in own] + [visit.verdict(raced) for visit in visits]
-        seconds = sweep.seconds - preparing_s - sum(sum(visit.turns) for visit in visits)
+        rows = [raced[each.name] for each in own] + [run.verdict(raced) for run in runs]
+        seconds = sweep.seconds - preparing_s - sum(sum(run.turns) for run in runs)
         return sweep._replace(measurements=tuple(rows), seconds=seconds)
 
     def presence(self, name: str) -> dict[str, str]:

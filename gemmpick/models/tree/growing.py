@@ -12,7 +12,7 @@ _MOST_DEPTH = 24  # bounds the time of a pick
 _SAMPLED_ROWS = 2000  # enough to choose a split by
 _CONTENDERS = 10
 _FEWEST_ROWS = 3
-_NOT_WORTH = 3e-7  # a node whose picks lose less than this share of the lesson stays a leaf
+_NOT_WORTH = 3e-7  # a node whose picks lose less than this share of the examples stays a leaf
 
 
 @dataclass

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 import triton
 
-from gemmpick.collect.meter import Job
+from gemmpick.collect.benchmarker import Benchmarker, calls_for, rounds_for, with_heartbeat
 from gemmpick.collect.race import race
-from gemmpick.collect.rig import Rig, calls_for, rounds_for, watched
-from gemmpick.collect.worker import beat
+from gemmpick.collect.source import Job
+from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
-from gemmpick.kernels.user.checking import Check, Output, output_of
+from gemmpick.kernels.user.checking import Output, OutputCheck, output_of
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.tuner import (
     INTERPRETER,
@@ -37,7 +37,7 @@ from gemmpick.kernels.user.tuner import (
 _functions = cache(pickle.loads)  # of what `learn` pickled; the kernels keep their binaries
 
 
-class Sample(NamedTuple):
+class SampleCall(NamedTuple):
     """One call of the user's function."""
 
     functions: bytes  # `call` and `reference`, pickled
@@ -69,7 +69,7 @@ class _BenchTimer:
         return lambda: 1000 * self._kernel.milliseconds(calls[0])[0]
 
 
-class UserKernelRig(Rig):
+class UserKernelBenchmarker(Benchmarker):
     def __init__(self) -> None:
         self._is_interpreted = triton.knobs.runtime.interpret
         if self._is_interpreted:
@@ -80,7 +80,7 @@ class UserKernelRig(Rig):
     def clock(self) -> tuple[int, bool]:
         return (0, False) if self._is_interpreted else super().clock()
 
-    def survey(self, sample: Sample, compiles: bool) -> tuple[Key, list[str]]:
+    def survey(self, sample: SampleCall, compiles: bool) -> tuple[Key, list[str]]:
         """The key, and the configs that pruning leaves. With `compiles`, they compile at once."""
         kernel, args, kwargs = _launch_of(sample)
         if (key := kernel.key_for(args, kwargs)) is None:
@@ -93,10 +93,10 @@ class UserKernelRig(Rig):
                     with suppress(Exception):  # the sweep meets it again, and records it
                         kernel.launch(config, args, kwargs | {"warmup": True})
                 for _ in as_completed(compiling.raw_futures):
-                    beat()
+                    heartbeat()
         return key, [instance_of(config).name for config in configs]
 
-    def sweep_sample(self, sample: Sample, job: Job) -> Sweep:
+    def sweep_sample(self, sample: SampleCall, job: Job) -> Sweep:
         began, first = time.monotonic(), _launch_of(sample)
         by_name = {instance_of(each).name: each for each in first.kernel.configs}
         configs = {each.name: by_name[each.name] for each in job.instances}
@@ -105,32 +105,32 @@ class UserKernelRig(Rig):
         timer: Any = _BenchTimer(first.kernel) if first.kernel.has_own_clock else self.timer
 
         def stopwatch(name: str, launches: Sequence[_Launch]) -> Callable[[], float]:
-            beat(steps[name])
+            heartbeat(steps[name])
             timing = timer.stopwatch([x.kernel.trial(configs[name], *x[1:]) for x in launches])
             timing()  # a graph's first replay stalls
-            return partial(watched, steps[name], timing)
+            return partial(with_heartbeat, steps[name], timing)
 
         timer.calibrate(1)
         rough_us = min((stopwatch(name, [first])() for name in list(steps)[:3]), default=1.0)
-        beat()
+        heartbeat()
         # Each call has operands of its own, so that none finds its inputs in the cache.
         calls = 1 if first.kernel.has_own_clock else calls_for(rough_us)
         launches = [first, *(_launch_of(sample) for _ in range(calls - 1))]
         timer.calibrate(calls)
         stopwatches = {name: stopwatch(name, launches) for name in steps}
         times, scores = race(stopwatches, (), rounds_for(rough_us), random.Random(str(job.problem)))
-        beat()
+        heartbeat()
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 
     def _checked(
-        self, sample: Sample, configs: Mapping[str, triton.Config], key: object
+        self, sample: SampleCall, configs: Mapping[str, triton.Config], key: object
     ) -> tuple[list[str], list[Measurement]]:
         reference = _functions(sample.functions)[1]
         expected = reference and output_of(_seeded(reference, sample), "reference")
-        check, failures = Check(expected, sample.tolerance), {}
+        check, failures = OutputCheck(expected, sample.tolerance), {}
         for step, (name, config) in enumerate(configs.items()):
-            beat(step)
+            heartbeat(step)
             try:
                 output = _output_with(config, sample)
             except Exception as error:
@@ -139,20 +139,20 @@ class UserKernelRig(Rig):
                 detail = str(error)[-300:]
                 failures[name] = Measurement(name, Outcome.INFEASIBLE, None, detail=detail)
                 continue
-            beat()
+            heartbeat()
             check.add(name, output)
         right = check.right(key)
         failed = (name for name in configs if name not in right)
         return right, [failures.get(x) or Measurement(x, Outcome.WRONG, None) for x in failed]
 
 
-def _seeded(function: Callable[..., Any], sample: Sample) -> Any:
+def _seeded(function: Callable[..., Any], sample: SampleCall) -> Any:
     for seed in torch.manual_seed, np.random.seed, random.seed:
         seed(0)
     return function(**sample.arguments)
 
 
-def _launch_of(sample: Sample) -> _Launch:
+def _launch_of(sample: SampleCall) -> _Launch:
     """Runs the user's function as far as the launch."""
 
     def stop(*launch: Any) -> None:
@@ -166,7 +166,7 @@ def _launch_of(sample: Sample) -> _Launch:
     raise InputError(f"with {dict(sample.arguments)}, the function does not launch the kernel")
 
 
-def _output_with(config: triton.Config, sample: Sample) -> Output:
+def _output_with(config: triton.Config, sample: SampleCall) -> Output:
     def launch(kernel: StoringAutotuner, args: Arguments, kwargs: Keywords) -> Any:
         return kernel.launch_first(config, args, kwargs)
 

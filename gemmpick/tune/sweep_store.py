@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Outcome, Recorder, Setup, Sweep
@@ -17,23 +17,25 @@ from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import on_columns
 
 
-class Space(NamedTuple):
+class InstanceSpace(NamedTuple):
     instances: Sequence[Instance]
     digests: Mapping[str, str]  # of each family's code
 
 
-class Ledger:
-    def __init__(self, recorder: Recorder, meter: Meter, space: Space, sweeps: list[Sweep]) -> None:
-        self._recorder, self._meter, self._space = recorder, meter, space
+class SweepStore:
+    def __init__(
+        self, recorder: Recorder, source: TimingSource, space: InstanceSpace, sweeps: list[Sweep]
+    ) -> None:
+        self._recorder, self._source, self._space = recorder, source, space
         self.sweeps = sweeps
 
     @classmethod
     @contextmanager
-    def opened(cls, path: Path, meter: Meter, space: Space) -> Iterator[Ledger]:
+    def opened(cls, path: Path, source: TimingSource, space: InstanceSpace) -> Iterator[SweepStore]:
         """With what earlier runs of the same space left there."""
-        with Recorder(path, meter.setup, *space) as recorder:
+        with Recorder(path, source.setup, *space) as recorder:
             stored = stored_at(path)
-            yield cls(recorder, meter, space, list(stored.sweeps()) if stored else [])
+            yield cls(recorder, source, space, list(stored.sweeps()) if stored else [])
 
     def exhaustive(self, problems: Iterable[Problem]) -> list[Job]:
         """Whole sweeps of those that lack a row, so that all their instances race together."""
@@ -49,7 +51,7 @@ class Ledger:
     def measure(
         self, jobs: Sequence[Job], deadline: float, counts: Mapping[Problem, int] | None = None
     ) -> None:
-        for sweep in self._meter.measure(jobs, deadline):
+        for sweep in self._source.measure(jobs, deadline):
             sweep = sweep._replace(count=(counts or {}).get(sweep.problem, 1))
             self._recorder.add(sweep)
             self.sweeps.append(sweep)

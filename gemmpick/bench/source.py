@@ -1,4 +1,4 @@
-"""The meter of `bench`: a live one that takes guests, and measures the card's own rates."""
+"""Live timings for `bench`, with comparisons and the card's own rates."""
 
 import os
 import warnings
@@ -9,36 +9,39 @@ from operator import methodcaller
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from gemmpick.bench import guests
-from gemmpick.bench.ahead import worked_ahead
+from gemmpick.bench import comparisons
+from gemmpick.bench.benchmarker import ComparingBenchmarker
 from gemmpick.bench.peers import ALONE_SAMPLE, SLOW_TUNERS
-from gemmpick.bench.rig import BenchRig
+from gemmpick.bench.peers.pretuning import worked_ahead
 from gemmpick.bench.roofline import Roofline, rate_name, rate_variant
 from gemmpick.bench.running import sampled
+from gemmpick.collect.benchmarker import ask_of
 from gemmpick.collect.compiling import Failure
-from gemmpick.collect.live import LiveMeter
-from gemmpick.collect.meter import Job
-from gemmpick.collect.rig import ask_of
+from gemmpick.collect.live import LiveSource
+from gemmpick.collect.source import Job
 from gemmpick.collect.worker import WorkerLostError
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
 from gemmpick.kernels.dense.trial import memory_needed
 
-_SLOW = {guests.peer(name) for name in SLOW_TUNERS}
+_SLOW = {comparisons.peer(name) for name in SLOW_TUNERS}
 _MOST_PROCESSES = 8
 
 
-class BenchMeter(LiveMeter):
+class BenchSource(LiveSource):
     """A tuner has `timeout` seconds for a problem, compiling included.
 
     Tuners work ahead in `processes`, by default one for every two cores, if that makes several.
     """
 
     def __init__(
-        self, timeout: float = 120.0, rig: type[BenchRig] = BenchRig, processes: int | None = None
+        self,
+        timeout: float = 120.0,
+        benchmarker: type[ComparingBenchmarker] = ComparingBenchmarker,
+        processes: int | None = None,
     ) -> None:
-        super().__init__(timeout, rig)
+        super().__init__(timeout, benchmarker)
         self._processes = processes or min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) // 2)
 
     def presence(self, name: str) -> dict[str, str]:
@@ -74,7 +77,9 @@ class BenchMeter(LiveMeter):
         yield from super().measure([job for job in slow if job not in ahead], deadline)
         if ahead:
             with TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as cache:
-                ahead = worked_ahead(ahead, self._rig, self._processes, self._timeout, cache)
+                ahead = worked_ahead(
+                    ahead, self._benchmarker, self._processes, self._timeout, cache
+                )
                 yield from super().measure(ahead, deadline)
 
     def _to_work_ahead_on(self, jobs: Sequence[Job]) -> list[Job]:
@@ -86,12 +91,12 @@ class BenchMeter(LiveMeter):
         return [j for j in jobs if j.problem not in alone and memory_needed(j.problem) < room]
 
     def _ask(self, method: str, *arguments: object) -> Any:
-        question = partial(ask_of, self._rig, methodcaller(method, *arguments))
+        question = partial(ask_of, self._benchmarker, methodcaller(method, *arguments))
         return self._worker.call(question, self._timeout)
 
     def _builds(self, instance: Instance, problem: Any) -> list[Future[Failure]]:
-        if instance.family == guests.PEER:
+        if instance.family == comparisons.PEER:
             return []
-        if instance.family == guests.PLAIN:
-            instance, problem = guests.instance_of(instance), guests.plain_twin(problem)
+        if instance.family == comparisons.PLAIN:
+            instance, problem = comparisons.instance_of(instance), comparisons.plain_twin(problem)
         return super()._builds(instance, problem)

@@ -9,8 +9,8 @@ import numpy as np
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
-from gemmpick.models.growing import Node, grow
 from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.tree.growing import Node, grow
 from gemmpick.selector.features import problem_features
 from gemmpick.selector.file import Tree
 
@@ -21,7 +21,7 @@ _PASSED_OVER = 0.002
 Ranking = tuple[int, ...]
 
 
-class Lesson(NamedTuple):
+class TreeExamples(NamedTuple):
     """Predicted log times of problems by instances, infinite where an instance is not legal."""
 
     features: np.ndarray
@@ -57,15 +57,15 @@ def feature_matrix(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
 
 
 def distil(
-    lesson: Lesson, failures: Failures, anchor: int | None, settings: TrainingSettings
+    examples: TreeExamples, failures: Failures, anchor: int | None, settings: TrainingSettings
 ) -> Distilled:
     """`anchor` is the vendor's column: it can always run, so a ranking may end soon after it."""
-    legal = np.isfinite(lesson.log_times)
-    regret = lesson.log_times - lesson.log_times.min(axis=1, keepdims=True)
+    legal = np.isfinite(examples.log_times)
+    regret = examples.log_times - examples.log_times.min(axis=1, keepdims=True)
     loss = 1 - np.exp(-regret)
     # Where an instance is not legal, the pick moves on, at worst to the vendor.
     instead = 0.5 if anchor is None else loss[:, anchor, None] + _PASSED_OVER
-    root = grow(lesson.features, np.where(legal, loss, instead), settings)
+    root = grow(examples.features, np.where(legal, loss, instead), settings)
     loss = np.where(legal, loss, 0)
 
     def ranked(rows: np.ndarray | slice) -> list[int]:

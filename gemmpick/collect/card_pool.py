@@ -1,4 +1,4 @@
-"""Several cards of one model behind one meter."""
+"""Several cards of one model as one `TimingSource`."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from queue import SimpleQueue
 from typing import NamedTuple
 
 from gemmpick.collect.live import compile_order
-from gemmpick.collect.meter import Job, Meter
+from gemmpick.collect.source import Job, TimingSource
 from gemmpick.dataset import Setup, Sweep
 from gemmpick.dataset.merging import check_comparable, versions_of
 
 
-class Card(NamedTuple):
+class PoolMember(NamedTuple):
     name: str
-    meter: Meter
+    source: TimingSource
     halt: Callable[[], None]  # makes a `measure` in another thread return soon
 
 
-class PooledMeter:
+class PooledSource:
     """Each job goes whole to one card. A card that raises OSError is dropped, and not its jobs."""
 
-    def __init__(self, cards: Sequence[Card]) -> None:
-        first, setups = cards[0], [card.meter.setup for card in cards]
+    def __init__(self, cards: Sequence[PoolMember]) -> None:
+        first, setups = cards[0], [card.source.setup for card in cards]
         for card in cards[1:]:
-            check_comparable(first.meter.setup, card.meter.setup, (first.name, card.name))
+            check_comparable(first.source.setup, card.source.setup, (first.name, card.name))
         self.setup: Setup = setups[0]._replace(versions=versions_of(setups))
         self._threads = {card: ThreadPoolExecutor(1) for card in cards}
         self._working = list(cards)
@@ -45,17 +45,17 @@ class PooledMeter:
 
     def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
         waiting = [jobs[index] for index in compile_order(jobs)]
-        shares: dict[Card, list[Job]] = {}  # what each busy card still owes
-        news: SimpleQueue[tuple[Card, Sweep | Future[None]]] = SimpleQueue()
+        shares: dict[PoolMember, list[Job]] = {}  # what each busy card still owes
+        news: SimpleQueue[tuple[PoolMember, Sweep | Future[None]]] = SimpleQueue()
         stopping = threading.Event()
 
-        def work(card: Card, share: Sequence[Job]) -> None:
-            for sweep in card.meter.measure(share, deadline):
+        def work(card: PoolMember, share: Sequence[Job]) -> None:
+            for sweep in card.source.measure(share, deadline):
                 news.put((card, sweep))
                 if stopping.is_set():
                     return
 
-        def hand_out(card: Card) -> None:
+        def hand_out(card: PoolMember) -> None:
             # A long share lets a card compile ahead, and short ones at the end finish together.
             size = math.ceil(len(waiting) / (2 * len(self._working)))
             shares[card], waiting[:size] = waiting[:size], []
@@ -81,7 +81,7 @@ class PooledMeter:
         finally:
             stopping.set()
 
-    def _drop(self, card: Card, error: BaseException) -> None:
+    def _drop(self, card: PoolMember, error: BaseException) -> None:
         if not isinstance(error, OSError) or len(self._working) == 1:
             raise error
         self._working.remove(card)
@@ -89,14 +89,14 @@ class PooledMeter:
 
 
 @contextmanager
-def pooled(cards: Sequence[Card]) -> Iterator[list[Meter]]:
-    """A meter for each GPU model, the most numerous first."""
-    models: dict[tuple[str, int], list[Card]] = {}
+def pooled(cards: Sequence[PoolMember]) -> Iterator[list[TimingSource]]:
+    """A source for each GPU model, the most numerous first."""
+    models: dict[tuple[str, int], list[PoolMember]] = {}
     for card in cards:
-        gpu = card.meter.setup.gpu
+        gpu = card.source.setup.gpu
         models.setdefault((gpu.name, gpu.sms), []).append(card)
     order = sorted(models, key=lambda model: (-len(models[model]), model))
-    pools = [PooledMeter(models[model]) for model in order]
+    pools = [PooledSource(models[model]) for model in order]
     try:
         yield list(pools)
     finally:

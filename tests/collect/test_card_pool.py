@@ -7,22 +7,22 @@ from functools import partial
 
 import pytest
 
-from gemmpick.collect import meters
-from gemmpick.collect.live import LiveMeter
-from gemmpick.collect.meter import Job
+from gemmpick.collect import opening
+from gemmpick.collect.card_pool import PoolMember, pooled
+from gemmpick.collect.live import LiveSource
 from gemmpick.collect.outputs import dataset_paths
-from gemmpick.collect.pool import Card, pooled
-from gemmpick.collect.replay import ReplayMeter
+from gemmpick.collect.replay import ReplaySource
+from gemmpick.collect.source import Job
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
-from tests.collect.faults import FaultyRig
+from tests.collect.faults import FaultyBenchmarker
 from tests.dataset.samples import GPU, INSTANCES, SETUP, dataset, problem, sweep
 
 JOBS = [Job(problem(m), INSTANCES) for m in range(1, 41)]
 OTHER = SETUP._replace(gpu=GPU._replace(name="NVIDIA A100-SXM4-80GB"))
 
 
-class Bench(ReplayMeter):
+class Bench(ReplaySource):
     """Keeps what it measured, and raises `error` in place of its third sweep."""
 
     def __init__(self, setup=SETUP, error=None):
@@ -38,14 +38,14 @@ class Bench(ReplayMeter):
 
 
 def pools(*benches):
-    return pooled([Card(f"GPU {i}", bench, lambda: None) for i, bench in enumerate(benches)])
+    return pooled([PoolMember(f"GPU {i}", bench, lambda: None) for i, bench in enumerate(benches)])
 
 
 def test_each_problem_is_measured_whole_on_one_card():
     benches = Bench(), Bench(), Bench()
-    with pools(*benches) as [meter]:
-        sweeps = list(meter.measure(JOBS, math.inf))
-        assert list(meter.measure(JOBS, time.monotonic())) == []
+    with pools(*benches) as [source]:
+        sweeps = list(source.measure(JOBS, math.inf))
+        assert list(source.measure(JOBS, time.monotonic())) == []
     assert sorted(each.problem.m for each in sweeps) == list(range(1, 41))
     assert all(len(each.measurements) == 3 for each in sweeps)
     assert all(bench.done for bench in benches)
@@ -54,26 +54,28 @@ def test_each_problem_is_measured_whole_on_one_card():
 
 def test_a_lost_cards_work_goes_to_the_others():
     with (
-        pools(Bench(error=ConnectionError("gone")), Bench()) as [meter],
+        pools(Bench(error=ConnectionError("gone")), Bench()) as [source],
         pytest.warns(UserWarning, match="GPU 0 is left out.*gone"),
     ):
-        measured = [each.problem.m for each in meter.measure(JOBS, math.inf)]
+        measured = [each.problem.m for each in source.measure(JOBS, math.inf)]
     assert sorted(measured) == list(range(1, 41))
 
 
 @pytest.mark.filterwarnings("ignore:GPU . is left out")
 def test_losing_every_card_is_an_error_after_what_was_measured():
     benches, measured = [Bench(error=ConnectionError("gone")) for _ in range(2)], []
-    with pools(*benches) as [meter], pytest.raises(ConnectionError):
-        measured.extend(meter.measure(JOBS, math.inf))
+    with pools(*benches) as [source], pytest.raises(ConnectionError):
+        measured.extend(source.measure(JOBS, math.inf))
     assert len(measured) == 4
 
 
 def test_closing_halts_a_card_that_is_stuck():
     halted, stuck = threading.Event(), Bench()
     stuck.measure = lambda jobs, deadline: iter(()) if halted.wait(60) else None
-    with pooled([Card("stuck", stuck, halted.set), Card("well", Bench(), lambda: None)]) as [meter]:
-        next(meter.measure(JOBS, math.inf))
+    with pooled(
+        [PoolMember("stuck", stuck, halted.set), PoolMember("well", Bench(), lambda: None)]
+    ) as [source]:
+        next(source.measure(JOBS, math.inf))
         assert not halted.is_set()
     assert halted.is_set()
 
@@ -89,25 +91,25 @@ def test_one_model_with_other_libraries_is_refused():
 
 def test_every_driver_is_recorded():
     newer = SETUP._replace(versions=SETUP.versions | {"driver": "580"})
-    with pytest.warns(UserWarning, match="driver"), pools(Bench(), Bench(newer)) as [meter]:
-        assert meter.setup.versions["driver"] == "570, 580"
+    with pytest.warns(UserWarning, match="driver"), pools(Bench(), Bench(newer)) as [source]:
+        assert source.setup.versions["driver"] == "570, 580"
 
 
-def test_one_meter_takes_the_most_numerous_model(monkeypatch):
+def test_one_source_takes_the_most_numerous_model(monkeypatch):
     mixed = pools(Bench(OTHER), Bench(), Bench())
-    monkeypatch.setattr(meters, "meter_per_model", lambda ray, timeout: mixed)
-    with pytest.warns(UserWarning, match="not the NVIDIA A100"), meters.open_meter() as meter:
-        assert meter.setup == SETUP
+    monkeypatch.setattr(opening, "source_per_model", lambda ray, timeout: mixed)
+    with pytest.warns(UserWarning, match="not the NVIDIA A100"), opening.open_source() as source:
+        assert source.setup == SETUP
 
 
-def test_one_card_gets_a_plain_meter(monkeypatch):
-    monkeypatch.setattr(meters, "_visible_ids", lambda: ["0"])
-    monkeypatch.setattr(meters, "LiveMeter", nullcontext)
-    with meters.open_meter(timeout=7) as opened_with:
+def test_one_card_gets_a_plain_source(monkeypatch):
+    monkeypatch.setattr(opening, "_visible_ids", lambda: ["0"])
+    monkeypatch.setattr(opening, "LiveSource", nullcontext)
+    with opening.open_source(timeout=7) as opened_with:
         assert opened_with == 7
 
 
-class NamedRig(FaultyRig):
+class NamedBenchmarker(FaultyBenchmarker):
     """Needs no card, and reports the one that it was shown."""
 
     def __init__(self):
@@ -126,12 +128,12 @@ class NamedRig(FaultyRig):
 def test_each_local_worker_sees_one_card_and_a_broken_one_is_left_out(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-broken,2,-1")
     monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
-    monkeypatch.setattr(meters, "LiveMeter", partial(LiveMeter, rig=NamedRig))
+    monkeypatch.setattr(opening, "LiveSource", partial(LiveSource, benchmarker=NamedBenchmarker))
     with (
         pytest.warns(UserWarning, match="GPU-broken cannot be used: it fell off"),
-        meters.meter_per_model(None, 60) as found,
+        opening.source_per_model(None, 60) as found,
     ):
-        assert [meter.setup.gpu.name for meter in found] == ["2", "5"]
+        assert [source.setup.gpu.name for source in found] == ["2", "5"]
         assert list(found[1].measure([Job(problem(3), (VENDOR,))], math.inf)) == [sweep(3)]
 
 

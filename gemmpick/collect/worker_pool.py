@@ -11,7 +11,7 @@ from gemmpick.collect.worker import Worker
 Result = TypeVar("Result")
 
 
-class Crew:
+class WorkerPool:
     """A process starts with its first task, and one that is running is preferred."""
 
     def __init__(self, size: int) -> None:

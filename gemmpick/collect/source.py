@@ -16,7 +16,7 @@ class Job(NamedTuple):
     finalists: tuple[str, ...] = ()  # timed again and scored, however they screen
 
 
-class Meter(Protocol):
+class TimingSource(Protocol):
     @property
     def setup(self) -> Setup: ...
 

@@ -1,4 +1,4 @@
-"""One guest in one race: it is tuned, checked and given stopwatches, and then its best is named."""
+"""One comparison on one problem: it is tuned, checked and timed, and its best kernel is named."""
 
 import json
 import os
@@ -12,12 +12,12 @@ from typing import Any
 import torch
 import triton
 
-from gemmpick.bench import guests
+from gemmpick.bench import comparisons
 from gemmpick.bench.peers import TUNERS
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.bench.peers.isolation import isolated
 from gemmpick.collect.timing import SpacedTimer
-from gemmpick.collect.worker import beat
+from gemmpick.collect.worker import heartbeat
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.dataset import Measurement, Outcome
@@ -44,12 +44,12 @@ def in_words(error: Exception) -> str:
     return text if isinstance(error, UnfitError) else f"{type(error).__name__}: {text}"
 
 
-class Visit:
+class ComparisonRun:
     """Keep it until the race is over: the graphs use its operands and its kernels."""
 
-    def __init__(self, guest: Instance, step: int, trial: DenseTrial) -> None:
+    def __init__(self, comparison: Instance, step: int, trial: DenseTrial) -> None:
         self.stopwatches: dict[str, Callable[[], float]] = {}
-        self._guest, self._step, self._trial = guest, step, trial
+        self._comparison, self._step, self._trial = comparison, step, trial
         self._device = trial.sets[0].c.device
         self._candidates: dict[str, PeerKernel] = {}
         self._failures: dict[str, Measurement] = {}
@@ -57,16 +57,16 @@ class Visit:
         self.turns: list[float] = []  # the seconds that each of its timings took
 
     def prepare(self, call: Call, gpu: Gpu, timer: SpacedTimer) -> None:
-        beat(self._step)
+        heartbeat(self._step)
         try:
             choice = self._choose(call, gpu)
         except Exception as error:
-            self._fail(self._guest.name, error)
+            self._fail(self._comparison.name, error)
             return
         began = time.perf_counter()
         for rank, candidate in enumerate(choice.candidates):
-            beat(self._step)
-            name = f"{self._guest}#{rank}"
+            heartbeat(self._step)
+            name = f"{self._comparison}#{rank}"
             self._candidates[name] = candidate
             if self._passes(name, candidate.run):
                 # An error while capturing leaves the stream unusable, so it ends the process.
@@ -78,7 +78,7 @@ class Visit:
     def verdict(self, raced: Mapping[str, Measurement]) -> Measurement:
         """Where it is ok, the `detail` is JSON: the tuning time and every candidate."""
         if not self.stopwatches:
-            return next(iter(self._failures.values()))._replace(instance=self._guest.name)
+            return next(iter(self._failures.values()))._replace(instance=self._comparison.name)
         best = min((raced[name] for name in self.stopwatches), key=lambda each: each.time_us or 0)
         tuning_s = self._ahead_s + self._tuning_s
         if len(self._candidates) > 1:  # half of the race's timings choose, and half score
@@ -93,22 +93,24 @@ class Visit:
         }
         if self._ahead_s:
             detail["ahead_s"] = round(self._ahead_s, 6)
-        return best._replace(instance=self._guest.name, detail=json.dumps(detail))
+        return best._replace(instance=self._comparison.name, detail=json.dumps(detail))
 
     def _choose(self, call: Call, gpu: Gpu) -> Choice:
-        if self._guest.family == guests.PLAIN:
-            return Choice([PeerKernel(runner(guests.instance_of(self._guest), call, gpu), {})])
-        tuner, _ = started(self._guest.params["name"])
-        beat(self._step)
+        if self._comparison.family == comparisons.PLAIN:
+            return Choice(
+                [PeerKernel(runner(comparisons.instance_of(self._comparison), call, gpu), {})]
+            )
+        tuner, _ = started(self._comparison.params["name"])
+        heartbeat(self._step)
         # Other numbers than it is checked on, so that no right result lies in freed memory.
         [example] = DenseTrial(call, 1, self._device).sets
         self._wait_for_the_card()
-        with isolated(self._guest.params["cache"]):
+        with isolated(self._comparison.params["cache"]):
             began = time.perf_counter()
             choice = tuner.tune(call, gpu, example)
             self._wait_for_the_card()
             self._tuning_s = choice.seconds or time.perf_counter() - began
-        self._ahead_s = 0.0 if choice.seconds else self._guest.params["ahead_s"]
+        self._ahead_s = 0.0 if choice.seconds else self._comparison.params["ahead_s"]
         return choice
 
     def _passes(self, name: str, run: Runner) -> bool:
@@ -117,7 +119,7 @@ class Visit:
                 operands.c.copy_(result)
 
         # Peers are allowed the error that torch is.
-        is_ours = self._guest.params.get("family", VENDOR_FAMILY) != VENDOR_FAMILY
+        is_ours = self._comparison.params.get("family", VENDOR_FAMILY) != VENDOR_FAMILY
         try:
             if self._trial.is_right(into_the_output, rounds_once=is_ours):
                 return True
@@ -137,7 +139,7 @@ class Visit:
 
 
 def _timed(stopwatch: Callable[[], float], step: int, turns: list[float]) -> float:
-    beat(step)
+    heartbeat(step)
     began = time.perf_counter()
     us = stopwatch()
     turns.append(time.perf_counter() - began)

@@ -12,10 +12,10 @@ import torch
 import triton
 
 from gemmpick.collect import nvml
-from gemmpick.collect.meter import Job
 from gemmpick.collect.race import race
+from gemmpick.collect.source import Job
 from gemmpick.collect.timing import METHOD, SpacedTimer
-from gemmpick.collect.worker import beat
+from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError, UnavailableError
 from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
@@ -30,10 +30,10 @@ _MOST_CALLS = 10
 _LONG_US = 500  # from here on, fewer rounds
 
 # Takes the trial.
-Invitation = Callable[[Any], Mapping[str, Callable[[], float]]]
+Comparisons = Callable[[Any], Mapping[str, Callable[[], float]]]
 
 
-class Rig:
+class Benchmarker:
     """The first visible card, ready to measure."""
 
     device = torch.device("cuda")
@@ -64,8 +64,8 @@ class Rig:
     def sweep(self, job: Job) -> Sweep:
         return self._sweep(job, lambda trial: {})
 
-    def _sweep(self, job: Job, invite: Invitation) -> Sweep:
-        """`invite` gives the stopwatches of guests, which are timed with the finalists."""
+    def _sweep(self, job: Job, add_comparisons: Comparisons) -> Sweep:
+        """`add_comparisons` gives more stopwatches, which are timed with the finalists."""
         began = time.monotonic()
         gpu, problem, operation = self.setup.gpu, job.problem, operation_of(job.problem)
         space: KernelSpace = operation.space
@@ -78,7 +78,7 @@ class Rig:
         self.timer.calibrate(calls)
         failures, stopwatches = [], {}
         for step, instance in enumerate(job.instances):
-            beat(step)
+            heartbeat(step)
             try:
                 run = space.runner(instance, problem, gpu)
                 right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
@@ -92,13 +92,13 @@ class Rig:
                 # the race, while a longer one stays close enough to be timed again.
                 if calls == _MOST_CALLS:
                     stopwatch()
-                stopwatches[instance.name] = partial(watched, step, stopwatch)
+                stopwatches[instance.name] = partial(with_heartbeat, step, stopwatch)
             else:
                 failures.append(Measurement(instance.name, Outcome.WRONG, None))
         rounds = rounds_for(floor_us)
         shuffler = random.Random(str(job.problem))
-        times, scores = race(stopwatches, job.finalists, rounds, shuffler, invite(trial))
-        beat()  # what fails from here on is no instance's fault
+        times, scores = race(stopwatches, job.finalists, rounds, shuffler, add_comparisons(trial))
+        heartbeat()  # what fails from here on is no instance's fault
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 
@@ -111,8 +111,8 @@ def rounds_for(least_us: float) -> int:
     return 3 if least_us > _LONG_US else 5
 
 
-def watched(step: int, stopwatch: Callable[[], float]) -> float:
-    beat(step)
+def with_heartbeat(step: int, stopwatch: Callable[[], float]) -> float:
+    heartbeat(step)
     return stopwatch()
 
 
@@ -120,26 +120,26 @@ def _versions() -> dict[str, str]:
     return library_versions() | {"driver": nvml.driver_version(), "cuda": str(torch.version.cuda)}
 
 
-_rigs: dict[type[Rig], Rig] = {}
+_benchmarkers: dict[type[Benchmarker], Benchmarker] = {}
 
 
-def _rig(kind: type[Rig]) -> Rig:
-    if kind not in _rigs:
-        _rigs[kind] = kind()
-    return _rigs[kind]
+def _benchmarker(kind: type[Benchmarker]) -> Benchmarker:
+    if kind not in _benchmarkers:
+        _benchmarkers[kind] = kind()
+    return _benchmarkers[kind]
 
 
-def setup_of(kind: type[Rig]) -> Setup:
-    return _rig(kind).setup
+def setup_of(kind: type[Benchmarker]) -> Setup:
+    return _benchmarker(kind).setup
 
 
-def is_shared(kind: type[Rig]) -> bool:
-    return _rig(kind).is_shared()
+def is_shared(kind: type[Benchmarker]) -> bool:
+    return _benchmarker(kind).is_shared()
 
 
-def ask_of(kind: type[Rig], question: Callable[[Rig], Any]) -> Any:
-    return question(_rig(kind))
+def ask_of(kind: type[Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
+    return question(_benchmarker(kind))
 
 
-def sweep_on(kind: type[Rig], job: Job) -> Sweep:
-    return _rig(kind).sweep(job)
+def sweep_on(kind: type[Benchmarker], job: Job) -> Sweep:
+    return _benchmarker(kind).sweep(job)

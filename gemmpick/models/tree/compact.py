@@ -7,9 +7,9 @@ import numpy as np
 
 from gemmpick.core.problem import Problem
 from gemmpick.models import portfolio, synthetic
-from gemmpick.models.distillation import Failures, Lesson, distil, feature_matrix
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.tree.distillation import Failures, TreeExamples, distil, feature_matrix
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.ranker import Ranker
 
@@ -27,7 +27,7 @@ def distilled(
     """The timings have the file's instances as columns."""
     columns = portfolio.choose(training, whole, settings.portfolio)
     instances = tuple(whole.instances[column] for column in columns)
-    each = settings.lesson_per_problem * (1 if typical else 2)
+    each = settings.examples_per_problem * (1 if typical else 2)
     count = min(settings.synthetic_problems, each * len(training.problems))
     problems = [
         *synthetic.problems_like(training, max(0, count - len(typical)), settings.seed),
@@ -36,11 +36,11 @@ def distilled(
     parts = (problems[start : start + _AT_ONCE] for start in range(0, len(problems), _AT_ONCE))
     costs = np.vstack([model_costs(file, part, columns) for part in parts])
     runnable = np.isfinite(costs).any(axis=1)
-    lesson = Lesson(feature_matrix(problems, file.gpu)[runnable], costs[runnable])
+    examples = TreeExamples(feature_matrix(problems, file.gpu)[runnable], costs[runnable])
     failed, ran = whole.failed[:, columns], whole.timed[:, columns]
     failures = Failures(feature_matrix(whole.problems, file.gpu), failed, ran)
     anchor = None if whole.vendor is None else columns.index(whole.vendor)
-    tree = distil(lesson, failures.where(failed.sum(axis=1) > 0), anchor, settings)
+    tree = distil(examples, failures.where(failed.sum(axis=1) > 0), anchor, settings)
     return SelectorFile(file.gpu, instances, *tree, about={})
 
 

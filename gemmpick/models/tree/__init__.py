@@ -1,0 +1,1 @@
+"""The compact selector of dense GEMM: one decision tree."""
