@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 _CLOSE = 1.35  # within this factor of the best, one timing is not enough to rule a contender out
 _FINALISTS = 8
+_LONGEST_STALL_US = 1000  # a contender that is out by more than this is not timed again
+_AGREEING = 1.05  # of two timings further apart than this, one may have stalled
 
 
 def race(
@@ -13,15 +15,15 @@ def race(
     favoured: Collection[str],
     rounds: int,
     shuffler: random.Random,
-    guests: Mapping[str, Callable[[], float]] | None = None,
+    comparisons: Mapping[str, Callable[[], float]] | None = None,
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The times to choose a winner on, and separate times of the finalists to score it on.
 
     Contenders take turns in shuffled order, so that a drifting clock favours none of them.
-    `guests` join the finalists without taking a place from any.
+    `comparisons` join the finalists without taking a place from any.
     """
-    guests = guests or {}
-    everyone = {**stopwatches, **guests}
+    comparisons = comparisons or {}
+    everyone = {**stopwatches, **comparisons}
 
     def timed(names: Iterable[str], turns: int) -> dict[str, float]:
         samples: dict[str, list[float]] = {name: [] for name in names}
@@ -30,12 +32,19 @@ def race(
             shuffler.shuffle(order)
             for name in order:
                 samples[name].append(everyone[name]())
+        for name, values in samples.items():
+            # The median of two is their mean, which would keep half of a stall.
+            if turns == 2 and max(values) > _AGREEING * min(values):
+                values.append(everyone[name]())
         return {name: statistics.median(values) for name, values in samples.items()}
 
     times = timed(stopwatches, 1)
     limit = _CLOSE * min(times.values(), default=0.0)
+    # One timing does not show whether it stalled. A stall only adds time, so the lesser counts.
+    doubted = [name for name in times if limit < times[name] <= limit + _LONGEST_STALL_US]
+    times |= {name: min(times[name], again) for name, again in timed(doubted, 1).items()}
     times |= timed([name for name in times if times[name] <= limit], 2)
     fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
-    finalists = [name for name in times if name in fastest or name in favoured] + list(guests)
+    finalists = [name for name in times if name in fastest or name in favoured] + list(comparisons)
     times |= timed(finalists, rounds)
     return times, timed(finalists, rounds)

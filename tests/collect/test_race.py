@@ -25,13 +25,31 @@ def test_finalists_take_turns_in_changing_order():
     assert len(set(turns)) > len(turns) / 2
 
 
-def test_the_slow_are_timed_once_unless_favoured():
-    speeds = {f"fast{i}": 10 + i / 10 for i in range(12)} | {"slow": 50.0, "torch": 60.0}
+def test_the_slow_are_timed_least_unless_favoured():
+    speeds = {f"fast{i}": 10 + i / 10 for i in range(12)}
+    speeds |= {"slow": 50.0, "slower than any stall": 2000.0, "torch": 60.0}
     times, scores, log = run(speeds, favoured=["torch", "absent"])
     assert times == speeds
     assert set(scores) == {f"fast{i}" for i in range(8)} | {"torch"}
     names = [name for name, _ in log]
-    assert (names.count("slow"), names.count("fast11"), names.count("fast0")) == (1, 3, 13)
+    counts = map(names.count, ("slower than any stall", "slow", "fast11", "fast0"))
+    assert list(counts) == [1, 2, 3, 13]
+
+
+@pytest.mark.parametrize("factor", [1.2, 2.0, 20.0])
+def test_no_single_stall_changes_a_time_or_a_finalist(factor):
+    speeds = {f"fast{i}": 10 + i / 10 for i in range(12)} | {"slow": 13.0}
+    *expected, log = run(speeds)
+    for stalled in range(len(log)):
+        stall = partial(lambda at, call: factor if call == at else 1.0, stalled)
+        assert list(run(speeds, slowdown=stall)[:2]) == expected, log[stalled]
+
+
+@pytest.mark.parametrize("timings", [(50.0, 400.0), (400.0, 50.0)])
+def test_a_stall_is_not_stored_as_a_slow_contenders_time(timings):
+    stopwatches = {f"fast{i}": partial(float, 10) for i in range(8)}
+    times, _ = race(stopwatches | {"slow": iter(timings).__next__}, (), 5, random.Random(0))
+    assert times["slow"] == 50
 
 
 def test_no_timing_both_chooses_and_scores():
@@ -63,9 +81,9 @@ def test_no_contender():
     assert run({}) == ({}, {}, [])
 
 
-def test_guests_are_scored_and_take_no_finalists_place():
+def test_comparisons_are_scored_and_take_no_finalists_place():
     speeds = {f"own{i}": 10 + i / 10 for i in range(12)}
     stopwatches = {name: partial(float, us) for name, us in speeds.items()}
-    guests = {f"guest{i}": partial(float, 1 + 100 * (i == 0)) for i in range(9)}
-    times, scores = race(stopwatches, (), 5, random.Random(0), guests)
-    assert set(scores) == set(run(speeds)[1]) | set(guests) and times["guest0"] == 101
+    comparisons = {f"peer{i}": partial(float, 1 + 100 * (i == 0)) for i in range(9)}
+    times, scores = race(stopwatches, (), 5, random.Random(0), comparisons)
+    assert set(scores) == set(run(speeds)[1]) | set(comparisons) and times["peer0"] == 101
