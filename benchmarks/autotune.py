@@ -29,7 +29,7 @@ import torch
 import triton
 
 from gemmpick import dataset, experiments
-from gemmpick.collect.user_benchmarker import Sample
+from gemmpick.collect.user_benchmarker import SampleCall
 from gemmpick.collect.user_collector import UserKernelCollector
 from gemmpick.kernels.user.identity import instance_of
 from gemmpick.kernels.user.pickling import pickled
@@ -68,7 +68,7 @@ def measured(name: str, minutes: float, keys: int, first_calls: int, home: Path)
     learn_seconds = time.monotonic() - began
     learnt = Timings.of(dataset.load(list(home.glob(f"*/kernels/{kernel.name}/*/*/*.parquet"))))
 
-    template = Sample(pickled((call, reference)), kernel.digest, None, {})
+    template = SampleCall(pickled((call, reference)), kernel.digest, None, {})
     instances = list(map(instance_of, kernel.configs))
     with closing(UserKernelCollector(template, instances, 60)) as collector:
         collector.collect(unseen, path := home / f"{name}.parquet", math.inf, lambda sweep: None)

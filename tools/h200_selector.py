@@ -26,10 +26,10 @@ def main() -> None:
     digests = known.family_digests() | guided.family_digests()
     space = InstanceSpace(list((audit.instances | guided.instances).values()), digests)
     pool = sample(15_000, 1, sorted({problem.dtype for problem in audit.problems}))
-    request = tuning.Request({}, [], pool, space, known, Budget(time.monotonic(), A_DAY))
+    request = tuning.TuneRequest({}, [], pool, space, known, Budget(time.monotonic(), A_DAY))
     setup = Setup(audit.gpu, audit.versions, audit.method)
     prior = tuning.prior_for(request, audit.gpu)
-    measured = tuning.Measured(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
+    measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path = Path(SHIPPED_FOLDER, "h200.json")
     path.unlink(missing_ok=True)  # or the other dtypes' picks would come from the old file
     user_selectors.write(candidate(measured, request).file, path)
