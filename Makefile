@@ -19,7 +19,7 @@ lint: .venv/test.installed
 	$(BIN)/lint-imports
 
 package:
-	bash .ci/package
+	TORCH='$(TORCH)' bash .ci/package
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -42,7 +42,9 @@ else:
             module = __import__(f"gemmpick.{home}", fromlist=[name])
         except ModuleNotFoundError as error:
             if error.name in ("torch", "triton"):
-                error.msg = f"gemmpick.{name} needs {error.name}: pip install 'gemmpick[gpu]'"
+                from gemmpick.experiments.extras import install_command
+
+                error.msg = f"gemmpick.{name} needs {error.name}. Run: {install_command('gpu')}"
             raise
         globals()[name] = function = getattr(module, name)
         return function

@@ -21,13 +21,13 @@ _MODULES = {
 def require(*extras: str) -> None:
     needed = dict.fromkeys(module for extra in extras for module in _MODULES[extra])
     if missing := [module for module in needed if find_spec(module) is None]:
-        line = shlex.join([sys.executable, "-m", "pip", "install", _requirement(extras)])
-        raise InputError(f"this needs {', '.join(missing)}. Run: {line}")
+        raise InputError(f"this needs {', '.join(missing)}. Run: {install_command(*extras)}")
 
 
-def _requirement(extras: tuple[str, ...]) -> str:
+def install_command(*extras: str) -> str:
     from importlib.metadata import distributions
 
-    # pip adds extras to an installed copy, wherever that came from, and fetches no other.
-    installed = any(distributions(name="gemmpick"))
-    return f"{'gemmpick' if installed else Path(__file__).parents[2]}[{','.join(extras)}]"
+    # gemmpick is not on PyPI. This environment's pip adds extras to the installed copy, wherever
+    # that came from; any other pip would look the name up.
+    source = "gemmpick" if any(distributions(name="gemmpick")) else Path(__file__).parents[2]
+    return shlex.join([sys.executable, "-m", "pip", "install", f"{source}[{','.join(extras)}]"])
