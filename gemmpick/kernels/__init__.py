@@ -12,6 +12,7 @@ DENSE = "dense"
 # The folder of each operation, by its name.
 OPERATIONS = {
     DENSE: "dense",
+    "grouped_mm": "grouped",
 }
 _KNOWN_BY_KEY_ALONE = Operation()
 

@@ -1,0 +1,1 @@
+"""The Triton code of grouped GEMM, which the experts use too."""

@@ -1,0 +1,221 @@
+"""One tile of a grouped product, from any rows of A to any rows of C."""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.dense.device.division import blocks_in
+from gemmpick.kernels.dense.device.pointer import load
+from gemmpick.kernels.dense.device.tile import overlaps
+from gemmpick.kernels.dense.device.tma import fetch
+from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.grouped.product import SCALE_BLOCK, GroupedProduct
+from gemmpick.kernels.plan import Descriptor, Size, Stride, ceil_div
+
+_SCALE_BLOCK = tl.constexpr(SCALE_BLOCK)
+
+
+class Tiling(NamedTuple):
+    """What is fixed when a kernel is compiled."""
+
+    block_n: int  # columns of B
+    block_k: int
+    width: int  # columns of C: half of `block_n` where there is an activation
+    tma: bool  # whether B is a descriptor
+    b_along_k: bool
+    activation: str
+    stages: int
+
+
+@triton.jit
+def _sigmoid(x: tl.tensor) -> tl.tensor:
+    """Half the instructions of `tl.sigmoid`, whose division takes care of denormals."""
+    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
+    return root * root
+
+
+@triton.jit
+def activate(gate: tl.tensor, NAME: tl.constexpr) -> tl.tensor:
+    if NAME == "silu":
+        result = gate * _sigmoid(gate)
+    elif NAME == "gelu":
+        result = 0.5 * gate * (1 + tl.erf(gate * 0.7071067811865476))
+    elif NAME == "gelu_tanh":
+        result = gate * _sigmoid(1.5957691216057308 * (gate + 0.044715 * gate * gate * gate))
+    else:
+        tl.static_assert(NAME == "relu")
+        result = tl.where(gate < 0, 0.0, gate)
+    return result
+
+
+@triton.jit
+def halves(values: tl.tensor) -> tl.tensor:
+    """The left and right halves of a tile."""
+    return values.reshape(values.shape[0], 2, values.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@triton.jit
+def _along(vector: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
+    return tl.expand_dims(vector, 1 if ROWS else 0)
+
+
+@triton.jit
+def _gather(
+    starts: tl.tensor, present: tl.tensor, first: tl.tensor, k: tl.tensor,
+    BLOCK_K: tl.constexpr, K_LAST: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """One step's block of the rows that begin at `starts`, with K as its last axis or its first."""
+    inner = _along(tl.arange(0, BLOCK_K), not K_LAST)
+    inside = _along(present, K_LAST) & (inner < k - first)
+    return tl.load(_along(starts, K_LAST) + inner + first, inside, other=0.0)
+
+
+@triton.jit
+def _weights(
+    weights: tl.tensor, group: tl.tensor, column: tl.tensor, first: tl.tensor,
+    TILING: tl.constexpr, K_LAST: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """One step's block of B. With an activation, half is the gate's and half is the other's."""
+    b, b_row, b_batch, n, k = weights
+    if TILING.tma and TILING.activation != "":
+        tl.static_assert(not K_LAST, "swapped, the block would pass through registers")
+        block = b.load([group, 0, column, first]).reshape(TILING.block_n, TILING.block_k).trans()
+    elif TILING.tma:
+        block = fetch(b, group, column, first, TILING.b_along_k, K_LAST)
+    elif TILING.activation != "":
+        lanes = tl.arange(0, TILING.block_n)
+        columns = column + lanes % TILING.width
+        rows = (lanes // TILING.width * n + columns).to(tl.int64)
+        starts = b + group.to(tl.int64) * b_batch + rows * b_row
+        block = _gather(starts, columns < n, first, k, TILING.block_k, K_LAST)
+    else:
+        block = load(
+            b + group.to(tl.int64) * b_batch, b_row, column, n, first, k,
+            TILING.block_n, TILING.block_k, TILING.b_along_k, K_LAST,
+        )  # fmt: skip
+    return block
+
+
+@triton.jit
+def _factors(
+    scales: tl.tensor, a_rows: tl.tensor, group: tl.tensor, column: tl.tensor, n: tl.tensor,
+    step: tl.tensor, TILING: tl.constexpr, SWAP: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """What one step's sums are multiplied by. A step is one block of scales."""
+    tl.static_assert(TILING.block_k == _SCALE_BLOCK and TILING.width <= _SCALE_BLOCK)
+    scale_a, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
+    of_a = tl.load(scale_a + step * scale_a_step + a_rows)
+    # B's one scale is loaded for each row, because the compiler pipelines no scalar load.
+    scale_b += group * scale_b_batch + step * scale_b_step + tl.zeros_like(a_rows)
+    factors = _along(of_a * tl.load(scale_b + column // _SCALE_BLOCK * scale_b_row), not SWAP)
+    if TILING.activation != "":
+        later = of_a * tl.load(scale_b + (n + column) // _SCALE_BLOCK * scale_b_row)
+        is_gate = _along(tl.arange(0, TILING.block_n) < TILING.width, SWAP)
+        factors = tl.where(is_gate, factors, _along(later, not SWAP))
+    return factors
+
+
+@triton.jit
+def multiply(
+    a: tl.tensor, a_row: tl.tensor, a_rows: tl.tensor, present: tl.tensor, first_row: tl.tensor,
+    weights: tl.tensor, scales: tl.tensor, group: tl.tensor, column: tl.tensor,
+    begin: tl.tensor, end: tl.tensor, TILING: tl.constexpr, SWAP: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Float32 sums over the steps of K from `begin` to `end`.
+
+    `a_rows` must lie inside A, present or not. With a `first_row`, A is a descriptor.
+    """
+    BLOCK_M: tl.constexpr = a_rows.shape[0]
+    BLOCK_N: tl.constexpr = TILING.block_n
+    SCALED: tl.constexpr = scales[0] is not None
+    total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
+    # Only a loop that states its stages has its scales loaded ahead.
+    for step in tl.range(begin, end, num_stages=TILING.stages if SCALED else None):
+        first = step * TILING.block_k
+        of_b = _weights(weights, group, column, first, TILING, SWAP)
+        if first_row is not None:
+            of_a = fetch(a, 0, first_row, first, True, not SWAP)
+        else:
+            starts = a + a_rows.to(tl.int64) * a_row
+            of_a = _gather(starts, present, first, weights[4], TILING.block_k, not SWAP)
+        left = of_b if SWAP else of_a
+        right = of_a if SWAP else of_b
+        if SCALED:
+            factors = _factors(scales, a_rows, group, column, weights[3], step, TILING, SWAP)
+            total += tl.dot(left, right) * factors
+        else:
+            total = tl.dot(left, right, total)
+    if SWAP:
+        total = tl.trans(total)
+    return total
+
+
+@triton.jit
+def steps_in(k: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    return blocks_in(k, TILING.block_k)
+
+
+@triton.jit
+def write_rows(
+    values: tl.tensor, c: tl.tensor, c_row: tl.tensor, rows: tl.tensor, present: tl.tensor,
+    column: tl.tensor, n: tl.tensor,
+) -> None:  # fmt: skip
+    columns = column + tl.arange(0, values.shape[1])[None, :]
+    pointers = c + rows.to(tl.int64)[:, None] * c_row + columns
+    tl.store(pointers, values.to(c.dtype.element_ty), present[:, None] & (columns < n))
+
+
+@triton.jit
+def finish(total: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+    """The tile of C that these sums give."""
+    ACTIVATION: tl.constexpr = TILING.activation
+    if ACTIVATION != "":
+        gate, up = halves(total)
+        total = activate(gate, ACTIVATION) * up
+    return total
+
+
+def width_of(params: Params, product: GroupedProduct) -> int:
+    return params["block_n"] // 2 if product.activation else params["block_n"]
+
+
+def column_tiles(params: Params, product: GroupedProduct) -> int:
+    return ceil_div(product.n, width_of(params, product))
+
+
+def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[str, Any]:
+    """For a kernel that calls `multiply` and `write_rows`."""
+    tma, width, scales = bool(params.get("tma")), width_of(params, product), product.scales
+    tiling = Tiling(
+        params["block_n"], params["block_k"], width, tma,
+        product.b_along_k, product.activation, params["stages"],
+    )  # fmt: skip
+    arguments: dict[str, Any] = {
+        **product.a.arguments("a"),
+        **product.b.arguments("b"),
+        **product.c.arguments("c"),
+        "n": Size(product.n, product.c.vector),
+        "k": Size(product.k, product.a.vector),
+        "scale_a": scales and scales.a,
+        "scale_a_step": Stride(product.a.rows),
+        "scale_b": scales and scales.b,
+        "TILING": tiling,
+        "BLOCK_M": params["block_m"],
+        "SWAP": bool(params.get("swap")),
+        "OVERLAP": overlaps(gpu),
+    }
+    strides = map(Stride, scales.b_strides if scales else (0, 0, 0))
+    arguments |= zip(("scale_b_batch", "scale_b_row", "scale_b_step"), strides, strict=True)
+    if tma:
+        arguments["b"] = _descriptor_of_b(product, tiling)
+    return arguments
+
+
+def _descriptor_of_b(product: GroupedProduct, tiling: Tiling) -> Descriptor:
+    b, block = product.b, (tiling.width, tiling.block_k)
+    if not product.activation:
+        return b.descriptor(product.groups, block if product.b_along_k else block[::-1])
+    strides = b.batch_stride, product.n * b.row_stride, b.row_stride, 1
+    return Descriptor(b.pointer, (product.groups, 2, product.n, product.k), strides, (1, 2, *block))

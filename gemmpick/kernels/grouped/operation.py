@@ -1,0 +1,96 @@
+"""Grouped GEMM as an operation: a 2-D A, a 3-D B and offsets, as in `torch._grouped_mm`."""
+
+import random
+from collections.abc import Collection, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from gemmpick.core.errors import InputError
+from gemmpick.core.features import Features
+from gemmpick.core.formulas import Formula, most
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.key import Key
+from gemmpick.core.operation import BuiltInOperation, Work
+from gemmpick.core.steps import KEY
+from gemmpick.kernels.grouped.features import Sizes, grouped_features
+from gemmpick.kernels.grouped.sampling import draws
+from gemmpick.kernels.grouped.sizes import checked_key, groups_used, routing_class, rows_class
+
+SIZES = "rows", "groups", "n", "k"
+_LAYOUT_WEIGHTS = {"rc": 2, "rr": 1}
+LAYOUTS = tuple(_LAYOUT_WEIGHTS)
+
+
+def sizes_of(key: Key) -> tuple[int, ...]:
+    named = key.as_dict()
+    return tuple(int(named[name]) for name in SIZES)
+
+
+class GroupedGemm(BuiltInOperation):
+    name = "grouped_mm"
+    dtypes = "bfloat16", "float16"
+    groupings = MappingProxyType(
+        {
+            "layout": lambda key: key.as_dict()["layout"],
+            "dtype": lambda key: key.as_dict()["dtype"],
+            "routing": routing_class,
+            "rows_per_group": lambda key: rows_class(key.quantity("rows/groups")),
+        }
+    )
+
+    def problem(self, **named: Any) -> Key:
+        return checked_key(self.name, named, SIZES, dtype=self.dtypes, layout=LAYOUTS)
+
+    def shape(self, problem: Key, split_by: str = "mnk") -> object:
+        """The weights, so that they are held out or excluded at every count of rows."""
+        return sizes_of(problem)[1:]
+
+    def features(
+        self,
+        problems: Sequence[Key],
+        best_us: np.ndarray,
+        instances: Sequence[Instance],
+        gpu: Gpu,
+        margin: float,
+    ) -> Features:
+        rows, groups, n, k = (most(Formula(KEY, name), 1) for name in SIZES)
+        flags = {
+            "b_by_rows": Formula(KEY, "layout", "rr"),
+            "is_float16": Formula(KEY, "dtype", "float16"),
+        }
+        return grouped_features(Sizes(rows, 1, groups, n, k, 2), flags, instances, gpu, margin)
+
+    def sample(
+        self,
+        count: int,
+        seed: int,
+        dtypes: Sequence[str],
+        layouts: Sequence[str] = (),
+        excluded: Collection[Any] = (),
+    ) -> list[Key]:
+        """The two products of experts' layers. In the other layout they are their gradients."""
+        if not (layouts := [each for each in layouts or LAYOUTS if each in LAYOUTS]):
+            raise InputError(f"{self.name} has only the layouts {' and '.join(LAYOUTS)}")
+        rng, found = random.Random(seed), dict[Key, None]()
+        calls = draws(rng, dtypes, self.dtypes)
+        while len(found) < count:
+            (groups, top_k, hidden, inner), tokens, dtype, skew = next(calls)
+            [layout] = rng.choices(layouts, [_LAYOUT_WEIGHTS[each] for each in layouts])
+            n, k = rng.choice(((2 * inner, hidden), (hidden, inner)))
+            if layout == "rr" and rng.random() < 0.5:
+                n, k = k, n
+            if (groups, n, k) not in excluded:
+                sizes = {"rows": tokens * top_k, "groups": groups, "n": n, "k": k}
+                found[self.problem(**sizes, layout=layout, dtype=dtype, skew=skew)] = None
+        return list(found)
+
+    def work(self, problem: Key) -> Work:
+        rows, groups, n, k = sizes_of(problem)
+        moved = 2 * (groups_used(rows, 1, groups) * n * k + rows * (n + k))
+        return Work(2 * rows * n * k, moved, str(problem.as_dict()["dtype"]))
+
+
+OPERATION = GroupedGemm()

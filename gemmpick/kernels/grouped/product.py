@@ -1,0 +1,30 @@
+"""One grouped product and where it lies in memory."""
+
+from typing import NamedTuple
+
+from gemmpick.kernels.dense.call import Matrix
+from gemmpick.kernels.plan import Pointer
+
+SCALE_BLOCK = 128
+
+
+class BlockScales(NamedTuple):
+    """Float32 scales: of each 1x128 block of A, and of each 128x128 block of B."""
+
+    a: Pointer  # a run of A's rows for each block of K
+    b: Pointer
+    b_strides: tuple[int, ...]  # from group to group, along N and along K
+
+
+class GroupedProduct(NamedTuple):
+    rows: int
+    n: int  # columns of C
+    k: int
+    groups: int
+    a: Matrix
+    b: Matrix  # its batch entries are the groups
+    c: Matrix
+    b_along_k: bool = True
+    # If there is one, B has 2n columns, and C is activation(the first n) * (the last n).
+    activation: str = ""
+    scales: BlockScales | None = None

@@ -1,0 +1,72 @@
+"""What the keys of grouped GEMM and of the experts share: their checks, and even routing."""
+
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
+from gemmpick.core.problem import MAX_SIZE
+
+MOST_GROUPS = 1024  # the kernels pack a group's number into 10 bits
+MOST_ROWS = 2**24
+MOST_SIDE = 2**20
+MOST_SKEW = 4
+
+
+def checked_key(
+    operation: str, named: Mapping[str, Any], sizes: Collection[str], **choices: Collection[str]
+) -> Key:
+    """`choices` has the words of each category, the default first. `skew` is 0 by default."""
+    defaults = {name: next(iter(words)) for name, words in choices.items()}
+    given = {"operation": operation, "skew": 0, **defaults, **named}
+    if unknown := given.keys() - {"operation", "skew", *sizes, *choices}:
+        known = ", ".join((*sizes, *choices, "skew"))
+        raise InputError(f"{operation} has no key {min(unknown)!r}: its keys are {known}")
+    for name in sizes:
+        if name not in given:
+            raise InputError(f"{operation} needs the key {name}")
+        if not _is_size(given[name]):
+            raise InputError(f"{name} must be a whole number from 0 to 2**40, not {given[name]!r}")
+    for name, words in {"operation": (operation,), **choices}.items():
+        given[name] = str(given[name]).removeprefix("torch.")
+        if given[name] not in words:
+            raise InputError(f"{name} must be {' or '.join(words)}, not {given[name]!r}")
+    if not (isinstance(given["skew"], int | float) and 0 <= given["skew"] <= MOST_SKEW):
+        raise InputError(f"skew must be a number from 0 to {MOST_SKEW}, not {given['skew']!r}")
+    return Key.checked(given)
+
+
+def _is_size(value: Any) -> bool:
+    try:
+        whole = int(value) if isinstance(value, float) and value.is_integer() else value
+        return 0 <= operator.index(whole) <= MAX_SIZE
+    except TypeError:
+        return False
+
+
+def beyond_kernels(rows: int, groups: int, n: int, k: int, multiple: int) -> str | None:
+    """Why no kernel takes a product of these sizes."""
+    if not rows * groups * n * k:
+        return "an empty product runs no kernel"
+    if n % multiple or k % multiple:
+        return f"the kernels need the sides of a matrix to be multiples of {multiple}"
+    if groups > MOST_GROUPS:
+        return f"the kernels take at most {MOST_GROUPS} matrices"
+    if rows > MOST_ROWS or max(n, k) > MOST_SIDE or rows * max(n, k) > 2**34:
+        return "the kernels take at most 2**24 rows of 2**20 elements, and 2**34 elements in all"
+    return None
+
+
+def groups_used(tokens: int, top_k: int, groups: int) -> float:
+    """On average, when each token goes to `top_k` different groups with even chances."""
+    return groups * (1 - (1 - min(1, top_k / groups)) ** tokens) if groups else 0
+
+
+def routing_class(key: Key) -> str:
+    return "skewed" if key.as_dict()["skew"] else "even"
+
+
+def rows_class(rows_per_group: float) -> str:
+    limits = (limit for limit in (1, 16, 128) if rows_per_group < limit)
+    return next((f"under {limit}" for limit in limits), "128 or more")

@@ -1,0 +1,80 @@
+"""The kernels of `grouped_mm`, as the measuring process and the runtime see them."""
+
+from functools import cache
+
+import torch
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.key import Key
+from gemmpick.kernels.dense.family import Params, tiles
+from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.grouped import call
+from gemmpick.kernels.grouped.by_torch import capturable_grouped_mm
+from gemmpick.kernels.grouped.operation import LAYOUTS, OPERATION, sizes_of
+from gemmpick.kernels.grouped.tiles import (
+    GENERAL,
+    PERSISTENT,
+    PERSISTENT_SWAPPED,
+    SWAPPED,
+    TMA,
+    instance_from,
+    worth_trying,
+)
+from gemmpick.kernels.grouped.trial import GroupedTrial
+from gemmpick.kernels.launch import Runner
+from gemmpick.kernels.plan import Plan
+from gemmpick.kernels.space import KernelSpace
+
+_FAMILIES = {
+    "grouped_mm_tiled": [GENERAL, *tiles("16x32x128/6/4 16x32x256/5/4 128x128x64/3/8")],
+    "grouped_mm_swapped": SWAPPED,
+    "grouped_mm_tma": TMA,
+    "grouped_mm_persistent": PERSISTENT + PERSISTENT_SWAPPED,
+}
+
+
+def _instance(family: str, params: Params) -> Instance:
+    forms = ({"dtype": dtype, "layout": layout} for dtype in OPERATION.dtypes for layout in LAYOUTS)
+    bounds = worth_trying(params, "rows/groups")
+    if params["block_n"] < 64:  # for so few rows that wider tiles leave SMs idle
+        bounds["rows*n"] = 0, 2**17
+    return instance_from(family, params, OPERATION.kinds(*forms), bounds)
+
+
+@cache
+def _instances() -> tuple[Instance, ...]:
+    return VENDOR, *(_instance(name, each) for name, every in _FAMILIES.items() for each in every)
+
+
+class GroupedSpace(KernelSpace):
+    def instances(self) -> tuple[Instance, ...]:
+        return _instances()
+
+    def digests(self) -> dict[str, str]:
+        ours = dict.fromkeys(_FAMILIES, code_digest(call.plan))
+        return {VENDOR.family: code_digest(capturable_grouped_mm)} | ours
+
+    def refusal(self, problem: Key) -> str | None:
+        return call.refusal(problem)
+
+    def memory_needed(self, problem: Key) -> int:
+        rows, groups, n, k = sizes_of(problem)
+        return 2 * groups * n * k + 4 * n * k + rows * (6 * k + 20 * n + 8 * groups)
+
+    def trial(self, problem: Key, copies: int, device: torch.device) -> GroupedTrial:
+        torch.backends.cuda.matmul.allow_tf32 = False  # for the reference
+        return GroupedTrial(problem, copies, device)
+
+    def plan(
+        self, instance: Instance, problem: Key, gpu: Gpu, strides: tuple[int, ...] | None = None
+    ) -> Plan:
+        return call.plan(instance, problem, gpu, strides)
+
+    def vendor_runner(self, problem: Key) -> Runner:
+        return lambda given: capturable_grouped_mm(
+            given.a, given.b, given.offsets, given.offsets_on_host
+        )
+
+
+SPACE = GroupedSpace()

@@ -1,0 +1,20 @@
+"""The card of these tests, and a few instances that stand for all."""
+
+from gemmpick.core.instance import VENDOR
+from gemmpick.kernels.card import describe
+from gemmpick.selector.cards import H100
+from tests.conftest import HAS_GPU
+
+# With two SMs, a block that stays takes several tiles of a small problem.
+GPU = describe(0) if HAS_GPU else H100._replace(sms=2)
+_PATHS = "swap", "tail", "persistent", "packed", "split_k", "general"
+
+
+def one_of_each_path(instances):
+    """On a card, every instance."""
+    ours = [each for each in instances if each != VENDOR and each.legality.fits(GPU)]
+    paths = {}
+    for each in ours:
+        flags = (name in each.params for name in _PATHS)
+        paths.setdefault((each.family, each.legality.kinds, *flags), each)
+    return ours if HAS_GPU else list(paths.values())
