@@ -1,0 +1,145 @@
+"""A block-scaled GEMM with one block of threads for each tile of C, or each tile and share of K.
+
+The matrix unit sums one scale block of K at a time. Each sum is then scaled and added in float32.
+"""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import Key
+from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.device.pointer import load
+from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
+from gemmpick.kernels.dense.device.tma import fetch
+from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.plan import Plan, Stride, ceil_div, round_up
+
+_BLOCK = tl.constexpr(BLOCK)
+_MOST_SUMS = 64  # of one scale block that a thread has registers for, beside its totals
+
+
+class Form(NamedTuple):
+    """What a call's plan depends on beside its key. The rows of A, B and C start on 16 bytes."""
+
+    rows: tuple[int, int, int]  # elements from row to row of A, of B transposed, and of C
+    scale_a: tuple[int, ...]  # strides
+    scale_b: tuple[int, ...]
+    bias: bool = False
+
+    @classmethod
+    def of(cls, key: Key) -> "Form":
+        """With the scales as torch takes them."""
+        m, n, k = as_dense(key)[:3]
+        return cls((k, k, n), (1, m), (1, round_up(ceil_div(k, BLOCK), TORCH_MULTIPLE)))
+
+
+@triton.jit
+def _load_block(
+    operand: tl.tensor, stride: tl.tensor, origin: tl.tensor, size: tl.tensor,
+    block: tl.tensor, k: tl.tensor, LINES: tl.constexpr, K_LAST: tl.constexpr, TMA: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    if TMA:
+        values = fetch(operand, 0, origin, block * _BLOCK, True, K_LAST)
+    else:
+        values = load(operand, stride, origin, size, block * _BLOCK, k, LINES, _BLOCK, True, K_LAST)
+    return values
+
+
+@triton.jit
+def _add_scaled(
+    total: tl.tensor, of_a: tl.tensor, of_b: tl.tensor, scales: tl.tensor,
+    SWAP: tl.constexpr, IN_ORDER: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    if SWAP:
+        total += tl.dot(of_b, of_a) * scales[None, :]
+    else:
+        total += tl.dot(of_a, of_b) * scales[:, None]
+    if IN_ORDER:  # or the compiler adds only after the next product, and registers spill
+        total = tl.inline_asm_elementwise("", "=f,0", [total], tl.float32, is_pure=False, pack=1)
+    return total
+
+
+@triton.jit
+def block_scaled_gemm(
+    a: tl.tensor, b: tl.tensor, a_row: tl.tensor, b_row: tl.tensor,
+    by_entry: tl.tensor, by_band: tl.tensor, by_last_height: tl.tensor,
+    m: tl.tensor, n: tl.tensor, k: tl.tensor, steps: tl.tensor, longer_shares: tl.tensor,
+    bias_n: tl.tensor, bias: tl.tensor,
+    c: tl.tensor, c_batch: tl.tensor, c_row: tl.tensor, c_n: tl.tensor,
+    scale_a: tl.tensor, scale_a_m: tl.tensor, scale_a_k: tl.tensor,
+    scale_b: tl.tensor, scale_b_k: tl.tensor, scale_b_n: tl.tensor,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
+    ROWS: tl.constexpr, STAGES: tl.constexpr, IN_ORDER: tl.constexpr,
+    TMA: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    """`ROWS` are multiplied at once: all of a tile's, or its upper and then its lower half."""
+    tl.static_assert(_BLOCK % BLOCK_N == 0 and BLOCK_K % _BLOCK.value == 0)
+    HALVES: tl.constexpr = ROWS < BLOCK_M
+    _, row, column = locate(
+        tl.program_id(0), m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
+    )
+    share = tl.program_id(1)
+    begin = share * steps + tl.minimum(share, longer_shares)
+    end = begin + steps + (share < longer_shares).to(tl.int32)
+    PARTS: tl.constexpr = BLOCK_K // _BLOCK.value
+    scale_a += begin * PARTS * scale_a_k
+    scale_b += begin * PARTS * scale_b_k + column // _BLOCK * scale_b_n
+    # Rows past the last take its scale, which needs no mask: they are not stored.
+    rows = row + tl.arange(0, ROWS)
+    upper_rows = tl.minimum(rows, m - 1) * scale_a_m
+    lower_rows = tl.minimum(rows + ROWS, m - 1) * scale_a_m
+    upper = tl.zeros((BLOCK_N, ROWS) if SWAP else (ROWS, BLOCK_N), tl.float32)
+    lower = upper
+    await_inputs(OVERLAP)
+    if SWAP:  # whose few sums leave registers to hide this load in
+        offsets = load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))
+    # With `num_stages` on the loop, the scales are loaded ahead as the operands are.
+    for step in tl.range(begin, end, num_stages=STAGES):
+        for part in tl.static_range(PARTS):
+            block = step * PARTS + part
+            present = True if part == 0 else block * _BLOCK < k
+            of_b = _load_block(b, b_row, column, n, block, k, BLOCK_N, SWAP, TMA)
+            of_a = _load_block(a, a_row, row, m, block, k, ROWS, not SWAP, TMA)
+            by_b = tl.load(scale_b, present, other=0.0)
+            by_a = tl.load(scale_a + upper_rows, present, other=0.0)
+            upper = _add_scaled(upper, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
+            if HALVES:
+                of_a = _load_block(a, a_row, row + ROWS, m, block, k, ROWS, not SWAP, TMA)
+                by_a = tl.load(scale_a + lower_rows, present, other=0.0)
+                lower = _add_scaled(lower, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
+            scale_a += scale_a_k
+            scale_b += scale_b_k
+    if SWAP:
+        upper = tl.trans(upper) + offsets[None, :]
+    elif bias_n > 0:
+        late = load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))[None, :]
+        upper += late
+        if HALVES:
+            lower += late
+    c += share * c_batch
+    store(upper, c, c_row, row, column, m, c_n)
+    if HALVES:
+        store(lower, c, c_row, row + ROWS, column, m, c_n)
+
+
+def block_plan(params: Params, key: Key, gpu: Gpu, form: Form) -> Plan:
+    """Dense GEMM's plan for the same tile, split or not, with this kernel in place of its own."""
+    call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
+    plan = tile_plan(params, call, gpu)
+    first, *others = plan.launches
+    sums = params["block_m"] * params["block_n"] // (32 * params["warps"])
+    rows = params["block_m"] // (2 if sums > _MOST_SUMS else 1)
+    strides = map(Stride, (*form.scale_a, *form.scale_b))
+    arguments = first.arguments | {"ROWS": rows, "STAGES": params["stages"]}
+    arguments["IN_ORDER"] = sums > _MOST_SUMS and not triton.knobs.runtime.interpret
+    arguments |= zip(("scale_a_m", "scale_a_k", "scale_b_k", "scale_b_n"), strides, strict=True)
+    if params.get("tma"):
+        arguments["a"] = call.a.descriptor(1, (rows, BLOCK))
+        arguments["b"] = call.b.descriptor(1, (params["block_n"], BLOCK))
+    first = first._replace(kernel=block_scaled_gemm, arguments=arguments)
+    return plan._replace(launches=(first, *others))

@@ -1,0 +1,64 @@
+"""The kernels of block-scaled GEMM, as the measuring process and the runtime see them."""
+
+from collections.abc import Iterable
+
+import torch
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.key import Key
+from gemmpick.kernels.block_scaled.device.gemm import Form, block_plan
+from gemmpick.kernels.block_scaled.families import INSTANCES
+from gemmpick.kernels.block_scaled.problem import as_dense
+from gemmpick.kernels.block_scaled.trial import BlockTrial
+from gemmpick.kernels.block_scaled.vendor import torch_product
+from gemmpick.kernels.dense.trial import memory_needed
+from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.launch import Runner
+from gemmpick.kernels.plan import Plan
+from gemmpick.kernels.space import KernelSpace
+
+_LARGE_FLOPS = 1e11  # from which, with many rows, a small tile only takes time to measure
+_MANY_ROWS, _LARGE_TILE = 512, 64 * 128
+
+
+class BlockScaledSpace(KernelSpace):
+    def instances(self) -> tuple[Instance, ...]:
+        return INSTANCES
+
+    def digests(self) -> dict[str, str]:
+        ours = code_digest(block_plan, Form.of)
+        return {x.family: code_digest(torch_product) if x == VENDOR else ours for x in INSTANCES}
+
+    def refusal(self, problem: Key) -> str | None:
+        m, n, k = as_dense(problem)[:3]
+        if not (m and n and k):
+            return "an empty product runs no kernel"
+        return "block scales need N and K to be multiples of 16" if n % 16 or k % 16 else None
+
+    def memory_needed(self, problem: Key) -> int:
+        """The reference also holds a float32 scale for each element of A and B."""
+        dense = as_dense(problem)
+        return memory_needed(dense) + 4 * (dense.m + dense.n) * dense.k
+
+    def trial(self, problem: Key, copies: int, device: torch.device) -> BlockTrial:
+        return BlockTrial(problem, copies, device)
+
+    def plan(self, instance: Instance, problem: Key, gpu: Gpu, form: Form | None = None) -> Plan:
+        return block_plan(instance.params, problem, gpu, form or Form.of(problem))
+
+    def vendor_runner(self, problem: Key) -> Runner:
+        return lambda operands: torch_product(*operands)
+
+    def contenders(self, problem: Key, instances: Iterable[Instance]) -> list[Instance]:
+        legal, dense = super().contenders(problem, instances), as_dense(problem)
+        if dense.flops < _LARGE_FLOPS or dense.m < _MANY_ROWS:
+            return legal
+        return [
+            x
+            for x in legal
+            if x == VENDOR or x.params["block_m"] * x.params["block_n"] >= _LARGE_TILE
+        ]
+
+
+SPACE = BlockScaledSpace()

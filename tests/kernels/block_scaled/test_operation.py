@@ -1,0 +1,47 @@
+from collections import Counter
+
+import pytest
+
+from gemmpick.core.instance import VENDOR
+from gemmpick.kernels import operation_named, operation_of
+from gemmpick.selector.cards import H100
+
+OPERATION = operation_named("block_scaled_mm")
+FP8 = ["float8_e4m3fn"]
+
+
+def test_a_sample_extends_a_smaller_one_and_leaves_out_excluded_shapes():
+    sample = OPERATION.sample(300, 1, FP8)
+    assert OPERATION.sample(20, 1, FP8) == sample[:20] and operation_of(sample[0]) is OPERATION
+    shapes = set(map(OPERATION.shape, sample))
+    assert len(shapes) == 300
+    assert not shapes & set(map(OPERATION.shape, OPERATION.sample(50, 1, FP8, excluded=shapes)))
+
+
+def test_every_sampled_problem_has_a_choice_and_every_instance_is_timed():
+    space, timed = OPERATION.space, Counter()
+    for key in OPERATION.sample(300, 0, FP8):
+        contenders = space.contenders(key, space.instances())
+        assert not space.refusal(key) and VENDOR in contenders and len(contenders) > 3
+        timed.update(each.name for each in contenders)
+    assert len(timed) == len(space.instances()) and min(timed.values()) >= 10
+    assert all(each.legality.fits(H100) for each in space.instances())
+
+
+def test_work_counts_the_scales():
+    work = OPERATION.work(OPERATION.problem(m=2, n=256, k=384))
+    assert work[:2] == (2 * 2 * 256 * 384, (2 + 256) * 384 + 2 * 2 * 256 + 4 * (2 + 2) * 3)
+
+
+@pytest.mark.parametrize(
+    ("named", "message"),
+    [
+        ({"m": 1, "n": 16}, "needs k"),
+        ({"m": -1, "n": 16, "k": 16}, "m must"),
+        ({"m": 1, "n": 16, "k": 16, "rows": 1}, "no rows"),
+        ({"m": 1, "n": 16, "k": 16, "out_dtype": "int8"}, "out_dtype must"),
+    ],
+)
+def test_a_wrong_key_is_named(named, message):
+    with pytest.raises(ValueError, match=message):
+        OPERATION.problem(**named)
