@@ -5,8 +5,10 @@ A page's blocks run in order, in a scratch folder that holds the files of .ci/in
     sh      Each line that starts with `gemmpick`. One that asks for the gpu extra has had its
             options checked; the block's later lines build on it, and are left out, but for those
             of the same command.
-    python  Each block, but for those of runtime.md, which need a GPU.
+    python  All blocks, as one script, unless it imports torch.
     c       Each block, compiled and run.
+
+tests/test_manual.py runs the scripts that import torch and, on a GPU, the commands that need one.
 """
 
 import re
@@ -58,6 +60,10 @@ def run_lines(block: str, folder: Path) -> Iterator[Result]:
                 prefix = " ".join(line.split()[:2])
 
 
+def script_of(text: str) -> str:
+    return "\n".join(block for language, block in BLOCK.findall(text) if language == "python")
+
+
 def run_page(page: Path) -> list[Result]:
     text, results = page.read_text(encoding="utf-8"), []
     with TemporaryDirectory() as name:
@@ -70,8 +76,8 @@ def run_page(page: Path) -> list[Result]:
             elif language == "c":
                 (folder / "example.c").write_text(block, encoding="utf-8")
                 results.append(run("cc -Wall -Werror example.c && ./a.out", folder, shown))
-            elif page.name != "runtime.md":
-                results.append(run(shlex.join([sys.executable, "-c", block]), folder, shown))
+        if (script := script_of(text)) and "import torch" not in script:
+            results.append(run(shlex.join([sys.executable, "-c", script]), folder, "its Python"))
     return results
 
 

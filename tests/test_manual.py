@@ -1,12 +1,17 @@
-"""The manual against the code. `make package` runs its examples."""
+"""The manual against the code. `make package` runs the examples that need no torch."""
 
+import os
 import re
+import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from typer.main import get_command
 
-from gemmpick import problem
+from gemmpick import dataset, problem
 from gemmpick.cli import build_app
 from gemmpick.cli.commands import collect, train
 from gemmpick.dataset import parquet
@@ -16,6 +21,7 @@ from gemmpick.experiments.api.tune import MOST_MINUTES
 from gemmpick.experiments.estimation import steps
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
+from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.workloads import (
     builder,
     cutlass,
@@ -26,10 +32,18 @@ from gemmpick.workloads import (
     text,
 )
 from gemmpick.workloads.model_config.config import MAX_LAYERS
+from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 COMMANDS = get_command(build_app()).commands
+EXAMPLES = runpy.run_path(str(ROOT / ".ci/examples.py"))
+TEXTS = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
+SCRIPTS = {name: EXAMPLES["script_of"](page) for name, page in TEXTS.items()}
+# The last value of an option counts. With a workload, so short a run of `tune` is no error.
+SHORTENED = {
+    "collect": ["--minutes", "0.2"],
+    "tune": ["--minutes", "1", "--workload", "shapes.csv"],
+}
 
 
 def reference(heading):
@@ -62,6 +76,7 @@ def test_the_limits_are_the_codes():
         "A model's config": json_files.MAX_CONFIG_BYTES,
         "Its layers": MAX_LAYERS,
         "Distinct problems in an estimate": steps.MAX_PROBLEMS,
+        "Counts of tokens": steps.MAX_STEPS,
         "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,
         "Problems from all the ranges in one file": logs.MAX_FILE_EXPANSION,
         "An instance table": instance_table.MAX_TABLE_CHARS,
@@ -100,3 +115,44 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
             assert anchor in slugs, link
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", TEXTS[page], re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [name for name in SCRIPTS if "import torch" in SCRIPTS[name]])
+def test_examples_with_torch_run(page, tmp_path):
+    script, variables = SCRIPTS[page], {"PYTHONPATH": PYTHONPATH, "GEMMPICK_STRICT": "1"}
+    if not HAS_GPU:
+        script = script.replace('"cuda"', '"cpu"')
+        variables["GEMMPICK_SELECTOR"] = str(Path(SHIPPED_FOLDER, "h100.json"))
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "page", ["README.md", "bench.md", "collecting.md", "runtime.md", "tuning.md"]
+)
+def test_commands_run_on_a_card(page, cli, tmp_path):
+    EXAMPLES["fill"](tmp_path, "")
+    lines = re.findall(r"^gemmpick (.+)", "".join(blocks(page, "sh")), re.MULTILINE)
+    assert lines
+    for words in (shlex.split(line, comments=True) for line in lines):
+        data = {"XDG_DATA_HOME": str(tmp_path / "data"), "MLFLOW_TRACKING_URI": ""}
+        done = cli(*words, *SHORTENED.get(words[0], ()), env=data)
+        assert done.returncode == 0, (words, done.stderr)
+
+
+def test_the_excerpt_is_from_the_example_that_runs():
+    [excerpt] = blocks("autotune.md", "py")
+    assert excerpt.strip() in (ROOT / "examples/learn_softmax.py").read_text(encoding="utf-8")
+
+
+def test_the_timings_table_is_read(tmp_path):
+    (path := tmp_path / "timings.csv").write_text(blocks("own-timings.md", "csv")[0])
+    assert list(dataset.load([path]).rows.time_us) == [14.5, 9.5]
