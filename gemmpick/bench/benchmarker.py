@@ -13,6 +13,7 @@ from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import heartbeat
 from gemmpick.core.instance import VENDOR
+from gemmpick.core.operation import Work
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
 from gemmpick.kernels.dense.call import Call
@@ -70,8 +71,11 @@ class ComparingBenchmarker(Benchmarker):
         copy = partial(torch.empty_like(source).copy_, source)
         return 2 * self.copy_bytes / self._least_us(copy) / 1e3
 
-    def tflops(self, dtype: str, variant: Variant) -> float:
-        """Of torch's product of large squares."""
+    def tflops(self, work: Work) -> float:
+        """Of torch's quickest product of large squares with the same arithmetic."""
+        dtype, variant = work.dtype, Variant(tf32=work.tf32)
+        if dtype.startswith("float8"):
+            variant = Variant("tensor", "bfloat16", work.fast_accum)
         call = Call.of(Problem(self.square, self.square, self.square, dtype=dtype, variant=variant))
         torch.backends.cuda.matmul.allow_tf32 = variant.tf32
         [operands] = DenseTrial(call, 1, self.device).sets

@@ -6,6 +6,7 @@ It always runs on a plain weight, since only our kernels can read a preshuffled 
 
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
+from gemmpick.kernels import operation_of
 
 PEER, PLAIN = "peer", "plain"
 
@@ -15,7 +16,7 @@ def is_comparison(instance: Instance) -> bool:
 
 
 def plain_twin(problem: Problem) -> Problem:
-    return problem._replace(variant=problem.variant._replace(preshuffled=False))
+    return operation_of(problem).plain_twin(problem)
 
 
 def peer(name: str, cache: str = "", ahead_s: float = 0.0) -> Instance:

@@ -2,26 +2,17 @@
 
 from typing import NamedTuple
 
-from gemmpick.core.problem import Problem, Variant
+from gemmpick.core.operation import Work
 
 
 class Roofline(NamedTuple):
     bandwidth_gbs: float
     tflops: dict[str, float]  # by `rate_name`
 
-    def us(self, problem: Problem) -> float:
-        arithmetic = problem.flops / (self.tflops[rate_name(problem)] * 1e6)
-        return max(arithmetic, problem.bytes_moved / (self.bandwidth_gbs * 1e3))
+    def us(self, work: Work) -> float:
+        arithmetic = work.flops / (self.tflops[rate_name(work)] * 1e6)
+        return max(arithmetic, work.bytes_moved / (self.bandwidth_gbs * 1e3))
 
 
-def rate_name(problem: Problem) -> str:
-    variant = problem.variant
-    return problem.dtype + " tf32" * variant.tf32 + " fast_accum" * variant.fast_accum
-
-
-def rate_variant(problem: Problem) -> Variant:
-    """The quickest variant with the same arithmetic."""
-    variant = problem.variant
-    if variant.scale == "none":
-        return variant
-    return Variant("tensor", "bfloat16", variant.fast_accum)
+def rate_name(work: Work) -> str:
+    return work.dtype + " tf32" * work.tf32 + " fast_accum" * work.fast_accum

@@ -26,9 +26,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.groups import GROUPINGS
-from gemmpick.kernels.dense.panels import is_worth_shuffling
+from gemmpick.kernels import DENSE, operation_of
 
 Pick = Callable[[Problem, Gpu], Instance]
 
@@ -47,6 +45,7 @@ class BenchScope(NamedTuple):
 
 
 _TORCH_ALONE = BenchScope()
+_ONLY_DENSE = {"missing": "it tunes only dense GEMM"}
 
 
 def bench(
@@ -67,8 +66,16 @@ def bench(
 
     gpu = source.setup.gpu
     possible = measurable(counts, gpu)
-    runs_as = {each: _as_run(each, gpu, pick) for each in sampled(possible, scope.sample)}
-    presence = {name: source.presence(name) for name in scope.peers if name in TUNERS}
+    operation = operation_of(possible[0])
+    runs_as = {
+        each: operation.space.as_run(each, lambda other: pick(other, gpu))
+        for each in sampled(possible, scope.sample)
+    }
+    presence = {
+        name: source.presence(name) if operation.name == DENSE else _ONLY_DENSE
+        for name in scope.peers
+        if name in TUNERS
+    }
     absent = {name: each["missing"] for name, each in presence.items() if "missing" in each}
     for name, reason in absent.items():
         warnings.warn(f"{name} is missing: {reason}", stacklevel=2)
@@ -80,9 +87,9 @@ def bench(
     for problem, run in runs_as.items():
         if run in timed:
             rows[problem] = row = timed[run] | {"problem": str(problem), "count": counts[problem]}
-            row["roofline_us"] = round(gpu.roofline_us(problem), 3)
+            row["roofline_us"] = round(operation.roofline_us(problem, gpu), 3)
             if roofline:
-                row["floor_us"] = roofline.us(problem)
+                row["floor_us"] = roofline.us(operation.work(problem))
             if run != problem:
                 row["stays_plain"] = True
     results = list(rows.values())
@@ -103,7 +110,7 @@ def bench(
             name: presence.get(name, {}) | ({} if name in absent else of_peer(name, results))
             for name in scope.peers
         }
-    by = {name: grouped(rows, key) for name, key in GROUPINGS.items()}
+    by = {name: grouped(rows, key) for name, key in operation.groupings.items()}
     return report | {"by": by, "results": results}
 
 
@@ -112,14 +119,6 @@ def sampled(problems: Sequence[Problem], size: int | None) -> list[Problem]:
     drawn = sorted(problems, key=lambda each: hashlib.sha256(str(each).encode()).digest())
     kept = set(drawn[:size])
     return [each for each in problems if each in kept]
-
-
-def _as_run(problem: Problem, gpu: Gpu, pick: Pick) -> Problem:
-    """Where `preshuffle` would leave the weight plain, no program runs the problem as it stands."""
-    if not problem.variant.preshuffled:
-        return problem
-    is_shuffled = is_worth_shuffling(problem.n, problem.k, lambda each: pick(each, gpu))
-    return problem if is_shuffled else comparisons.plain_twin(problem)
 
 
 def _timed(
@@ -141,20 +140,24 @@ def _timed(
 def _entries(
     runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
 ) -> dict[Problem, Contenders]:
+    kernels = operation_of(next(iter(runs_as))).space
+    families = {VENDOR.family, *kernels.digests()}
+
     def picked(problem: Problem) -> Instance:
-        if (instance := pick(problem, gpu)).family not in families.FAMILIES:
+        if (instance := pick(problem, gpu)).family not in families:
             message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
             raise InputError(message)
         return instance
 
-    space = families.space() if EXHAUSTIVE in peers else ()
+    space = kernels.instances() if EXHAUSTIVE in peers else ()
     tuners = [name for name in peers if name in TUNERS]
     few, entries = [runs_as[each] for each in sampled(list(runs_as), SLOW_SAMPLE)], {}
     for problem in runs_as.values():
         vendor, plain = VENDOR, None
-        if problem.variant.preshuffled:  # torch would first have to undo that, which flatters us
+        twin = comparisons.plain_twin(problem)
+        if twin != problem:  # torch would first have to copy the weight back, which flatters us
             vendor = comparisons.on_plain_weight(VENDOR)
-            plain = comparisons.on_plain_weight(picked(comparisons.plain_twin(problem)))
+            plain = comparisons.on_plain_weight(picked(twin))
         here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]
         entries[problem] = Contenders(
             picked(problem), vendor, plain, here, contenders(problem, space)

@@ -13,7 +13,7 @@ from gemmpick.bench import comparisons
 from gemmpick.bench.benchmarker import ComparingBenchmarker
 from gemmpick.bench.peers import ALONE_SAMPLE, SLOW_TUNERS
 from gemmpick.bench.peers.pretuning import worked_ahead
-from gemmpick.bench.roofline import Roofline, rate_name, rate_variant
+from gemmpick.bench.roofline import Roofline, rate_name
 from gemmpick.bench.running import sampled
 from gemmpick.collect.benchmarker import ask_of
 from gemmpick.collect.compiling import Failure
@@ -23,7 +23,7 @@ from gemmpick.collect.worker import WorkerLostError
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.dense.trial import memory_needed
+from gemmpick.kernels import operation_of
 
 _SLOW = {comparisons.peer(name) for name in SLOW_TUNERS}
 _MOST_PROCESSES = 8
@@ -53,10 +53,9 @@ class BenchSource(LiveSource):
 
     def roofline(self, problems: Iterable[Problem]) -> Roofline | None:
         try:
-            tflops = {
-                name: self._ask("tflops", each.dtype, rate_variant(each))
-                for name, each in {rate_name(each): each for each in problems}.items()
-            }
+            works = (operation_of(each).work(each) for each in problems)
+            by_rate = {rate_name(work): work for work in works}
+            tflops = {name: self._ask("tflops", work) for name, work in by_rate.items()}
             return Roofline(self._ask("bandwidth_gbs"), tflops)
         except WorkerLostError as lost:
             warnings.warn(f"the card's roofline could not be measured: {lost}", stacklevel=2)
@@ -88,7 +87,8 @@ class BenchSource(LiveSource):
         alone = sampled([job.problem for job in jobs], ALONE_SAMPLE)
         # A tuner that is short of memory may pass over a kernel, and say nothing.
         room = self.setup.gpu.memory_bytes / (2 * self._processes)
-        return [j for j in jobs if j.problem not in alone and memory_needed(j.problem) < room]
+        small = (j for j in jobs if operation_of(j.problem).space.memory_needed(j.problem) < room)
+        return [job for job in small if job.problem not in alone]
 
     def _ask(self, method: str, *arguments: object) -> Any:
         question = partial(ask_of, self._benchmarker, methodcaller(method, *arguments))

@@ -14,7 +14,7 @@ from gemmpick.collect.card_pool import PoolMember, pooled
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import TimingSource
 from gemmpick.core.errors import InputError
-from gemmpick.kernels.dense.families import family_digests
+from gemmpick.kernels import OPERATIONS, operation_named
 
 Opened = TypeVar("Opened")
 
@@ -36,7 +36,7 @@ def source_per_model(ray: str | None, timeout: float) -> AbstractContextManager[
     """The most numerous model comes first."""
     if ray is None:
         return _on_this_machine(timeout)
-    return on_cluster(ray, partial(_open_on_node, timeout, family_digests()))
+    return on_cluster(ray, partial(_open_on_node, timeout, _family_digests()))
 
 
 @contextmanager
@@ -75,8 +75,16 @@ def on_cluster(address: str, opener: Callable[[int], TimingSource]) -> Iterator[
             yield pools
 
 
+def _family_digests() -> dict[str, str]:
+    return {
+        f"{name} {family}": digest
+        for name in OPERATIONS
+        for family, digest in operation_named(name).space.digests().items()
+    }
+
+
 def _open_on_node(timeout: float, digests: Mapping[str, str], cards: int) -> TimingSource:
-    here = family_digests()
+    here = _family_digests()
     if differing := [family for family in digests if here.get(family) != digests[family]]:
         raise InputError(
             f"its node has other code of the {', '.join(differing)} kernels: "

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from gemmpick.core.key import Param
 from gemmpick.core.legality import Legality
-from gemmpick.core.quantities import QUANTITY_POSITIONS
 
 VENDOR_FAMILY = "vendor"
 
@@ -46,12 +45,9 @@ class Instance(NamedTuple):
     def from_json(cls, data: Mapping[str, Any]) -> "Instance":
         """Raises KeyError, TypeError or ValueError on anything that `to_json` did not write."""
         kinds, bounds, capability, shared_bytes = (data["legality"][f] for f in Legality._fields)
-        bounds = tuple([(name, int(least), int(most)) for name, least, most in bounds])
-        if unknown := [name for name, _, _ in bounds if name not in QUANTITY_POSITIONS]:
-            raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")
         legality = Legality(
             None if kinds is None else tuple([(str(a), str(b)) for a, b in kinds]),
-            bounds,
+            tuple([(str(name), int(least), int(most)) for name, least, most in bounds]),
             int(capability),
             int(shared_bytes),
         )

@@ -30,6 +30,10 @@ class Key(NamedTuple):
         return dict(zip(self.names, self.values, strict=True))
 
     @property
+    def sizes_by_name(self) -> dict[str, float]:
+        return {name: x for name, x in self.as_dict().items() if not isinstance(x, str)}
+
+    @property
     def kind(self) -> tuple[str, str]:
         """An instance is trusted only on the kinds of problem that it was timed on."""
         named = self.as_dict().items()

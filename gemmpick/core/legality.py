@@ -1,11 +1,12 @@
 """When an instance can run, as data that needs neither torch nor Triton."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.key import Key
+from gemmpick.core.key import Key, factors_of
 from gemmpick.core.problem import Problem
-from gemmpick.core.quantities import quantities
+from gemmpick.core.quantities import QUANTITY_POSITIONS, quantities
 
 UNBOUNDED = 2**62
 
@@ -32,3 +33,13 @@ class Legality(NamedTuple):
 
     def fits(self, gpu: Gpu) -> bool:
         return gpu.capability >= self.capability and gpu.shared_bytes >= self.shared_bytes
+
+
+def unknown_quantities(legalities: Iterable[Legality], problems: Iterable[Any]) -> list[str]:
+    """Those that have a bound, and that some of the problems lack. With no keys, dense GEMM's."""
+    bounded = {name for legality in legalities for name, _, _ in legality.bounds}
+    keys = {each.kind: each for each in problems if isinstance(each, Key)} if bounded else {}
+    if not keys:
+        return sorted(bounded - QUANTITY_POSITIONS.keys())
+    sizes = set.intersection(*(set(key.sizes_by_name) for key in keys.values()))
+    return sorted(name for name in bounded if not all(map(sizes.issuperset, factors_of(name))))

@@ -1,20 +1,23 @@
 """What collecting, storing, training and reporting ask of a kind of work."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from types import MappingProxyType
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
-from gemmpick.core.key_features import key_features
 from gemmpick.core.problem import Problem
+
+if TYPE_CHECKING:  # the command line's help lists the operations, and NumPy would slow it
+    import numpy as np
+
+    from gemmpick.core.features import Features
 
 AnyProblem = Problem | Key
 
@@ -26,6 +29,7 @@ class Work(NamedTuple):
     bytes_moved: float
     dtype: str  # of the inputs that are multiplied
     tf32: bool = False
+    fast_accum: bool = False
 
 
 class Operation:
@@ -63,6 +67,8 @@ class Operation:
         margin: float,
     ) -> Features:
         """`best_us` has each problem's least time. The vendor is left for a gain over `margin`."""
+        from gemmpick.core.key_features import key_features
+
         return key_features(problems, best_us, instances, margin)
 
 
@@ -95,7 +101,17 @@ class BuiltInOperation(Operation):
         raise NotImplementedError
 
     def roofline_us(self, problem: Any, gpu: Gpu) -> float:
-        return gpu.least_us(*self.work(problem))
+        work = self.work(problem)
+        return gpu.least_us(work.flops, work.bytes_moved, work.dtype, work.tf32)
+
+    def plain_twin(self, problem: Any) -> Any:
+        """What torch is timed on in `bench`, where only gemmpick can read the operands."""
+        return problem
+
+    def plotted_sizes(self, problems: Sequence[Any]) -> Sequence[str]:
+        """The two that span the report's chart of families: those that vary most."""
+        sizes = [problem.sizes_by_name for problem in problems]
+        return sorted(sizes[0], key=lambda name: -len({each[name] for each in sizes}))[:2]
 
     @cached_property
     def space(self) -> Any:

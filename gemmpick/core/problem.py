@@ -76,6 +76,12 @@ class Problem(NamedTuple):
         """This problem with its rows starting on other boundaries."""
         return self._replace(alignment=None if alignment == self.packed_alignment else alignment)
 
+    def as_dict(self) -> dict[str, Any]:
+        """As the keywords of `pick`."""
+        named = self._asdict() | self.variant._asdict() | {"out_dtype": self.out_dtype}
+        del named["variant"]
+        return named
+
     @property
     def sizes(self) -> tuple[int, int, int, int]:
         return self.m, self.n, self.k, self.batch

@@ -96,4 +96,4 @@ def quantity_values(m: int, n: int, k: int, batch: int, form: tuple[int, ...]) -
 
 
 def quantities(problem: Problem) -> Quantities:
-    return Quantities._make(quantity_values(*problem[:4], form_of(problem)))
+    return Quantities._make(quantity_values(*problem.sizes, form_of(problem)))

@@ -70,7 +70,7 @@ OPERATIONS = {
 def problem_inputs(problem: Problem) -> tuple[int, ...]:
     """The values of `PROBLEM_INPUTS`."""
     form = form_of(problem)
-    return quantity_values(*problem[:4], form) + form
+    return quantity_values(*problem.sizes, form) + form
 
 
 def by_instance(steps: Sequence[Step]) -> list[bool]:

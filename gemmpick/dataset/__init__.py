@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
+from gemmpick.kernels import DENSE
 
 if TYPE_CHECKING:
     from gemmpick.dataset.content import Dataset
@@ -26,6 +27,7 @@ __all__ = [
     "Recorder",
     "Setup",
     "Sweep",
+    "bundled_for",
     "load",
     "merge",
     "save",
@@ -37,6 +39,15 @@ _HOMES = {
     "merge": "merging",
     "save": "parquet",
 }
+
+
+def bundled_for(operation: str) -> "Dataset | None":
+    """The H100's timings. Each operation but dense GEMM has a subfolder, if it has any."""
+    from gemmpick.dataset.loading import load
+
+    path = BUNDLED if operation == DENSE else BUNDLED.parent / operation / BUNDLED.name
+    return load([path]) if path.exists() else None
+
 
 if not TYPE_CHECKING:
 

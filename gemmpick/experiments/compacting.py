@@ -4,12 +4,12 @@ import numpy as np
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
-from gemmpick.experiments.typical import typical_problems
-from gemmpick.kernels.dense import sampling
+from gemmpick.kernels import DENSE, operation_named
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.tree.compact import distilled, model_costs
+from gemmpick.models.tree.typical import typical_problems
 from gemmpick.selector.file import SelectorFile
 
 _PROBLEMS_PER_KIND = 300  # are sampled where a collected selector lists fewer
@@ -32,9 +32,9 @@ def compacted(file: SelectorFile, settings: TrainingSettings) -> SelectorFile:
 def _examples(file: SelectorFile, is_collected: bool) -> list[Problem]:
     problems = list(file.measured)
     for layout, dtype in sorted({kind for model in file.models for kind in model.kinds}):
-        listed = sum((each.layout, each.dtype) == (layout, dtype) for each in file.measured)
+        listed = sum(each.kind == (layout, dtype) for each in file.measured)
         if is_collected and listed < _PROBLEMS_PER_KIND:
-            problems += sampling.sample(
+            problems += operation_named(DENSE).sample(
                 _PROBLEMS_PER_KIND - listed, len(problems), [dtype], [layout]
             )
     return problems

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.operation import key_names
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset
 from gemmpick.experiments.winners import copying, has_only_winners, hit_report
-from gemmpick.kernels.dense.groups import GROUPINGS
+from gemmpick.kernels import operation_of
 from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -81,7 +80,7 @@ def prediction_error(scores: Scores, file: SelectorFile) -> Report:
 def report(scores: Scores, offered: int, scored_on: str) -> Report:
     """`offered` counts the problems that were to be scored."""
     failed = scores.timings.failed[np.arange(len(scores)), scores.first] & (scores.first >= 0)
-    groupings = {} if key_names(scores.timings.problems) else GROUPINGS
+    groupings = operation_of(scores.timings.problems[0]).groupings
     return scores.summary() | {
         "scored_on": scored_on,
         "unscored": offered - len(scores),

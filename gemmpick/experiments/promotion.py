@@ -32,7 +32,7 @@ def promote_winners(workload: Timings, registry: Registry) -> Report:
     """Adds them to the selector in use. No other pick changes, so no audit set is needed."""
     rivals = _rivals(registry)
     file = rivals["current"]
-    if not user_selectors.path_for(registry.gpu).exists():
+    if not user_selectors.path_for(registry.gpu, registry.operation).exists():
         file = rivals.get("champion", file)  # or what is shipped would take its place
     candidate = Candidate(file, fastest(workload), workload, workload)
     return _tried(candidate, rivals, registry, scored_on="workload")
@@ -40,7 +40,10 @@ def promote_winners(workload: Timings, registry: Registry) -> Report:
 
 def _rivals(registry: Registry) -> dict[str, SelectorFile]:
     gpu = registry.gpu
-    rivals = {"current": user_selectors.serving(gpu), "torch": VENDOR_ONLY._replace(gpu=gpu)}
+    rivals = {
+        "current": user_selectors.serving(gpu, registry.operation),
+        "torch": VENDOR_ONLY._replace(gpu=gpu),
+    }
     if champion := registry.champion():
         file = registry.selector(champion)._replace(gpu=gpu)
         if file != rivals["current"]:  # as when another machine shares the registry

@@ -1,4 +1,4 @@
-"""Selectors in MLflow's model registry: a model is for one card, and has one `champion`."""
+"""Selectors in MLflow's registry: a model is for one card, and has one `champion`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.experiments.tracking import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
+from gemmpick.kernels import DENSE, operation_named
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, read
 from gemmpick.selector.installed import data_folder
@@ -27,18 +28,22 @@ def open_store(uri: str | None) -> Tracker:
 
 
 class Registry:
-    """One model's versions. With no name, the model is the card's own."""
+    """One model's versions. With no name, the model is that of the card and operation."""
 
-    def __init__(self, store: Tracker, gpu: Gpu, name: str | None = None) -> None:
+    def __init__(
+        self, store: Tracker, gpu: Gpu, name: str | None = None, operation: str = DENSE
+    ) -> None:
         self._store, self._client = store, store.client
-        self.gpu = gpu
-        self.name = _own_name(gpu) if name is None else name
+        self.gpu, self.operation = gpu, operation
+        self.name = _own_name(gpu, operation) if name is None else name
 
     @classmethod
-    def found(cls, store: Tracker, card: str | None, name: str | None) -> Registry:
+    def found(
+        cls, store: Tracker, card: str | None, name: str | None, operation: str = DENSE
+    ) -> Registry:
         """Of a model that has versions, by its name or else by its card."""
         if name is None:
-            return cls.of_card(store, card)
+            return cls.of_card(store, card, operation_named(operation).name)
         if (model := _model(store, name)) is None:
             raise InputError(
                 f"no model is registered as {name!r}. Run `gemmpick register`, or name another "
@@ -50,12 +55,12 @@ class Registry:
         return cls(store, gpu, name)
 
     @classmethod
-    def of_card(cls, store: Tracker, name: str | None) -> Registry:
+    def of_card(cls, store: Tracker, name: str | None, operation: str = DENSE) -> Registry:
         """Of a card that has versions. None means the first visible one."""
         with _reported(store):
             models = store.client.search_registered_models(f"name LIKE '{_PREFIX}%'", 1000)
             held = {model.name: _card_of(model) for model in models if "gpu" in model.tags}
-        offered = [gpu for model, gpu in held.items() if model == _own_name(gpu)]
+        offered = [gpu for model, gpu in held.items() if model == _own_name(gpu, operation)]
         offered.sort(key=lambda gpu: -gpu.sms)  # a whole card before a slice of it
         listed = ", ".join(gpu.name for gpu in offered) or "none"
         if name is None:
@@ -63,11 +68,13 @@ class Registry:
                 raise InputError(f"no GPU is visible: name one with --gpu (registered: {listed})")
             name = seen.name
         if (gpu := cards.named(name, offered)) is None or gpu not in offered:
+            of = "" if operation == DENSE else f" and {operation}"
             raise InputError(
-                f"no selector is registered for {name} (registered: {listed}). Run `gemmpick tune` "
-                "on that card, name a model with --name, or another store with --tracking-uri"
+                f"no selector is registered for {name}{of} (registered: {listed}). Run "
+                "`gemmpick tune` on that card, name a model with --name, or another store with "
+                "--tracking-uri"
             )
-        return cls(store, gpu)
+        return cls(store, gpu, None, operation)
 
     def champion(self) -> int | None:
         with _reported(self._store):
@@ -122,8 +129,8 @@ class Registry:
             return self._client.get_model_version(self.name, str(version))
 
 
-def _own_name(gpu: Gpu) -> str:
-    return _PREFIX + card_key(gpu)
+def _own_name(gpu: Gpu, operation: str) -> str:
+    return _PREFIX + ("" if operation == DENSE else f"{operation}-") + card_key(gpu)
 
 
 def _model(store: Tracker, name: str) -> Any:

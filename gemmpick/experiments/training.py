@@ -11,7 +11,6 @@ from gemmpick.dataset import Dataset
 from gemmpick.experiments.baselines import score_baselines
 from gemmpick.experiments.evaluation import Report, comparable, prediction_error, report
 from gemmpick.experiments.search import SearchTrial, search, settings_near
-from gemmpick.experiments.typical import typical_problems
 from gemmpick.experiments.winners import better_method, has_only_winners, hit_report, learnt
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
@@ -19,6 +18,7 @@ from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
+from gemmpick.models.tree.typical import typical_problems
 from gemmpick.selector.file import SelectorFile
 
 # Tables have gaps and single timings, and cross-validate better with less greedy splits.

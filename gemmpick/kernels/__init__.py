@@ -31,3 +31,7 @@ def operation_of(problem: AnyProblem) -> Any:
         return operation_named(DENSE)
     name = problem.as_dict().get("operation")
     return operation_named(name) if name in OPERATIONS and name != DENSE else _KNOWN_BY_KEY_ALONE
+
+
+def shape_of(problem: AnyProblem) -> object:
+    return operation_of(problem).shape(problem)

@@ -1,6 +1,6 @@
 """What the measuring process asks of an operation's kernels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -70,6 +70,10 @@ class KernelSpace:
     def is_available(self, instance: Instance) -> bool:
         """False where the package that its family calls is not installed."""
         return True
+
+    def as_run(self, problem: Any, pick: Callable[[Any], Instance]) -> Any:
+        """The problem that a program would run in its place, given these picks."""
+        return problem
 
     def contenders(self, problem: Any, instances: Iterable[Instance]) -> list[Instance]:
         """Those that are worth timing on the problem."""

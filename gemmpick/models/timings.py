@@ -6,11 +6,14 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
+from gemmpick.core.key import Key
+from gemmpick.core.legality import unknown_quantities
 from gemmpick.core.problem import Problem
 from gemmpick.core.quantities import Quantities, quantities
 from gemmpick.dataset import Dataset, Outcome
@@ -39,6 +42,8 @@ class Timings:
                 f"{shape[0]:,} problems by {shape[1]:,} instances is past the limit of "
                 f"{MAX_PAIRS:,} pairs: leave out instances that never win"
             )
+        if unknown := unknown_quantities((each.legality for each in instances), problems):
+            raise InputError(f"the dataset has a bound on the unknown quantity {unknown[0]!r}")
         at = rows["problem"].to_numpy(), rows["instance"].cat.codes.to_numpy()
         time_us, score_us = np.full(shape, np.inf), np.full(shape, np.inf)
         time_us[at] = rows["time_us"].fillna(np.inf)
@@ -113,8 +118,7 @@ def is_vendor(instances: Sequence[Instance]) -> np.ndarray:
 
 def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> np.ndarray:
     """`Legality.admits` for every pair at once."""
-    numbers = [quantities(problem) for problem in problems if isinstance(problem, Problem)]
-    values = dict(zip(Quantities._fields, np.array(numbers).T, strict=False))  # none for keys
+    values = _bounded_quantities(problems, instances)
     kinds, kind_of = kinds_of(problems)
     legal = np.ones((len(instances), len(problems)), bool)
     for admitted, instance in zip(legal, instances, strict=True):
@@ -123,3 +127,10 @@ def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> n
         for name, least, most in instance.legality.bounds:
             admitted &= (least <= values[name]) & (values[name] <= most)
     return legal.T
+
+
+def _bounded_quantities(problems: Sequence[Any], instances: Sequence[Instance]) -> dict[str, Any]:
+    if all(isinstance(problem, Key) for problem in problems):
+        names = {name for instance in instances for name, _, _ in instance.legality.bounds}
+        return {name: np.array([key.quantity(name) for key in problems]) for name in names}
+    return dict(zip(Quantities._fields, np.array(list(map(quantities, problems))).T, strict=True))

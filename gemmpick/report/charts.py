@@ -12,6 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.instance import VENDOR_FAMILY
+from gemmpick.kernels import operation_of
 from gemmpick.models.scoring import SLOWER
 from gemmpick.report.findings import Findings, Importance, Predictions, Result
 from gemmpick.report.wording import METHODS
@@ -78,22 +79,25 @@ def families(results: Sequence[Result], colours: Colours) -> Figure:
         "pick": [(each.problem, each.picked) for each in results],
     }
     panels = {title: runs for title, runs in panels.items() if runs}
+    problems = [each.problem for each in results]
+    across, up = operation_of(problems[0]).plotted_sizes(problems)
     figure, all_axes = _figure(_WIDE, len(panels))
     for axes, (title, runs) in zip(all_axes, panels.items(), strict=True):
-        m, n = np.maximum([problem[:2] for problem, _ in runs], 1).T
+        x, y = ([max(problem.as_dict()[name], 1) for problem, _ in runs] for name in (across, up))
         painted = [colours.get(run.family, _PALE) for _, run in runs]
-        axes.scatter(m, n, s=34 if len(runs) < 500 else 12, c=painted, edgecolors="white", lw=0.4)
-        axes.set(title=title, xlabel="M", ylabel="N", xscale="log", yscale="log")
+        axes.scatter(x, y, s=34 if len(runs) < 500 else 12, c=painted, edgecolors="white", lw=0.4)
+        axes.set(title=title, xlabel=across, ylabel=up, xscale="log", yscale="log")
         _plain_ticks(axes)
     return figure
 
 
 def roofline(findings: Findings) -> Figure:
     figure, (axes,) = _figure(_WIDE)
-    results = [each for each in findings.results if each.problem.flops]
+    works = ((operation_of(each.problem).work(each.problem), each) for each in findings.results)
+    results = [(work, each) for work, each in works if work.flops]
     for label, colour, size, timed in (
-        ("vendor", _GREY, 30, [(r.problem, r.vendor_us) for r in results if r.vendor_us]),
-        ("pick", _BLUE, 12, [(r.problem, r.picked.us) for r in results]),
+        ("vendor", _GREY, 30, [(work, r.vendor_us) for work, r in results if r.vendor_us]),
+        ("pick", _BLUE, 12, [(work, r.picked.us) for work, r in results]),
     ):
         if timed:
             x, y = np.array([(p.flops / p.bytes_moved, p.flops / us / 1e6) for p, us in timed]).T
@@ -101,7 +105,7 @@ def roofline(findings: Findings) -> Figure:
     axes.set(xlabel="FLOPs per byte", ylabel="TFLOPS", xscale="log", yscale="log")
     if gpu := findings.gpu:
         x = np.geomspace(*axes.get_xlim(), 400)
-        widths = sorted({ITEM_BYTES[each.problem.dtype] for each in results})
+        widths = sorted({ITEM_BYTES[work.dtype] for work, _ in results})
         for width, style in zip(widths, ("-", "--", ":", "-."), strict=False):
             roof = np.minimum(x * gpu.bandwidth_gbs / 1e3, gpu.tflops * 2 / width)
             axes.plot(x, roof, "k", linestyle=style, linewidth=1, label=f"roof, {8 * width}-bit")

@@ -8,7 +8,7 @@ import numpy as np
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense import families
+from gemmpick.kernels import operation_of
 from gemmpick.report.findings import Distribution, Findings, Result, Run
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 
@@ -29,7 +29,8 @@ def of_bench(
 ) -> Findings:
     """`report` is what `bench` gave for these problems and picks. `sources` names the files."""
     named = {str(problem): problem for problem in problems}
-    family_of = {each.name: each.family for each in (*families.space(), *picks)}
+    space = operation_of(next(iter(named.values()))).space.instances()
+    family_of = {each.name: each.family for each in (*space, *picks)}
 
     def run(name: str, us: float) -> Run:
         return Run(name, family_of[name], us)

@@ -11,9 +11,9 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from gemmpick.core.operation import key_names
+from gemmpick.core.operation import BuiltInOperation
 from gemmpick.files import replacing
-from gemmpick.kernels.dense.groups import shape_class
+from gemmpick.kernels import DENSE, operation_named, operation_of
 from gemmpick.models.scoring import SLOWER, efficiency_figures
 from gemmpick.report import charts
 from gemmpick.report.findings import Findings, Predictions, Result
@@ -46,8 +46,10 @@ def _render(findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"duration": _duration, "png": _data_uri, "shape_class": shape_class}
+    environment.filters |= {"duration": _duration, "png": _data_uri}
     results = findings.results
+    operation = operation_of(results[0].problem) if results else operation_named(DENSE)
+    is_gemm = isinstance(operation, BuiltInOperation)
     return environment.get_template("page.html").render(
         found=findings,
         charts=charts,
@@ -57,7 +59,9 @@ def _render(findings: Findings) -> str:
         totals=_totals(results),
         worst=_worst(results),
         slower=SLOWER,
-        is_gemm=not key_names(each.problem for each in results),
+        is_gemm=is_gemm,
+        has_arithmetic=is_gemm and any(operation.work(each.problem).flops for each in results),
+        class_of=operation.groupings.get("shape_class"),
     )
 
 

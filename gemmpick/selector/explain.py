@@ -27,7 +27,7 @@ def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
 
 def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
     plan, file = PickPlan(tables, problem, gpu), tables.file
-    if not (ranking := plan.legal(*problem[:4])):
+    if not (ranking := plan.legal(*problem.sizes)):
         return []
     if problem in file.measured and file.instances[file.measured[problem]] == ranking[0]:
         return ["it was the fastest when this problem was timed"]
@@ -41,7 +41,7 @@ def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
 def _predictions(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> list[str]:
     vendors = [each for each in ranking if each.family == VENDOR_FAMILY]
     shown = list(dict.fromkeys(ranking[:2] + vendors[:1]))
-    times = plan.predicted_us(problem[:4], shown) or []
+    times = plan.predicted_us(problem.sizes, shown) or []
     reasons = [
         f"{each.name} is predicted to take {time:.1f} µs"
         for each, time in zip(shown, times, strict=True)

@@ -149,12 +149,12 @@ OUTPUTS = NAMES.index("outputs")
 
 def problem_features(problem: Problem, gpu: Gpu) -> tuple[float, ...]:
     """The values of `NAMES`."""
-    sizes, form = nonempty(*problem[:4]), form_of(problem)
+    sizes, form = nonempty(*problem.sizes), form_of(problem)
     volumes = volume_features(sizes, ITEM_BYTES[problem.dtype], ITEM_BYTES[problem.out_dtype])
     tiled, outputs, sms = capped(sizes), volumes[OUTPUTS], gpu.sms
     return (
         *volumes,
         *[function(tiled, outputs, sms, a, b) for function, a, b in TILINGS.values()],
         *edge_features(sizes),
-        *trait_features(quantity_values(*problem[:4], form), form),
+        *trait_features(quantity_values(*problem.sizes, form), form),
     )

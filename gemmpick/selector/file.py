@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
+from gemmpick.core.legality import unknown_quantities
 from gemmpick.core.problem import Problem
 from gemmpick.selector.features import NAMES
 from gemmpick.selector.measured import (
@@ -145,6 +146,9 @@ class SelectorFile(NamedTuple):
                     models=tuple(_model(model, instances, keys) for model in data["models"]),
                     nearest=bool(data["nearest"]),
                 )
+            legalities = (instance.legality for instance in instances)
+            if unknown := unknown_quantities(legalities, file.measured if file.keys else ()):
+                raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")
         except KeyError as error:
             raise InputError(f"the selector is damaged: it has no {error}") from None
         except (TypeError, ValueError, OverflowError) as error:

@@ -43,6 +43,12 @@ class KeyedPlan:
         return ranker.predicted_us(key, gpu, legal, instances) if ranker else None
 
     def open_to(self, key: Key, gpu: Gpu) -> list[int]:
+        """The positions of the instances that can run the key, in the fallback order."""
+        instances = self._file.instances
+        return [at for at in self.open_to_kind(key, gpu) if instances[at].legality.admits(key)]
+
+    def open_to_kind(self, key: Key, gpu: Gpu) -> list[int]:
+        """As `open_to`, whatever the key's sizes."""
         candidates = self._tables.open_to(*self._checked(key).kind, gpu)
         return [position for position in self._file.fallback if candidates[position]]
 

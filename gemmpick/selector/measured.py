@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.instance import Instance
+from gemmpick.core.key import Key
 from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES, Problem, Variant, checked_alignment
 
 if TYPE_CHECKING:
@@ -15,13 +16,14 @@ UNLIKE = 16.0  # for the nearest winner, another key of the same sizes is as far
 _SIZES = Problem._fields[:4]
 
 
-def with_winners(file: "SelectorFile", winners: Mapping[Problem, Instance]) -> "SelectorFile":
+def with_winners(file: "SelectorFile", winners: Mapping[Any, Instance]) -> "SelectorFile":
     """Picks each problem's winner for exactly that problem, and otherwise as `file` does."""
-    there = (on_kinds(winner, [(p.layout, p.dtype)]) for p, winner in winners.items())
+    there = (on_kinds(winner, [problem.kind]) for problem, winner in winners.items())
     file = with_instances(file, there)
     position_of = {instance.name: position for position, instance in enumerate(file.instances)}
     added = {problem: position_of[winner.name] for problem, winner in winners.items()}
-    return file._replace(measured={**file.measured, **added})
+    keys = next((each.names for each in winners if isinstance(each, Key)), file.keys)
+    return file._replace(measured={**file.measured, **added}, keys=keys)
 
 
 def key_of(problem: Problem) -> tuple[int, ...]:
@@ -33,7 +35,7 @@ def key_of(problem: Problem) -> tuple[int, ...]:
     form = 0
     for digit in (*digits, *(alignment or problem.packed_alignment)):
         form = form * KEY_BASE + digit
-    return *problem[:4], form
+    return *problem.sizes, form
 
 
 def in_order(measured: Iterable[Problem]) -> list[Problem]:
@@ -60,7 +62,7 @@ def winners_to_json(measured: Mapping[Problem, int]) -> list[dict[str, Any]]:
     """Grouped by all but the sizes, so that the rest is written once."""
     groups: dict[tuple[Any, ...], list[tuple[int, ...]]] = {}
     for problem, position in measured.items():
-        groups.setdefault(problem[4:], []).append((*problem[:4], position))
+        groups.setdefault(problem[4:], []).append((*problem.sizes, position))
     return [
         {
             "shared": dict(zip(Problem._fields[4:-1], form, strict=False)) | form[-1]._asdict(),
@@ -97,8 +99,6 @@ def keyed_to_json(measured: Mapping[Any, int]) -> list[list[Any]]:
 
 
 def keyed_from_json(rows: Sequence[Any], names: Sequence[str], instances: int) -> dict[Any, int]:
-    from gemmpick.core.key import Key
-
     if not rows or list(names) != sorted(set(names)):
         raise ValueError("its keys must be in order, and have winners")
     if not all(type(at) is int and 0 <= at < instances for *_, at in rows):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem, Variant, checked_alignment, default_variant
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile, require_dense
@@ -91,14 +91,14 @@ class Picker:
         """
         # 1.0 and True are equal to 1, so only true ints may be looked up. `type` is slower.
         if not m.__class__ is n.__class__ is k.__class__ is batch.__class__ is int:
-            m, n, k, batch = Problem.checked(m, n, k, batch)[:4]
+            m, n, k, batch = Problem.checked(m, n, k, batch).sizes
         key: tuple[Any, ...] = m, n, k, batch, layout, dtype, bias, gpu
         if details:
             key += tuple(details.items())
         try:
             instance = self._picks.get(key)
         except TypeError:  # an option is not hashable: a list for the alignment, or a mistake
-            sizes = Problem.checked(m, n, k, batch)[:4]
+            sizes = Problem.checked(m, n, k, batch).sizes
             return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).best(*sizes)
         if instance is not None:
             return instance
@@ -129,7 +129,7 @@ class Picker:
     ) -> list[Instance]:
         """Up to `top` instances that can run the problem, best first. The first is `pick`'s."""
         _check_top(top)
-        sizes = Problem.checked(m, n, k, batch)[:4]
+        sizes = Problem.checked(m, n, k, batch).sizes
         return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
 
     def predict(
@@ -150,7 +150,7 @@ class Picker:
 
         Raises LookupError where the selector has no model for the card and the problem.
         """
-        sizes = Problem.checked(m, n, k, batch)[:4]
+        sizes = Problem.checked(m, n, k, batch).sizes
         plan = self.plan(PickOptions(layout, dtype, bias, gpu, **details))
         problem, card = plan.sized(*sizes), plan.tables.file.gpu.name
         if not plan.gpu:
@@ -230,9 +230,11 @@ class Selector(Picker):
 
     def ranking(self, problem: Problem, gpu: Gpu | None = None) -> list[Instance]:
         """Every legal instance, best first, with no match rule, warning or last resort."""
+        if self.file.instances == (VENDOR,) and not isinstance(problem, Problem):
+            return [VENDOR]  # torch runs every operation
         if keyed := self._keyed_plan(problem):
             return keyed.legal(problem, gpu or self.file.gpu)
-        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem[:4])
+        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem.sizes)
 
     def predicted_us(
         self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
@@ -240,9 +242,8 @@ class Selector(Picker):
         """None where no model serves the problem, and NaN for an instance that it does not know."""
         if keyed := self._keyed_plan(problem):
             return keyed.predicted_us(problem, gpu or self.file.gpu, instances)
-        return PickPlan(self.tables, problem, gpu or self.file.gpu).predicted_us(
-            problem[:4], instances
-        )
+        plan = PickPlan(self.tables, problem, gpu or self.file.gpu)
+        return plan.predicted_us(problem.sizes, instances)
 
     def pick_for(self, /, **key: Any) -> Instance:
         """As `pick`, for any operation, by the names of its key."""

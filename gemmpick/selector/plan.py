@@ -55,7 +55,7 @@ class PickPlan:
     def best(self, m: int, n: int, k: int, batch: int) -> Instance:
         """The first of `ranked`, by a short cut for a tree. Refuses sizes out of range."""
         if not self._is_tree_alone:
-            return self.ranked(*Problem.checked(m, n, k, batch)[:4])[0]
+            return self.ranked(*Problem.checked(m, n, k, batch).sizes)[0]
         side = ORDINARY_SIDE
         if not (0 < m <= side and 0 < n <= side and 0 < k <= side and 0 < batch <= ORDINARY_BATCH):
             return self._best_of_any(m, n, k, batch)

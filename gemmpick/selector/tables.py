@@ -51,7 +51,8 @@ class Tables:
         self.root = 0 if file.tree.feature else ~0
         self._asked = list(map(ASKED.index, file.tree.names))
         self.linked: list[Any] = _unlinked(self.root)
-        self.bounds = [_positioned(each.legality.bounds) for each in file.instances]
+        # Bounds on keys are left to `KeyedPlan`.
+        self.bounds = [_positioned(() if file.keys else x.legality.bounds) for x in file.instances]
         # Quantities and VOLUMES both start with m, n, k, batch and outputs.
         distinct = set().union(*self.bounds)
         on_traits = sorted(bound for bound in distinct if bound[0] > OUTPUTS)

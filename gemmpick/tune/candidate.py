@@ -12,6 +12,8 @@ from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Sweep
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.models.fitting import with_model
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import AdaptedRegressor, some
 from gemmpick.selector.file import SelectorFile
@@ -20,7 +22,7 @@ from gemmpick.tune.sweep_store import timings_of
 from gemmpick.tune.tuning import TuneRequest, TuneTimings
 from gemmpick.tune.user_selectors import shipped
 
-Kind = tuple[str, str]  # layout, dtype
+Kind = tuple[str, str]
 
 FEWEST_AUDITED = 20
 _STEPS_PER_SECOND = 10  # of the network, for each second of the budget
@@ -48,17 +50,24 @@ def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
         raise _too_little(len(audit.problems), len(training.problems))
     learnt = some(training, int(_MOST_LEARNT_PER_SECOND * request.budget.seconds))
     steps = int(_STEPS_PER_SECOND * request.budget.seconds)
-    file = with_model(AdaptedRegressor.of(measured.prior, learnt, 0, steps), whole, setup.gpu)
+    if measured.prior:
+        regressor: Regressor = AdaptedRegressor.of(measured.prior, learnt, 0, steps)
+    else:
+        regressor = Regressor.fit(learnt, setup.gpu, TrainingSettings(network_steps=steps))
+    file = with_model(regressor, whole, setup.gpu)
+    if file.keys:  # such a file knows its kinds, and its operation, by its winners
+        file = file._replace(measured={**file.measured, **learnt.winners})
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
-        "started_from": request.known.gpu and request.known.gpu.name,
+        "started_from": request.known and request.known.gpu and request.known.gpu.name,
         "training_problems": len(learnt.problems),
         "versions": setup.versions,
         "method": setup.method,
         "family_digests": dict(request.space.digests),
     }
     # Where the audit set has nothing to say, the shipped selector keeps its picks.
-    file = overlaid(shipped(setup.gpu), file, kinds_of(audit.problems)[0])._replace(about=about)
+    rest = shipped(setup.gpu, request.space.operation)
+    file = overlaid(rest, file, kinds_of(audit.problems)[0])._replace(about=about)
     winners = {problem: whole.instances[column] for problem, column in workload.winners.items()}
     return Candidate(file, winners, audit, workload)
 
@@ -75,12 +84,14 @@ def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) ->
                 each if each.legality.kinds is None else on_kinds(each, kept(each.legality.kinds))
                 for each in whole.instances
             ),
-            measured={p: at for p, at in whole.measured.items() if kept([(p.layout, p.dtype)])},
+            measured={p: at for p, at in whole.measured.items() if kept([p.kind])},
             models=tuple(replace(m, kinds=kept(m.kinds)) for m in whole.models if kept(m.kinds)),
         )
 
     own, others = part(file, inside=True), part(rest, inside=False)
-    both = with_instances(others, own.instances)._replace(models=own.models + others.models)
+    both = with_instances(others, own.instances)._replace(
+        models=own.models + others.models, keys=file.keys
+    )
     return with_winners(both, {problem: own.instances[at] for problem, at in own.measured.items()})
 
 

@@ -10,7 +10,7 @@ from gemmpick.collect.source import Job
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.features import floor_us
+from gemmpick.kernels import operation_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
@@ -62,7 +62,8 @@ class GuidedSampler:
         self._handed_out += count
         problems = [pool[at] for at in self._random.permutation(len(pool))[: _CONSIDERED * count]]
         predictions = self._predictions(problems, measured)
-        cost = 1 + floor_us(problems, self._prior.gpu) / _OVERHEAD_US
+        least_us = [operation_of(each).roofline_us(each, self._prior.gpu) for each in problems]
+        cost = 1 + np.array(least_us) / _OVERHEAD_US
         worth = disagreement(predictions) / cost
         worth[: round(_RANDOM_SHARE * count)] = np.inf
         # In the random order, so that a round which is cut short keeps its mix.

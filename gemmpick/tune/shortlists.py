@@ -10,6 +10,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
+from gemmpick.kernels import DENSE, operation_named
 from gemmpick.models.timings import Timings
 from gemmpick.selector.cards import H100
 from gemmpick.selector.picking import Selector
@@ -25,13 +26,18 @@ _BATCH = 1000
 class Shortlists:
     """Ranks as the card's selector does. The H100's fills in where that one knows nothing."""
 
-    def __init__(self, gpu: Gpu, space: Sequence[Instance]) -> None:
+    def __init__(self, gpu: Gpu, space: Sequence[Instance], operation: str = DENSE) -> None:
         self._space = space
         self._by_name = {instance.name: instance for instance in space}
         self._selectors = (
-            Selector(user_selectors.serving(gpu)),
-            Selector(user_selectors.shipped(H100)),
+            Selector(user_selectors.serving(gpu, operation)),
+            Selector(user_selectors.shipped(H100, operation)),
         )
+
+    @property
+    def is_ranked(self) -> bool:
+        """False for an operation that has no selector yet."""
+        return any(len(each.file.instances) > 1 for each in self._selectors)
 
     def job(self, problem: Problem, count: int | None) -> Job:
         """The vendor and the first `count` of ours, or all of them."""
@@ -58,13 +64,16 @@ def measure(
     The result has earlier runs' workloads too.
     """
     gpu = source.setup.gpu
-    problems = sorted(counts, key=lambda problem: -counts[problem] * gpu.roofline_us(problem))
-    shortlists = Shortlists(gpu, space.instances)
-    passes = (
+    roofline_us = operation_named(space.operation).roofline_us
+    problems = sorted(counts, key=lambda problem: -counts[problem] * roofline_us(problem, gpu))
+    shortlists = Shortlists(gpu, space.instances, space.operation)
+    passes: Sequence[tuple[int | None, str, float]] = (
         (FIRST, f"the first {FIRST} instances", budget.promoting_start),
         (WIDER, f"the first {WIDER}", budget.workload_end),
         (None, "every instance", budget.workload_end),
     )
+    if not shortlists.is_ranked:
+        passes = ((None, "every instance", budget.workload_end),)
     with SweepStore.opened(
         timings_folder(source.setup, space) / WORKLOAD_FILE, source, space
     ) as store:

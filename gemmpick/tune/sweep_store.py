@@ -13,6 +13,7 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Outcome, Recorder, Setup, Sweep
 from gemmpick.dataset.loading import stored_at
+from gemmpick.kernels import DENSE
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import on_columns
 
@@ -20,6 +21,7 @@ from gemmpick.models.transfer import on_columns
 class InstanceSpace(NamedTuple):
     instances: Sequence[Instance]
     digests: Mapping[str, str]  # of each family's code
+    operation: str = DENSE
 
 
 class SweepStore:
@@ -27,13 +29,13 @@ class SweepStore:
         self, recorder: Recorder, source: TimingSource, space: InstanceSpace, sweeps: list[Sweep]
     ) -> None:
         self._recorder, self._source, self._space = recorder, source, space
-        self.sweeps = sweeps
+        self.sweeps, self.setup = sweeps, source.setup
 
     @classmethod
     @contextmanager
     def opened(cls, path: Path, source: TimingSource, space: InstanceSpace) -> Iterator[SweepStore]:
         """With what earlier runs of the same space left there."""
-        with Recorder(path, source.setup, *space) as recorder:
+        with Recorder(path, source.setup, space.instances, space.digests) as recorder:
             stored = stored_at(path)
             yield cls(recorder, source, space, list(stored.sweeps()) if stored else [])
 

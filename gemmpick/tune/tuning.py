@@ -16,9 +16,11 @@ from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Setup, Sweep
+from gemmpick.kernels import operation_of, shape_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
+from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import data_folder
 from gemmpick.selector.picking import Selector
 from gemmpick.tune.budget import Budget, largest_by
@@ -31,6 +33,7 @@ Result = TypeVar("Result")
 WORKLOAD_FILE = "workload.parquet"
 _LIKELY_PICKS = 3
 _FIRST_PRIOR_PROBLEMS = 80
+_UNGUIDED_BATCH = 100  # a batch runs in the order of its kinds, so a long one would miss some
 
 
 class TuneRequest(NamedTuple):
@@ -38,16 +41,16 @@ class TuneRequest(NamedTuple):
     audit: Sequence[Problem]
     pool: Sequence[Problem]  # the guide chooses among these
     space: InstanceSpace
-    known: Dataset  # another card's timings, to start from
+    known: Dataset | None  # another card's timings, to start from
     budget: Budget
-    excluded: Collection[tuple[int, int, int]] = ()  # shapes that may not be sampled
+    excluded: Collection[object] = ()  # shapes that may not be sampled
 
 
 class TuneTimings(NamedTuple):
     """All that this run and earlier ones have measured. No audit shape is among the others."""
 
     setup: Setup
-    prior: Regressor
+    prior: Regressor | None
     audit: list[Sweep]
     workload: list[Sweep]
     guided: list[Sweep]
@@ -72,37 +75,56 @@ def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], Non
         )
         starting = _in_background(partial(prior_for, request, setup.gpu))
 
-        seen = {*request.known.problems, *request.workload, *_problems(workload, guided)}
-        trained = {problem[:3] for problem in seen}
-        jobs = audit.exhaustive(each for each in request.audit if each[:3] not in trained)
+        known = request.known.problems if request.known else ()
+        trained = set(map(shape_of, (*known, *request.workload, *_problems(workload, guided))))
+        jobs = audit.exhaustive(each for each in request.audit if shape_of(each) not in trained)
         say(f"Compiling, and timing every instance on {len(jobs):,} audit problems ...")
-        audit.measure(_with_likely_picks(jobs, setup.gpu), budget.audit_end)
+        audit.measure(
+            _with_likely_picks(jobs, serving(setup.gpu, request.space.operation)), budget.audit_end
+        )
         if left := len(audit.exhaustive(job.problem for job in jobs)):
             say(f"No time was left for {left:,} of them, of the rarest layouts and alignments.")
-        audited = [sweep for sweep in audit.sweeps if sweep.problem[:3] not in trained]
+        audited = [sweep for sweep in audit.sweeps if shape_of(sweep.problem) not in trained]
 
-        reserved = {each[:3] for each in (*request.audit, *_problems(audit), *request.workload)}
-        prior = starting.result()
-        guide = GuidedSampler(prior, [each for each in request.pool if each[:3] not in reserved])
-
-        def next_round(sweeps: list[Sweep]) -> list[Job]:
-            so_far = timings_of(sweeps + workload.sweeps, setup, request.space.instances)
-            return guide.next_round(so_far and so_far.usable())
-
-        # Each round is chosen during the one before it, so that the card seldom waits.
-        jobs = next_round(guided.sweeps) if time.monotonic() < budget.measuring_end else []
-        while jobs:
-            coming = _in_background(partial(next_round, list(guided.sweeps)))
-            say(f"Timing the likeliest instances on {len(jobs):,} more problems ...")
-            guided.measure(jobs, budget.measuring_end)
-            wait([coming], max(0, budget.measuring_end - time.monotonic()))
-            jobs = coming.result() if time.monotonic() < budget.measuring_end else []
+        reserved = set(map(shape_of, (*request.audit, *_problems(audit), *request.workload)))
+        pool = [each for each in request.pool if shape_of(each) not in reserved]
+        if prior := starting.result():
+            _measure_guided(GuidedSampler(prior, pool), guided, workload.sweeps, request, say)
+        else:
+            say("No model says where to look. Timing every instance on more problems ...")
+            for start in range(0, len(pool), _UNGUIDED_BATCH):
+                if time.monotonic() < budget.measuring_end:
+                    jobs = guided.exhaustive(pool[start : start + _UNGUIDED_BATCH])
+                    guided.measure(jobs, budget.measuring_end)
     return TuneTimings(setup, prior, audited, workload.sweeps, guided.sweeps)
 
 
-def _with_likely_picks(jobs: Sequence[Job], gpu: Gpu) -> list[Job]:
+def _measure_guided(
+    guide: GuidedSampler,
+    store: SweepStore,
+    workload: list[Sweep],
+    request: TuneRequest,
+    say: Callable[[str], None],
+) -> None:
+    end = request.budget.measuring_end
+
+    def next_round(sweeps: list[Sweep]) -> list[Job]:
+        so_far = timings_of(sweeps + workload, store.setup, request.space.instances)
+        return guide.next_round(so_far and so_far.usable())
+
+    # Each round is chosen during the one before it, so that the card seldom waits.
+    jobs = next_round(store.sweeps) if time.monotonic() < end else []
+    while jobs:
+        coming = _in_background(partial(next_round, list(store.sweeps)))
+        say(f"Timing the likeliest instances on {len(jobs):,} more problems ...")
+        store.measure(jobs, end)
+        wait([coming], max(0, end - time.monotonic()))
+        jobs = coming.result() if time.monotonic() < end else []
+
+
+def _with_likely_picks(jobs: Sequence[Job], current: SelectorFile) -> list[Job]:
     """As finalists, so that one stalled timing of a pick does not decide a promotion."""
-    ranking = Selector(serving(gpu)).ranking
+    ranking = Selector(current).ranking
     return [
         job._replace(finalists=(*job.finalists, *map(str, ranking(job.problem)[:_LIKELY_PICKS])))
         for job in jobs
@@ -121,10 +143,12 @@ def _problems(*stores: SweepStore) -> list[Problem]:
     return [sweep.problem for store in stores for sweep in store.sweeps]
 
 
-def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor:
+def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor | None:
+    if request.known is None:
+        return None
     known, measured_on = Timings.of(request.known), request.known.gpu or gpu
-    widths = {ITEM_BYTES[problem.dtype] for problem in (*request.pool, *request.workload)}
-    alike = np.array([ITEM_BYTES[problem.dtype] in widths for problem in known.problems])
+    widths = set(map(_item_bytes, (*request.pool, *request.workload)))
+    alike = np.array([_item_bytes(problem) in widths for problem in known.problems])
     known = known.where(alike) if alike.any() else known
     return largest_by(
         request.budget.prior_end,
@@ -132,3 +156,7 @@ def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor:
         _FIRST_PRIOR_PROBLEMS,
         len(known.problems),
     )
+
+
+def _item_bytes(problem: Problem) -> int:
+    return ITEM_BYTES[operation_of(problem).work(problem).dtype]

@@ -1,12 +1,14 @@
-"""The selectors in the user's data folder, one for each card."""
+"""The selectors in the user's data folder, one for each card and operation."""
 
 import re
 from pathlib import Path
 
+from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.files import replacing
+from gemmpick.kernels import DENSE, operation_of
 from gemmpick.selector import installed
-from gemmpick.selector.file import SelectorFile, require_dense
+from gemmpick.selector.file import SelectorFile
 
 
 def card_key(gpu: Gpu) -> str:
@@ -14,8 +16,13 @@ def card_key(gpu: Gpu) -> str:
     return "-".join([*re.findall("[a-z0-9]+", gpu.name.lower()), f"{gpu.sms}sm"])
 
 
-def path_for(gpu: Gpu) -> Path:
-    return Path(installed.user_folder(), f"{card_key(gpu)}.json")
+def operation_in(file: SelectorFile) -> str | None:
+    """None for a selector of a user's kernel or table."""
+    return getattr(operation_of(next(iter(file.measured))), "name", None) if file.keys else DENSE
+
+
+def path_for(gpu: Gpu, operation: str = DENSE) -> Path:
+    return _folder(installed.user_folder(), operation) / f"{card_key(gpu)}.json"
 
 
 def write(file: SelectorFile, path: Path) -> Path:
@@ -25,20 +32,28 @@ def write(file: SelectorFile, path: Path) -> Path:
 
 
 def install(file: SelectorFile) -> Path:
-    require_dense(file)
-    return write(file, path_for(file.gpu))
+    if (operation := operation_in(file)) is None:
+        raise InputError(
+            f"a selector with the keys {', '.join(file.keys)} is for none of gemmpick's "
+            "operations, so it cannot be installed: write it to a file, and load that"
+        )
+    return write(file, path_for(file.gpu, operation))
 
 
-def serving(gpu: Gpu) -> SelectorFile:
-    """What `pick` would use on this card now."""
-    return _found(gpu, installed.user_folder(), installed.SHIPPED_FOLDER)
+def serving(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
+    """What would pick on this card now."""
+    return _found(gpu, operation, installed.user_folder(), installed.SHIPPED_FOLDER)
 
 
-def shipped(gpu: Gpu) -> SelectorFile:
-    """What `pick` would use on this card if nothing had been installed."""
-    return _found(gpu, installed.SHIPPED_FOLDER)
+def shipped(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
+    """What would pick on this card if nothing had been installed."""
+    return _found(gpu, operation, installed.SHIPPED_FOLDER)
 
 
-def _found(gpu: Gpu, *folders: str) -> SelectorFile:
-    file = installed.Installed(*folders).file_for(gpu)
+def _found(gpu: Gpu, operation: str, *roots: str) -> SelectorFile:
+    file = installed.Installed(*(_folder(root, operation) for root in roots)).file_for(gpu)
     return (file or installed.VENDOR_ONLY)._replace(gpu=gpu)
+
+
+def _folder(root: str, operation: str) -> Path:
+    return Path(root) if operation == DENSE else Path(root, operation)

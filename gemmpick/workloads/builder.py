@@ -5,10 +5,11 @@ from collections import Counter
 from pathlib import Path
 
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.record import PACKED, FileGemm, LeadingDims, Record, Skipped
-from gemmpick.workloads.workload import WorkloadEntry
+from gemmpick.workloads.workload import KeyEntry, WorkloadEntry
 
 MAX_PROBLEMS = 1_000_000  # distinct problems in one workload
 _RECENT_GEMMS = 20_000
@@ -17,8 +18,15 @@ Entries = dict[tuple[Problem, LeadingDims], WorkloadEntry]
 
 
 class WorkloadBuilder:
-    def __init__(self, path: Path, defaults: Problem, entries: Entries, unit: str = "line") -> None:
-        self.path, self._defaults, self._entries = path, defaults, entries
+    def __init__(
+        self,
+        path: Path,
+        defaults: Problem,
+        entries: Entries,
+        keys: list[KeyEntry],
+        unit: str = "line",
+    ) -> None:
+        self.path, self._defaults, self._entries, self._keys = path, defaults, entries, keys
         self.file_notes = FileNotes(path, unit)
         self.has_gemms = False
         self._recent: dict[FileGemm, tuple[WorkloadEntry, list[str]]] = {}
@@ -50,6 +58,13 @@ class WorkloadBuilder:
     def add_problem(self, problem: Problem, calls: int) -> None:
         self._count(self._entry(problem, PACKED, 0), calls, False)
 
+    def add_key(self, key: Key, calls: int, line: int = 0) -> None:
+        self.has_gemms = True
+        self._keys.append(
+            KeyEntry(key, calls, f"{self.path}: line {line}" if line else str(self.path))
+        )
+        _check_size(len(self._keys))
+
     def notes(self) -> list[str]:
         remarks = [f"{text} ({count:,} of the records)" for text, count in self._remarks.items()]
         return [*self.file_notes.texts(), *remarks]
@@ -70,8 +85,10 @@ class WorkloadBuilder:
         entry = self._entries.setdefault(
             (problem, leading), WorkloadEntry(problem, leading, self.path, line)
         )
-        if len(self._entries) > MAX_PROBLEMS:
-            raise InputError(
-                f"the workload is over the limit of {MAX_PROBLEMS:,} distinct problems"
-            )
+        _check_size(len(self._entries))
         return entry
+
+
+def _check_size(problems: int) -> None:
+    if problems > MAX_PROBLEMS:
+        raise InputError(f"the workload is over the limit of {MAX_PROBLEMS:,} distinct problems")

@@ -12,6 +12,7 @@ from gemmpick.core.problem import Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.builder import Entries, WorkloadBuilder
 from gemmpick.workloads.gemm_table import GemmTable
+from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN, is_keyed, workload_key
 from gemmpick.workloads.logs import LogReader, joined_lines
 from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model
 from gemmpick.workloads.numerals import as_ascii
@@ -25,12 +26,13 @@ from gemmpick.workloads.text import (
     open_bytes,
     quoted,
 )
-from gemmpick.workloads.workload import Workload
+from gemmpick.workloads.workload import KeyEntry, Workload
 
 _FORMATS = (
     "TunableOp results and untuned files, ckProfiler and CUTLASS profiler commands, CUTLASS "
     "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt and aiter logs, 'M: N: K:' logs, "
-    "tables with the columns m, n and k, Hugging Face configs and PyTorch profiler traces"
+    "tables with the columns m, n and k or with key_* columns, Hugging Face configs and PyTorch "
+    "profiler traces"
 )
 _HEAD_LINES = 50
 
@@ -50,9 +52,10 @@ def read_workload(
     defaults = Problem.checked(1, 1, 1, layout=layout, dtype=dtype)
     files = [json_files.file_or_config(Path(path)) for path in paths]
     entries: Entries = {}
+    keys: list[KeyEntry] = []
     notes = []
     for path in files:
-        builder = partial(WorkloadBuilder, path, defaults, entries)
+        builder = partial(WorkloadBuilder, path, defaults, entries, keys)
         with open_bytes(path) as stream:
             head = stream.peek(HEAD_BYTES)
             if (config := json_files.config_in(head)) is not None:
@@ -64,7 +67,8 @@ def read_workload(
                 found = _TextReader(builder()).read(numbered_lines(stream))
         notes += [f"{path}: {note}" for note in found]
     order = {path: place for place, path in enumerate(dict.fromkeys(files))}
-    return Workload(sorted(entries.values(), key=lambda form: (order[form.path], form.line)), notes)
+    forms = sorted(entries.values(), key=lambda form: (order[form.path], form.line))
+    return Workload(forms, notes, keys)
 
 
 def _add_model(
@@ -110,7 +114,9 @@ class _TextReader:
         self._unread_columns: dict[str, None] = {}
 
     def read(self, lines: Iterator[Line]) -> list[str]:
-        self._table = find_table(self._read_log_lines(lines))
+        self._table = find_table(
+            self._read_log_lines(lines), or_prefix=KEY_PREFIX, beside=OPERATION_COLUMN
+        )
         on_other_line = self._builder.file_notes.skip_other_line
         for row in self._table.rows(on_other_line) if self._table else ():
             try:
@@ -149,13 +155,24 @@ class _TextReader:
                 self._builder.add(number, found)
 
     def _row_records(self, row: Row) -> Iterator[Record]:
+        # Beside the columns of dense problems, a row with no operation is one of those.
+        has_keys = OPERATION_COLUMN in row.header
+        if has_keys and (is_keyed(row.header) or row.text(OPERATION_COLUMN)):
+            self._builder.add_key(*workload_key(row), row.line)
+            if is_keyed(row.header):
+                self._note_unread([x for x in row.header.names if x not in ("", "count")], has_keys)
+            return
         if cutlass.is_report(row.header):
             yield cutlass.report_record(row)
             return
         if not self._gemm_table or self._gemm_table.header is not row.header:
             self._gemm_table = GemmTable(row.header, self._builder.path.name)
-            self._unread_columns |= dict.fromkeys(self._gemm_table.unread_columns)
+            self._note_unread(self._gemm_table.unread_columns, has_keys)
         yield from self._gemm_table.records(row)
+
+    def _note_unread(self, columns: Sequence[str], has_keys: bool) -> None:
+        unread = (name for name in columns if not (has_keys and name.startswith(KEY_PREFIX)))
+        self._unread_columns |= dict.fromkeys(unread)
 
 
 def _likely_cause(head: list[str]) -> str:
@@ -170,6 +187,8 @@ def _likely_cause(head: list[str]) -> str:
         if "tensor_layout::" in text or "block_m" in text:
             return "this lists kernel instances, which `gemmpick instances` reads"
         cells = [column_name(cell) for cell in re.split(r"[,;\t|]", text)]
+        if any(cell.startswith(KEY_PREFIX) for cell in cells):
+            return f"there is no column {OPERATION_COLUMN}"
         missing = [size for size in "mnk" if size not in cells]
         if missing == ["m"] and "batch_size" in cells:
             return "there is no column m; if batch_size is m, rename it"

@@ -120,9 +120,11 @@ class Table:
         required: Sequence[str],
         lines: Iterator[Line],
         has_page_markup: bool,
+        alternatives: Sequence[str] = (),
     ) -> None:
+        """A row may have its numbers in the `alternatives`, and none in the `required`."""
         self.header = header  # replaced if another header follows further down
-        self._required = required
+        self._required, self._alternatives = required, alternatives
         self._lines = lines
         self._has_page_markup = has_page_markup
         self._line = 0  # on which the row that is being read starts
@@ -159,7 +161,7 @@ class Table:
         is_labelled = all(row.text(name).isdecimal() for name in self._required)
         if is_labelled and filled[0][0] == "#" and filled[0][1:].isdecimal():  # as in #3
             return True
-        numbers = [_DIGIT.search(row.text(name)) for name in self._required]
+        numbers = [_DIGIT.search(row.text(name)) for name in (*self._required, *self._alternatives)]
         if len(filled) == 1 or _NOT_DATA.match(filled[0]) or not any(numbers):
             on_other_line(row.line, " ".join(filled))
             return False
@@ -201,11 +203,14 @@ def _check_spacing(row: Row) -> None:
 
 
 def find_table(
-    lines: Iterator[Line], required: Sequence[str] = ("m", "n", "k"), or_prefix: str = ""
+    lines: Iterator[Line],
+    required: Sequence[str] = ("m", "n", "k"),
+    or_prefix: str = "",
+    beside: str = "time",
 ) -> Table | None:
     """Read up to the first line that names all the `required` columns, which hold numbers.
 
-    With `or_prefix`, columns whose names start so will do, beside one whose name starts "time".
+    With `or_prefix`, columns whose names start so will do, `beside` one whose name starts so.
     """
     words = ("[ _-]".join(map(re.escape, name.split("_"))) for name in required)
     mentions = [re.compile(rf"\b{word}\b", re.IGNORECASE).search for word in words]
@@ -224,12 +229,18 @@ def find_table(
                 continue
             header = TableHeader(cells, delimiter)
             is_prose = delimiter == " " and header.names[0] not in required
-            if all(name in header for name in required) and not is_prose:
-                return Table(header, required, lines, has_page_markup)
             prefixed = [name for name in header.names if has_prefix and name.startswith(or_prefix)]
-            times = [name for name in header.names if name.startswith("time")]
-            if prefixed and times and (delimiter != " " or header.names[0] in prefixed):
-                return Table(header, prefixed + times, lines, has_page_markup)
+            if all(name in header for name in required) and not is_prose:
+                return Table(header, required, lines, has_page_markup, prefixed)
+            others = [name for name in header.names if name.startswith(beside)]
+            is_split = len(header.names) > 1  # or else this is not the line's delimiter
+            if (
+                prefixed
+                and others
+                and is_split
+                and (delimiter != " " or header.names[0] in prefixed)
+            ):
+                return Table(header, prefixed + others, lines, has_page_markup)
     return None
 
 

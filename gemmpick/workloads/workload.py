@@ -1,11 +1,13 @@
 """The problems that some files hold, with how often and where each was seen."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from gemmpick.core.problem import Problem
+from gemmpick.core.key import Key
+from gemmpick.core.problem import PLAIN, Problem
 from gemmpick.workloads.record import LeadingDims
 
 
@@ -22,10 +24,19 @@ class WorkloadEntry:
     commented: bool = True  # seen only in commented-out commands
 
 
+class KeyEntry(NamedTuple):
+    """A problem of another operation than dense GEMM, as a file gave it."""
+
+    key: Key
+    calls: int
+    source: str  # the file, and any line
+
+
 @dataclass
 class Workload:
     forms: list[WorkloadEntry]  # in the order first seen
     notes: list[str]  # what was skipped and why, and which defaults filled in
+    keys: list[KeyEntry] = field(default_factory=list)
 
     @cached_property
     def counts(self) -> dict[Problem, int]:
@@ -40,6 +51,9 @@ class Workload:
         firsts: dict[object, WorkloadEntry] = {}
         others: dict[object, list[WorkloadEntry]] = {}  # apart, as most keys have none
         for form in self.forms:
-            if firsts.setdefault(key := form.problem[:7], form) is not form:
+            if (
+                firsts.setdefault(key := form.problem._replace(alignment=None, variant=PLAIN), form)
+                is not form
+            ):
                 others.setdefault(key, []).append(form)
         return ([first, *others.get(key, ())] for key, first in firsts.items())

@@ -175,6 +175,24 @@ def test_a_category_changes_the_pick_in_the_exports_too(tmp_path):
     assert_exports_agree(own, tmp_path, ["float16", 'a"b'])
 
 
+@pytest.mark.parametrize("nearest", [False, True])
+def test_bounds_on_keys_hold_in_picks_and_in_the_exports(trained, tmp_path, nearest):
+    bounds = {"b1024": (("rows", 0, 5000),), "b64": (("rows*rows/Cols", 3000, 2**62),)}
+    file = trained.selector.file
+    instances = [
+        each._replace(legality=each.legality._replace(bounds=bounds.get(each.name, ())))
+        for each in file.instances
+    ]
+    text = file._replace(instances=tuple(instances), nearest=nearest).to_json()
+    own = selector.Selector(SelectorFile.from_json(text))
+    assert {x.name for x in own.rank_for(rows=9000, Cols=1000, top=9)} == {"b64", "b256", "b4096"}
+    assert {x.name for x in own.rank_for(rows=90, Cols=10, top=9)} == {"b256", "b1024", "b4096"}
+    assert_exports_agree(own, tmp_path, ["float16"])
+    for unknown in ("m", "rows/dtype"):
+        with pytest.raises(InputError, match="bound on the unknown quantity"):
+            SelectorFile.from_json(text.replace("rows*rows/Cols", unknown))
+
+
 def test_the_command_line_exports_it_and_says_what_it_cannot_do(trained, cli, tmp_path):
     given = "--selector", trained.path
     assert cli("export", "--to", "python", "--out", "picks.py", *given).returncode == 0

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from gemmpick.core.problem import Problem
-from gemmpick.experiments.typical import typical_problems
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.tree.growing import grow
+from gemmpick.models.tree.typical import typical_problems
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 

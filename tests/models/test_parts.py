@@ -8,10 +8,11 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.legality import Legality
 from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.kernels.dense.features import features_for
-from gemmpick.models import portfolio, synthetic
+from gemmpick.models import portfolio
 from gemmpick.models import timings as timings_module
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.tree import synthetic
 from gemmpick.selector.cards import H100
 from gemmpick.selector.predictor import FeatureMaker
 from tests.models import simulated

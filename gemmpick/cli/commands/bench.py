@@ -9,9 +9,11 @@ from typer import Exit, Option
 
 from gemmpick import experiments
 from gemmpick.bench import peers as known_peers
+from gemmpick.cli.operation_option import OperationName
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.progress import shown
 from gemmpick.core.errors import InputError
+from gemmpick.kernels import DENSE
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
 
 _PEERS_HELP = (
@@ -36,6 +38,7 @@ def command(
         Path | None,
         Option("--report", metavar="FILE.html", help="Write a page of charts and tables too."),
     ] = None,
+    operation: OperationName = DENSE,
     as_json: Annotated[bool, Option("--json", help="Print every result as JSON.")] = False,
 ) -> None:
     """Time the picks against torch and the peers on this GPU, checking every result.
@@ -48,6 +51,7 @@ def command(
         peers=peers,
         sample=sample,
         selector=selector,
+        operation=operation,
         layout=layout,
         dtype=dtype,
         report=page_path,

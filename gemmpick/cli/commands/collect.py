@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from gemmpick import experiments
+from gemmpick.cli.operation_option import OperationName
 from gemmpick.cli.output import print_json, remarks, results
 from gemmpick.cli.progress import shown
 from gemmpick.experiments.api.collect import MOST_SAMPLED
+from gemmpick.kernels import DENSE
 
 
 def command(
@@ -30,7 +32,7 @@ def command(
         list[str] | None, Option(help="Dtypes to sample; the first fills in for a workload.")
     ] = None,
     exclude: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Sample no (m, n, k) of this workload.")
+        list[Path] | None, Option(metavar="FILE", help="Sample no shape of this workload.")
     ] = None,
     instances: Annotated[
         Path | None, Option(metavar="FILE", help="Add this instance table's tiles to the space.")
@@ -41,6 +43,7 @@ def command(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Use this Ray cluster: HOST:PORT or auto.")
     ] = None,
+    operation: OperationName = DENSE,
     json: Annotated[bool, Option("--json", help="Print the counts as JSON.")] = False,
 ) -> None:
     """Benchmark the kernel space on every GPU here. Run again, it resumes.
@@ -54,6 +57,7 @@ def command(
         sample=sample,
         minutes=minutes,
         seed=seed,
+        operation=operation,
         layout=layout,
         dtype=dtype,
         exclude=exclude,

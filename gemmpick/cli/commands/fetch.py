@@ -3,11 +3,13 @@ from typing import Annotated
 
 from typer import Option
 
+from gemmpick.cli.operation_option import OperationName
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
 from gemmpick.files import check_destination
+from gemmpick.kernels import DENSE
 
 
 def command(
@@ -18,6 +20,7 @@ def command(
     out: Annotated[Path | None, Option(help="Write this file, and install nothing.")] = None,
     tracking_uri: TrackingUri = None,
     name: ModelName = None,
+    operation: OperationName = DENSE,
 ) -> None:
     """Install a selector from MLflow's model registry.
 
@@ -29,7 +32,7 @@ def command(
 
     if out:
         check_destination("--out", out, ())
-    registry = Registry.found(open_store(tracking_uri), gpu, name)
+    registry = Registry.found(open_store(tracking_uri), gpu, name, operation)
     if not (version := version or registry.champion()):
         raise InputError(f"{registry.name} has no champion: name a version with --version")
     if not (out or registry.was_promoted(version)):

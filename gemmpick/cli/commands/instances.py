@@ -4,6 +4,9 @@ from typing import Annotated
 
 import typer
 
+from gemmpick.cli.operation_option import OperationName
+from gemmpick.kernels import DENSE, operation_named
+
 _COLUMNS_SHOWN = 8  # of a file's forty-odd
 
 
@@ -12,6 +15,7 @@ def command(
         Path | None, typer.Argument(help="A table of Composable Kernel instances.")
     ] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with every parameter.")] = False,
+    operation: OperationName = DENSE,
 ) -> None:
     """List the kernel instances in a file, or gemmpick's own.
 
@@ -26,20 +30,18 @@ def command(
         if not csv:
             header, rows = header[:_COLUMNS_SHOWN], [row[:_COLUMNS_SHOWN] for row in rows]
     else:
-        header, rows = _own_space(column_each=csv)
+        header, rows = _own_space(operation, column_each=csv)
     if csv:
         write_csv(sys.stdout, header, rows)
     else:
         print_table(f"Instances: {len(rows):,}", header, rows)
 
 
-def _own_space(column_each: bool) -> tuple[list[str], list[list[object]]]:
+def _own_space(operation: str, column_each: bool) -> tuple[list[str], list[list[object]]]:
     from gemmpick.experiments import extras
 
     extras.require("gpu")
-    from gemmpick.kernels.dense.families import space
-
-    instances = space()
+    instances = operation_named(operation).space.instances()
     if not column_each:
         return ["name", "family", "params"], [
             [each.name, each.family, " ".join(f"{name}={value}" for name, value in each.settings)]

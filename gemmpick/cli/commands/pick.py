@@ -58,7 +58,7 @@ def command(
     from gemmpick.selector.picking import PickOptions
     from gemmpick.workloads.record import known_dtype
 
-    sizes = Problem.checked(m, n, k, batch)[:4]
+    sizes = Problem.checked(m, n, k, batch).sizes
     tf32 |= dtype.lower() == "tf32"
     dtype, out_dtype = known_dtype(dtype) or dtype, known_dtype(out_dtype or "") or out_dtype
     options = PickOptions(
@@ -78,7 +78,7 @@ def _answer(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> dict[s
     path, excluded = explain(plan.tables, problem, plan.gpu) if plan.gpu else ([], {})
     instances, vendor = plan.tables.file.instances, plan.tables.vendor
     asked = [ranking[0], VENDOR if vendor is None else instances[vendor]]
-    times = plan.predicted_us(problem[:4], asked) or [math.nan] * 2
+    times = plan.predicted_us(problem.sizes, asked) or [math.nan] * 2
     predicted_us, torch_us = (None if math.isnan(time) else time for time in times)
     return {
         "instance": ranking[0].name,

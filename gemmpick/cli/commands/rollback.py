@@ -1,10 +1,17 @@
+from gemmpick.cli.operation_option import OperationName
 from gemmpick.cli.output import results
 from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
+from gemmpick.kernels import DENSE
 
 
-def command(gpu: Card = None, tracking_uri: TrackingUri = None, name: ModelName = None) -> None:
+def command(
+    gpu: Card = None,
+    tracking_uri: TrackingUri = None,
+    name: ModelName = None,
+    operation: OperationName = DENSE,
+) -> None:
     """Make the previous champion the champion again, and install it.
 
     Example: gemmpick rollback --gpu H200
@@ -13,22 +20,23 @@ def command(gpu: Card = None, tracking_uri: TrackingUri = None, name: ModelName 
     from gemmpick.experiments.registry import Registry, open_store
     from gemmpick.tune import user_selectors
 
-    registry = Registry.found(open_store(tracking_uri), gpu, name)
+    registry = Registry.found(open_store(tracking_uri), gpu, name, operation)
     if (champion := registry.champion()) is None:
         raise InputError(f"{registry.name} has no champion, so there is nothing to roll back")
     previous = registry.predecessor(champion)
     # Fetched first, so that a version which cannot be read changes nothing.
     file = registry.selector(previous) if previous else None
-    # A selector of another model may be installed for the same card.
-    is_installed = not previous and (
-        name is None or user_selectors.serving(registry.gpu) == registry.selector(champion)
-    )
+    is_installed = not previous
+    if name is not None:  # a selector of another model may be installed for the same card
+        current = registry.selector(champion)
+        operation = user_selectors.operation_in(current) or DENSE
+        is_installed &= user_selectors.serving(registry.gpu, operation) == current
     registry.set_champion(previous)
     if file:
-        path = user_selectors.install(file)
-        results.print(f"Version {previous} of {registry.name} is the champion again: {path}")
+        where = f": {user_selectors.install(file)}" if user_selectors.operation_in(file) else "."
+        results.print(f"Version {previous} of {registry.name} is the champion again{where}")
         return
     results.print(f"Version {champion} was the first champion of {registry.name}: now it has none.")
     if is_installed:
-        user_selectors.path_for(registry.gpu).unlink(missing_ok=True)
+        user_selectors.path_for(registry.gpu, operation).unlink(missing_ok=True)
         results.print("It is uninstalled, and picks are as shipped.")

@@ -5,9 +5,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from gemmpick import experiments
+from gemmpick.cli.operation_option import OperationName
 from gemmpick.cli.output import print_json, print_table, results
 from gemmpick.cli.progress import shown
 from gemmpick.cli.registry_options import TrackingUri
+from gemmpick.kernels import DENSE
 from gemmpick.report.wording import preshuffled_remarks
 
 _NAMES = {"current": "the current selector", "champion": "the champion", "torch": "always torch"}
@@ -28,12 +30,13 @@ def command(
         list[str] | None, Option(help="Dtypes to tune. Default: the workload's, or bfloat16.")
     ] = None,
     exclude: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Sample no (m, n, k) of this workload.")
+        list[Path] | None, Option(metavar="FILE", help="Sample no shape of this workload.")
     ] = None,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Use the GPUs of this Ray cluster.")
     ] = None,
     tracking_uri: TrackingUri = None,
+    operation: OperationName = DENSE,
     json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Collect, train, check and install a selector for this GPU. Run again, it goes on.
@@ -44,6 +47,7 @@ def command(
         experiments.tune,
         workload,
         minutes=minutes,
+        operation=operation,
         layout=layout,
         dtype=dtype,
         exclude=exclude,

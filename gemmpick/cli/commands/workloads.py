@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from gemmpick.cli.operation_option import OperationName
+from gemmpick.kernels import DENSE
+
 _ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
 
 
@@ -23,6 +26,7 @@ def command(
         int, typer.Option(min=1, metavar="P", help="For a model's config: one of P GPUs' share.")
     ] = 1,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, itself a workload.")] = False,
+    operation: OperationName = DENSE,
 ) -> None:
     """List the distinct GEMMs in some files.
 
@@ -32,7 +36,9 @@ def command(
     """
     from gemmpick.cli.output import print_table, remarks
     from gemmpick.cli.tokens import token_counts
+    from gemmpick.experiments.api.inputs import problems_in
     from gemmpick.workloads import read_workload
+    from gemmpick.workloads.key_table import key_rows
     from gemmpick.workloads.listing import COLUMNS, listing_rows
     from gemmpick.workloads.model_config import TOKENS
     from gemmpick.workloads.spreadsheet import write_csv
@@ -41,17 +47,21 @@ def command(
     workload = read_workload(
         files, layout=layout, dtype=dtype, tokens=counts, tensor_parallel=tensor_parallel
     )
-    for note in workload.notes:
+    calls, notes = problems_in(workload, operation)
+    for note in notes:
         remarks.print(f"note: {note}")
-    records = sum(form.count for form in workload.forms)
-    problems = sum(1 for _ in workload.listing())
-    summary = f"Distinct problems: {problems:,}. Records read: {records:,}."
+    if operation == DENSE:
+        header, all_rows = list(COLUMNS), listing_rows(workload)
+        problems = sum(1 for _ in workload.listing())
+    else:
+        (header, all_rows), problems = key_rows(calls), len(calls)
+    summary = f"Distinct problems: {problems:,}. Records read: {sum(calls.values()):,}."
     if csv:
-        write_csv(sys.stdout, COLUMNS, listing_rows(workload))
+        write_csv(sys.stdout, header, all_rows)
         remarks.print(summary)
         return
-    rows = list(islice(listing_rows(workload), _ROWS_SHOWN))
-    used = [i for i in range(len(COLUMNS)) if any(row[i] != "" for row in rows)]
-    print_table(summary, [COLUMNS[i] for i in used], ([row[i] for i in used] for row in rows))
+    rows = list(islice(all_rows, _ROWS_SHOWN))
+    used = [i for i in range(len(header)) if any(row[i] != "" for row in rows)]
+    print_table(summary, [header[i] for i in used], ([row[i] for i in used] for row in rows))
     if problems > _ROWS_SHOWN:
         remarks.print(f"These are the first {_ROWS_SHOWN:,}; --csv lists them all.")

@@ -14,7 +14,6 @@ from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ckprofiler import CkProfilerOutput
 from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.table import (
-    KEY_PREFIX,
     KeyedTable,
     TimingsTable,
     is_keyed,
@@ -24,6 +23,7 @@ from gemmpick.dataset.foreign.timings import MAX_TIMINGS, TimingsBuilder
 from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
 from gemmpick.workloads import tunableop
 from gemmpick.workloads.cutlass import is_report
+from gemmpick.workloads.key_table import KEY_PREFIX
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import as_ascii
 from gemmpick.workloads.record import Skipped

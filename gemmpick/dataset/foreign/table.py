@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from gemmpick.core.errors import InputError
@@ -13,12 +12,12 @@ from gemmpick.dataset.foreign import cards
 from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads.gemm_table import MICROSECONDS, GemmTable
+from gemmpick.workloads.key_table import KEY_PREFIX, is_keyed, key_in, parameter_value, spellings
 from gemmpick.workloads.notes import FileNotes
-from gemmpick.workloads.numerals import real_number, whole_number
 from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, without_formula_escape
 from gemmpick.workloads.text import quoted
 
-KEY_PREFIX, _PARAM = "key_", "param_"
+_PARAM = "param_"
 _AITER_KERNEL = ("kernelname", "libtype", "solidx", "splitk")
 _OUTCOMES = (
     {outcome.value: outcome for outcome in Outcome}
@@ -27,16 +26,9 @@ _OUTCOMES = (
     | {"incorrect": Outcome.WRONG, "unsupported": Outcome.INFEASIBLE, "timeout": Outcome.TIMED_OUT}
 )
 _ABSENT = ("", "nan", "na", "n/a", "#n/a", "null", "-")
-_FLAGS = {"true": 1, "false": 0}
 _FAILURE = re.compile(r"[A-Za-z#]|\D*$")  # "failed", "error 700", "#DIV/0!", a dash
 _PLAIN = re.compile(r"\d+\.\d+", re.ASCII)
 _GROUPED_OR_DECIMAL = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-
-
-def is_keyed(header: TableHeader) -> bool:
-    """Whether the table is of another operation than dense GEMM."""
-    has_keys = any(name.startswith(KEY_PREFIX) for name in header.names)
-    return has_keys and not all(name in header for name in "mnk")
 
 
 def missing_column(header: TableHeader) -> str:
@@ -135,7 +127,7 @@ class KeyedTable(TimingsTable):
     """Its keys and parameters keep their letter case, as they are a kernel's arguments."""
 
     def __init__(self, header: TableHeader, notes: FileNotes) -> None:
-        self._keys, self._spelt = (_spellings(header, prefix) for prefix in (KEY_PREFIX, _PARAM))
+        self._keys, self._spelt = (spellings(header, prefix) for prefix in (KEY_PREFIX, _PARAM))
         super().__init__(header, notes)
 
     def kernel(self, row: Row) -> tuple[str, dict[str, Param]]:
@@ -146,22 +138,10 @@ class KeyedTable(TimingsTable):
         for column in self._keys:
             if not row.text(column):
                 raise row.error(column, "")
-        named = {
-            name: parameter_value(row.text(at), self._delimiter) for at, name in self._keys.items()
-        }
-        try:
-            return Key.checked(named)
-        except InputError as error:
-            raise InputError(f"line {row.line}: {error}") from None
+        return key_in(row, self._keys)
 
     def _unread_columns(self, header: TableHeader) -> Sequence[str]:
         return [name for name in header.names if name and name not in (*self._keys, self._count)]
-
-
-def _spellings(header: TableHeader, prefix: str) -> dict[str, str]:
-    """For each column with this prefix, the rest of its name as it was written."""
-    pairs = zip(header.names, header.spellings, strict=True)
-    return {name: spelt[len(prefix) :] for name, spelt in pairs if name.startswith(prefix)}
 
 
 def _aiter_kernel(row: Row) -> tuple[str, dict[str, Param]]:
@@ -175,14 +155,3 @@ def _aiter_kernel(row: Row) -> tuple[str, dict[str, Param]]:
         name = f"{library}_{row.integer('solidx', 0, least=-(2**63))}"
     split = row.integer("splitk", 0, least=-1)
     return f"{name} splitK={split}" if split > 0 else name, params_in_name(name)
-
-
-def parameter_value(text: str, delimiter: str = ",") -> Param:
-    with suppress(ValueError):
-        return whole_number(text, delimiter)
-    if delimiter != "," or "," not in text:  # among commas, 2,1 is a pair
-        with suppress(ValueError):
-            number, _ = real_number(text, delimiter)
-            if math.isfinite(number):
-                return number
-    return _FLAGS.get(text.lower(), without_formula_escape(text))

@@ -10,9 +10,9 @@ from typing import Any
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.dataset.foreign.cards import TimedCard
-from gemmpick.dataset.foreign.table import parameter_value
 from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.dataset.records import Outcome
+from gemmpick.workloads.key_table import parameter_value
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
 
 _MARK = re.compile(rb'\s*\{.*?"(tune_params_keys|total_bench_time_s)"\s*:', re.DOTALL)

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gemmpick.bench import peers as known_peers
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
@@ -22,12 +24,14 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import BenchResult, kept_on_error
+from gemmpick.kernels import DENSE
 from gemmpick.report import destination
 
 
 def bench(
     workload: WorkloadLike,
     *,
+    operation: str = DENSE,
     peers: Names = "torch",
     sample: int | None = None,
     selector: SelectorLike | None = None,
@@ -49,19 +53,15 @@ def bench(
     files = {"workload": files_among(listed(workload)), "selector": files_among([selector])}
     if report:
         destination.check(Path(report), (*files["workload"], *files["selector"]))
-    from gemmpick import selector as selectors
     from gemmpick.bench import running
     from gemmpick.bench.source import BenchSource
 
-    counts = counts_of(workload, layout, dtype, progress)
-    choose = selectors.pick if selector is None else selector_of(selector).pick
+    counts = counts_of(workload, layout, dtype, progress, operation)
+    choose = _dense_picker(selector) if operation == DENSE else _picker(selector, operation)
     picks: set[Instance] = set()
 
     def pick(problem: Problem, gpu: Gpu) -> Instance:
-        keywords: dict[str, Any] = problem._asdict() | problem.variant._asdict()
-        keywords["out_dtype"] = problem.out_dtype
-        del keywords["variant"]
-        picks.add(picked := choose(**keywords, gpu=gpu))
+        picks.add(picked := choose(problem, gpu))
         return picked
 
     scope = running.BenchScope(names, sample)
@@ -77,3 +77,30 @@ def bench(
             findings = live.of_bench(figures, counts, picks, source.setup.gpu, sources)
             page.write(findings, Path(report))
     return result
+
+
+def _dense_picker(selector: SelectorLike | None) -> Callable[[Any, Gpu], Instance]:
+    from gemmpick.selector.installed import INSTALLED
+
+    picker = INSTALLED if selector is None else selector_of(selector)
+    return lambda problem, gpu: picker.pick(**problem.as_dict(), gpu=gpu)
+
+
+def _picker(selector: SelectorLike | None, operation: str) -> Callable[[Any, Gpu], Instance]:
+    from gemmpick.selector import Selector
+    from gemmpick.tune.user_selectors import serving
+
+    named = None if selector is None else selector_of(selector)
+
+    @cache
+    def selector_for(gpu: Gpu) -> Selector:
+        found = named or Selector(serving(gpu, operation))
+        if found.file.instances == (VENDOR,):
+            warnings.warn(
+                f"there is no selector of {operation} for the {gpu.name}, so torch is picked: run "
+                f"`gemmpick tune --operation {operation}`",
+                stacklevel=2,
+            )
+        return found
+
+    return lambda key, gpu: next(iter(selector_for(gpu).ranking(key, gpu)), VENDOR)

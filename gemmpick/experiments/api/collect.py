@@ -4,10 +4,9 @@ import math
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.problem import LAYOUTS
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
@@ -21,11 +20,13 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import CollectResult
+from gemmpick.kernels import DENSE, operation_named
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from gemmpick.collect.source import Job, TimingSource
+    from gemmpick.core.instance import Instance
     from gemmpick.dataset import Sweep
 
 MOST_SAMPLED = 1_000_000
@@ -36,6 +37,7 @@ _MOST_MODELS = 64  # collected at once
 def collect(
     out: File,
     *,
+    operation: str = DENSE,
     workload: WorkloadLike | None = None,
     sample: int | None = None,
     minutes: float = math.inf,
@@ -58,6 +60,9 @@ def collect(
         sample = _DEFAULT_SAMPLE if workload is None else 0
     within("--sample", sample, 0, MOST_SAMPLED)
     within("--timeout", timeout, 1, math.inf)
+    collected = operation_named(operation)
+    if instances and operation != DENSE:
+        raise InputError(f"--instances adds tiles to dense GEMM, and not to {operation}")
     deadline = time.monotonic() + 60 * minutes
     extras.require("gpu", *([] if ray is None else ["cluster"]))
     from concurrent.futures import ThreadPoolExecutor
@@ -65,14 +70,12 @@ def collect(
     from gemmpick.collect import collector
     from gemmpick.collect.opening import source_per_model
     from gemmpick.collect.outputs import dataset_paths
-    from gemmpick.kernels.dense import families, sampling
 
-    layouts = layouts_of(layout) or list(LAYOUTS)
-    dtypes = dtypes_of(dtype) or ["bfloat16", "float16"]
-    counts = counts_of(workload, layouts[0], dtypes[0], progress)
-    for problem in sampling.sample(sample, seed, dtypes, layouts, shapes_of(exclude)):
+    layouts, dtypes = layouts_of(layout), dtypes_of(dtype) or collected.dtypes
+    counts = counts_of(workload, next(iter(layouts), "rc"), dtypes[0], progress, operation)
+    for problem in collected.sample(sample, seed, dtypes, layouts, shapes_of(exclude, operation)):
         counts.setdefault(problem, 1)
-    space = families.space(_tiles_of(Path(instances), progress) if instances else ())
+    space = _with_tiles(Path(instances), progress) if instances else collected.space.instances()
 
     def run(source: TimingSource, path: Path) -> _Tally:
         tally = _Tally(progress)
@@ -108,7 +111,8 @@ class _Tally:
         self._progress.advance(sweep)
 
 
-def _tiles_of(table: Path, progress: Progress) -> list[dict[str, Any]]:
+def _with_tiles(table: Path, progress: Progress) -> Sequence[Instance]:
+    from gemmpick.kernels.dense import families
     from gemmpick.kernels.dense.family import is_triton_tile
     from gemmpick.workloads.instance_table import read_instance_table
 
@@ -126,4 +130,4 @@ def _tiles_of(table: Path, progress: Progress) -> list[dict[str, Any]]:
             f"{len(tiles) - len(usable)} of them are left out: Triton takes sides that are "
             "powers of two from 16 to 512, and 1, 2, 4, 8 or 16 warps"
         )
-    return usable
+    return families.space(usable)

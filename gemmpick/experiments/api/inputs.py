@@ -15,22 +15,24 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.experiments.api.progress import QUIET, Progress
+from gemmpick.kernels import DENSE, operation_named, shape_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from gemmpick.dataset import Dataset
     from gemmpick.selector import Selector
+    from gemmpick.workloads import Workload
 
 File: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
 TimingsLike: TypeAlias = "File | DataFrame | Dataset"
 SelectorLike: TypeAlias = "File | Selector"
-WorkloadLike: TypeAlias = (
-    "File | DataFrame | Mapping[Problem, int] | Collection[File | Problem | tuple[int, int, int]]"
-)
+ProblemLike: TypeAlias = Problem | Key | tuple[int, int, int] | dict[str, Any]
+WorkloadLike: TypeAlias = "File | DataFrame | Mapping[Any, int] | Collection[File | ProblemLike]"
 _PREFIX = "gemmpick-tables-"
 _SCRATCH = re.compile(rf"\S*/{_PREFIX}\w+/")  # left out of messages, which then say "table 1"
 
@@ -44,7 +46,7 @@ def listed(values: Any) -> list[Any]:
     """For an option that may be repeated: None, one value, or several."""
     if values is None:
         return []
-    is_one = isinstance(values, str | Problem) or _is_table(values)
+    is_one = isinstance(values, str | Problem | Key) or _is_table(values)
     return list(values) if isinstance(values, Iterable) and not is_one else [values]
 
 
@@ -80,30 +82,53 @@ def counts_of(
     layout: str = "rc",
     dtype: str = "bfloat16",
     progress: Progress = QUIET,
-) -> dict[Problem, int]:
-    """The calls of each problem. `layout` and `dtype` fill in where the workload does not say."""
+    operation: str = DENSE,
+) -> dict[Any, int]:
+    """The calls of each problem. `layout` and `dtype` fill in where a dense one does not say."""
     from gemmpick.workloads import read_workload
 
-    counts: Counter[Problem] = Counter()
+    counts: Counter[Any] = Counter()
     sources = []
     pairs = workload.items() if isinstance(workload, Mapping) else zip(listed(workload), repeat(1))
     for each, calls in pairs:
-        if isinstance(each, tuple | list):
+        if isinstance(each, tuple | list | dict):
             within("a problem's count", calls, 1, 2**62)
-            counts[_problem_of(each, layout, dtype_name(dtype))] += calls
+            counts[_problem_of(each, layout, dtype_name(dtype), operation)] += calls
         else:
             sources.append(each)
     if sources:
         with _as_files(sources) as paths:
             found = read_workload(paths, layout=layout, dtype=dtype)
-        for note in found.notes:
+            own, notes = problems_in(found, operation)
+        for note in notes:
             progress.note(_SCRATCH.sub("", note))
-        counts.update(found.counts)
+        counts.update(own)
     return dict(counts)
 
 
-def shapes_of(workload: WorkloadLike | None) -> set[tuple[int, int, int]]:
-    return {problem[:3] for problem in counts_of(workload, progress=_Silent())}
+def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], list[str]]:
+    """Those of one operation, and the workload's notes with what is left out."""
+    by_operation: dict[str, Counter[Any]] = {DENSE: Counter(workload.counts)}
+    for key, calls, source in workload.keys:
+        name = str(key.as_dict()["operation"])
+        try:
+            if name == DENSE:
+                raise InputError("a dense problem takes the columns m, n and k, with no key_")
+            problem = operation_named(name).problem(**key.as_dict())
+        except (InputError, TypeError) as error:
+            raise InputError(f"{source}: {error}") from None
+        by_operation.setdefault(name, Counter())[problem] += calls
+    own = by_operation.pop(operation_named(operation).name, None)
+    others = [
+        f"{len(its):,} problems for --operation {name}" for name, its in by_operation.items() if its
+    ]
+    if not own:
+        raise InputError(f"the workload has no {operation} problem, but {' and '.join(others)}")
+    return dict(own), [*workload.notes, *(f"left out: {each}" for each in others)]
+
+
+def shapes_of(workload: WorkloadLike | None, operation: str = DENSE) -> set[object]:
+    return set(map(shape_of, counts_of(workload, progress=_Silent(), operation=operation)))
 
 
 class _Silent(Progress):
@@ -111,10 +136,16 @@ class _Silent(Progress):
         """What is assumed of layouts and dtypes changes no shape."""
 
 
-def _problem_of(given: Sequence[Any], layout: str, dtype: str) -> Problem:
+def _problem_of(given: Any, layout: str, dtype: str, operation: str) -> Any:
+    if operation != DENSE:
+        if not isinstance(given, Key | dict):
+            raise InputError(f"a problem of {operation} is a dict of its keys, not {given!r}")
+        return operation_named(operation).problem(
+            **(given.as_dict() if isinstance(given, Key) else given)
+        )
     if isinstance(given, Problem):
         return Problem.checked(*given)
-    if len(given) != 3:
+    if isinstance(given, Key | dict) or len(given) != 3:
         raise InputError(f"a workload's problem is a Problem or (m, n, k), not {given!r}")
     m, n, k = given
     return Problem.checked(m, n, k, layout=layout, dtype=dtype, variant=default_variant(dtype))

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import os
 import time
+from typing import Any
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     Names,
@@ -17,16 +17,19 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import TuneResult
+from gemmpick.kernels import DENSE, operation_named
 
 MOST_MINUTES = 24 * 60
 _AUDIT_SEED, _POOL_SEED = 7001, 7002
 _AUDIT_PER_MINUTE, _MOST_AUDITED = 80, 1000
+_UNGUIDED_AUDIT_PER_MINUTE = 30  # with no model to start from, training needs more of the time
 _POOL_PER_MINUTE, _LARGEST_POOL = 3000, 200_000
 
 
 def tune(
     workload: WorkloadLike | None = None,
     *,
+    operation: str = DENSE,
     minutes: float = 5,
     layout: Names | None = None,
     dtype: Names | None = None,
@@ -41,46 +44,50 @@ def tune(
     """
     began = time.monotonic()
     within("--minutes", minutes, 1, MOST_MINUTES)
-    layouts, dtypes = layouts_of(layout), dtypes_of(dtype)
+    tuned, layouts, dtypes = operation_named(operation), layouts_of(layout), dtypes_of(dtype)
     extras.require("gpu", "train", *(["cluster"] if ray else []))
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
     from gemmpick.collect import opening
     from gemmpick.collect.collector import measurable
-    from gemmpick.dataset import BUNDLED, load
+    from gemmpick.dataset import bundled_for
     from gemmpick.experiments import promotion
     from gemmpick.experiments.registry import Registry, open_store
-    from gemmpick.kernels.dense import families, sampling
     from gemmpick.selector import Selector
     from gemmpick.tune import candidate, shortlists, tuning, user_selectors
     from gemmpick.tune.budget import Budget
     from gemmpick.tune.sweep_store import InstanceSpace
 
-    defaults = next(iter(layouts), "rc"), next(iter(dtypes), "bfloat16")
-    counts, excluded = counts_of(workload, *defaults, progress), shapes_of(exclude)
+    defaults = next(iter(layouts), "rc"), next(iter(dtypes), tuned.dtypes[0])
+    counts = counts_of(workload, *defaults, progress, operation)
+    excluded = shapes_of(exclude, operation)
     with opening.open_source(ray, 60) as source:
         gpu = source.setup.gpu
         progress.say(f"Tuning for the {gpu.name}, with {gpu.sms} SMs.")
-        registry = Registry(open_store(tracking_uri), gpu)
+        registry = Registry(open_store(tracking_uri), gpu, operation=operation)
         registry.champion()  # a store with no registry is refused before the card's time is spent
         counts = {each: counts[each] for each in measurable(counts, gpu)} if counts else {}
-        layouts = layouts or sorted({each.layout for each in counts}) or list(LAYOUTS)
-        dtypes = dtypes or sorted({each.dtype for each in counts}) or ["bfloat16"]
+        layouts = layouts or sorted({each.as_dict().get("layout") for each in counts} - {None})
+        dtypes = dtypes or sorted({tuned.work(each).dtype for each in counts}) or [tuned.dtypes[0]]
 
-        def sampled(count: float, seed: int) -> list[Problem]:
-            return measurable(sampling.sample(int(count), seed, dtypes, layouts, excluded), gpu)
+        def sampled(count: float, seed: int) -> list[Any]:
+            return measurable(tuned.sample(int(count), seed, dtypes, layouts, excluded), gpu)
 
-        legal = [i for i in families.space() if i.legality.fits(gpu) and families.is_available(i)]
-        space, budget = InstanceSpace(legal, families.family_digests()), Budget(began, 60 * minutes)
+        kernels = tuned.space
+        legal = [x for x in kernels.instances() if x.legality.fits(gpu) and kernels.is_available(x)]
+        space = InstanceSpace(legal, kernels.digests(), operation)
+        budget = Budget(began, 60 * minutes)
         timed = shortlists.measure(source, counts, space, budget, progress.say) if counts else None
         measured = None
         if timed is None or budget.leaves_time_to_learn():
+            known = bundled_for(operation)
+            audited = (_AUDIT_PER_MINUTE if known else _UNGUIDED_AUDIT_PER_MINUTE) * minutes
             request = tuning.TuneRequest(
                 counts,
-                sampled(min(_AUDIT_PER_MINUTE * minutes, _MOST_AUDITED), _AUDIT_SEED),
+                sampled(min(audited, _MOST_AUDITED), _AUDIT_SEED),
                 sampled(min(_POOL_PER_MINUTE * minutes, _LARGEST_POOL), _POOL_SEED),
                 space,
-                load([BUNDLED]),
+                known,
                 budget.rest(),
                 excluded,
             )
@@ -104,4 +111,4 @@ def tune(
         "timings": str(tuning.timings_folder(source.setup, space)),
         "seconds": time.monotonic() - began,
     }
-    return TuneResult(report, Selector(user_selectors.serving(gpu)))
+    return TuneResult(report, Selector(user_selectors.serving(gpu, operation)))

@@ -36,10 +36,6 @@ _TILING = {
 _MOST_FAMILIES = 32  # that get a feature each
 
 
-def floor_us(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
-    return np.array([gpu.roofline_us(problem) + _LAUNCH_US for problem in problems])
-
-
 def features_for(instances: Sequence[Instance], gpu: Gpu, margin: float, usual: float) -> Features:
     """The vendor's `margin` grows with each doubling of the FLOPs past `usual`."""
     pair, parameters = Pair(gpu), _parameters(instances)

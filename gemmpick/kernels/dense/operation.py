@@ -71,7 +71,16 @@ class DenseGemm(BuiltInOperation):
         return sampling.sample(count, seed, dtypes, layouts or LAYOUTS, excluded)
 
     def work(self, problem: Problem) -> Work:
-        return Work(problem.flops, problem.bytes_moved, problem.dtype, problem.variant.tf32)
+        variant = problem.variant
+        return Work(
+            problem.flops, problem.bytes_moved, problem.dtype, variant.tf32, variant.fast_accum
+        )
+
+    def plain_twin(self, problem: Problem) -> Problem:
+        return problem._replace(variant=problem.variant._replace(preshuffled=False))
+
+    def plotted_sizes(self, problems: Sequence[Problem]) -> Sequence[str]:
+        return "m", "n"
 
 
 OPERATION = DenseGemm()

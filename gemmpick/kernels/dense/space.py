@@ -1,6 +1,6 @@
 """The kernels of dense GEMM, as the measuring process sees them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 
@@ -12,6 +12,8 @@ from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.operation import OPERATION
+from gemmpick.kernels.dense.panels import is_worth_shuffling
 from gemmpick.kernels.dense.sampling import GIANT
 from gemmpick.kernels.dense.trial import DenseTrial, memory_needed
 from gemmpick.kernels.launch import Runner
@@ -52,6 +54,12 @@ class DenseSpace(KernelSpace):
 
     def is_available(self, instance: Instance) -> bool:
         return families.is_available(instance)
+
+    def as_run(self, problem: Problem, pick: Callable[[Problem], Instance]) -> Problem:
+        """`preshuffle` leaves a weight plain where the picks would gain nothing."""
+        if problem.variant.preshuffled and not is_worth_shuffling(problem.n, problem.k, pick):
+            return OPERATION.plain_twin(problem)
+        return problem
 
     def contenders(self, problem: Problem, instances: Iterable[Instance]) -> list[Instance]:
         numbers = quantities(problem)

@@ -6,9 +6,10 @@ from itertools import compress
 import numpy as np
 
 from gemmpick.core.problem import Problem
-from gemmpick.models import portfolio, synthetic
+from gemmpick.models import portfolio
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.tree import synthetic
 from gemmpick.models.tree.distillation import Failures, TreeExamples, distil, feature_matrix
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.ranker import Ranker

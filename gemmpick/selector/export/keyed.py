@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import factors_of
 from gemmpick.core.steps import KEY
 from gemmpick.selector.export import c, python
 from gemmpick.selector.export.contents import entries, filled
@@ -11,9 +12,11 @@ from gemmpick.selector.keyed import KeyedPlan
 from gemmpick.selector.tables import Tables
 
 Words = tuple[str | None, ...]  # for each key, its text, or None for a number
+Bound = tuple[list[int], list[int], int, int]  # the keys above and below the line, least, most
 
 
 class _Contents(NamedTuple):
+    bounds: list[list[Bound]]  # for each instance
     defaults: Words
     kinds: list[Words]
     legal: list[list[int]]  # for each kind, positions in the fallback order
@@ -28,15 +31,27 @@ def _contents(tables: Tables, gpu: Gpu) -> _Contents:
     number_of = {kind: number for number, kind in enumerate(examples)}
     steps = (step for model in file.models[:1] for step in model.features.steps)
     return _Contents(
+        [[_positioned(x, file.keys) for x in each.legality.bounds] for each in file.instances],
         tuple(map(plan.constants.get, file.keys)),
         [tuple(x if isinstance(x, str) else None for x in key.values) for key in examples.values()],
-        [plan.open_to(key, gpu) for key in examples.values()],
+        [plan.open_to_kind(key, gpu) for key in examples.values()],
         [
             (number_of[key.kind], tuple(map(_number, key.values)), position)
             for key, position in keys.items()
         ],
         [(file.keys.index(s[1]), s[2] if s[2:] else None) for s in steps if s[0] == KEY],
     )
+
+
+def _positioned(bound: tuple[str, int, int], keys: tuple[str, ...]) -> Bound:
+    quantity, least, most = bound
+    above, below = (list(map(keys.index, side)) for side in factors_of(quantity))
+    return above, below, least, most
+
+
+def _c_condition(bound: Bound) -> str:
+    above, below = (" * ".join(f"numbers[{at}]" for at in side) or "1" for side in bound[:2])
+    return f"gemmpick_within({above}, {below}, {float(bound[2])!r}, {float(bound[3])!r})"
 
 
 def _number(value: float | str) -> float:
@@ -50,6 +65,7 @@ def python_module(tables: Tables, gpu: Gpu) -> str:
         gpu=ascii(gpu.name),
         keys=ascii(tables.file.keys),
         instances=python.instance_rows(entries(tables, gpu)),
+        bounds=python.rows_of(map(tuple, found.bounds)),
         winners=python.rows_of(found.winners),
         nearest=tables.file.nearest,
         models=python_models(tables, gpu),
@@ -64,6 +80,7 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         return "NULL" if word is None else c.literal(word)
 
     everyone = range(len(file.instances))
+    conditions = (" && ".join(map(_c_condition, bounds)) for bounds in found.bounds)
     return filled(
         "keyed.h.in",
         **c.instance_fields(entries(tables, gpu)),
@@ -74,7 +91,8 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         kind_count=len(found.kinds),
         kinds=c.rows_of(map(text, words) for words in found.kinds),
         legal=c.rows_of((int(at in legal) for at in everyone) for legal in map(set, found.legal)),
-        fallbacks=", ".join(str(legal[0] if legal else -1) for legal in found.legal),
+        fallback=", ".join(map(str, file.fallback)),
+        bounds="\n".join(f"    legal[{at}] &= {x};" for at, x in enumerate(conditions) if x),
         winner_count=len(found.winners),
         winners=c.rows_of((kind, at, c.braced(numbers)) for kind, numbers, at in found.winners),
         nearest=int(file.nearest),

@@ -33,7 +33,7 @@ def typical_problems(training: Timings, split: Split, settings: TrainingSettings
 
 def _sampled_like(examples: Sequence[Problem], wanted: float, seed: int) -> list[Problem]:
     """In the layouts of `examples` and their shares of dtypes, and as long as their longest."""
-    max_side = max(sampling.MAX_SIDE, *(max(each[:3]) for each in examples))
+    max_side = max(sampling.MAX_SIDE, *(max(each.m, each.n, each.k) for each in examples))
     kinds, _ = kinds_of(examples)
     problems: list[Problem] = []
     for dtype, count in sorted(Counter(each.dtype for each in examples).items()):

@@ -19,7 +19,7 @@ def problems_like(training: Timings, count: int, seed: int) -> list[Problem]:
     """The training problems, then up to `count` others within their range of sizes."""
     random = np.random.default_rng(seed)
     problems, chances = training.problems, training.emphasis / training.emphasis.sum()
-    known = np.maximum(np.array([problem[:4] for problem in problems]), 1)
+    known = np.maximum(np.array([problem.sizes for problem in problems]), 1)
     widths = np.array([ITEM_BYTES[problem.dtype] for problem in problems])
     parents = random.choice(len(problems), count, p=chances)
     forms, styles = (_donors(parents, widths, random) for _ in range(2))
