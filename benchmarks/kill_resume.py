@@ -18,6 +18,7 @@ from replaying import dataset_to_replay
 from gemmpick.collect.collector import collect
 from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, journal, load
+from gemmpick.kernels import operation_of
 
 KILLS = 20
 REPLAY_SECONDS = 20  # of a whole run, so that work remains at the last kill
@@ -26,7 +27,8 @@ REPLAY_SECONDS = 20  # of a whole run, so that work remains at the last kill
 def run(stored: Dataset, out: Path, pace: float, ready: Connection | None = None) -> None:
     source, counts = ReplaySource(stored, pace), dict.fromkeys(stored.problems, 1)
     if ready:
-        ready.send(None)  # kills are not wasted on the interpreter's start
+        operation_of(stored.problems[0]).space.digests()
+        ready.send(None)  # kills are not wasted on imports and hashing the kernels
     collect(source, counts, list(stored.instances.values()), out, math.inf)
 
 
@@ -34,7 +36,9 @@ def main() -> None:
     stored = dataset_to_replay(__doc__, problems=200)
     pace = REPLAY_SECONDS / sum(each.seconds for each in stored.conditions)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gemmpick.collect.collector", "gemmpick.dataset.recorder"])
+    context.set_forkserver_preload(
+        ["gemmpick.collect.collector", "gemmpick.dataset.recorder", "gemmpick.kernels.dense.space"]
+    )
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         unbroken, broken = Path(folder, "unbroken.parquet"), Path(folder, "broken.parquet")
