@@ -153,6 +153,10 @@ def test_the_excerpt_is_from_the_example_that_runs():
     assert excerpt.strip() in (ROOT / "examples/learn_softmax.py").read_text(encoding="utf-8")
 
 
+def test_the_table_of_keys_is_the_one_that_its_commands_read():
+    assert blocks("operations.md", "csv") == [(ROOT / ".ci/inputs/layers.csv").read_text()]
+
+
 def test_the_timings_table_is_read(tmp_path):
     (path := tmp_path / "timings.csv").write_text(blocks("own-timings.md", "csv")[0])
     assert list(dataset.load([path]).rows.time_us) == [14.5, 9.5]
