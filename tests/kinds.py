@@ -4,8 +4,8 @@
 def _kind(instance):
     """Instances of one kind take the same path through the same kernels."""
     params = instance.params
-    flags = (name in params for name in ("swap", "persistent", "split_k"))
-    return instance.family, params.get("subtiles"), *flags
+    flags = (name in params for name in ("swap", "persistent", "split_k", "tma"))
+    return instance.family, params.get("subtiles"), params.get("block_k") == 1, *flags
 
 
 def one_of_each_kind(instances):

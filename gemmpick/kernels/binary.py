@@ -64,10 +64,13 @@ def _parameter(argument: Any) -> tuple[str, Any]:
 def compiled(binary: Binary) -> Any:
     """Triton's compiled kernel, from its disk cache where it is there."""
     kernel = getattr(import_module(binary.module), binary.kernel)
+    source_type = ASTSource
+    if is_gluon := kernel.is_gluon():
+        source_type = import_module("triton.experimental.gluon._runtime").GluonASTSource
     signature, constants, hints = {}, {}, {}
     for position, (kind, value) in enumerate(binary.parameters):
         name = kernel.arg_names[position]
-        signature[name] = kind
+        signature[name] = _with_layout(kind) if is_gluon and "tensordesc" in kind else kind
         if kind == "constexpr":
             constants[name] = value
         elif value > 1:
@@ -79,4 +82,13 @@ def compiled(binary: Binary) -> Any:
         "enable_fp_fusion": True,  # Triton's default changes in 3.10
     }
     target = GPUTarget("cuda", binary.capability, 32)
-    return triton.compile(ASTSource(kernel, signature, constants, hints), target, options)
+    return triton.compile(source_type(kernel, signature, constants, hints), target, options)
+
+
+def _with_layout(descriptor: str) -> str:
+    """Gluon's type also says how a block lies in shared memory: with the widest swizzle."""
+    from triton.experimental.gluon.language import NVMMASharedLayout
+
+    block = triton.language.str_to_ty(descriptor, None).block_type
+    layout = NVMMASharedLayout.get_default_for(list(block.shape), block.element_ty)
+    return f"{descriptor.removesuffix('>')},{layout!r}>"

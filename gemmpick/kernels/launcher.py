@@ -2,6 +2,9 @@
 
 Triton's own launcher parses every argument and encodes every tensor map on each call, and up to 3.6
 runs the C compiler for each kernel. This one follows the same calling convention.
+
+Two constants of a kernel ask for what Triton 3.6's launcher cannot do. With `CLUSTERED`, the blocks
+that differ only in their second index form a cluster. With `TF32_MAPS`, TMA rounds to TF32.
 """
 
 import ctypes
@@ -23,6 +26,7 @@ _WARP = 32
 _TENSOR_MEMORY_COLUMNS = 512
 _MOST_RANK = 5
 _NO_SLOT = -1
+_TF32_ELEMENT = 11  # CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
 
 Words = tuple[int, ...]
 
@@ -45,7 +49,8 @@ def layout(plan: Plan, binaries: Sequence[Binary], gpu: Gpu, device: int) -> byt
         function, metadata = _loaded(binary, gpu.shared_bytes, device)
         parameters = list(_parameters(launch, metadata))
         words += function, device, *launch.grid, _WARP * metadata.num_warps
-        words += metadata.shared, bool(metadata.launch_pdl), len(parameters)
+        cluster_y = launch.grid[1] if launch.arguments.get("CLUSTERED") else 0
+        words += metadata.shared, bool(metadata.launch_pdl), cluster_y, len(parameters)
         for parameter in parameters:
             words += parameter
     return array("q", words).tobytes()
@@ -58,7 +63,7 @@ def _loaded(binary: Binary, shared_bytes: int, device: int) -> tuple[int, Any]:
     metadata = kernel.metadata
     scratch = metadata.global_scratch_size or metadata.profile_scratch_size
     if scratch or metadata.num_ctas > 1 or metadata.launch_cooperative_grid:
-        raise NotImplementedError(f"{kernel.name} needs Triton's scratch, or a cluster launch")
+        raise NotImplementedError(f"{kernel.name} needs Triton's scratch, or Triton's clusters")
     _require(metadata.shared, shared_bytes, "shared memory")
     _require(metadata.tmem_size or 0, _TENSOR_MEMORY_COLUMNS, "tensor memory")
     function, most_threads = module().load(kernel.kernel, kernel.name, metadata.shared, device)
@@ -81,7 +86,7 @@ def _parameters(launch: Launch, metadata: Any) -> Iterator[Words]:
         elif kind is Pointer:
             yield argument.slot, argument.offset, False
         elif kind is Descriptor:
-            yield _tensor_map(argument, next(encodings))
+            yield _tensor_map(argument, next(encodings), bool(launch.arguments.get("TF32_MAPS")))
             yield from map(_constant, (*argument.shape, *argument.strides))
     yield from map(_constant, (0, 0))  # Triton's two scratch pointers
 
@@ -90,10 +95,10 @@ def _constant(value: int) -> Words:
     return _NO_SLOT, value, False
 
 
-def _tensor_map(descriptor: Descriptor, encoding: Mapping[str, Any]) -> Words:
+def _tensor_map(descriptor: Descriptor, encoding: Mapping[str, Any], rounds: bool) -> Words:
     """`encoding` is what the compiler chose for the block in shared memory."""
     pointer, shape, strides, _ = descriptor
-    element = nvidia.TMA_DTYPE_DEVICE_TO_HOST[encoding["elem_type"]]
+    element = _TF32_ELEMENT if rounds else nvidia.TMA_DTYPE_DEVICE_TO_HOST[encoding["elem_type"]]
     return (
         *(pointer.slot, pointer.offset, True),
         *(element, encoding["swizzle"], len(shape)),

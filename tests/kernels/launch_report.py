@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 import triton
 from triton.backends.nvidia.driver import CudaDriver
+from triton.experimental.gluon.language import NVMMASharedLayout
+from triton.experimental.gluon.nvidia import hopper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.collect.collector import contenders
@@ -25,7 +27,7 @@ from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride
 from gemmpick.selector.cards import H100
-from tests.kernels.compile_report import PROBLEMS
+from tests.kernels.compile_report import EVERY, PROBLEMS
 from tests.kinds import one_of_each_kind
 
 STREAM = 77
@@ -58,12 +60,15 @@ class Case:
     def tritons(self, operands):
         tensors = *operands, self.scratch
 
-        def resolve(argument):
+        def resolve(argument, is_gluon):
             if isinstance(argument, Descriptor):
                 pointer, *geometry = argument
                 memory = tensors[pointer.slot]
                 if pointer.offset or memory is self.scratch:
                     memory = memory[pointer.offset :].view(getattr(torch, pointer.dtype))
+                if is_gluon:
+                    layout = NVMMASharedLayout(128, 8 * memory.itemsize)
+                    return hopper.TensorDescriptor(memory, *map(list, geometry), layout)
                 return TensorDescriptor(memory, *map(list, geometry))
             if isinstance(argument, Pointer):
                 tensor = tensors[argument.slot]
@@ -71,7 +76,8 @@ class Case:
             return argument.value if isinstance(argument, Size | Stride) else argument
 
         for launch, binary in zip(self.plan.launches, self.binaries, strict=True):
-            arguments = (resolve(launch.arguments[name]) for name in launch.kernel.arg_names)
+            kernel = launch.kernel
+            arguments = (resolve(launch.arguments[x], kernel.is_gluon()) for x in kernel.arg_names)
             compiled(binary)[*launch.grid, 1](*arguments, stream=STREAM)
 
     def seen_by_driver(self, run):
@@ -82,7 +88,7 @@ class Case:
         def on_launch(configuration, parameters):
             declared = enumerate(sizes[len(seen) % len(sizes)])
             values = [ctypes.string_at(parameters[i], size).hex() for i, size in declared]
-            seen.append([configuration[:11], values])
+            seen.append([configuration[:14], values])
 
         hook = ctypes.c_void_p.in_dll(driver, "on_launch")
         hook.value = ctypes.cast(on_launch, ctypes.c_void_p).value
@@ -121,9 +127,12 @@ if __name__ == "__main__":
     triton.runtime.driver.set_active(CudaDriver())
     jobs = {
         each.family: (each, problem)
-        for problem in map(PROBLEMS.get, ("unaligned", "aligned", "preshuffled"))
-        for each in one_of_each_kind(contenders(problem, families.space()))
+        for problem in map(
+            PROBLEMS.get, ("tf32", "tall fp8", "tiny", "unaligned", "aligned", "preshuffled")
+        )
+        for each in one_of_each_kind(contenders(problem, EVERY))
     }
+    jobs["rounded_tf32"] = families.named()["rounded_tf32_64x64x32_s6_w4_fp32"], PROBLEMS["tf32"]
     report = {"errors": errors(Case(*jobs["tma"]))}
     report["families"] = {family: compared(Case(*job)) for family, job in jobs.items()}
     print(json.dumps(report))

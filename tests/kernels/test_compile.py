@@ -1,15 +1,17 @@
+import re
+
 import pytest
 
 from tests.programs import report_of
 
 
-def compile_for(capability, problem):
-    return report_of("tests.kernels.compile_report", str(capability), problem)
+def compile_for(capability, problem, *families):
+    return report_of("tests.kernels.compile_report", str(capability), problem, *families)
 
 
 @pytest.mark.parametrize(
     ("capability", "problem"),
-    [(90, "unaligned"), (90, "fp8"), (80, "aligned"), (89, "fp8"), (100, "aligned")],
+    [(90, "unaligned"), (90, "fp8"), (90, "tiny"), (80, "aligned"), (89, "fp8"), (100, "aligned")],
 )
 def test_declared_shared_memory_is_enough(capability, problem):
     for name, built in compile_for(capability, problem).items():
@@ -19,7 +21,7 @@ def test_declared_shared_memory_is_enough(capability, problem):
 
 def test_multiples_of_eight_get_wide_loads_on_hopper():
     for name, built in compile_for(90, "aligned").items():
-        wide = "cp.async.bulk.tensor" if "tma" in name else "cp.async.cg"
+        wide = "cp.async.bulk.tensor" if built["tma"] else "cp.async.cg"
         assert ("ld.global.L1::evict_first" if "gemv" in name else wide) in built["ptx"], name
         assert built["spare_bytes"] >= 0, name
 
@@ -28,6 +30,33 @@ def test_preshuffled_weights_keep_the_matrix_unit_busy():
     for name, built in compile_for(90, "preshuffled").items():
         assert "wgmma.wait_group.sync.aligned 1" in built["ptx"], name
         assert built["spare_bytes"] >= 0, name
+
+
+def test_a_cluster_meets_between_storing_partial_sums_and_loading_them():
+    for name, built in compile_for(90, "aligned", "cluster_split_k").items():
+        before, after = built["ptx"].split("barrier.cluster.arrive.release")
+        assert "st.global" in before and "ld.global.cg" not in before, name
+        assert after.index("barrier.cluster.wait.acquire") < after.index("ld.global.cg"), name
+        assert "%clusterid" not in built["ptx"], name  # blocks keep their own indices
+        assert built["spare_bytes"] >= 0, name
+
+
+@pytest.mark.parametrize("problem", ["tall fp8", "fast fp8"])
+def test_specialised_warps_spill_nothing_and_free_a_stage_together(problem):
+    for name, built in compile_for(90, problem, "warp_specialised").items():
+        ptx = built["ptx"]
+        assert built["spare_bytes"] >= 0 and built["stack_bytes"] == 0, name
+        assert ".reqntid 384" in ptx and "griddepcontrol.wait" in ptx, name
+        in_flight = re.search(r"wait_group.sync.aligned [12]", ptx)
+        assert bool(in_flight) == (problem == "fast fp8"), name
+        # One thread arrives for its group, so the others must have met it since their own wait.
+        for before in ptx.split("mbarrier.arrive.shared")[:-1]:
+            assert before.rindex("bar.sync") > before.rfind("wgmma."), name
+
+
+def test_rounded_inputs_reach_the_matrix_unit():
+    for name, built in compile_for(90, "tf32", "rounded_tf32").items():
+        assert ".tf32" in built["ptx"] and built["spare_bytes"] >= 0, name
 
 
 def test_float32_uses_no_tf32_unless_asked():

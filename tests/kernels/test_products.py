@@ -4,22 +4,27 @@ import pytest
 import torch
 
 import gemmpick
-from gemmpick.core.problem import LAYOUTS
+from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.panels import shuffled
 from gemmpick.kernels.dense.retired import RETIRED
+from gemmpick.runtime.choice import card_of
+from tests.kernels.untimed import candidates
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
 
 
 def each_kind(a, b):
-    chosen = one_of_each_kind(gemmpick.candidates(a, b))
+    chosen = one_of_each_kind(candidates(a, b))
     assert chosen
     return chosen
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("shape", [(24, 136, 776), (19, 131, 391)])
+@pytest.mark.parametrize("shape", [(24, 136, 776), (19, 131, 391), (24, 40, 16), (7, 5, 19)])
 def test_each_layout_on_a_poisoned_output(layout, shape):
     a, b = operands(*shape, layout)
     for instance in each_kind(a, b):
@@ -28,7 +33,9 @@ def test_each_layout_on_a_poisoned_output(layout, shape):
         assert torch.equal(out, exact(a, b)), instance
 
 
-@pytest.mark.parametrize("shape", [(1, 40, 776), (20, 136, 776), (20, 35, 391)])
+@pytest.mark.parametrize(
+    "shape", [(1, 40, 776), (20, 136, 776), (20, 35, 391), (20, 40, 24), (7, 3, 41)]
+)
 def test_bias(shape):
     a, b = operands(*shape)
     bias = matrix(1, shape[1])[0]
@@ -38,12 +45,24 @@ def test_bias(shape):
 
 
 @pytest.mark.parametrize("shared", ["neither", "a", "b"])
-@pytest.mark.parametrize("k", [392, 391])
+@pytest.mark.parametrize("k", [392, 391, 24])
 def test_batches(shared, k):
     a = matrix(9, k, "r", batch=() if shared == "a" else (3,), pad=8)
     b = matrix(k, 24, "c", batch=(1,) if shared == "b" else (3,))
     for instance in each_kind(a, b):
         assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
+
+
+def test_a_batch_of_tiny_matrices_with_a_bias():
+    a, b = operands(7, 5, 11, batch=(9,))
+    bias = matrix(1, 5)[0]
+    instances = each_kind(a, b)
+    assert {"multi_entry", "simt"} <= {each.family for each in instances}
+    for instance in instances:
+        call = Call.of(Problem(7, 5, 11, 9, dtype="float16", bias=True))
+        out = torch.full((9, 7, 5), torch.nan, dtype=a.dtype, device=DEVICE)
+        runner(instance, call, card_of(0))(Operands(a, b, out, bias))
+        assert torch.equal(out, exact(a, b, bias)), instance
 
 
 def test_resident_blocks_take_many_tiles():
@@ -57,9 +76,10 @@ def test_more_rows_of_tiles_than_one_band():
     assert torch.equal(gemmpick.matmul(a, b, instance="tiled_16x16x16_s2_w1"), exact(a, b))
 
 
-def test_aligned_rows_of_odd_length():
+@pytest.mark.parametrize("k", [392, 16])
+def test_aligned_rows_of_odd_length(k):
     """An aligned stride says nothing about where a row ends."""
-    a, b = matrix(33, 392, "c", pad=7), matrix(392, 47, "r", pad=1)
+    a, b = matrix(33, k, "c", pad=7), matrix(k, 47, "r", pad=1)
     instances = each_kind(a, b)
     assert {"tma", "tiled"} <= {each.family for each in instances}
     for instance in instances:
@@ -81,13 +101,14 @@ def test_tma_is_excluded_by_pointer_and_by_stride():
             assert torch.equal(gemmpick.matmul(left, right, instance=instance), exact(left, right))
 
 
-def test_neighbours_of_an_output_slice_are_untouched():
-    a, b = operands(32, 470, 392)
+@pytest.mark.parametrize(("n", "k"), [(470, 392), (38, 776), (38, 16), (40, 16)])
+def test_neighbours_of_an_output_slice_are_untouched(n, k):
+    a, b = operands(32, n, k)
     for instance in each_kind(a, b):
         memory = torch.full((33, 512), 7, dtype=a.dtype, device=DEVICE)
-        gemmpick.matmul(a, b, out=memory[:32, :470], instance=instance)
-        assert torch.equal(memory[:32, :470], exact(a, b)), instance
-        assert (memory[:, 470:] == 7).all() and (memory[32] == 7).all(), instance
+        gemmpick.matmul(a, b, out=memory[:32, :n], instance=instance)
+        assert torch.equal(memory[:32, :n], exact(a, b)), instance
+        assert (memory[:, n:] == 7).all() and (memory[32] == 7).all(), instance
 
 
 def test_partial_sums_stay_float32_and_ignore_the_output():
@@ -95,7 +116,7 @@ def test_partial_sums_stay_float32_and_ignore_the_output():
     a = torch.ones(16, 16384, dtype=torch.float16, device=DEVICE)
     b = torch.full((16, 16384), 64, dtype=torch.float16, device=DEVICE).t()
     b[8192:] = -64
-    split = [each for each in each_kind(a, b) if "split_k" in each.params]
+    split = [each for each in each_kind(a, b) if {"split_k", "tail"} & set(each.params)]
     assert split
     for instance in split:
         out = torch.full((16, 16), torch.nan, dtype=a.dtype, device=DEVICE)
@@ -123,7 +144,10 @@ def test_fp8_scales_and_bias(rowwise, preshuffled):
     expected = (a.double() @ b.double() * scale_a * scale_b + bias).half()
     b = shuffled(b) if preshuffled else b
     for instance in each_kind(a, b):
-        assert (instance.family == "preshuffled") == preshuffled
+        assert (
+            instance.family == "warp_specialised"
+            or (instance.family == "preshuffled") == preshuffled
+        )
         result = gemmpick.scaled_mm(
             a, b, scale_a, scale_b, bias=bias, out_dtype=torch.float16, instance=instance
         )
@@ -150,7 +174,8 @@ def test_rows_of_four_and_eight_bytes(layout, shape):
 
 
 def test_a_retired_instance_is_not_offered_and_still_runs_by_name():
-    assert families.named().keys() - {each.name for each in families.space()} == RETIRED
+    others = (*families.space(), *families.untimed())
+    assert families.named().keys() - {each.name for each in others} == RETIRED
     a, b = operands(24, 136, 776)
     name = "tiled_32x32x128_s6_w4"
     assert name in RETIRED and name not in map(str, gemmpick.candidates(a, b))

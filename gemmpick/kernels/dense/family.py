@@ -31,7 +31,7 @@ INDEXABLE: Bounds = {
 }
 _BARRIER_BYTES = 1024
 _SHORT_NAMES = {"stages": "s", "warps": "w", "group_m": "g", "split_k": "k", "fill": "f"}
-_SHORT_NAMES |= {"persistent": "p", "subtiles": "e"}
+_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b", "tail": "t"}
 
 
 class Elements(NamedTuple):
@@ -62,6 +62,8 @@ class Family(NamedTuple):
     is_available: Callable[[], bool] = lambda: True
     # As `bind`, for a caller in C, on the device of this index.
     prepare: Callable[[Params, Call, int], Prepared] | None = None
+    # Imports and gives the function that `plan` calls, where that is imported on first use.
+    planner: Callable[[], Callable[[Params, Call, Gpu], Plan]] | None = None
 
 
 def tiles(rows: str, **common: int) -> list[Params]:
@@ -95,11 +97,11 @@ def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -
         bounds = bounds | {"out_bytes": (2, 2)}
         pipeline += 2 * block_m * block_n // params["subtiles"] + 4 * block_n
     # After the last step, the output is transposed through the pipeline's memory.
-    shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16))
+    shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16)) * params.get("entries", 1)
     legality = Legality(
         tuple((layout, dtype) for dtype in elements.dtypes for layout in elements.layouts),
         intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
-        capability=90 if params.get("tma") else elements.capability,
+        capability=90 if params.get("tma") or params.get("cluster") else elements.capability,
         shared_bytes=shared_bytes + _BARRIER_BYTES,
     )
     return Instance("_".join(words), family, tuple(params.items()), legality)

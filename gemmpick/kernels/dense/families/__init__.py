@@ -12,6 +12,18 @@ from gemmpick.kernels.dense.family import Family, Params
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.kernels.digest import code_digest
 
+# No card has checked or timed these. They run when named, and are neither collected nor picked.
+# `benchmarks/kernel_round.py` judges them; a family that wins moves to the list below.
+UNTIMED = (
+    "multi_entry",
+    "simt",
+    "single_step",
+    "cluster_split_k",
+    "last_wave",
+    "uneven",
+    "warp_specialised",
+    "rounded_tf32",
+)
 FAMILIES: dict[str, Family] = {
     name: import_module(f"{__name__}.{name}").FAMILY
     for name in (
@@ -26,6 +38,7 @@ FAMILIES: dict[str, Family] = {
         "gemv",
         "preshuffled",
         "cublaslt",
+        *UNTIMED,
     )
 }
 
@@ -34,13 +47,17 @@ def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
     """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
     adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
     adopted = [instance for adopt in adopters for instance in adopt(more_tiles)]
-    own = [instance for instance in named().values() if instance.name not in RETIRED]
+    own = [x for x in named().values() if x.name not in RETIRED and x.family not in UNTIMED]
     return tuple(dict.fromkeys(own + adopted))
+
+
+def untimed() -> tuple[Instance, ...]:
+    return tuple(instance for name in UNTIMED for instance in FAMILIES[name].instances)
 
 
 @cache
 def named() -> dict[str, Instance]:
-    """Every instance that a program may name, the retired ones too."""
+    """Every instance that a program may name, the retired and untimed ones too."""
     return {each.name: each for family in FAMILIES.values() for each in family.instances}
 
 
@@ -50,7 +67,12 @@ def is_available(instance: Instance) -> bool:
 
 
 def family_digests() -> dict[str, str]:
-    return {name: digest_of(family.plan or family.bind) for name, family in FAMILIES.items()}
+    """They name users' folders of timings, so an untimed family has none."""
+    return {
+        name: digest_of(family.planner() if family.planner else family.plan or family.bind)
+        for name, family in FAMILIES.items()
+        if name not in UNTIMED
+    }
 
 
 def digest_of(plan: Callable[..., object] | None) -> str:
