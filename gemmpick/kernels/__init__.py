@@ -13,6 +13,7 @@ DENSE = "dense"
 OPERATIONS = {
     DENSE: "dense",
     "grouped_mm": "grouped",
+    "experts": "experts",
     "block_scaled_mm": "block_scaled",
 }
 _KNOWN_BY_KEY_ALONE = Operation()

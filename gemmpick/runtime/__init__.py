@@ -1,5 +1,6 @@
 """The picked kernels, under torch's products."""
 
+from gemmpick.runtime.experts_call import experts
 from gemmpick.runtime.functions import linear, matmul, scaled_mm
 from gemmpick.runtime.notices import flag
 from gemmpick.runtime.patching import patch, unpatch
@@ -10,8 +11,20 @@ from gemmpick.runtime.warming import warm_up
 from gemmpick.runtime.weights import preshuffle
 
 __all__ = [
-    "candidates", "configure", "coverage", "disable", "enable", "linear", "matmul", "patch",
-    "preshuffle", "record", "scaled_mm", "unpatch", "warm_up",
+    "candidates",
+    "configure",
+    "coverage",
+    "disable",
+    "enable",
+    "experts",
+    "linear",
+    "matmul",
+    "patch",
+    "preshuffle",
+    "record",
+    "scaled_mm",
+    "unpatch",
+    "warm_up",
 ]  # fmt: skip
 
 if flag("GEMMPICK_ENABLE"):

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.runtime import hook
+from gemmpick.runtime import experts_layers, hook
 from gemmpick.runtime.notices import log
 from gemmpick.runtime.product import SWITCH
 
@@ -75,14 +75,14 @@ _take_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def patch(module: nn.Module | ModuleType) -> int:
-    """Make a model's `nn.Linear`, `Conv1D` and fp8 layers use gemmpick. Returns how many changed.
+    """Make a model's linear layers and experts use gemmpick. Returns how many changed.
 
     Given `torch.nn.functional`, pick for every unbatched product of the process instead.
     """
     hook.is_ready()
     if module is F:
         return _switch_linears(True)
-    count = sum(map(_patch_layer, _layers(module)))
+    count = sum(experts_layers.patch(layer) or _patch_layer(layer) for layer in _layers(module))
     log.info("patched %d layers of %s", count, type(module).__name__)
     _warn_if_little_is_reached(module)  # type: ignore[arg-type]
     return count
@@ -95,7 +95,7 @@ def unpatch(module: nn.Module | ModuleType) -> int:
     patched = [layer for layer in _layers(module) if vars(layer).pop(_MARK, False)]
     for layer in patched:
         _count_shape(layer, -1)
-    return len(patched)
+    return len(patched) + sum(map(experts_layers.unpatch, _layers(module)))
 
 
 def is_conv1d(layer: nn.Module) -> bool:
@@ -154,6 +154,10 @@ def _count_shape(layer: Any, change: int) -> None:
         hook.module().take_compiled(*shape, _patched_shapes[shape])
 
 
+def _is_patched(layer: nn.Module) -> bool:
+    return vars(layer).get(_MARK) or experts_layers.is_reached(layer)
+
+
 def _warn_if_little_is_reached(model: nn.Module) -> None:
     layers = list(model.modules())
     bypassed = {
@@ -168,12 +172,12 @@ def _warn_if_little_is_reached(model: nn.Module) -> None:
         size = sum(
             x.numel() for x in held if x is not None and not nn.parameter.is_lazy(x) and x.dim() > 1
         )
-        if vars(layer).get(_MARK) and layer not in bypassed:
+        if _is_patched(layer) and layer not in bypassed:
             reached += size
         elif size and not isinstance(layer, _NOT_MATRICES):
             missed[type(bypassed.get(layer, layer)).__name__] += size
     name, share = type(model).__name__, reached / max(1, reached + missed.total())
-    if not any(vars(layer).get(_MARK) for layer in layers):
+    if not any(map(_is_patched, layers)):
         found = f"changed no layer of {name}: no nn.Linear or Conv1D has its original forward"
     elif missed and (bypassed or share < _LEAST_SHARE):
         kinds = ", ".join(kind for kind, _ in missed.most_common(3))

@@ -22,7 +22,7 @@ from gemmpick.kernels import operation_of
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.runtime import choice, hook, keyed, settings
+from gemmpick.runtime import choice, experts_layers, hook, keyed, settings
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.runtime.patching import is_conv1d
@@ -133,6 +133,7 @@ def _problems(
     given: nn.Module | Iterable[Problem] | str | os.PathLike[str],
 ) -> Iterator[tuple[torch.device, AnyProblem]]:
     if isinstance(given, nn.Module):
+        yield from experts_layers.problems_of(given)
         for device, problem in filter(None, map(_layer_problem, given.modules())):
             yield device, problem
             if problem.variant.scale == "row":  # an fp8 weight does not say how it is scaled

@@ -16,7 +16,7 @@ _LAUNCH_US = 2.0
 # How an instance covers a product, and the values where it does not say. torch's tile is a guess.
 _TILING = {
     "block_m": 128, "block_n": 128, "block_k": 64, "stages": 4, "warps": 4, "persistent": MANY,
-    "split_k": 1, "tail": 0, "swap": 0, "tma": 0, "flatten": 0, "packed": 0,
+    "tail": 0, "swap": 0, "tma": 0, "flatten": 0, "packed": 0,
 }  # fmt: skip
 _DEVIATIONS = -1.2, -0.4, 0.4, 1.2  # equally likely sizes of a group
 
@@ -104,9 +104,8 @@ def _of_both(sizes: Sizes, problem: SimpleNamespace, gpu: Gpu) -> Formulas:
         is_short = size - (tiles - 1) * tile.block_m < tile.tail
         row_tiles += count * tiles
         padded += count * (tiles * tile.block_m - is_short * (tile.block_m - tile.tail))
-    across, all_steps = ceil(sizes.n / tile.block_n), ceil(sizes.k / tile.block_k)
-    splits = least(tile.split_k, all_steps)
-    steps, blocks = ceil(all_steps / splits), row_tiles * across * splits / sms
+    across, steps = ceil(sizes.n / tile.block_n), ceil(sizes.k / tile.block_k)
+    blocks = row_tiles * across / sms
     launched = (
         problem.rows + least(sizes.groups, problem.rows) * (tile.block_m - 1)
     ) / tile.block_m
@@ -116,14 +115,14 @@ def _of_both(sizes: Sizes, problem: SimpleNamespace, gpu: Gpu) -> Formulas:
     fitting = floor(Formula(GPU, "shared_bytes") / where(shared, shared, step_bytes * tile.stages))
     resident = least(most(fitting, 1), 32 / tile.warps, tile.persistent)
     waves = ceil(blocks / resident)
-    flops = 2 * padded * across * tile.block_n * all_steps * tile.block_k
+    flops = 2 * padded * across * tile.block_n * steps * tile.block_k
     arithmetic_us = flops * sizes.item_bytes / (2e6 * gpu.tflops)
     traffic_us = blocks * sms * steps * step_bytes / (1e3 * gpu.bandwidth_gbs)
     return {
         "tiles_per_group": row_tiles / problem.groups_used,
         "used_m": problem.rows / padded,
         "used_n": sizes.n / (across * tile.block_n),
-        "used_k": sizes.k / (steps * splits * tile.block_k),
+        "used_k": sizes.k / (steps * tile.block_k),
         "blocks_per_sm": blocks,
         "sm_fill": blocks / ceil(blocks),
         "idle_blocks_per_sm": most(launched - row_tiles, 0) * across / sms * (tile.persistent > 64),

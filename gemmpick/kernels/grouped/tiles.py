@@ -6,7 +6,7 @@ from gemmpick.kernels.dense.family import Bounds, Params, intersect, tiles
 
 # Rows for each group, on average, outside which a tile of this height is not worth timing.
 _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
-_SHORT_NAMES = {"stages": "s", "warps": "w", "persistent": "p", "tail": "t", "split_k": "k"}
+_SHORT_NAMES = {"stages": "s", "warps": "w", "persistent": "p", "tail": "t"}
 _FLAGS = "flatten", "packed"
 _BARRIER_BYTES = 1024
 

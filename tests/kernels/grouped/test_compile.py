@@ -7,13 +7,20 @@ from tests.kernels.grouped.samples import one_of_each_path
 from tests.programs import report_of
 
 _PRODUCT = {"rows": 64, "groups": 8, "n": 1000, "k": 4104}
+_LAYER = {"tokens": 4, "top_k": 8, "experts": 64, "hidden": 2048, "intermediate": 768}
 
 
 @pytest.mark.parametrize(
     ("operation", "named", "capability"),
-    [("grouped_mm", _PRODUCT, 90), ("grouped_mm", _PRODUCT | {"layout": "rr"}, 80)],
+    [
+        ("grouped_mm", _PRODUCT, 90),
+        ("grouped_mm", _PRODUCT | {"layout": "rr"}, 80),
+        ("experts", _LAYER | {"tokens": 600}, 90),
+        ("experts", _LAYER | {"dtype": "float8_e4m3fn"}, 90),
+        ("experts", _LAYER | {"dtype": "float8_e4m3fn", "gemm": "down"}, 89),
+    ],
 )
-def test_loads_are_pipelined_within_the_declared_shared_memory(operation, named, capability):
+def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, capability):
     kind = operation_named(operation).problem(**named).kind
     instances = {
         each.name: each
@@ -23,5 +30,6 @@ def test_loads_are_pipelined_within_the_declared_shared_memory(operation, named,
     arguments = operation, json.dumps(named), str(capability), *instances
     for name, built in report_of("tests.kernels.grouped.compile_report", *arguments).items():
         wide = "cp.async.bulk.tensor" if "tma" in instances[name].params else "cp.async.cg"
+        wide = "cache_hint.v4.b32" if "gemv" in name else wide
         assert built["spare_bytes"] >= 0 and wide in built["ptx"], name
         assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name

@@ -9,7 +9,7 @@ from gemmpick.selector.cards import H100
 from gemmpick.selector.predictor import FeatureMaker
 
 
-@pytest.fixture(params=["grouped_mm"])
+@pytest.fixture(params=["grouped_mm", "experts"])
 def operation(request):
     return operation_named(request.param)
 
@@ -28,7 +28,7 @@ def test_a_larger_sample_extends_a_smaller_one_and_leaves_out_excluded_layers(op
 
 def test_every_sampled_problem_has_a_few_contenders_and_every_instance_gets_problems(operation):
     space, tried = operation.space, set()
-    for key in operation.sample(400, 0, operation.dtypes):
+    for key in operation.sample(600, 0, operation.dtypes):
         contenders = space.contenders(key, space.instances())
         assert space.refusal(key) is None and VENDOR in contenders, key
         assert 4 <= len(contenders) <= 26, key

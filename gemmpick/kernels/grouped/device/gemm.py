@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import divide, reciprocal
+from gemmpick.kernels.dense.device.division import reciprocal
 from gemmpick.kernels.dense.device.tile import await_inputs
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.schedule import end_of, locate, most_row_tiles, survey
@@ -15,7 +15,6 @@ from gemmpick.kernels.grouped.device.tile import (
     finish,
     halves,
     multiply,
-    steps_in,
     tile_arguments,
     write_rows,
 )
@@ -27,12 +26,10 @@ _CLEARED = tl.constexpr(1024)
 
 
 class Grouping(NamedTuple):
-    """Row i of a group's product comes from row gather[i] // top_k, and goes to row scatter[i]."""
+    """Row i of C comes from row gather[i] of A."""
 
     offsets: Pointer  # int32: where each group ends
     gather: Pointer | None = None
-    top_k: int = 1
-    scatter: Pointer | None = None
     clears: bool = False  # whether the rows of C after the last group become zeros
 
 
@@ -50,19 +47,17 @@ def _rows_of(row: tl.tensor, end: tl.tensor, order: tl.tensor, HEIGHT: tl.conste
 @triton.jit
 def _tile(
     a: tl.tensor, a_row: tl.tensor, weights: tl.tensor, scales: tl.tensor,
-    c: tl.tensor, c_row: tl.tensor, gather: tl.tensor, by_top_k: tl.tensor, scatter: tl.tensor,
+    c: tl.tensor, c_row: tl.tensor, gather: tl.tensor,
     place: tl.tensor, TILING: tl.constexpr, HEIGHT: tl.constexpr, SWAP: tl.constexpr,
     TMA_A: tl.constexpr,
 ) -> None:  # fmt: skip
     group, row, end, across = place
     column = across * TILING.width
     a_rows, present = _rows_of(row, end, gather, HEIGHT)
-    if gather is not None:
-        a_rows = divide(a_rows, by_top_k)
-    c_rows, present = _rows_of(row, end, scatter, HEIGHT)
+    c_rows, present = _rows_of(row, end, None, HEIGHT)
     total = multiply(
         a, a_row, a_rows, present, row if TMA_A else None, weights, scales, group, column,
-        0, steps_in(weights[4], TILING), TILING, SWAP,
+        TILING, SWAP,
     )  # fmt: skip
     write_rows(finish(total, TILING), c, c_row, c_rows, present, column, weights[3])
 
@@ -72,8 +67,7 @@ def grouped_gemm(
     a: tl.tensor, a_tiles: tl.tensor, a_row: tl.tensor,
     b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor, c: tl.tensor, c_row: tl.tensor,
     rows: tl.tensor, n: tl.tensor, k: tl.tensor, offsets: tl.tensor, groups: tl.tensor,
-    row_tiles: tl.tensor, column_tiles: tl.tensor, by_column_tiles: tl.tensor,
-    gather: tl.tensor, by_top_k: tl.tensor, scatter: tl.tensor,
+    row_tiles: tl.tensor, column_tiles: tl.tensor, by_column_tiles: tl.tensor, gather: tl.tensor,
     scale_a: tl.tensor, scale_a_step: tl.tensor,
     scale_b: tl.tensor, scale_b_batch: tl.tensor, scale_b_row: tl.tensor, scale_b_step: tl.tensor,
     TILING: tl.constexpr, BLOCK_M: tl.constexpr, SWAP: tl.constexpr, TAIL: tl.constexpr,
@@ -93,12 +87,12 @@ def grouped_gemm(
             a_rows, present = _rows_of(row, end, None, BLOCK_M)
             total = multiply(
                 a_tiles, a_row, a_rows, present, row, weights, scales, group,
-                across * TILING.width, 0, steps_in(k, TILING), TILING, SWAP,
+                across * TILING.width, TILING, SWAP,
             )  # fmt: skip
             # The stores count tiles on their own. Sharing the loads' counter would stall them.
             stored += blocks
             group, row, end, across = locate(stored, marks, grouping, BLOCK_M)
-            c_rows, present = _rows_of(row, end, scatter, BLOCK_M)
+            c_rows, present = _rows_of(row, end, None, BLOCK_M)
             left, right = halves(finish(total, TILING))  # half the staging memory
             column = across * TILING.width
             write_rows(left, c, c_row, c_rows, present, column, n)
@@ -108,13 +102,13 @@ def grouped_gemm(
             place = locate(tile, marks, grouping, BLOCK_M)
             if TAIL > 0 and place[2] - place[1] <= TAIL:  # a group's last few rows
                 _tile(
-                    a, a_row, weights, scales, c, c_row, gather, by_top_k, scatter, place,
+                    a, a_row, weights, scales, c, c_row, gather, place,
                     TILING, TAIL, SWAP, False,
                 )  # fmt: skip
             else:
                 _tile(
                     a if a_tiles is None else a_tiles, a_row, weights, scales, c, c_row,
-                    gather, by_top_k, scatter, place, TILING, BLOCK_M, SWAP, a_tiles is not None,
+                    gather, place, TILING, BLOCK_M, SWAP, a_tiles is not None,
                 )  # fmt: skip
     if CLEAR:
         for unused in range(end_of(offsets, groups - 1, groups, rows) + block, rows, blocks):
@@ -137,8 +131,6 @@ def grouped_launch(params: Params, product: GroupedProduct, grouping: Grouping, 
         "column_tiles": Size(across),
         "by_column_tiles": reciprocal(across),
         "gather": grouping.gather,
-        "by_top_k": reciprocal(grouping.top_k),
-        "scatter": grouping.scatter,
         "TAIL": params.get("tail", 0),
         "FLATTEN": bool(params.get("flatten")),
         "LANES": lanes_for(product.groups),

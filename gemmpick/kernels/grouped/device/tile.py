@@ -1,4 +1,4 @@
-"""One tile of a grouped product, from any rows of A to any rows of C."""
+"""One tile of a grouped product, from any rows of A."""
 
 from typing import Any, NamedTuple
 
@@ -121,18 +121,16 @@ def _factors(
 def multiply(
     a: tl.tensor, a_row: tl.tensor, a_rows: tl.tensor, present: tl.tensor, first_row: tl.tensor,
     weights: tl.tensor, scales: tl.tensor, group: tl.tensor, column: tl.tensor,
-    begin: tl.tensor, end: tl.tensor, TILING: tl.constexpr, SWAP: tl.constexpr,
+    TILING: tl.constexpr, SWAP: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Float32 sums over the steps of K from `begin` to `end`.
-
-    `a_rows` must lie inside A, present or not. With a `first_row`, A is a descriptor.
-    """
+    """Float32 sums. `a_rows` must lie inside A. With a `first_row`, A is a descriptor."""
     BLOCK_M: tl.constexpr = a_rows.shape[0]
     BLOCK_N: tl.constexpr = TILING.block_n
     SCALED: tl.constexpr = scales[0] is not None
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
+    steps = blocks_in(weights[4], TILING.block_k)
     # Only a loop that states its stages has its scales loaded ahead.
-    for step in tl.range(begin, end, num_stages=TILING.stages if SCALED else None):
+    for step in tl.range(0, steps, num_stages=TILING.stages if SCALED else None):
         first = step * TILING.block_k
         of_b = _weights(weights, group, column, first, TILING, SWAP)
         if first_row is not None:
@@ -150,11 +148,6 @@ def multiply(
     if SWAP:
         total = tl.trans(total)
     return total
-
-
-@triton.jit
-def steps_in(k: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
-    return blocks_in(k, TILING.block_k)
 
 
 @triton.jit

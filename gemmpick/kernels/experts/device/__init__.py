@@ -1,0 +1,1 @@
+"""The Triton code that the experts need beside grouped GEMM."""

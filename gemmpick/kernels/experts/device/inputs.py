@@ -1,0 +1,50 @@
+"""Reading the router's ids and weights, whichever of their two widths they have.
+
+The width is an argument and no constant, so that the kernels that `warm_up` compiles serve both.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from gemmpick.kernels.experts.operands import Form, Slot
+from gemmpick.kernels.experts.problem import ExpertsGemm
+from gemmpick.kernels.plan import Pointer, Size
+
+PLACES = Pointer(Slot.PLACES, "int32", 4)
+OFFSETS = Pointer(Slot.OFFSETS, "int32", 4)
+
+
+@triton.jit
+def load_either(source: tl.tensor, at: tl.tensor, present: tl.tensor) -> tl.tensor:
+    """Zero where not present."""
+    wide, narrow, is_wide = source
+    value = tl.load(wide + at, present & (is_wide != 0), other=0)
+    return value + tl.load(narrow + at, present & (is_wide == 0), other=0).to(value.dtype)
+
+
+@triton.jit
+def load_ids(source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor) -> tl.tensor:
+    """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
+    ids = load_either(source, at, at < end)
+    return tl.where((at < end) & (ids >= 0) & (ids < experts), ids, experts).to(tl.int32)
+
+
+def id_arguments(gemm: ExpertsGemm, form: Form) -> dict[str, Any]:
+    return {
+        "ids64": Pointer(Slot.IDS, "int64"),
+        "ids32": Pointer(Slot.IDS, "int32"),
+        "ids_are_wide": Size(int(form.ids_are_int64)),
+        "pairs": Size(gemm.pairs),
+        "experts": Size(gemm.experts),
+    }
+
+
+def weight_arguments(gemm: ExpertsGemm, form: Form) -> dict[str, Any]:
+    return {
+        "weights32": Pointer(Slot.WEIGHTS, "float32"),
+        "weights16": Pointer(Slot.WEIGHTS, gemm.out_dtype),
+        "weights_are_wide": Size(int(form.weights_are_float32)),
+        "top_k": Size(gemm.top_k),
+    }

@@ -1,0 +1,68 @@
+"""The instances of the experts, by family."""
+
+from collections.abc import Iterator
+
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.instance import Instance
+from gemmpick.kernels.dense.family import Bounds, Params, tiles
+from gemmpick.kernels.experts.device.gemv import MOST_PAIRS, MOST_TOP_K
+from gemmpick.kernels.experts.operation import HALVES, OPERATION, ROWS_PER_EXPERT
+from gemmpick.kernels.experts.plans import GEMV
+from gemmpick.kernels.experts.problem import DOWN, FP8, GATE_UP, GEMMS
+from gemmpick.kernels.grouped import tiles as shared
+
+_MOST_GRID_Y = 65_535
+_GEMV_TILES = tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4")
+_OF_HALVES = {
+    GEMV: _GEMV_TILES,
+    "experts_tiled": [shared.GENERAL, *tiles("16x32x256/5/4 128x128x64/3/8 128x256x64/4/8")],
+    "experts_swapped": shared.SWAPPED,
+    "experts_tma": shared.TMA + tiles("128x256x64/4/8", tma=1, packed=1),
+    "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
+    + shared.PERSISTENT_SWAPPED,
+}
+# A step is one block of scales. Its sums and the total are both in registers.
+_OF_FP8 = {
+    GEMV: tiles("1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4"),
+    "experts_tiled": tiles("64x128x128/3/4", general=1) + tiles("64x64x128/4/4 128x128x128/3/8"),
+    "experts_swapped": tiles("16x64x128/6/4 16x128x128/4/4 32x64x128/5/4 32x128x128/4/4", swap=1)
+    + tiles("16x64x128/6/4 16x128x128/3/4", swap=1, persistent=3),
+    "experts_tma": tiles("64x128x128/4/4 128x128x128/4/8", tma=1)
+    + tiles("64x128x128/4/4 128x128x128/4/8", tma=1, packed=1),
+}
+FAMILIES = tuple(_OF_HALVES)
+
+
+def every_instance() -> Iterator[Instance]:
+    for dtypes, families in ((HALVES, _OF_HALVES), ((FP8,), _OF_FP8)):
+        for family, every in families.items():
+            yield from (_instance(family, params, dtypes) for params in every)
+
+
+def _instance(family: str, params: Params, dtypes: tuple[str, ...]) -> Instance:
+    forms = (
+        {"gemm": gemm, "dtype": dtype, "out_dtype": out_dtype}
+        for gemm in _gemms_of(params)
+        for dtype in dtypes
+        for out_dtype in (HALVES if dtype == FP8 else [dtype])
+    )
+    kinds, suffix = OPERATION.kinds(*forms), "fp8" if FP8 in dtypes else ""
+    bounds = _bounds(family, params)
+    return shared.instance_from(family, params, kinds, bounds, ITEM_BYTES[dtypes[0]], suffix)
+
+
+def _gemms_of(params: Params) -> tuple[str, ...]:
+    """`down`'s rows are sorted already, so there a packed instance would repeat another."""
+    if params.get("swap") and params.get("tma"):  # it cannot load the gate's rows beside the others
+        return (DOWN,)
+    return (GATE_UP,) if params.get("packed") and not params.get("flatten") else GEMMS
+
+
+def _bounds(family: str, params: Params) -> Bounds:
+    if family == GEMV:
+        sides = dict.fromkeys(("hidden", "intermediate"), (1, _MOST_GRID_Y * params["block_n"]))
+        return sides | {"tokens": (1, 8), "top_k": (1, MOST_TOP_K), "tokens*top_k": (1, MOST_PAIRS)}
+    bounds = shared.worth_trying(params, ROWS_PER_EXPERT)
+    if params["block_n"] < 64:  # for so few pairs that wider tiles leave SMs idle
+        bounds["tokens*top_k"] = 1, 64
+    return bounds

@@ -1,0 +1,42 @@
+"""The tensors of one of the two GEMMs, and how a plan refers to them."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Operands(NamedTuple):
+    """`gate_up` writes `places` and `offsets`, and `down` reads them."""
+
+    a: Tensor  # the tokens for `gate_up`, and its output for `down`
+    b: Tensor
+    c: Tensor
+    scale: Tensor | None
+    ids: Tensor
+    weights: Tensor
+    places: Tensor  # int32: each pair's row when they are sorted, or -1 if its id is no expert's
+    offsets: Tensor  # int32: where each expert's rows end
+    offsets_on_host: Tensor | None = None  # for torch's kernels, in a trial
+
+
+class Slot(IntEnum):
+    A = 0
+    B = 1
+    C = 2
+    SCALE = 3
+    IDS = 4
+    WEIGHTS = 5
+    PLACES = 6
+    OFFSETS = 7
+    SCRATCH = len(Operands._fields)
+
+
+class Form(NamedTuple):
+    """What a plan depends on beside the key. All tensors but B and its scales are contiguous."""
+
+    activation: str = "silu"
+    b_strides: tuple[int, ...] = ()  # none: contiguous
+    scale_strides: tuple[int, ...] = ()
+    ids_are_int64: bool = True  # or int32
+    weights_are_float32: bool = True  # or of the output's dtype

@@ -1,0 +1,94 @@
+"""The experts as an operation."""
+
+import random
+from collections.abc import Collection, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.features import Features
+from gemmpick.core.formulas import Formula, most, where
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import Instance
+from gemmpick.core.key import Key
+from gemmpick.core.operation import BuiltInOperation, Work
+from gemmpick.core.steps import KEY
+from gemmpick.kernels.experts.problem import DOWN, FP8, GEMMS, ExpertsGemm
+from gemmpick.kernels.grouped.features import Sizes, grouped_features
+from gemmpick.kernels.grouped.sampling import draws
+from gemmpick.kernels.grouped.sizes import checked_key, groups_used, routing_class, rows_class
+
+SIZES = ExpertsGemm._fields[:5]
+HALVES = "bfloat16", "float16"
+ROWS_PER_EXPERT = "tokens*top_k/experts"
+
+
+class Experts(BuiltInOperation):
+    name = "experts"
+    dtypes = (*HALVES, FP8)
+    groupings = MappingProxyType(
+        {
+            "gemm": lambda key: key.as_dict()["gemm"],
+            "dtype": lambda key: key.as_dict()["dtype"],
+            "routing": routing_class,
+            "rows_per_expert": lambda key: rows_class(key.quantity(ROWS_PER_EXPERT)),
+        }
+    )
+
+    def problem(self, **named: Any) -> Key:
+        dtype = str(named.get("dtype", self.dtypes[0])).removeprefix("torch.")
+        outputs = (dtype,) if dtype in HALVES else HALVES
+        return checked_key(
+            self.name, named, SIZES, gemm=GEMMS, dtype=self.dtypes, out_dtype=outputs
+        )
+
+    def shape(self, problem: Key, split_by: str = "mnk") -> object:
+        """The layer, so that both its GEMMs are held out or excluded at every count of tokens."""
+        return ExpertsGemm.of(problem)[2:5]
+
+    def features(
+        self,
+        problems: Sequence[Key],
+        best_us: np.ndarray,
+        instances: Sequence[Instance],
+        gpu: Gpu,
+        margin: float,
+    ) -> Features:
+        tokens, top_k, experts, hidden, inner = (most(Formula(KEY, name), 1) for name in SIZES)
+        is_down, is_fp8 = Formula(KEY, "gemm", DOWN), Formula(KEY, "dtype", FP8)
+        n, k = where(is_down, hidden, 2 * inner), where(is_down, inner, hidden)
+        is_float16 = Formula(KEY, "dtype", "float16")
+        flags = {"is_down": is_down, "is_fp8": is_fp8, "is_float16": is_float16}
+        sizes = Sizes(tokens, top_k, experts, n, k, 2 - is_fp8)
+        return grouped_features(sizes, flags, instances, gpu, margin)
+
+    def sample(
+        self,
+        count: int,
+        seed: int,
+        dtypes: Sequence[str],
+        layouts: Sequence[str] = (),
+        excluded: Collection[Any] = (),
+    ) -> list[Key]:
+        rng, found = random.Random(seed), dict[Key, None]()
+        calls = draws(rng, dtypes, self.dtypes)
+        while len(found) < count:
+            layer, tokens, dtype, skew = next(calls)
+            out_dtype = rng.choices(HALVES, (3, 1))[0] if dtype == FP8 else dtype
+            named = layer._asdict() | {"dtype": dtype, "out_dtype": out_dtype, "skew": skew}
+            key = self.problem(**named, tokens=tokens, gemm=rng.choice(GEMMS))
+            if self.shape(key) not in excluded:
+                found[key] = None
+        return list(found)
+
+    def work(self, problem: Key) -> Work:
+        gemm = ExpertsGemm.of(problem)
+        matrix = gemm.matrix_rows * gemm.k
+        moved = groups_used(*gemm[:3]) * matrix * ITEM_BYTES[gemm.dtype]
+        moved += 2 * (gemm.tokens * gemm.hidden + gemm.pairs * gemm.intermediate)
+        return Work(2 * gemm.pairs * matrix, moved, gemm.dtype)
+
+
+OPERATION = Experts()

@@ -1,0 +1,45 @@
+"""The values of a key of the experts, by name."""
+
+from typing import NamedTuple
+
+from gemmpick.core.key import Key
+
+FP8 = "float8_e4m3fn"
+GATE_UP, DOWN = GEMMS = "gate_up", "down"
+
+
+class ExpertsGemm(NamedTuple):
+    tokens: int
+    top_k: int
+    experts: int
+    hidden: int
+    intermediate: int
+    gemm: str
+    dtype: str  # of the experts' matrices
+    out_dtype: str  # of the tokens too
+    skew: float
+
+    @classmethod
+    def of(cls, key: Key) -> "ExpertsGemm":
+        return cls._make(map(key.as_dict().__getitem__, cls._fields))
+
+    @property
+    def pairs(self) -> int:
+        return self.tokens * self.top_k
+
+    @property
+    def n(self) -> int:
+        """Columns of the output."""
+        return self.intermediate if self.gemm == GATE_UP else self.hidden
+
+    @property
+    def k(self) -> int:
+        return self.hidden if self.gemm == GATE_UP else self.intermediate
+
+    @property
+    def matrix_rows(self) -> int:
+        return 2 * self.intermediate if self.gemm == GATE_UP else self.hidden
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.dtype == FP8

@@ -1,0 +1,63 @@
+"""The kernels of the experts, as the measuring process and the runtime see them."""
+
+from functools import cache
+
+import torch
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.key import Key
+from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.experts import by_torch, plans
+from gemmpick.kernels.experts.instances import FAMILIES, every_instance
+from gemmpick.kernels.experts.operands import Form, Operands
+from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
+from gemmpick.kernels.experts.trial import ExpertsTrial, memory_needed
+from gemmpick.kernels.launch import Runner
+from gemmpick.kernels.plan import Plan
+from gemmpick.kernels.space import KernelSpace
+
+_OF_A_TRIAL = Form()
+
+
+@cache
+def _instances() -> tuple[Instance, ...]:
+    return VENDOR, *every_instance()
+
+
+def _torchs_gate_up(given: Operands) -> tuple[torch.Tensor, ...]:
+    activation, on_host = _OF_A_TRIAL.activation, given.offsets_on_host
+    return by_torch.gate_up(given.a, given.b, given.scale, given.ids, activation, on_host)
+
+
+def _torchs_down(given: Operands) -> tuple[torch.Tensor, ...]:
+    a, b, _, scale, _, weights, places, offsets, on_host = given
+    return by_torch.down(a, b, scale, weights, places, offsets, on_host), places, offsets
+
+
+class ExpertsSpace(KernelSpace):
+    def instances(self) -> tuple[Instance, ...]:
+        return _instances()
+
+    def digests(self) -> dict[str, str]:
+        ours = dict.fromkeys(FAMILIES, code_digest(plans.plan))
+        return {VENDOR.family: code_digest(_torchs_gate_up, _torchs_down)} | ours
+
+    def refusal(self, problem: Key) -> str | None:
+        return plans.refusal(problem)
+
+    def memory_needed(self, problem: Key) -> int:
+        return memory_needed(ExpertsGemm.of(problem))
+
+    def trial(self, problem: Key, copies: int, device: torch.device) -> ExpertsTrial:
+        torch.backends.cuda.matmul.allow_tf32 = False  # for the reference
+        return ExpertsTrial(ExpertsGemm.of(problem), copies, device)
+
+    def plan(self, instance: Instance, problem: Key, gpu: Gpu, form: Form = _OF_A_TRIAL) -> Plan:
+        return plans.plan(instance, problem, gpu, form)
+
+    def vendor_runner(self, problem: Key) -> Runner:
+        return _torchs_gate_up if ExpertsGemm.of(problem).gemm == GATE_UP else _torchs_down
+
+
+SPACE = ExpertsSpace()

@@ -1,0 +1,119 @@
+"""The tensors of `experts`: whether they are right, and whether our kernels take them."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from gemmpick.core.dtypes import FULL_ALIGNMENT
+from gemmpick.core.key import Key
+from gemmpick.kernels.experts.operation import OPERATION, SIZES
+from gemmpick.kernels.experts.problem import GEMMS
+from gemmpick.kernels.grouped.product import SCALE_BLOCK
+from gemmpick.kernels.launch import INTERPRETED
+from gemmpick.kernels.plan import ceil_div
+from gemmpick.runtime import eager, hook, ops
+
+FP8 = torch.float8_e4m3fn
+_HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
+_FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
+_INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
+
+
+class Tensors(NamedTuple):
+    x: Tensor
+    gate_up: Tensor
+    down: Tensor
+    expert_ids: Tensor
+    expert_weights: Tensor
+    gate_up_scale: Tensor | None
+    down_scale: Tensor | None
+
+
+def mistake(given: Tensors) -> str | None:
+    """What is wrong with an argument, by its name."""
+    x, gate_up, down, ids, weights, gate_up_scale, down_scale = given
+    for name, tensor, sides in zip(Tensors._fields, given, (2, 3, 3, 2, 2, 3, 3), strict=True):
+        if tensor is None and name.endswith("_scale"):
+            continue
+        if not isinstance(tensor, Tensor):
+            return f"{name} must be a tensor, not {type(tensor).__name__}"
+        if tensor.dim() != sides or tensor.layout != torch.strided:
+            return f"{name} must be a dense tensor of {sides} dimensions, not {list(tensor.shape)}"
+        if tensor.device != x.device:
+            return f"{name} must be on {x.device}, as x is, not on {tensor.device}"
+    (tokens, hidden), (experts, rows, length) = x.shape, gate_up.shape
+    if not experts or rows % 2 or length != hidden:
+        return f"gate_up must be [experts, 2 * intermediate, {hidden}], not {list(gate_up.shape)}"
+    if down.shape != (experts, hidden, rows // 2):
+        return f"down must be {[experts, hidden, rows // 2]}, not {list(down.shape)}"
+    if ids.shape[0] != tokens or ids.dtype not in _INTEGERS:
+        return f"expert_ids must be [{tokens}, top_k] integers, not {_described(ids)}"
+    if weights.shape != ids.shape or weights.dtype not in _FLOATS:
+        return f"expert_weights must be {list(ids.shape)} floats, not {_described(weights)}"
+    if x.dtype not in _FLOATS:
+        return f"x must be a float of 16 bits or more, not {x.dtype}"
+    if gate_up.dtype not in (x.dtype, FP8):
+        return f"gate_up must be {x.dtype}, as x is, or {FP8}, not {gate_up.dtype}"
+    if down.dtype != gate_up.dtype:
+        return f"down must be {gate_up.dtype}, as gate_up is, not {down.dtype}"
+    return _of_scale("gate_up", gate_up, gate_up_scale) or _of_scale("down", down, down_scale)
+
+
+def _of_scale(name: str, matrices: Tensor, scale: Tensor | None) -> str | None:
+    if matrices.dtype != FP8:
+        return None if scale is None else f"{name}_scale is only for a {name} of {FP8}"
+    experts, rows, length = matrices.shape
+    blocks = experts, ceil_div(rows, SCALE_BLOCK), ceil_div(length, SCALE_BLOCK)
+    if scale is not None and scale.shape == blocks and scale.dtype == torch.float32:
+        return None
+    found = None if scale is None else _described(scale)
+    return (
+        f"{name}_scale must be {list(blocks)} of float32, one for each 128x128 block, not {found}"
+    )
+
+
+def _described(tensor: Tensor) -> str:
+    return f"{list(tensor.shape)} of {tensor.dtype}"
+
+
+def obstacle(given: Tensors) -> str | None:
+    """Why only torch can run the call. torch.compile knows all this as it traces."""
+    x, present = given.x, [each for each in given if each is not None]
+    if x.device.type != hook.DEVICE:
+        return f"the tensors are on the {x.device.type} device"
+    if x.dtype not in _HALVES:
+        return f"there are no kernels for {x.dtype} here"
+    if not (ops.takes(x, given.gate_up) and all(eager.is_plain(each) for each in present)):
+        return "gemmpick is disabled, or the tensors are not plain ones"
+    if torch.is_grad_enabled() and any(each.requires_grad for each in present):
+        return "the call needs gradients"
+    return None
+
+
+def obstacle_in_memory(given: Tensors) -> str | None:
+    """Of the tensors that are not copied where they lie badly."""
+    for name, matrices in zip(GEMMS, given[1:3], strict=True):
+        assert matrices is not None
+        batch, row, step = matrices.stride()
+        starts = matrices.data_ptr() | (batch | row) * matrices.itemsize
+        if step != 1 or not (batch and row) or starts % FULL_ALIGNMENT:
+            return f"the rows of {name} are not contiguous, or do not start on 16 bytes"
+    if any(each is not None and each.is_neg() for each in given):
+        return "a tensor is a negated view"
+    return None
+
+
+def keys_of(given: Tensors) -> tuple[Key, ...]:
+    x, gate_up, down, ids = given.x, given.gate_up, given.down, given.expert_ids
+    return keys_for((*ids.shape, *down.shape), gate_up.dtype, x.dtype)
+
+
+@lru_cache(2**14)
+def keys_for(sizes: tuple[int, ...], dtype: torch.dtype, out_dtype: torch.dtype) -> tuple[Key, ...]:
+    """Of both GEMMs. Any dtypes pass, so that `coverage` can show a call that torch runs."""
+    named = dict(zip(SIZES, sizes, strict=True)) | {"operation": OPERATION.name, "skew": 0}
+    dtypes = {"dtype": dtype, "out_dtype": out_dtype}
+    named |= {name: str(each).removeprefix("torch.") for name, each in dtypes.items()}
+    return tuple(Key.checked(named | {"gemm": gemm}) for gemm in GEMMS)

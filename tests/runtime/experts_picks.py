@@ -1,0 +1,25 @@
+"""The instances and the selector of the tests of experts."""
+
+import gemmpick
+from gemmpick.core.instance import VENDOR
+from gemmpick.runtime import choice, settings
+from gemmpick.selector import Selector
+from gemmpick.selector.file import SelectorFile
+from tests.kernels.experts.test_gemms import key_for
+
+GEMV, GEMV_FP8 = "experts_gemv_1x8x1024_s1_w4", "experts_gemv_1x8x2048_s1_w4_fp8"
+TILED, TILED_FP8 = "experts_tiled_64x128x64_s3_w4", "experts_tiled_64x128x128_s3_w4_fp8"
+
+
+def select():
+    """The general instances, for any layer."""
+    instances = VENDOR, *map(settings.instance_of, (TILED, TILED_FP8))
+    keys = key_for("down").names
+    file = SelectorFile.plain(choice.card_of(0), instances, (1, 2, 0))._replace(keys=keys)
+    return gemmpick.configure(selector=Selector(file))
+
+
+def rows_of_experts():
+    """Those of `coverage` since this was last asked."""
+    rows = gemmpick.coverage(reset=True)
+    return [row for row in rows if "operation=experts" in str(row.problem)]

@@ -1,0 +1,160 @@
+"""`patch` on transformers' mixture-of-experts models."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick.runtime import experts_layers
+from tests.kernels.experts.layers import assert_right, exact_fp8, layer  # noqa: F401
+from tests.products import DEVICE, FP8
+from tests.runtime.experts_picks import TILED, TILED_FP8, rows_of_experts, select
+
+transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.filterwarnings("ignore:gemmpick.patch")
+
+_SMALL = {"hidden_size": 32, "intermediate_size": 24, "vocab_size": 50, "num_hidden_layers": 1}
+_SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts_per_tok": 2}
+_SMALL |= {"initializer_range": 0.2}  # so that the experts weigh in the logits
+_MODELS = {
+    "qwen3_moe": {"num_experts": 4, "moe_intermediate_size": 16},
+    "mixtral": {"num_local_experts": 4},
+    "deepseek_v3": {"n_routed_experts": 4, "moe_intermediate_size": 16, "first_k_dense_replace": 0}
+    | {"n_group": 2, "topk_group": 1, "q_lora_rank": 8, "kv_lora_rank": 8},
+    "gpt_oss": {"num_local_experts": 4},
+}
+
+
+def small(kind="qwen3_moe", **changes):
+    config = transformers.AutoConfig.for_model(kind, **_SMALL | _MODELS[kind] | changes)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16)
+    return model.to(DEVICE).eval().requires_grad_(False)
+
+
+def experts_of(model):
+    return model.model.layers[0].mlp.experts
+
+
+def logits(model):
+    return model(torch.arange(7, device=DEVICE)[None], use_cache=False).logits.float()
+
+
+def assert_near(actual, wanted):
+    assert (actual - wanted).norm() < 3e-3 * wanted.norm()
+
+
+def instances():
+    return [str(row.instance) for row in rows_of_experts()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "activation"),
+    [("qwen3_moe", "silu"), ("mixtral", "silu"), ("deepseek_v3", "silu"), ("mixtral", "gelu_new")],
+)
+def test_logits_are_those_of_the_unpatched_model(kind, activation):
+    model = small(kind, hidden_act=activation)
+    wanted, linears = logits(model), sum(type(x) is torch.nn.Linear for x in model.modules())
+    select()
+    assert (gemmpick.patch(model), gemmpick.patch(model)) == (linears + 1, 0)
+    assert_near(logits(model), wanted)
+    assert instances() == [TILED, TILED]
+    assert gemmpick.unpatch(model) == linears + 1 and experts_of(model).config is model.config
+    assert torch.equal(logits(model), wanted) and not instances()
+
+
+@pytest.mark.parametrize("implementation", ["eager", "batched_mm", "grouped_mm"])
+def test_with_no_selector_the_models_own_implementation_gives_the_same_bits(implementation):
+    model = small()
+    model.set_experts_implementation(implementation)
+    wanted = logits(model)
+    model.set_experts_implementation("eager")
+    gemmpick.patch(experts_of(model))
+    model.set_experts_implementation(implementation)
+    assert torch.equal(logits(model), wanted)
+    assert ["no selector of experts" in row.reason for row in rows_of_experts()] == [True, True]
+
+
+def clamped(model):
+    experts_of(model)._apply_gate = lambda x: (
+        torch.nn.functional.silu(x[:, :16].clamp(max=7)) * x[:, 16:]
+    )
+    return model
+
+
+def interleaved(model):
+    experts_of(model).is_concatenated = False
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: small("gpt_oss"), "have a bias"),
+        (lambda: interleaved(small()), "interleaved"),
+        (lambda: clamped(small()), "the gate is not"),
+        (lambda: small(hidden_act="relu2"), "the gate is not"),
+        (lambda: small().float(), "no kernels for torch.float32"),
+        (lambda: small().requires_grad_(), "needs gradients"),
+    ],
+)
+def test_other_forms_stay_with_transformers_and_coverage_says_why(make, words):
+    model = make()
+    wanted = logits(model)
+    select()
+    gemmpick.patch(experts_of(model))
+    assert torch.equal(logits(model), wanted)
+    found = [(row.instance, row.reason) for row in rows_of_experts()]
+    assert len(found) == 2 and words in found[0][1] and "transformers runs it" in found[0][1]
+    assert found[0][0] is None
+
+
+def test_a_copy_is_patched_and_follows_its_own_config():
+    model = small()
+    wanted = logits(model)
+    select()
+    gemmpick.patch(experts_of(model))
+    twin = copy.deepcopy(model)
+    assert experts_of(twin).config.of_model is twin.config
+    assert experts_layers.is_reached(pickle.loads(pickle.dumps(experts_of(model))))
+    assert_near(logits(twin), wanted)
+    assert instances() == [TILED, TILED]
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_a_patched_layer_compiles_into_one_graph(is_served):
+    model, given = small(experts_implementation="batched_mm"), layer(5, hidden=32)
+    inputs = given["x"], given["expert_ids"], given["expert_weights"]
+    wanted = experts_of(model)(*inputs).float()
+    if is_served:
+        select()
+    gemmpick.patch(experts_of(model))
+    compiled = torch.compile(experts_of(model), fullgraph=True, backend="aot_eager")
+    assert_near(compiled(*inputs), wanted)
+    assert instances() == [TILED, TILED] * is_served
+
+
+def test_after_warm_up_no_count_of_tokens_needs_another_kernel():
+    experts, given = experts_of(small()), layer(5, hidden=32)
+    select()
+    gemmpick.patch(experts)
+    assert gemmpick.warm_up(experts) > 0
+    experts(given["x"], given["expert_ids"].int(), top_k_weights=given["expert_weights"].half())
+    assert instances() == [TILED, TILED]
+
+
+def test_fp8_experts_are_reached_through_their_own_registry():
+    from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
+
+    model = small(hidden_size=128, moe_intermediate_size=128)
+    replace_with_fp8_linear(model, [], transformers.FineGrainedFP8Config())
+    experts, given = experts_of(model), layer(3, hidden=128, inner=128, dtype=FP8)
+    state = {f"{name}_proj": given[name] for name in ("gate_up", "down")}
+    state |= {f"{name}_proj_scale_inv": given[f"{name}_scale"] for name in ("gate_up", "down")}
+    experts.load_state_dict(state, assign=True)
+    select()
+    assert gemmpick.patch(experts) == 1
+    with torch.no_grad():
+        assert_right(experts(given["x"], given["expert_ids"], given["expert_weights"]), given)
+    assert instances() == [TILED_FP8, TILED_FP8]
