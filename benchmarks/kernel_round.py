@@ -195,6 +195,8 @@ def run(
     if out and sweeps:
         save(Dataset.from_sweeps(source.setup, families.named().values(), sweeps), out)
     print(f"{len(sweeps)} of {len(problems)} problems on the {gpu.name}")
+    if not families.FAMILIES["cublaslt"].is_available():
+        print("nvmath-python is missing: no candidate had to beat cuBLASLt's instances")
     print(*report(sweeps, [each.name for each in kernel_round.candidates], gpu), sep="\n")
 
 

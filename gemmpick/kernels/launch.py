@@ -8,6 +8,7 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels import launcher
 from gemmpick.kernels.binary import Binary
@@ -58,6 +59,8 @@ def _direct(plan: Plan, gpu: Gpu) -> Runner:
 
 def _interpreted(plan: Plan) -> Runner:
     """Under TRITON_INTERPRET, where kernels take tensors and run on the CPU."""
+    if any(isinstance(launch.kernel, triton.JITFunction) for launch in plan.launches):
+        raise InputError("a Gluon kernel needs a card: TRITON_INTERPRET cannot run it")
 
     def run(operands: Sequence[torch.Tensor | None]) -> None:
         scratch = torch.full((plan.scratch_bytes,), 255, dtype=torch.uint8)  # all NaN

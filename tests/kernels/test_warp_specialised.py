@@ -3,11 +3,12 @@ from functools import partial
 import pytest
 import torch
 
+import gemmpick
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.families.warp_specialised import FAMILY
 from gemmpick.kernels.dense.trial import DenseTrial
-from gemmpick.kernels.launch import plan_runner
+from gemmpick.kernels.launch import INTERPRETED, plan_runner
 from gemmpick.selector.cards import H100
 from tests.kernels.gluon_stand_in import run_on_cpu
 
@@ -28,3 +29,10 @@ def test_two_blocks_walk_tiles_that_overhang_every_side(instance, case, device):
     plan = FAMILY.plan(instance.params, call, H100._replace(sms=2))
     run = partial(run_on_cpu, plan) if device == "cpu" else plan_runner(plan, H100)
     assert DenseTrial(call, 1, torch.device(device)).is_right(run)
+
+
+@pytest.mark.skipif(not INTERPRETED, reason="a card runs it")
+def test_the_interpreter_refuses_it_by_name():
+    a, one = torch.ones(128, 128).to(torch.float8_e4m3fn), torch.ones(())
+    with pytest.raises(ValueError, match="Gluon kernel needs a card"):
+        gemmpick.scaled_mm(a, a.t(), one, one, instance=FAMILY.instances[0].name)
