@@ -23,7 +23,7 @@ class WorkloadBuilder:
         path: Path,
         defaults: Problem,
         entries: Entries,
-        keys: list[KeyEntry],
+        keys: dict[Key, KeyEntry],
         unit: str = "line",
     ) -> None:
         self.path, self._defaults, self._entries, self._keys = path, defaults, entries, keys
@@ -60,9 +60,9 @@ class WorkloadBuilder:
 
     def add_key(self, key: Key, calls: int, line: int = 0) -> None:
         self.has_gemms = True
-        self._keys.append(
-            KeyEntry(key, calls, f"{self.path}: line {line}" if line else str(self.path))
-        )
+        source = f"{self.path}: line {line}" if line else str(self.path)
+        first = self._keys.get(key) or KeyEntry(key, 0, source)
+        self._keys[key] = first._replace(calls=first.calls + calls)
         _check_size(len(self._keys))
 
     def notes(self) -> list[str]:

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from typing import IO, Any, NamedTuple
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads.record import BLOCK_SCALES, FileGemm, Operand, Record, Skipped, row_major
+from gemmpick.core.key import Key
+from gemmpick.workloads.record import (
+    BLOCK_SCALES,
+    FileGemm,
+    Operand,
+    Record,
+    Skipped,
+    known_dtype,
+    row_major,
+)
 
 MAX_TRACE_BYTES = 8 * 2**30  # after decompression
 MAX_THREADS = 10_000
@@ -22,6 +31,7 @@ _FIRST_OPERAND = {
 }
 _OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": "float8_e4m3fn"}
 _SCALE_RECIPES = {"[0]": "tensor", "[1]": "row"}
+_BLOCK, _BLOCK_RECIPES = 128, ("[4]", "[5]")  # 1 by 128 for A, and 128 by 128 for B
 
 
 class _TracedCall(NamedTuple):
@@ -36,14 +46,15 @@ class _TracedCall(NamedTuple):
         return self.start <= other.start and middle < self.end
 
 
-def records(stream: IO[bytes], is_bare_list: bool) -> Iterator[tuple[int, Record | Skipped]]:
+def records(stream: IO[bytes], is_bare_list: bool) -> Iterator[tuple[int, Record | Key | Skipped]]:
     """Each product once, with its event's number."""
     found = with_shapes = False
     for call in _innermost(_events(stream, "item" if is_bare_list else "traceEvents.item")):
         found = True
         with_shapes |= "Input Dims" in call.arguments
         try:
-            yield call.number, Record(_gemm(call.name, call.arguments))
+            problem = _problem(call.name, call.arguments)
+            yield call.number, problem if isinstance(problem, Key) else Record(problem)
         except Skipped as skipped:
             yield call.number, skipped
         except (LookupError, TypeError, ValueError, AttributeError):
@@ -103,12 +114,12 @@ def _call_to_count(outer: _TracedCall, inner: _TracedCall) -> _TracedCall:
     return outer if is_step else inner
 
 
-def _gemm(name: str, arguments: dict[str, Any]) -> FileGemm:
-    if name in _GROUPED:
-        raise Skipped("the operation is not a single GEMM", name)
+def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
     first = _FIRST_OPERAND[name]
     dims, types = arguments["Input Dims"], arguments["Input type"]
     strides = arguments.get("Input Strides") or [None] * len(dims)  # older versions have none
+    if name in _GROUPED:
+        return _grouped(name, dims, types, strides)
     (*batch, m, k), b_dims = map(int, dims[first]), list(map(int, dims[first + 1]))
     a = _operand(types[first], m, k, strides[first], "r")
     if len(b_dims) == 1:
@@ -124,6 +135,16 @@ def _gemm(name: str, arguments: dict[str, Any]) -> FileGemm:
         return gemm._replace(out_dtype=_OUT_DTYPES.get(values[2]))
     is_bias = first == 1 and list(map(int, dims[0])) in ([n], [1, n]) and name != "aten::addmm_"
     return gemm._replace(bias=is_bias)
+
+
+def _grouped(name: str, dims: list[Any], types: list[str], strides: list[Any]) -> Key:
+    dtype = known_dtype(_type(types[0]))
+    if dtype not in ("bfloat16", "float16") or (len(dims[0]), len(dims[1])) != (2, 3):
+        raise Skipped("the grouped GEMM is not of a 2-D A and a 3-D B in 16 bits", name)
+    (rows, k), (groups, _, n) = map(int, dims[0]), map(int, dims[1])
+    layout = "r" + (_operand(types[1], k, n, strides[1], "c").order or "c")
+    sizes = {"rows": rows, "groups": groups, "n": n, "k": k}
+    return Key.checked({"operation": "grouped_mm", "layout": layout, "dtype": dtype} | sizes)
 
 
 def _type(spelling: str) -> str:
@@ -146,14 +167,20 @@ def _operand(
     return Operand(_type(spelling), order, leading.get(order))
 
 
-def _scaled(gemm: FileGemm, name: str, dims: list[Any], values: list[str]) -> FileGemm:
+def _scaled(gemm: FileGemm, name: str, dims: list[Any], values: list[str]) -> FileGemm | Key:
     if name.endswith("_v2"):
         scale = _SCALE_RECIPES.get(values[3]) if values[3] == values[6] else None
+        has_blocks = (values[3], values[6]) == _BLOCK_RECIPES
         bias, out_dtype, fast_accum = dims[8], values[9], values[11]
     else:
         sizes = math.prod(map(int, dims[2])), math.prod(map(int, dims[3]))
         scale = {(gemm.m, gemm.n): "row", (1, 1): "tensor"}.get(sizes)
+        m, n, steps = gemm.m, -(-gemm.n // _BLOCK), -(-gemm.k // _BLOCK)
+        has_blocks = scale is None and [dims[2], dims[3]] == [[m, steps], [steps, n]]
         bias, out_dtype, fast_accum = dims[4], values[6], values[7]
+    if has_blocks and (out := _OUT_DTYPES.get(out_dtype)) in ("bfloat16", "float16", "float32"):
+        sides = {"m": gemm.m, "n": gemm.n, "k": gemm.k}
+        return Key.checked({"operation": "block_scaled_mm", "out_dtype": out} | sides)
     if scale is None:
         raise Skipped(BLOCK_SCALES, name)
     return gemm._replace(

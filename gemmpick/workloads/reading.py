@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.builder import Entries, WorkloadBuilder
@@ -52,7 +53,7 @@ def read_workload(
     defaults = Problem.checked(1, 1, 1, layout=layout, dtype=dtype)
     files = [json_files.file_or_config(Path(path)) for path in paths]
     entries: Entries = {}
-    keys: list[KeyEntry] = []
+    keys: dict[Key, KeyEntry] = {}
     notes = []
     for path in files:
         builder = partial(WorkloadBuilder, path, defaults, entries, keys)
@@ -68,7 +69,7 @@ def read_workload(
         notes += [f"{path}: {note}" for note in found]
     order = {path: place for place, path in enumerate(dict.fromkeys(files))}
     forms = sorted(entries.values(), key=lambda form: (order[form.path], form.line))
-    return Workload(forms, notes, keys)
+    return Workload(forms, notes, list(keys.values()))
 
 
 def _add_model(
@@ -79,6 +80,8 @@ def _add_model(
     for product in (each for count in tokens for each in model.products(count)):
         if product.operation is ProductKind.DENSE:
             builder.add_problem(product.problem, product.calls)
+        elif product.key:
+            builder.add_key(product.key, product.calls)
         else:
             skipped[product.operation] += product.calls
     if not builder.has_gemms:
@@ -86,7 +89,7 @@ def _add_model(
     return [
         f"one forward pass at each of {', '.join(map(str, tokens))} tokens",
         *(
-            f"skipped {count:,} calls of {kind}: not a dense GEMM"
+            f"skipped {count:,} calls of {kind}, in a form that gemmpick has no kernels for"
             for kind, count in skipped.items()
         ),
         *model.notes,
@@ -97,7 +100,10 @@ def _add_trace(builder: WorkloadBuilder, stream: io.BufferedReader) -> list[str]
     is_bare_list = json_files.is_bare_trace(stream.peek(HEAD_BYTES))
     check_length(stream, profiler_trace.MAX_TRACE_BYTES)
     for event, found in profiler_trace.records(stream, is_bare_list):
-        builder.add(event, found)
+        if isinstance(found, Key):
+            builder.add_key(found, 1)
+        else:
+            builder.add(event, found)
     if not builder.has_gemms:
         raise InputError(f"no GEMM found: {'; '.join(builder.notes())}")
     return builder.notes()

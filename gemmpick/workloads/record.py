@@ -31,7 +31,7 @@ _Value = TypeVar("_Value")
 _FLIPPED = {"r": "c", "c": "r", "?": "?"}
 
 UNKNOWN_TYPE = "the input type is not one that gemmpick knows"
-BLOCK_SCALES = "the scales are per block, which gemmpick has no kernels for"
+BLOCK_SCALES = "the scales are per block, so it is not a dense problem"
 UNREAD_TIME = "a time that is not a number is left out"
 
 

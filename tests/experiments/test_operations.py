@@ -17,15 +17,18 @@ from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.experiments.api import tune as tune_api
 from gemmpick.experiments.api.inputs import counts_of
 from gemmpick.kernels import DENSE, OPERATIONS, operation_named, shape_of
-from gemmpick.selector import Selector
+from gemmpick.selector import Selector, installed
 from gemmpick.selector.export import python_module
 from gemmpick.tune import user_selectors
 from gemmpick.workloads.key_table import key_rows
 from gemmpick.workloads.spreadsheet import write_csv
 from tests.models.simulated import SETUP
+from tests.workloads.configs import BLOCK_FP8, MOE
+from tests.workloads.configs import DENSE as DENSE_MODEL
 
 pytestmark = pytest.mark.parametrize("name", [name for name in OPERATIONS if name != DENSE])
 GPU = SETUP.gpu
+CONFIGS = {"experts": MOE, "block_scaled_mm": DENSE_MODEL | BLOCK_FP8}
 
 
 class MadeUpCard:
@@ -100,7 +103,7 @@ def test_its_instances_are_listed(name):
     assert len(listed) == 1 + len(operation_named(name).space.instances())
 
 
-def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp_path):
+def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp_path, monkeypatch):
     run("collect", "--operation", name, "--sample", 50, "--exclude", workload, "--out", "a.parquet")
     collected = dataset.load([tmp_path / "a.parquet"])
     assert len(collected.problems) == 50
@@ -126,6 +129,12 @@ def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp
     assert [row["instance"] for row in report["results"]] == list(map(str, picks))
     assert report["speedup"]["geomean"] > 1.5 and report["efficiency"]["mean"] > 0.9
     assert "Which family wins" in (tmp_path / "live.html").read_text()
+
+    if config := CONFIGS.get(name):
+        own = installed.Installed(user_selectors.path_for(GPU, name).parent)
+        monkeypatch.setattr(installed, "of_operation", lambda _: own)
+        [step] = experiments.estimate(config, gpu="H100", tokens=16).steps
+        assert step.reached == pytest.approx(1) and step.speedup > 1.3
 
 
 @pytest.mark.parametrize("has_bundled_timings", [False, True])

@@ -6,6 +6,8 @@ import pytest
 from gemmpick.core.errors import InputError
 from gemmpick.workloads import read_workload
 from gemmpick.workloads.model_config import read_model
+from gemmpick.experiments.api.inputs import problems_in
+from gemmpick.kernels import operation_named
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE
 
 TEXT = json.dumps(DENSE, indent=2)
@@ -46,11 +48,24 @@ def test_a_folder_stands_for_its_config(tmp_path):
     assert {problem.m for problem in read_workload([tmp_path]).counts} == {1, 8, 64, 512, 4096}
 
 
-def test_experts_and_block_scales_are_skipped_and_counted(read):
+def test_experts_and_block_scales_are_problems_of_their_operations(read):
     workload = read(json.dumps(MOE | BLOCK_FP8), tokens=[4])
     assert list(map(str, workload.counts)) == ["4x16x512 rc float16", "4x1001x512 rc float16"]
-    assert "skipped 12 calls of block-scaled fp8" in workload.notes[1]
-    assert "skipped 6 calls of experts" in workload.notes[2]
+    blocks, notes = problems_in(workload, "block_scaled_mm")
+    assert {(key.as_dict()["n"], key.as_dict()["m"]): n for key, n in blocks.items()} == {
+        (512, 4): 6,
+        (128, 4): 6,
+    }
+    assert notes[-1] == "left out: 2 problems for --operation experts"
+    layer = {"tokens": 4, "top_k": 2, "experts": 16, "hidden": 512, "intermediate": 1536}
+    layer |= {"dtype": "float8_e4m3fn", "out_dtype": "float16"}
+    expected = (operation_named("experts").problem(**layer, gemm=x) for x in ("gate_up", "down"))
+    assert problems_in(workload, "experts")[0] == dict.fromkeys(expected, 3)
+
+
+def test_experts_in_a_form_with_no_kernels_are_skipped_and_counted(read):
+    workload = read(json.dumps(MOE | {"torch_dtype": "float32"}), tokens=[4])
+    assert not workload.keys and "skipped 6 calls of experts" in workload.notes[1]
 
 
 def test_tensor_parallelism_splits_heads_features_and_vocabulary():

@@ -79,8 +79,27 @@ def test_older_traces_are_bare_lists_with_no_strides(read):
     assert "no layout given" in workload.notes[0]
 
 
+def test_grouped_and_block_scaled_products_are_keys(tmp_path):
+    torch = pytest.importorskip("torch")
+    a, b = (torch.ones(rows, 256, device="meta").to(torch.float8_e4m3fn) for rows in (16, 512))
+    scale_a, scale_b = torch.ones(2, 16, device="meta").t(), torch.ones(4, 2, device="meta").t()
+    x, weights = torch.ones(8, 32).bfloat16(), torch.ones(2, 16, 32).bfloat16()
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
+        for _ in range(2):
+            torch._grouped_mm(x, weights.mT, torch.tensor([3, 8], dtype=torch.int32))
+        torch._scaled_mm(a, b.t(), scale_a, scale_b, out_dtype=torch.float16)
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    workload = read_workload([tmp_path / "trace.json"])
+    assert [(str(entry.key), entry.calls) for entry in workload.keys] == [
+        ("dtype=bfloat16 groups=2 k=32 layout=rc n=16 operation=grouped_mm rows=8", 2),
+        ("k=256 m=16 n=512 operation=block_scaled_mm out_dtype=float16", 1),
+    ]
+    assert (workload.counts, workload.notes) == ({}, [])
+
+
 def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
-    blocks = {"Input Dims": [[8, 256], [256, 128], [8, 2], [2, 1], [], [], [], []]}
+    blocks = {"Input Dims": [[8, 256], [256, 128], [8, 8], [8, 128], [], [], [], []]}
     workload = read(
         trace(
             event(),
@@ -92,7 +111,7 @@ def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
         )
     )
     assert counts(workload) == {HALF: 1}
-    reasons = "not a single GEMM", "per block", "input type", "not understood"
+    reasons = "a 2-D A and a 3-D B", "per block", "input type", "not understood"
     for number, (note, reason) in enumerate(zip(workload.notes, reasons, strict=True), 2):
         assert f"skipped 1, first on event {number}: " in note
         assert reason in note

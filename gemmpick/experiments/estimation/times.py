@@ -1,13 +1,15 @@
 """The predicted time of one call of a product, with torch and with the pick."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
+from gemmpick.kernels import operation_of
+from gemmpick.selector import installed
 from gemmpick.selector.picking import Picker
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
@@ -38,23 +40,42 @@ class LayerTimes:
         self._picker, self.timed_on = picker, tables.file.gpu
 
     def times(self, product: LayerProduct) -> Times:
-        return _BY_OPERATION[product.operation](self, product)
+        if product.operation is ProductKind.DENSE:
+            return self.dense(product.problem)
+        if product.key and (found := self._of_key(product.key)):
+            return found
+        if product.key:
+            name = product.key.as_dict()["operation"]
+            command = f"gemmpick tune --operation {name}"
+            cause = f"no selector covers {product.operation}: `{command}` makes one"
+        else:
+            cause = f"gemmpick has no kernels for this model's form of {product.operation}"
+        stand_in = _experts if product.operation is ProductKind.EXPERTS else _block_scaled
+        time_us, method = stand_in(self, product)
+        return _unreached(
+            time_us, f"{cause}. The time is taken as {method}, which is likely too low"
+        )
+
+    def _of_key(self, given: Key) -> Times | None:
+        """By the operation's installed selector, if it has a model of such keys."""
+        operation = operation_of(given)
+        key = operation.problem(**given.as_dict())
+        selector = installed.of_operation(operation.name).serving(self.card)
+        if not (selector and (ranking := selector.ranking(key, self.card))):
+            return None
+        times = selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
+        return (
+            Times(times[0], times[1], ranking[0].name)
+            if times and all(map(math.isfinite, times))
+            else None
+        )
 
     def dense(self, problem: Problem) -> Times:
-        sizes = problem.m, problem.n, problem.k
-        options: dict[str, Any] = problem.variant._asdict() | {
-            "out_dtype": problem.out_dtype,
-            "layout": problem.layout,
-            "dtype": problem.dtype,
-            "batch": problem.batch,
-            "bias": problem.bias,
-            "alignment": problem.alignment,
-            "gpu": self.card,
-        }
+        options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}
         try:
-            torch_us = self._picker.predict(*sizes, instance=VENDOR.name, **options)
-            picked = self._picker.pick(*sizes, **options)
-            picked_us = self._picker.predict(*sizes, instance=picked, **options)
+            torch_us = self._picker.predict(instance=VENDOR.name, **options)
+            picked = self._picker.pick(**options)
+            picked_us = self._picker.predict(instance=picked, **options)
         except (LookupError, InputError):
             reason = (
                 f"the selector cannot predict some {problem.dtype} products. Their time is the "
@@ -68,35 +89,16 @@ def _unreached(time_us: float, reason: str) -> Times:
     return Times(time_us, time_us, None, reason)
 
 
-def _dense(predictor: LayerTimes, product: LayerProduct) -> Times:
-    return predictor.dense(product.problem)
+def _block_scaled(predictor: LayerTimes, product: LayerProduct) -> tuple[float, str]:
+    return predictor.dense(product.problem).torch_us, "torch's with one scale for each tensor"
 
 
-def _block_scaled(predictor: LayerTimes, product: LayerProduct) -> Times:
-    return _unreached(
-        predictor.dense(product.problem).torch_us,
-        "gemmpick has no kernels for block-scaled fp8. Its time is taken as torch's with one scale "
-        "for each tensor, which is likely too low",
-    )
-
-
-def _experts(predictor: LayerTimes, product: LayerProduct) -> Times:
+def _experts(predictor: LayerTimes, product: LayerProduct) -> tuple[float, str]:
     """Tokens are routed uniformly, and the experts that get any stand side by side in one GEMM."""
     problem, experts, chosen = product.problem, product.experts, product.experts_per_token
     active = experts * (1 - (1 - chosen / experts) ** problem.m)
     rows = problem.m * chosen / active
     together = max(1, min(round(active), _MOST_COLUMNS // problem.n))
     stand_in = problem._replace(m=math.ceil(round(rows, 6)), n=problem.n * together)
-    return _unreached(
-        predictor.dense(stand_in).torch_us * active / together,
-        "gemmpick has no kernels for routed experts. Their time is taken as torch's for a dense "
-        "GEMM over the experts that uniform routing would use, which is likely too low",
-    )
-
-
-# Where an operation gains kernels and a selector, its entry here returns their predictions.
-_BY_OPERATION: dict[ProductKind, Callable[[LayerTimes, LayerProduct], Times]] = {
-    ProductKind.DENSE: _dense,
-    ProductKind.BLOCK_SCALED: _block_scaled,
-    ProductKind.EXPERTS: _experts,
-}
+    time_us = predictor.dense(stand_in).torch_us * active / together
+    return time_us, "torch's for a dense GEMM over the experts that uniform routing would use"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
 from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
@@ -41,6 +42,13 @@ class LayerProduct(NamedTuple):
     operation: ProductKind = ProductKind.DENSE
     experts: int = 0
     experts_per_token: int = 0
+    # Its operation's key but for the tokens. None for a dense one, or a form that has no kernels.
+    weights: Key | None = None
+
+    @property
+    def key(self) -> Key | None:
+        tokens = {"tokens" if self.experts else "m": self.problem.m}
+        return self.weights and Key.checked(self.weights.as_dict() | tokens)
 
 
 @dataclass(frozen=True)
@@ -118,7 +126,7 @@ def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
 def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
-    operation, variant = ProductKind.DENSE, Variant()
+    operation, variant, out_dtype = ProductKind.DENSE, Variant(), dtype
     if layer.float32:
         dtype = "float32"
     elif fp8 and layer.quantisable and fp8.covers(layer.name):
@@ -135,4 +143,20 @@ def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerPro
         ProductKind.EXPERTS if layer.experts else operation,
         layer.experts,
         layer.experts_per_token,
+        _weights(layer, dtype, out_dtype, operation is ProductKind.BLOCK_SCALED),
     )
+
+
+def _weights(layer: Linear, dtype: str, out_dtype: str, has_blocks: bool) -> Key | None:
+    named: dict[str, Any] = {"out_dtype": out_dtype}
+    if not layer.experts:
+        named |= {"operation": "block_scaled_mm", "n": layer.n, "k": layer.k}
+        return Key.checked(named) if has_blocks else None
+    if layer.bias or out_dtype == "float32" or not (has_blocks or dtype == out_dtype):
+        return None
+    if layer.name.endswith("down_proj"):
+        named |= {"gemm": "down", "hidden": layer.n, "intermediate": layer.k}
+    else:
+        named |= {"gemm": "gate_up", "hidden": layer.k, "intermediate": layer.n // 2}
+    named |= {"experts": layer.experts, "top_k": layer.experts_per_token, "dtype": dtype}
+    return Key.checked(named | {"operation": "experts"})
