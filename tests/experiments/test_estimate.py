@@ -41,7 +41,10 @@ def test_a_step_is_the_sum_of_the_selectors_predictions(tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "name", "reason"),
-    [(MOE, "experts.down_proj", "--operation experts"), (DENSE | BLOCK_FP8, "up_proj", "block-scaled")],
+    [
+        (MOE, "experts.down_proj", "--operation experts"),
+        (DENSE | BLOCK_FP8, "up_proj", "block-scaled"),
+    ],
 )
 def test_products_with_no_selector_cost_time_and_gain_nothing(config, name, reason):
     result = experiments.estimate(config, gpu="H100", tokens=16)

@@ -4,10 +4,10 @@ import json
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads import read_workload
-from gemmpick.workloads.model_config import read_model
 from gemmpick.experiments.api.inputs import problems_in
 from gemmpick.kernels import operation_named
+from gemmpick.workloads import read_workload
+from gemmpick.workloads.model_config import read_model
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE
 
 TEXT = json.dumps(DENSE, indent=2)
