@@ -2,6 +2,7 @@ import pytest
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
+from gemmpick.experiments.api.inputs import problems_in
 from gemmpick.workloads import read_workload
 
 KEY = {"operation": "grouped_mm", "rows": 4096, "layout": "rr"}
@@ -36,6 +37,11 @@ def test_one_table_holds_dense_problems_and_keys_of_several_operations(read):
     assert found.counts == {Problem(1, 2, 3): 1}
     assert keys_in(found) == [(KEY, 1), ({"operation": "other", "m": 7}, 1)]
     assert found.notes == []
+
+
+def test_a_default_that_fills_in_is_noted(read):
+    found = read("key_operation,key_m,key_n,key_k,key_out_dtype\nblock_scaled_mm,1,128,256,\n")
+    assert problems_in(found, "block_scaled_mm")[1] == ["no out_dtype given, so bfloat16 fills in"]
 
 
 @pytest.mark.parametrize(

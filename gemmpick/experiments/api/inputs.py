@@ -109,6 +109,7 @@ def counts_of(
 def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], list[str]]:
     """Those of one operation, and the workload's notes with what is left out."""
     by_operation: dict[str, Counter[Any]] = {DENSE: Counter(workload.counts)}
+    notes = dict.fromkeys(workload.notes)
     for key, calls, source in workload.keys:
         name = str(key.as_dict()["operation"])
         try:
@@ -118,13 +119,16 @@ def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], lis
         except (InputError, TypeError) as error:
             raise InputError(f"{source}: {error}") from None
         by_operation.setdefault(name, Counter())[problem] += calls
+        if name == operation:
+            filled = (pair for pair in problem.as_dict().items() if pair[0] not in key.names)
+            notes |= {f"no {what} given, so {value} fills in": None for what, value in filled}
     own = by_operation.pop(operation_named(operation).name, None)
     others = [
         f"{len(its):,} problems for --operation {name}" for name, its in by_operation.items() if its
     ]
     if not own:
         raise InputError(f"the workload has no {operation} problem, but {' and '.join(others)}")
-    return dict(own), [*workload.notes, *(f"left out: {each}" for each in others)]
+    return dict(own), [*notes, *(f"left out: {each}" for each in others)]
 
 
 def shapes_of(workload: WorkloadLike | None, operation: str = DENSE) -> set[object]:
