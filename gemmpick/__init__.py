@@ -6,7 +6,7 @@ import sys
 _TYPES = ("Gpu", "Instance", "Problem", "Variant")
 _RUNTIME = (
     *("enable", "disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
-    *("configure", "patch", "record", "unpatch", "warm_up", "experts"),
+    *("configure", "patch", "record", "unpatch", "warm_up", "experts", "grouped_mm"),
 )
 __all__ = ["Gpu", "Instance", "Problem", "Variant"]
 

@@ -1,7 +1,7 @@
 """The picked kernels, under torch's products."""
 
 from gemmpick.runtime.experts_call import experts
-from gemmpick.runtime.functions import linear, matmul, scaled_mm
+from gemmpick.runtime.functions import grouped_mm, linear, matmul, scaled_mm
 from gemmpick.runtime.notices import flag
 from gemmpick.runtime.patching import patch, unpatch
 from gemmpick.runtime.recording import candidates, record
@@ -11,20 +11,8 @@ from gemmpick.runtime.warming import warm_up
 from gemmpick.runtime.weights import preshuffle
 
 __all__ = [
-    "candidates",
-    "configure",
-    "coverage",
-    "disable",
-    "enable",
-    "experts",
-    "linear",
-    "matmul",
-    "patch",
-    "preshuffle",
-    "record",
-    "scaled_mm",
-    "unpatch",
-    "warm_up",
+    "candidates", "configure", "coverage", "disable", "enable", "experts", "grouped_mm", "linear",
+    "matmul", "patch", "preshuffle", "record", "scaled_mm", "unpatch", "warm_up",
 ]  # fmt: skip
 
 if flag("GEMMPICK_ENABLE"):

@@ -6,6 +6,7 @@ from itertools import product
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import launcher
 from gemmpick.kernels.binary import Binary
@@ -18,13 +19,13 @@ from gemmpick.runtime import choice, hook, self_check, settings, warming
 _SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (256, 16384)))
 
 
-def fill(gpu: Gpu, workload: Iterable[Problem], kinds: Iterable[tuple[str, str]]) -> int:
+def fill(gpu: Gpu, workload: Iterable[AnyProblem], kinds: Iterable[tuple[str, str]]) -> int:
     """The picks for a workload at every M, and every instance for these layouts and dtypes."""
     binaries = {binary for kind in kinds for binary in every_binary(*kind, gpu)}
     hook.build()
     launcher.build()
-    usable = {each for each in map(settings.problem_of, workload) if not vendor_refusal(each)}
-    binaries |= warming.needed(warming.at_every_m({x for x in usable if all(x[1:4])}), gpu)
+    usable = set(filter(warming.has_kernels, map(settings.problem_of, workload)))
+    binaries |= warming.needed(warming.at_every_m(usable), gpu)
     for instance in self_check.instances(gpu):
         binaries.update(families.binaries(instance, Call.of(self_check.PROBLEM), gpu))
     if failed := len(binaries - warming.compile_all(binaries)):

@@ -12,7 +12,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.kernels.dense.panels import is_preshuffled
-from gemmpick.runtime import hook, settings
+from gemmpick.runtime import block_scales, hook, settings
 from gemmpick.runtime.product import FUNCTION
 
 _DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
@@ -70,6 +70,8 @@ def linear(
 
 def scaled_mm(a: Tensor, b: Tensor, out: Tensor | None, *rest: Any) -> Tensor:
     """The hook takes a preshuffled weight as it is, and torch a plain copy."""
+    if block_scales.are_meant(a, b, rest[1], rest[2]) and is_plain(a) and is_plain(b):
+        return block_scales.product(a, b, out, *rest)
     if is_preshuffled(b) and is_plain(a) and a.shape[1:] == (b.shape[1] * b.shape[3],):
         bias, scale_a, scale_b, out_dtype, fast = rest
         if a.is_meta or (serves(a) and hook.is_ready()):

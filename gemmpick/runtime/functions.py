@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 from gemmpick.core.instance import Instance
 from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.kernels.dense.panels import is_preshuffled
-from gemmpick.runtime import eager, ops
+from gemmpick.runtime import eager, grouped, ops
 
 
 def matmul(
@@ -50,7 +50,10 @@ def scaled_mm(
     out: Tensor | None = None,
     instance: Instance | str | None = None,
 ) -> Tensor:
-    """As `torch._scaled_mm`: fp8 inputs, with a scale for each tensor or each row and column."""
+    """As `torch._scaled_mm`: fp8 inputs, with a scale for each tensor or each row and column.
+
+    Or with scales of [M, K/128] and [K/128, N/128], rounded up, in any strides.
+    """
     rest = bias, scale_a, scale_b, out_dtype, bool(fast_accum)
     # Of a preshuffled weight, a mode would otherwise see only a plain copy.
     if is_dynamo_compiling() or (torch._C._len_torch_dispatch_stack() and is_preshuffled(b)):
@@ -59,6 +62,23 @@ def scaled_mm(
             return ops.scaled_mm(a, b, *rest, _name(instance))
         return torch_scaled_mm(a, b, out, *rest)
     return eager.offer(instance, eager.scaled_mm, a, b, out, *rest)
+
+
+def grouped_mm(
+    a: Tensor, b: Tensor, offs: Tensor, *, instance: Instance | str | None = None
+) -> Tensor:
+    """As `torch.nn.functional.grouped_mm`, for `a` of [rows, K] and `b` of [groups, K, N].
+
+    Group `i` ends before row `offs[i]`. Rows after the last are undefined, in `a.grad` too.
+    """
+    grouped.check(a, b, offs)
+    offs = offs.contiguous()
+    needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    if (needs_gradient or is_dynamo_compiling()) and ops.takes(a, b):
+        return grouped.product(a, b, offs, _name(instance))
+    if is_dynamo_compiling():
+        return torch._grouped_mm(a, b, offs)
+    return eager.offer(instance, torch._grouped_mm, a, b, offs)
 
 
 def _name(instance: Instance | str | None) -> str | None:

@@ -189,6 +189,7 @@ struct KernelOf {
 template struct KernelOf<&c10::SafeKernelFunction::kernel_>;
 
 // Boxing and describing a call take a microsecond. The usual operators skip both where torch runs.
+// Not _grouped_mm: torch may loop over `mm` in it, and only the boxed call keeps those from us.
 template <typename Result, typename... Args>
 torch::CppFunction unboxed(std::unique_ptr<Hook> made, c10::OperatorHandle op,
                            Result (*)(Args...)) {
@@ -231,7 +232,7 @@ void install(const char* backend, bool runs_kernels) {
   auto& library = state.libraries.emplace_back(
       std::make_unique<torch::Library>(torch::Library::IMPL, "aten", key, __FILE__, __LINE__));
   for (std::string name : {"mm", "addmm", "addmm_", "_addmm_activation", "bmm", "baddbmm",
-                           "baddbmm_", "_scaled_mm", "_scaled_mm_v2", "mv"})
+                           "baddbmm_", "_scaled_mm", "_scaled_mm_v2", "_grouped_mm", "mv"})
     for (std::string overload : {"", "out", "dtype", "dtype_out"}) {
       auto op = c10::Dispatcher::singleton().findSchema({"aten::" + name, overload});
       if (!op || !op->hasComputedKernelForDispatchKey(key) || (name == "mv" && overload != ""))
@@ -242,6 +243,12 @@ void install(const char* backend, bool runs_kernels) {
           kernel_for<mm, mm_out, addmm, addmm_out, bmm, bmm_out, _scaled_mm, _scaled_mm_out>(
               std::make_unique<Hook>(*op, key, runs_kernels), *op));
     }
+  auto own = c10::Dispatcher::singleton().findSchemaOrThrow("gemmpick::block_scaled_mm", "");
+  auto hook = std::make_unique<Hook>(own, key, runs_kernels);
+  state.libraries
+      .emplace_back(std::make_unique<torch::Library>(torch::Library::IMPL, "gemmpick", key,
+                                                     __FILE__, __LINE__))
+      ->impl("block_scaled_mm", torch::CppFunction::makeFromBoxedFunctor(std::move(hook)));
 }
 
 // [(order, product, calls, decision)]

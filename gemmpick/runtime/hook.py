@@ -62,7 +62,12 @@ def build() -> Path:
 @cache
 def module() -> Any:
     """Raises BuildError or ImportError."""
-    from gemmpick.runtime.routes import decide
+    from gemmpick.runtime import keyed_routes, routes
+
+    def decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> Decision:
+        if key := product.key:
+            return keyed_routes.decide(product, key)
+        return routes.decide(product, typical_sizes, calls)
 
     loaded, stream = native.imported(build()), None
     frames: Any = torch._C._dynamo.eval_frame
@@ -136,4 +141,4 @@ def collect_counts(forget: bool = False) -> None:
         if forget:
             decided_in_python.clear()
         for _, product, calls, decision in module().take_counts(forget) if is_loaded else ():
-            counts[product.problem, decision.instance, decision.reason] += calls
+            counts[product.key or product.problem, decision.instance, decision.reason] += calls

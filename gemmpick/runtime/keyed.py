@@ -1,6 +1,9 @@
 """Which kernel runs a problem of an operation other than dense GEMM, whose problems are keys."""
 
-from collections.abc import Callable, Hashable
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -19,6 +22,13 @@ from gemmpick.runtime.notices import log, warn_once
 _MOST_DECISIONS = 2**16  # past this, all are made again
 
 
+class _Thread(threading.local):
+    recordings: tuple[Counter[Key], ...] = ()
+
+
+_thread = _Thread()
+
+
 def runner(
     key: Key, device: int, instance: Instance | str | None = None, *form: Hashable
 ) -> Runner | None:
@@ -26,6 +36,7 @@ def runner(
 
     `form` is what a plan depends on beside the key, such as strides. It goes to `space.plan`.
     """
+    note(key)
     call = key, device, instance, form
     if (decision := hook.decided_in_python.get(call)) is None:
         if not hook.is_ready():
@@ -39,6 +50,22 @@ def runner(
             hook.decided_in_python[call] = decision
     hook.counts[key, decision.instance, decision.reason] += 1
     return decision.launch
+
+
+@contextmanager
+def recording(counts: Counter[Key]) -> Iterator[None]:
+    """Counts this thread's calls that do not pass the hook."""
+    before = _thread.recordings
+    _thread.recordings = *before, counts
+    try:
+        yield
+    finally:
+        _thread.recordings = before
+
+
+def note(key: Key) -> None:
+    for counts in _thread.recordings:
+        counts[key] += 1
 
 
 def leave_to_torch(key: Key, reason: str) -> None:
@@ -97,3 +124,9 @@ def unserved(key: Key, gpu: Gpu) -> str | None:
     if key in settings.current.pins or choice.selector_of(gpu, operation.name):
         return operation.space.refusal(key)
     return f"there is no selector of {operation.name} for the {gpu.name}"
+
+
+def may_serve(operation: str, gpu: Gpu) -> bool:
+    """False where every key of the operation is `unserved`."""
+    pinned = (operation_of(each).name for each in settings.current.pins)
+    return bool(choice.selector_of(gpu, operation)) or operation in pinned

@@ -13,9 +13,9 @@ from torch._C._functorch import CInterpreter, peek_interpreter_stack
 from torch.autograd import forward_ad
 
 from gemmpick.kernels.dense.operands import torch_scaled_mm
-from gemmpick.runtime import eager
+from gemmpick.runtime import block_scales, eager
 
-_library = torch.library.Library("gemmpick", "DEF")
+library = torch.library.Library("gemmpick", "DEF")
 
 
 def takes(a: Tensor, b: Tensor) -> bool:
@@ -42,35 +42,43 @@ def autocast(x: Tensor | None) -> Tensor | None:
     return None if x is None else x.to(autocast_dtype(x.device, x.dtype))
 
 
-def _define(schema: str, real: Callable[..., Tensor], by_torch: Callable[..., Tensor]) -> Any:
-    name = _library.define(
+def define(schema: str, real: Callable[..., Tensor], by_torch: Callable[..., Tensor]) -> Any:
+    name = library.define(
         f"{schema[:-1]}, str? instance) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,)
     )
-    _library.impl(name, lambda *given: real(*given).contiguous(), "CompositeExplicitAutograd")
+    library.impl(name, lambda *given: real(*given).contiguous(), "CompositeExplicitAutograd")
 
     def fake(*given: Any) -> Tensor:
         result = by_torch(*given[:-1])
         return result.new_empty(result.shape)
 
-    torch.library.register_fake(f"gemmpick::{name}", fake, lib=_library)
+    torch.library.register_fake(f"gemmpick::{name}", fake, lib=library)
     return getattr(torch.ops.gemmpick, name).default
 
 
-matmul = _define(
+def _fake_scaled_mm(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
+    bias, scale_a, scale_b, out_dtype, _ = rest
+    if not block_scales.are_meant(a, b, scale_a, scale_b):
+        return torch_scaled_mm(a, b, None, *rest)
+    block_scales.check(a, b, None, bias, scale_a, scale_b, out_dtype)
+    return a.new_empty(a.shape[0], b.shape[1], dtype=out_dtype)
+
+
+matmul = define(
     "matmul(Tensor a, Tensor b)",
     lambda a, b, instance: eager.offer(instance, eager.matmul, a, b, None),
     torch.matmul,
 )
-linear = _define(
+linear = define(
     "linear(Tensor x, Tensor weight, Tensor? bias)",
     eager.linear,
     torch._C._nn.linear,
 )
-scaled_mm = _define(
+scaled_mm = define(
     "scaled_mm(Tensor a, Tensor b, Tensor? bias, Tensor scale_a, Tensor scale_b, "
     "ScalarType out_dtype, bool use_fast_accum)",
     lambda a, b, *rest: eager.offer(rest[-1], eager.scaled_mm, a, b, None, *rest[:-1]),
-    lambda a, b, *rest: torch_scaled_mm(a, b, None, *rest),
+    _fake_scaled_mm,
 )
 
 
@@ -97,4 +105,4 @@ def _gradients(is_linear: bool, ctx: Any, grad: Tensor) -> tuple[Tensor | None, 
 
 for _op in (matmul, linear):
     _backward = partial(_gradients, _op is linear)
-    torch.library.register_autograd(_op, _backward, setup_context=_remember, lib=_library)
+    torch.library.register_autograd(_op, _backward, setup_context=_remember, lib=library)

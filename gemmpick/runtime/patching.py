@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.runtime import experts_layers, hook
+from gemmpick.runtime import experts_layers, fp8_layers, hook
 from gemmpick.runtime.notices import log
 from gemmpick.runtime.product import SWITCH
 
@@ -58,6 +58,19 @@ def _wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
                 return hook.call_as(SWITCH, call, self, *arguments)
             _take_compiled(*self.weight.shape)
         return original(self, *arguments, **keywords)
+
+    return forward
+
+
+def _wrapped_fp8(original: Callable[..., Any]) -> Callable[..., Any]:
+    dequantised = _wrapped(original)
+
+    @wraps(original)
+    def forward(self: Any, input: Tensor) -> Tensor:
+        if self._gemmpick and self.weight.element_size() == 1:
+            result = fp8_layers.output(self, input)
+            return original(self, input) if result is None else result
+        return dequantised(self, input)
 
     return forward
 
@@ -121,10 +134,12 @@ def _switch_linears(is_on: bool) -> int:
 def _patch_layer(layer: nn.Module) -> bool:
     owner: Any = next(each for each in type(layer).__mro__ if "forward" in vars(each))
     is_linear = owner.forward in (_torchs_forward, _linear_forward)
-    if not (is_linear or is_conv1d(layer) or _is_scaled(layer)):
+    is_fp8 = fp8_layers.is_fp8_linear(owner.forward)
+    if not (is_linear or is_fp8 or is_conv1d(layer) or _is_scaled(layer)):
         return False
     if is_new := _MARK not in vars(owner):
-        owner.forward = _linear_forward if is_linear else _wrapped(owner.forward)
+        wrapped = _wrapped_fp8 if is_fp8 else _wrapped
+        owner.forward = _linear_forward if is_linear else wrapped(owner.forward)
         setattr(owner, _MARK, False)
         if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
             _compiled_classes.add(owner)

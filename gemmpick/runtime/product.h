@@ -8,8 +8,8 @@
 namespace gemmpick {
 
 using at::Tensor;
-enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK };
-enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS };
+enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK, OTHER_SCALES };
+enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, OFFSETS };  // with offsets, `batch` counts groups
 enum Activation { LINEAR, RELU, GELU };
 enum Caller { SWITCH = 1, FUNCTION };  // and above these, a function with a named instance
 enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
@@ -20,6 +20,7 @@ struct Product {
   int64_t scale, out_dtype, fast_accum, tf32, preshuffled, activation, device, caller;
   int64_t strides[3][2];  // of A, B and C: from row to row, and from batch entry to batch entry
   const char* obstacle;   // why only torch can run it
+  int64_t block_scale_strides[2][2];
 
   bool operator==(const Product&) const = default;
   void refuse_if(bool condition, const char* reason) {
@@ -34,8 +35,9 @@ inline void mix(uint64_t& hash, uint64_t word) { hash = std::rotl((hash ^ word) 
 struct ProductHash {
   size_t operator()(const Product& product) const {
     uint64_t hash = 0;
-    for (uint64_t word : std::bit_cast<std::array<uint64_t, sizeof product / 8>>(product))
-      mix(hash, word);
+    auto words = std::bit_cast<std::array<uint64_t, sizeof product / 8>>(product);
+    // The scales' strides seldom tell products apart, and every product would wait for them.
+    for (size_t i = 0; i < offsetof(Product, block_scale_strides) / 8; i++) mix(hash, words[i]);
     return hash;
   }
 };
@@ -52,19 +54,20 @@ inline int64_t end_of_range(int64_t size, bool is_contiguous) {
 // The product that is picked for in place of this one. The sizes that follow a program's input go
 // by ranges: M, or K for a weight's gradient, or all of a batch's, as in attention.
 inline Product representative(Product p) {
-  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1;
+  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1 && p.bias != OFFSETS;
   if (is_batch || !is_gradient) p.m = end_of_range(p.m, !p.a_by_rows);
   if (is_batch || is_gradient) p.k = end_of_range(p.k, !is_gradient);
   if (is_batch) p.n = end_of_range(p.n, true), p.batch = end_of_range(p.batch, false);
   if (p.k == 1) p.m = p.n = p.batch = 1;  // torch runs every outer product
   std::memset(p.strides, 0, sizeof p.strides);
+  std::memset(p.block_scale_strides, 0, sizeof p.block_scale_strides);
   return p;
 }
 
 // The position of each of an operator's arguments, or -1.
 struct Signature {
   int count, added, a, out, alpha, beta, gelu, dtype, scale_a, scale_b, bias, fast_accum;
-  int scale_result, recipe_a, recipe_b, swizzle_a, swizzle_b, contraction, dims;
+  int scale_result, recipe_a, recipe_b, swizzle_a, swizzle_b, contraction, offsets, dims;
 
   explicit Signature(const c10::FunctionSchema& schema) {
     auto at = [&](const char* name) { return schema.argumentIndexWithName(name).value_or(-1); };
@@ -74,6 +77,7 @@ struct Signature {
     scale_a = at("scale_a"), scale_b = at("scale_b"), scale_result = at("scale_result");
     recipe_a = at("recipe_a"), recipe_b = at("recipe_b"), contraction = at("contraction_dim");
     swizzle_a = at("swizzle_a"), swizzle_b = at("swizzle_b"), fast_accum = at("use_fast_accum");
+    offsets = at("offs");
     dims = schema.name().find("bmm") == std::string::npos ? 2 : 3;
   }
 };
@@ -138,6 +142,38 @@ inline bool lay_out(Product& p, Slot slot, const Tensor* t, int64_t rows, int64_
   return order[0] == 'r';
 }
 
+// Whether there is a float32 scale for each 1x128 block of A and each 128x128 block of B.
+inline bool read_block_scales(const Signature& at, const c10::IValue* given, Product& p,
+                              const Tensor& of_a, const Tensor& of_b) {
+  int64_t blocks = (p.k + 127) / 128, columns = (p.n + 127) / 128, held = blocks;
+  if (at.recipe_a >= 0) {  // F.scaled_mm names the recipes, and pads the scales of B
+    auto is = [&](int position, int64_t value) {
+      auto list = given[position].toListRef();
+      return list.size() == 1 ? list[0].toInt() == value : list.empty() && !value;
+    };
+    constexpr int64_t BY_1X128 = 4, BY_128X128 = 5;  // at::blas::ScalingType
+    if (!(is(at.recipe_a, BY_1X128) && is(at.recipe_b, BY_128X128) && is(at.swizzle_a, 0) &&
+          is(at.swizzle_b, 0)))
+      return false;
+    held = (blocks + 3) / 4 * 4;
+  }
+  if (at::ScalarType(p.dtype) != at::kFloat8_e4m3fn || p.preshuffled ||
+      of_a.scalar_type() != at::kFloat || of_b.scalar_type() != at::kFloat ||
+      !of_a.sizes().equals({p.m, blocks}) || !of_b.sizes().equals({held, columns}))
+    return false;
+  std::ranges::copy(of_a.strides(), p.block_scale_strides[0]);
+  std::ranges::copy(of_b.strides(), p.block_scale_strides[1]);
+  auto is_column_major = [](const Tensor& t) {
+    return (t.size(0) == 1 || t.stride(0) == 1) && (t.size(1) == 1 || t.stride(1) == t.size(0));
+  };
+  // A switch must not hide torch's error, which would come back wherever torch is picked.
+  bool is_torchs_form = is_column_major(of_a) && is_column_major(of_b) && p.m % 4 == 0 &&
+                        (given[at.bias].isNone() || at::ScalarType(p.out_dtype) != at::kFloat);
+  p.refuse_if(p.caller < FUNCTION && !is_torchs_form,
+              "only gemmpick.scaled_mm takes block scales in this form");
+  return true;
+}
+
 inline void read_scales(const Signature& at, const c10::IValue* given, Product& p,
                         const Tensor** tensors) {
   auto only = [](const c10::IValue& x) {  // F.scaled_mm passes lists
@@ -147,7 +183,7 @@ inline void read_scales(const Signature& at, const c10::IValue* given, Product& 
   };
   const Tensor *of_a = tensors[SCALE_A] = only(given[at.scale_a]),
                *of_b = tensors[SCALE_B] = only(given[at.scale_b]);
-  p.scale = BY_BLOCK, p.fast_accum = given[at.fast_accum].toBool();
+  p.scale = OTHER_SCALES, p.fast_accum = given[at.fast_accum].toBool();
   if (of_a && of_b && of_a->scalar_type() == at::kFloat && of_b->scalar_type() == at::kFloat) {
     if (of_a->numel() == 1 && of_b->numel() == 1)
       p.scale = BY_TENSOR;
@@ -161,12 +197,15 @@ inline void read_scales(const Signature& at, const c10::IValue* given, Product& 
     };
     int64_t recipe = p.scale - BY_TENSOR;  // at::blas::ScalingType
     for (int each : {at.recipe_a, at.recipe_b})
-      if (given[each].toListRef().size() != 1 || !all(each, recipe)) p.scale = BY_BLOCK;
-    if (!all(at.swizzle_a, 0) || !all(at.swizzle_b, 0)) p.scale = BY_BLOCK;
+      if (given[each].toListRef().size() != 1 || !all(each, recipe)) p.scale = OTHER_SCALES;
+    if (!all(at.swizzle_a, 0) || !all(at.swizzle_b, 0)) p.scale = OTHER_SCALES;
     p.refuse_if(!given[at.contraction].toListRef().empty(), "contraction_dim is given");
   }
-  p.refuse_if(p.scale == BY_BLOCK || !of_a->is_contiguous() || !of_b->is_contiguous(),
-              "the scales are not float32, one a tensor or one a row and column");
+  if (p.scale == OTHER_SCALES && of_a && of_b && read_block_scales(at, given, p, *of_a, *of_b))
+    p.scale = BY_BLOCK;
+  else
+    p.refuse_if(p.scale == OTHER_SCALES || !of_a->is_contiguous() || !of_b->is_contiguous(),
+                "the scales are not float32, one a tensor, a row and column, or a block");
   p.refuse_if(at.scale_result >= 0 && !given[at.scale_result].isNone(), "the result is scaled");
 }
 
@@ -197,9 +236,49 @@ inline Tensor unshuffled(const Tensor& b) {  // panels.unshuffled
   return b.view(at::kLong).transpose(1, 2).reshape({b.size(2), -1}).view(b.scalar_type()).t();
 }
 
+inline void check_memory(Product& p, const Tensor** tensors) {
+  const Tensor &a = *tensors[A], *c = tensors[C];
+  for (int slot = A; slot < SCRATCH; slot++) {
+    if (!tensors[slot]) continue;
+    p.refuse_if(tensors[slot]->device() != a.device(), "the tensors are on different devices");
+    p.refuse_if(!tensors[slot]->storage().data_ptr().get() && !a.is_meta(),
+                "a tensor's memory has been freed");
+    p.refuse_if(c && slot != C && overlap(*c, *tensors[slot]), "the output overlaps an input");
+  }
+}
+
+// `describe` for _grouped_mm with a 2-D A. With a 2-D B, it gives the gradient of a 3-D one.
+[[gnu::noinline]] inline bool describe_grouped(const Signature& at, const c10::IValue* given,
+                                               Product& p, const Tensor** tensors) {
+  const Tensor &a = given[at.a].toTensor(), &b = given[at.a + 1].toTensor();
+  if (!given[at.offsets].isTensor() || !given[at.bias].isNone()) return false;
+  const Tensor& offsets = given[at.offsets].toTensor();
+  if (a.dim() != 2 || b.dim() < 2 || b.dim() > 3 || offsets.dim() != 1 ||
+      offsets.scalar_type() != at::kInt || a.size(1) != b.size(-2) ||
+      (b.dim() == 3 && b.size(0) != offsets.size(0)))
+    return false;
+  p.m = a.size(0), p.k = a.size(1), p.n = b.size(-1), p.bias = OFFSETS;
+  p.dtype = p.out_dtype = int64_t(a.scalar_type()), p.device = a.device().index();
+  p.refuse_if(b.dim() == 2, "the groups divide K, as in a weight's gradient");
+  p.refuse_if(!a.numel() || !b.numel(), "an operand is empty");
+  p.refuse_if(b.scalar_type() != a.scalar_type() ||
+                  (!given[at.dtype].isNone() && given[at.dtype].toScalarType() != a.scalar_type()),
+              "the tensors differ in dtype");
+  p.refuse_if(!offsets.is_contiguous(), "the offsets are not contiguous");
+  tensors[A] = &a, tensors[B] = &b, tensors[BIAS] = &offsets;
+  p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
+  lay_out(p, C, nullptr, p.m, p.n, "r", a.itemsize());
+  p.batch = offsets.size(0);  // only now, as only B has a matrix for each group
+  p.b_by_rows = lay_out(p, B, &b, p.k, p.n, "cr", b.itemsize());
+  p.refuse_if(p.batch > 1 && !p.strides[B][1], "the groups share one matrix");
+  check_memory(p, tensors);
+  return true;
+}
+
 // False for arguments that are no product, about which torch will say what is wrong.
-inline bool describe(const Signature& at, const c10::IValue* given, Product& p,
-                     const Tensor** tensors) {
+// Flattened, as the compiler would otherwise leave torch's one-line accessors as calls.
+[[gnu::flatten]] inline bool describe(const Signature& at, const c10::IValue* given, Product& p,
+                                      const Tensor** tensors) {
   constexpr auto harmless = c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                             c10::autocast_dispatch_keyset |
                             c10::DispatchKeySet(c10::DispatchKey::Dense);
@@ -213,6 +292,7 @@ inline bool describe(const Signature& at, const c10::IValue* given, Product& p,
     p.refuse_if((t.key_set() - harmless).highestFunctionalityKey() != c10::DispatchKey::Undefined,
                 "a tensor is lazily negated, conjugated or zero, or has names");
   }
+  if (at.offsets >= 0) return describe_grouped(at, given, p, tensors);
   bool is_scaled = at.scale_a >= 0, is_vector = b.dim() == 1 && at.count == 2 && at.dims == 2;
   p.preshuffled = is_scaled && p.caller >= FUNCTION && is_in_panels(b);
   if (a.dim() != at.dims || !(b.dim() == at.dims || is_vector || p.preshuffled)) return false;
@@ -255,13 +335,7 @@ inline bool describe(const Signature& at, const c10::IValue* given, Product& p,
     read_bias(given[at.added].toTensor(), !beta.equal(0), at.dims, p, tensors);
     if (at.gelu >= 0) p.activation = given[at.gelu].toBool() ? GELU : RELU;
   }
-  for (int slot = A; slot < SCRATCH; slot++) {
-    if (!tensors[slot]) continue;
-    p.refuse_if(tensors[slot]->device() != a.device(), "the tensors are on different devices");
-    p.refuse_if(!tensors[slot]->storage().data_ptr().get() && !a.is_meta(),
-                "a tensor's memory has been freed");
-    p.refuse_if(c && slot != C && overlap(*c, *tensors[slot]), "the output overlaps an input");
-  }
+  check_memory(p, tensors);
   return true;
 }
 

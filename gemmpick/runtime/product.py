@@ -1,15 +1,18 @@
-"""The `Product` of product.h, and its `Problem`."""
+"""The `Product` of product.h, and its `Problem` or `Key`."""
 
 import os
 from functools import cache
 from typing import Any, NamedTuple
 
 from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.key import Key
 from gemmpick.core.problem import SCALES, Problem, Variant
 from gemmpick.kernels.dense.call import Call, Strides
 
 SWITCH, FUNCTION = 1, 2  # callers. Those above are functions that name an instance.
 SHIFTED_BIAS = 2  # one that does not start on 16 bytes
+OFFSETS = 3  # in the bias's place, which makes the product a grouped one
+BY_BLOCK = len(SCALES)
 ALLOWS_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"  # with it, cuBLAS never uses TF32
 
 
@@ -20,7 +23,7 @@ class Product(NamedTuple):
     dtype: str
     bias: int
     alignment: tuple[int, int, int]
-    scale: int  # position in SCALES, or past them for block scales
+    scale: int  # position in SCALES, or BY_BLOCK, or past that for scales that no kernel takes
     out_dtype: str
     fast_accum: int
     tf32: int
@@ -30,6 +33,7 @@ class Product(NamedTuple):
     caller: int
     strides: Strides
     obstacle: str | None = None
+    block_scale_strides: Strides = ((0, 0), (0, 0))
 
     @classmethod
     def of(cls, problem: Problem, device: int = 0, caller: int = SWITCH) -> "Product":
@@ -45,10 +49,27 @@ class Product(NamedTuple):
     @property
     def problem(self) -> Problem:
         """For dtypes and scales that no kernel takes, it is only fit to be shown."""
-        layout = "cr"[self.a_by_rows] + "cr"[self.b_by_rows]
         variant = _variant(self.dtype, *self[6:11])
-        problem = Problem(*self.sizes, layout, self.dtype, self.bias > 0, None, variant)
+        problem = Problem(*self.sizes, self.layout, self.dtype, self.bias > 0, None, variant)
         return problem.aligned(self.alignment) if self.has_known_dtypes else problem
+
+    @property
+    def key(self) -> Key | None:
+        """None for dense GEMM. With dtypes that no kernel takes, it is only fit to be shown."""
+        m, n, k, groups = self.sizes
+        named: dict[str, Any]
+        if self.bias == OFFSETS:
+            named = {"operation": "grouped_mm", "rows": m, "groups": groups, "skew": 0}
+            named |= {"dtype": self.dtype, "layout": self.layout}
+        elif self.scale == BY_BLOCK:
+            named = {"operation": "block_scaled_mm", "m": m, "out_dtype": self.out_dtype}
+        else:
+            return None
+        return Key.checked(named | {"n": n, "k": k})
+
+    @property
+    def layout(self) -> str:
+        return "cr"[self.a_by_rows] + "cr"[self.b_by_rows]
 
     @property
     def has_known_dtypes(self) -> bool:
@@ -58,4 +79,4 @@ class Product(NamedTuple):
 @cache
 def _variant(dtype: str, scale: int, out: str, fast: int, tf32: int, preshuffled: int) -> Variant:
     flags = bool(fast), bool(tf32 and ALLOWS_TF32), bool(preshuffled)
-    return Variant((*SCALES, "block")[scale], None if out == dtype else out, *flags)
+    return Variant((*SCALES, "block")[min(scale, BY_BLOCK)], None if out == dtype else out, *flags)

@@ -5,17 +5,21 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TextIO
 
 import torch
 from torch import Tensor
 
 from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.key import Key
 from gemmpick.core.problem import SCALES, Problem
 from gemmpick.files import replacing
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
-from gemmpick.runtime import choice, eager, hook, routes
+from gemmpick.runtime import choice, eager, hook, keyed, keyed_routes, routes
 from gemmpick.runtime.product import FUNCTION, Product
+from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN
 from gemmpick.workloads.listing import COLUMNS, listing_rows
 from gemmpick.workloads.record import LeadingDims
 from gemmpick.workloads.spreadsheet import write_csv
@@ -29,30 +33,44 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     What was seen is written even if the block raises.
     """
     seen: list[tuple[Product, int]] = []
+    keys: Counter[Key] = Counter()
     failure = None
     # Opened first, so that a path that cannot be written fails before the program runs.
     with replacing(Path(path)) as draft, draft.open("w", newline="") as stream:
         try:
-            with _recording(seen, "CUDA", "CPU", "Meta"):
+            with _recording(seen, "CUDA", "CPU", "Meta"), keyed.recording(keys):
                 yield
         except BaseException as error:
-            if not seen:
+            if not (seen or keys):
                 raise
             failure = error
         counts: Counter[tuple[Problem, LeadingDims]] = Counter()
         for product, calls in seen:
-            if product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES):
+            if key := product.key:
+                if not keyed_routes.obstacle(product, key):
+                    keys[key] += calls
+            elif product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES):
                 call = Call.of(product.problem, product.strides)
                 lda, ldb, ldc = (
                     x.row_stride if x.row_stride > x.length else None for x in call[1:]
                 )
                 counts[call.problem, (lda, ldb, ldc)] += calls
         forms = [WorkloadEntry(*key, Path(path), 0, count) for key, count in counts.items()]
-        width = COLUMNS.index("time_us")
-        rows = (row[:width] for row in listing_rows(Workload(forms, [])))
-        write_csv(stream, COLUMNS[:width], rows)
+        _write(stream, Workload(forms, []), keys)
     if failure:
         raise failure
+
+
+def _write(stream: TextIO, dense: Workload, keys: Counter[Key]) -> None:
+    """One table, in which each row leaves the other operations' columns empty."""
+    rows = [dict(zip(COLUMNS, row, strict=True)) for row in listing_rows(dense)]
+    columns = dict.fromkeys(COLUMNS[: COLUMNS.index("time_us")])
+    for key, calls in keys.items():
+        if not operation_of(key).space.refusal(key):
+            cells = {KEY_PREFIX + name: value for name, value in key.as_dict().items()}
+            columns |= dict.fromkeys((OPERATION_COLUMN, *cells))
+            rows.append({**cells, "count": calls})
+    write_csv(stream, list(columns), ([row.get(name, "") for name in columns] for row in rows))
 
 
 def candidates(a: Tensor, b: Tensor) -> list[Instance]:

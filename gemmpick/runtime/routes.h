@@ -83,28 +83,31 @@ struct InPython {
   }
 };
 
-constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z";
+constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z((LL)(LL))";
 
 inline PyObject* to_python(const Product& p) {
   auto& [a, b, c] = p.strides;
+  auto& [of_a, of_b] = p.block_scale_strides;
   std::string dtype(c10::getDtypeNames(at::ScalarType(p.dtype)).first);
   std::string out_dtype(c10::getDtypeNames(at::ScalarType(p.out_dtype)).first);
   return PyObject_CallFunction(product_type, PRODUCT_FORMAT, p.m, p.n, p.k, p.batch, p.a_by_rows,
                                p.b_by_rows, dtype.c_str(), p.bias, p.alignment[A], p.alignment[B],
                                p.alignment[C], p.scale, out_dtype.c_str(), p.fast_accum, p.tf32,
                                p.preshuffled, p.activation, p.device, p.caller, a[0], a[1], b[0],
-                               b[1], c[0], c[1], p.obstacle);
+                               b[1], c[0], c[1], p.obstacle, of_a[0], of_a[1], of_b[0], of_b[1]);
 }
 
 inline Product from_python(PyObject* product) {
   Product p{};
   auto& [a, b, c] = p.strides;
+  auto& [of_a, of_b] = p.block_scale_strides;
   const char *dtype, *out_dtype, *obstacle;
   bool is_read = PyArg_ParseTuple(product, PRODUCT_FORMAT, &p.m, &p.n, &p.k, &p.batch, &p.a_by_rows,
                                   &p.b_by_rows, &dtype, &p.bias, &p.alignment[A], &p.alignment[B],
                                   &p.alignment[C], &p.scale, &out_dtype, &p.fast_accum, &p.tf32,
                                   &p.preshuffled, &p.activation, &p.device, &p.caller, &a[0], &a[1],
-                                  &b[0], &b[1], &c[0], &c[1], &obstacle);
+                                  &b[0], &b[1], &c[0], &c[1], &obstacle, &of_a[0], &of_a[1],
+                                  &of_b[0], &of_b[1]);
   TORCH_CHECK(is_read, "gemmpick: a size or a stride does not fit in 64 bits");
   p.dtype = int64_t(c10::getStringToDtypeMap().at(dtype));
   p.out_dtype = int64_t(c10::getStringToDtypeMap().at(out_dtype));

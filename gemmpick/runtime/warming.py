@@ -20,14 +20,15 @@ from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.runtime import choice, experts_layers, hook, keyed, settings
+from gemmpick.runtime import choice, experts_layers, fp8_layers, hook, keyed, settings
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.runtime.patching import is_conv1d
 from gemmpick.runtime.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
-from gemmpick.workloads import read_workload
+from gemmpick.workloads import Workload, read_workload
 
 _USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
@@ -99,8 +100,10 @@ def needed(problems: set[Any], gpu: Gpu) -> set[Binary]:
     depth = choice.SHORTLIST if settings.current.time_picks else 1
     binaries = set()
     for problem in problems:
-        if isinstance(problem, Key) and keyed.unserved(problem, gpu):
-            continue
+        if isinstance(problem, Key):
+            if keyed.unserved(problem, gpu):
+                continue
+            binaries.update(fp8_layers.binaries(problem, gpu))
         demand, space = choice.required(problem, gpu), operation_of(problem).space
         typical = problem if choice.is_measured(problem, gpu) else choice.representative(problem)
         ranked = demand[:1] if demand else choice.shortlist(typical, gpu)
@@ -134,17 +137,33 @@ def _problems(
 ) -> Iterator[tuple[torch.device, AnyProblem]]:
     if isinstance(given, nn.Module):
         yield from experts_layers.problems_of(given)
+        yield from _block_scaled_problems(given)
         for device, problem in filter(None, map(_layer_problem, given.modules())):
             yield device, problem
             if problem.variant.scale == "row":  # an fp8 weight does not say how it is scaled
                 yield device, problem._replace(variant=problem.variant._replace(scale="tensor"))
         return
     if isinstance(given, str | os.PathLike):
-        given = list(read_workload([Path(given)]).counts)
+        given = problems_in(read_workload([Path(given)]))
     cuda = torch.cuda.is_available() and not INTERPRETED
     device = torch.device("cuda", torch.cuda.current_device()) if cuda else torch.device("cpu")
     for each in [given] if isinstance(given, AnyProblem) else given:
         yield device, settings.problem_of(each)
+
+
+def problems_in(workload: Workload) -> list[Any]:
+    """Of every operation."""
+    return [*workload.counts, *(each.key for each in workload.keys)]
+
+
+def _block_scaled_problems(model: nn.Module) -> Iterator[tuple[torch.device, Key]]:
+    """An fp8 layer does not say what goes into it, so the model's other weights stand for that."""
+    dtypes = {each.dtype for each in model.parameters()} & {torch.bfloat16, torch.float16}
+    layers: Iterable[Any] = filter(fp8_layers.has_block_scales, model.modules())
+    for layer in layers:
+        n, k = layer.weight.shape
+        for dtype in dtypes or [torch.bfloat16]:
+            yield layer.weight.device, key_of(0, n, k, dtype)
 
 
 def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
@@ -154,7 +173,7 @@ def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
         return None
     if preshuffled := is_preshuffled(weight):
         weight = stand_in(weight)
-    if weight.dim() != 2:
+    if weight.dim() != 2 or fp8_layers.has_block_scales(layer):
         return None
     dtype = autocast_dtype(weight.device, weight.dtype) if weight.itemsize > 1 else weight.dtype
     if (name := str(dtype).removeprefix("torch.")) not in ITEM_BYTES:

@@ -6,7 +6,11 @@ from collections import Counter
 import torch
 
 import gemmpick
-from gemmpick.runtime import hook
+from gemmpick.core.instance import VENDOR
+from gemmpick.kernels import operation_named
+from gemmpick.runtime import choice, hook, settings
+from gemmpick.selector import Selector
+from gemmpick.selector.file import SelectorFile
 from tests.products import DEVICE
 
 SMALL, LARGE = "tiled_16x16x16_s2_w1", "tiled_64x64x32_s3_w4"
@@ -38,3 +42,15 @@ def cache_with_the_hook(folder):
     """Saves a child process the seconds that compiling it takes."""
     built = hook.build().parent
     shutil.copytree(built, folder / built.name)
+
+
+def ranking(operation, *names):
+    """A selector file of the operation, which ranks these instances and then torch's."""
+    instances = (*map(settings.instance_of, names), VENDOR)
+    gpu = choice.card_of(torch.cuda.current_device() if DEVICE == "cuda" else -1)
+    [key] = operation_named(operation).sample(1, 0, operation_named(operation).dtypes)
+    return SelectorFile.plain(gpu, instances, range(len(instances)))._replace(keys=key.names)
+
+
+def select(operation, *names):
+    gemmpick.configure(selector=Selector(ranking(operation, *names)))

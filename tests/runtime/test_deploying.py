@@ -10,13 +10,14 @@ import pytest
 
 from gemmpick import selector
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import caching
 from gemmpick.selector.cards import H100
 from tests.conftest import PYTHONPATH, ROOT
 from tests.products import DEVICE
-from tests.runtime.picks import cache_with_the_hook
+from tests.runtime.picks import cache_with_the_hook, ranking
 
 PRODUCT = f"""
 import sys, torch
@@ -102,6 +103,19 @@ def test_one_command_fills_the_cache_with_no_card(cli, tmp_path, selector_file):
     done = cli(*arguments, env=variables | {"CC": "/absent", "CXX": "/absent"})
     assert done.returncode == 0, done.stderr
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*")} == files
+
+
+def test_the_cache_takes_a_workload_and_a_selector_of_block_scales(cli, tmp_path):
+    file = ranking("block_scaled_mm", "block_scaled_mm_tiled_64x64x128_s4_w4")
+    file = file._replace(measured={key_of(8, 128, 128): 0})
+    (tmp_path / "selector.json").write_text(file.to_json())
+    rows = "key_operation,key_m,key_n,key_k\nblock_scaled_mm,8,256,512\n"
+    (tmp_path / "gemms.csv").write_text(rows)
+    cache_with_the_hook(cache := tmp_path / "cache")
+    variables = {"TRITON_CACHE_DIR": str(cache), "TRITON_INTERPRET": "0"}
+    done = cli("cache", "--workload", "gemms.csv", "--selector", "selector.json", env=variables)
+    assert done.returncode == 0, done.stderr
+    assert {"block_scaled_gemm", "quantise"} <= {path.stem for path in cache.glob("*/*.cubin")}
 
 
 def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():

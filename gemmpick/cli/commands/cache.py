@@ -33,10 +33,10 @@ def command(
     import triton
 
     from gemmpick.cli.progress import PrintedProgress
-    from gemmpick.experiments.api.inputs import counts_of
     from gemmpick.kernels.native import BuildError
-    from gemmpick.runtime import caching, configure, settings
+    from gemmpick.runtime import caching, configure, settings, warming
     from gemmpick.selector import cards
+    from gemmpick.workloads import read_workload
 
     if triton.knobs.runtime.interpret:
         raise InputError("nothing compiles while TRITON_INTERPRET is set")
@@ -45,7 +45,12 @@ def command(
     if not (card := cards.named(gpu, own) if gpu else (*own, cards.H100)[0]):
         raise InputError(f"unknown card {gpu!r}: use one of {', '.join(cards.SHORT_NAMES)}")
     layouts, dtypes = layout or ["rc"], dtype or ["bfloat16"]
-    problems = counts_of(workload, layouts[0], dtypes[0], PrintedProgress(math.inf))
+    problems = []
+    if workload:
+        found = read_workload(workload, layout=layouts[0], dtype=dtypes[0])
+        for note in found.notes:
+            PrintedProgress(math.inf).note(note)
+        problems = warming.problems_in(found)
     try:
         count = caching.fill(card, problems, () if workload else product(layouts, dtypes))
     except BuildError as error:

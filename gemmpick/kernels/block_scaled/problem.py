@@ -9,6 +9,8 @@ from gemmpick.core.problem import Problem, Variant
 NAME = "block_scaled_mm"
 BLOCK = 128  # elements of K that share a scale, and columns of B that do
 FP8 = "float8_e4m3fn"
+LARGEST = 448.0  # of that dtype
+LEAST_SCALE = 2.0**-100  # for a block of zeros
 OUT_DTYPES = "bfloat16", "float16", "float32"
 TORCH_MULTIPLE = 4  # cuBLAS takes M, and the scales of a column of B, only in such multiples
 

@@ -7,7 +7,7 @@ import torch
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
-from gemmpick.kernels.block_scaled.device.gemm import Form, block_plan
+from gemmpick.kernels.block_scaled.device.gemm import BlockForm, block_plan
 from gemmpick.kernels.block_scaled.families import INSTANCES
 from gemmpick.kernels.block_scaled.problem import as_dense
 from gemmpick.kernels.block_scaled.trial import BlockTrial
@@ -27,7 +27,7 @@ class BlockScaledSpace(KernelSpace):
         return INSTANCES
 
     def digests(self) -> dict[str, str]:
-        ours = code_digest(block_plan, Form.of)
+        ours = code_digest(block_plan, BlockForm.of)
         return {x.family: code_digest(torch_product) if x == VENDOR else ours for x in INSTANCES}
 
     def refusal(self, problem: Key) -> str | None:
@@ -44,8 +44,10 @@ class BlockScaledSpace(KernelSpace):
     def trial(self, problem: Key, copies: int, device: torch.device) -> BlockTrial:
         return BlockTrial(problem, copies, device)
 
-    def plan(self, instance: Instance, problem: Key, gpu: Gpu, form: Form | None = None) -> Plan:
-        return block_plan(instance.params, problem, gpu, form or Form.of(problem))
+    def plan(
+        self, instance: Instance, problem: Key, gpu: Gpu, form: BlockForm | None = None
+    ) -> Plan:
+        return block_plan(instance.params, problem, gpu, form or BlockForm.of(problem))
 
     def vendor_runner(self, problem: Key) -> Runner:
         return lambda operands: torch_product(*operands)

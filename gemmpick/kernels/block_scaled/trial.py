@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gemmpick.core.key import Key
-from gemmpick.kernels.block_scaled.device.gemm import Form
+from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.problem import BLOCK, as_dense
 from gemmpick.kernels.block_scaled.vendor import dequantised
 from gemmpick.kernels.dense.call import Call
@@ -19,7 +19,7 @@ class BlockTrial(DenseTrial):
     def __init__(self, key: Key, copies: int, device: torch.device) -> None:
         super().__init__(Call.of(problem := as_dense(key)), copies, device)
         of_a = ceil_div(problem.k, BLOCK), problem.m
-        of_b = ceil_div(problem.n, BLOCK), Form.of(key).scale_b[1]
+        of_b = ceil_div(problem.n, BLOCK), BlockForm.of(key).scale_b[1]
 
         def scales(shape: tuple[int, int]) -> Tensor:
             return torch.empty(shape, device=device).uniform_(0.5, 1).t()

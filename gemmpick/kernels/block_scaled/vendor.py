@@ -3,14 +3,14 @@
 from functools import cache
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.functional import ScalingType
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
-from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE
+from gemmpick.kernels.block_scaled.problem import BLOCK, LARGEST, LEAST_SCALE, TORCH_MULTIPLE
 from gemmpick.kernels.plan import ceil_div, round_up
 
-_RECIPE_A, _RECIPE_B = [ScalingType.BlockWise1x128.value], [ScalingType.BlockWise128x128.value]
+_RECIPE_A, _RECIPE_B = [F.ScalingType.BlockWise1x128.value], [F.ScalingType.BlockWise128x128.value]
 
 
 @cache
@@ -20,6 +20,18 @@ def has_kernel(device: torch.device) -> bool:
         return False
     version = tuple(map(int, torch.version.cuda.split(".")))
     return version >= (12, 9) and torch.cuda.get_device_capability(device)[0] == 9
+
+
+def takes_as_they_are(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:
+    """Whether `torch._scaled_mm` needs no copy of these, whose shapes are right."""
+    (m, k), n, blocks = a.shape, b.shape[1], scale_a.shape[1]
+    strides = a.stride(), b.stride(), scale_a.stride(), scale_b.stride()
+    return (
+        strides == ((k, 1), (1, k), (1, m), (1, blocks))
+        and not (m % TORCH_MULTIPLE or blocks % TORCH_MULTIPLE or n % 16 or k % 16)
+        and not any(x.data_ptr() % FULL_ALIGNMENT for x in (a, b, scale_a, scale_b))
+        and has_kernel(a.device)
+    )
 
 
 def torch_product(
@@ -72,6 +84,14 @@ def plain_product(
     a, b = dequantised(a, b, scale_a, scale_b)
     with torch.autocast(a.device.type, enabled=False):
         return a @ b if bias is None else torch.addmm(bias.float(), a, b)
+
+
+def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
+    """A matrix in fp8, and a scale for each 1x128 block that makes its largest value fp8's."""
+    m, k = x.shape
+    blocks = F.pad(x.float(), (0, -k % BLOCK)).view(m, ceil_div(k, BLOCK), BLOCK)
+    scales = (blocks.abs().amax(2) / LARGEST).clamp(min=LEAST_SCALE)
+    return (blocks / scales[..., None]).flatten(1)[:, :k].to(torch.float8_e4m3fn), scales
 
 
 def dequantised(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> tuple[Tensor, Tensor]:

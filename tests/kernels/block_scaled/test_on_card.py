@@ -23,8 +23,8 @@ pytestmark = pytest.mark.gpu
 def test_every_instance_and_torch_are_timed_and_right():
     keys = key_of(1, 1040, 12304), key_of(23, 272, 1552), key_of(200, 576, 7168)
     jobs = [Job(key, tuple(SPACE.contenders(key, SPACE.instances()))) for key in keys]
-    with LiveSource() as meter:
-        rows = [row for sweep in meter.measure(jobs, math.inf) for row in sweep.measurements]
+    with LiveSource() as source:
+        rows = [row for sweep in source.measure(jobs, math.inf) for row in sweep.measurements]
     assert [row for row in rows if row.outcome != "ok"] == []
     assert {row.instance for row in rows} == {each.name for each in SPACE.instances()}
 

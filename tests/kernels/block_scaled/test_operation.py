@@ -2,9 +2,12 @@ from collections import Counter
 
 import pytest
 
+from benchmarks import suites
 from gemmpick.core.instance import VENDOR
+from gemmpick.experiments.api.inputs import shapes_of
 from gemmpick.kernels import operation_named, operation_of
 from gemmpick.selector.cards import H100
+from tests.conftest import ROOT
 
 OPERATION = operation_named("block_scaled_mm")
 FP8 = ["float8_e4m3fn"]
@@ -45,3 +48,9 @@ def test_work_counts_the_scales():
 def test_a_wrong_key_is_named(named, message):
     with pytest.raises(ValueError, match=message):
         OPERATION.problem(**named)
+
+
+def test_the_llm_block_suite_has_the_sizes_of_llm_fp8_and_can_be_excluded():
+    path = ROOT / "benchmarks/llm_block.csv"
+    rows = map(suites.workload_row, suites.results("llm_fp8"))
+    assert shapes_of(path, OPERATION.name) == {(x["m"], x["n"], x["k"]) for x in rows}

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gemmpick.core.instance import VENDOR
-from gemmpick.kernels.block_scaled.device.gemm import Form
+from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.device.quantise import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE
@@ -33,7 +33,7 @@ def product(instance, a, b, scale_a, scale_b, bias=None, dtype=OUT):
     c, key = memory[1:-1, :n], key_of(m, n, k, dtype)
     assert instance.legality.admits(key)
     rows = a.stride(0), b.stride(1), c.stride(0)
-    form = Form(rows, scale_a.stride(), scale_b.stride(), bias is not None)
+    form = BlockForm(rows, scale_a.stride(), scale_b.stride(), bias is not None)
     plan_runner(SPACE.plan(instance, key, GPU, form), GPU)((a, b, c, bias, scale_a, scale_b))
     assert memory.isnan().sum() == memory.numel() - c.numel()
     return c

@@ -23,7 +23,7 @@ _BLOCK = tl.constexpr(BLOCK)
 _MOST_SUMS = 64  # of one scale block that a thread has registers for, beside its totals
 
 
-class Form(NamedTuple):
+class BlockForm(NamedTuple):
     """What a call's plan depends on beside its key. The rows of A, B and C start on 16 bytes."""
 
     rows: tuple[int, int, int]  # elements from row to row of A, of B transposed, and of C
@@ -32,7 +32,7 @@ class Form(NamedTuple):
     bias: bool = False
 
     @classmethod
-    def of(cls, key: Key) -> "Form":
+    def of(cls, key: Key) -> "BlockForm":
         """With the scales as torch takes them."""
         m, n, k = as_dense(key)[:3]
         return cls((k, k, n), (1, m), (1, round_up(ceil_div(k, BLOCK), TORCH_MULTIPLE)))
@@ -127,7 +127,7 @@ def block_scaled_gemm(
         store(lower, c, c_row, row + ROWS, column, m, c_n)
 
 
-def block_plan(params: Params, key: Key, gpu: Gpu, form: Form) -> Plan:
+def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
     """Dense GEMM's plan for the same tile, split or not, with this kernel in place of its own."""
     call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
     plan = tile_plan(params, call, gpu)

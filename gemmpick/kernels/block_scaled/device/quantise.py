@@ -5,14 +5,14 @@ import triton.language as tl
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.block_scaled.problem import BLOCK, FP8
+from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, LARGEST, LEAST_SCALE
 from gemmpick.kernels.dense.device.division import divide, reciprocal
 from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.plan import Launch, Plan, Pointer, Size, Stride, ceil_div
 
 _BLOCK = tl.constexpr(BLOCK)
-_LARGEST = tl.constexpr(448.0)  # of float8_e4m3fn
-_LEAST_SCALE = tl.constexpr(2.0**-100)  # for a block of zeros
+_LARGEST = tl.constexpr(LARGEST)
+_LEAST_SCALE = tl.constexpr(LEAST_SCALE)
 _ROWS, _WARPS = 16, 4
 
 

@@ -1,0 +1,164 @@
+"""`grouped_mm`, and `torch._grouped_mm` under the switch."""
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick.runtime import keyed_routes
+from tests.conftest import HAS_GPU
+from tests.products import DEVICE, matrix
+from tests.runtime.picks import ran, same, select
+
+GENERAL = "grouped_mm_tiled_64x128x64_s3_w4"
+DTYPE = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16
+
+
+@pytest.fixture
+def picked():
+    select("grouped_mm", GENERAL)
+
+
+def grouped(sizes=(5, 0, 18, 1), n=24, k=40, order="c", pad=0, tail=0):
+    a = matrix(sum(sizes) + tail, k, dtype=DTYPE, pad=pad)
+    b = matrix(k, n, order, DTYPE, (len(sizes),), pad)
+    return a, b, torch.tensor(sizes, device=DEVICE).cumsum(0).int()
+
+
+def by_groups(a, b, offs):
+    runs = a.float().tensor_split(offs.tolist())
+    return torch.cat([run @ weight for run, weight in zip(runs, b.float(), strict=False)]).to(
+        a.dtype
+    )
+
+
+def with_gradients(function, a, b, offs):
+    a, b = a.detach().requires_grad_(), b.detach().requires_grad_()
+    result = function(a, b, offs)
+    weights = torch.arange(result.numel(), device=DEVICE).view_as(result) % 3 - 1
+    return result, *torch.autograd.grad(result, (a, b), weights.to(DTYPE))
+
+
+@pytest.mark.parametrize("pad", [0, 8])
+@pytest.mark.parametrize("order", "cr")
+@pytest.mark.parametrize("sizes", [(5, 0, 18, 1), (1,)])
+def test_the_function_picks(sizes, order, pad, picked):
+    given = grouped(sizes, order=order, pad=pad)
+    same(gemmpick.grouped_mm(*given), by_groups(*given))
+    [row] = gemmpick.coverage()
+    named = row.problem.as_dict()
+    assert [named[x] for x in ("rows", "groups", "n", "k")] == [sum(sizes), len(sizes), 24, 40]
+    assert (named["layout"], row.instance.name) == (f"r{order}", GENERAL)
+
+
+@pytest.mark.parametrize("order", "cr")
+@pytest.mark.parametrize("way", ["function", "switch"])
+def test_gradients_are_torchs(way, order, picked):
+    given = grouped(order=order)
+    torchs = with_gradients(torch._grouped_mm, *given)
+    if way == "switch":
+        gemmpick.enable()
+    results = with_gradients(torch._grouped_mm if way == "switch" else gemmpick.grouped_mm, *given)
+    gemmpick.disable()
+    assert ran()[GENERAL] == 2
+    same(results, with_gradients(by_groups, *given))
+    assert [x.stride() for x in results] == [x.stride() for x in torchs]
+
+
+@pytest.mark.parametrize("sizes", [(16, 0, 32, 0), (0, 0, 0, 0)])
+def test_a_group_with_no_rows_has_a_gradient_of_zero(sizes, picked):
+    a, b, offs = grouped(sizes, 64, 64)
+    a, b = torch.ones_like(a, requires_grad=True), torch.ones_like(b, requires_grad=True)
+    torch.full_like(b, torch.nan)  # freed at once, for the gradient to take its place
+    result = gemmpick.grouped_mm(a, b, offs)
+    result.sum().backward()
+    assert result.shape == a.grad.shape == (sum(sizes), 64)
+    same(b.grad, b.new_tensor(sizes)[:, None, None].expand_as(b))
+
+
+def test_rows_after_the_last_offset_reach_no_result(picked):
+    a, b, offs = grouped((16, 24), 32, 64, tail=24)
+    a[40:] = torch.nan
+    result, of_a, of_b = with_gradients(gemmpick.grouped_mm, a, b, offs)
+    same((result[:40], of_a[:40], of_b), with_gradients(by_groups, a[:40], b, offs))
+    assert not result[40:].any() and not of_a[40:].any()
+
+
+def test_second_derivatives():
+    def of_penalty(function, a, b, offs):
+        a, b = a.float().requires_grad_(), b.float().requires_grad_()
+        first = torch.autograd.grad(function(a, b, offs).sum(), (a, b), create_graph=True)
+        return torch.autograd.grad(sum(x.square().sum() for x in first), (a, b))
+
+    given = grouped((2, 0, 3), 8, 8)
+    same(of_penalty(gemmpick.grouped_mm, *given), of_penalty(by_groups, *given))
+
+
+def test_compiled_with_gradients(picked):
+    step = torch.compile(gemmpick.grouped_mm, backend="aot_eager", fullgraph=True)
+    given = grouped()
+    results = with_gradients(step, *given)
+    assert ran()[GENERAL] == 2
+    same(results, with_gradients(by_groups, *given))
+
+
+def test_with_no_selector_torch_runs_and_a_range_is_decided_once(monkeypatch):
+    decided, real = [], keyed_routes.decide
+    monkeypatch.setattr(keyed_routes, "decide", lambda *x: (decided.append(x), real(*x))[1])
+    for rows in (73, 75, 75, 80):
+        given = grouped((3, rows - 3))
+        with gemmpick.enable():
+            result = torch._grouped_mm(*given)
+        same(result, by_groups(*given))
+    assert len(decided) == 1 and "no selector of grouped_mm" in gemmpick.coverage()[0].reason
+    same(gemmpick.grouped_mm(*given, instance=GENERAL), result)
+    assert ran() == {None: 4, GENERAL: 1}
+
+
+LEFT_TO_TORCH = {
+    "dtype must be": lambda a, b, offs: (a.float(), b.float(), offs),
+    "layout must be": lambda a, b, offs: (a.t().contiguous().t(), b, offs),
+    "share one matrix": lambda a, b, offs: (a, b[:1].expand_as(b), offs),
+    "multiples of 8": lambda a, b, offs: (a, b[..., :20], offs),
+    "divide K": lambda a, b, offs: (a.t(), a, offs),
+}
+
+
+@pytest.mark.parametrize("reason", LEFT_TO_TORCH)
+def test_other_forms_stay_with_torch(reason, picked):
+    given = LEFT_TO_TORCH[reason](*grouped((8, 16)))
+    torchs = torch._grouped_mm(*given)
+    with gemmpick.enable():
+        same(torch._grouped_mm(*given), torchs)
+    [row] = gemmpick.coverage()
+    assert row.instance is None and reason in row.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong"),
+    [
+        ("a", lambda x: x[None]),
+        ("a", lambda x: x.int()),
+        ("b", lambda x: x[0]),
+        ("b", lambda x: x.mT),
+        ("b", lambda x: x.float()),
+        ("offs", lambda x: x.long()),
+        ("offs", lambda x: x[1:]),
+        ("offs", lambda x: x.to("meta")),
+        ("offs", lambda x: x.tolist()),
+    ],
+)
+def test_a_wrong_argument_is_named(name, wrong):
+    given = dict(zip(("a", "b", "offs"), grouped(), strict=True))
+    with pytest.raises((ValueError, TypeError), match=f"^{name} (must|is on)"):
+        gemmpick.grouped_mm(**given | {name: wrong(given[name])})
+
+
+@pytest.mark.gpu
+def test_a_graph_follows_its_offsets(picked):
+    a, b, offs = grouped()
+    with gemmpick.enable(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = torch._grouped_mm(a, b, offs)
+    offs[:2] = 2
+    graph.replay()
+    assert ran() == {GENERAL: 1}
+    same(result, by_groups(a, b, offs))
