@@ -45,8 +45,9 @@ class GroupedGemm(BuiltInOperation):
         return checked_key(self.name, named, SIZES, dtype=self.dtypes, layout=LAYOUTS)
 
     def shape(self, problem: Key, split_by: str = "mnk") -> object:
-        """The weights, so that they are held out or excluded at every count of rows."""
-        return sizes_of(problem)[1:]
+        """The weights, transposed or not, so that they are held out at every count of rows."""
+        _, groups, *sides = sizes_of(problem)
+        return groups, *sorted(sides)
 
     def features(
         self,
@@ -82,9 +83,10 @@ class GroupedGemm(BuiltInOperation):
             n, k = rng.choice(((2 * inner, hidden), (hidden, inner)))
             if layout == "rr" and rng.random() < 0.5:
                 n, k = k, n
-            if (groups, n, k) not in excluded:
-                sizes = {"rows": tokens * top_k, "groups": groups, "n": n, "k": k}
-                found[self.problem(**sizes, layout=layout, dtype=dtype, skew=skew)] = None
+            sizes = {"rows": tokens * top_k, "groups": groups, "n": n, "k": k}
+            key = self.problem(**sizes, layout=layout, dtype=dtype, skew=skew)
+            if self.shape(key) not in excluded:
+                found[key] = None
         return list(found)
 
     def work(self, problem: Key) -> Work:

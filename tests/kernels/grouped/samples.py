@@ -11,10 +11,9 @@ _PATHS = "swap", "tail", "persistent", "packed", "general"
 
 
 def one_of_each_path(instances):
-    """On a card, every instance."""
     ours = [each for each in instances if each != VENDOR and each.legality.fits(GPU)]
     paths = {}
     for each in ours:
         flags = (name in each.params for name in _PATHS)
         paths.setdefault((each.family, each.legality.kinds, *flags), each)
-    return ours if HAS_GPU else list(paths.values())
+    return list(paths.values())

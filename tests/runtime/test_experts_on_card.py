@@ -1,0 +1,103 @@
+"""What only a real card can show, of the experts and of grouped GEMM."""
+
+import math
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import gemmpick
+from gemmpick.collect.live import LiveSource
+from gemmpick.collect.source import Job
+from gemmpick.kernels import operation_named
+from tests.conftest import ROOT
+from tests.kernels.experts.layers import assert_right, layer
+from tests.products import FP8
+from tests.runtime.experts_picks import GEMV, GEMV_FP8, TILED, TILED_FP8
+
+pytestmark = pytest.mark.gpu
+BF16 = torch.bfloat16
+PERSISTENT = "experts_persistent_128x128x64_s3_w4_p2_flatten_packed"
+
+
+def awkward_problems(operation):
+    """Between them, they are legal for every instance."""
+    for rows in (2, 50, 400, 4500):  # of 8 experts
+        if operation.name == "grouped_mm":
+            for layout in ("rc", "rr"):
+                yield operation.problem(rows=rows, groups=8, n=1000, k=1544, layout=layout, skew=1)
+            continue
+        sizes = {"tokens": rows // 2, "top_k": 2, "experts": 8, "skew": 1}
+        for gemm in ("gate_up", "down"):
+            yield operation.problem(**sizes, gemm=gemm, hidden=1544, intermediate=776)
+            yield operation.problem(**sizes, gemm=gemm, hidden=1664, intermediate=640, dtype=FP8)
+
+
+@pytest.mark.parametrize("name", ["grouped_mm", "experts"])
+def test_every_instance_on_awkward_shapes(name):
+    space = (operation := operation_named(name)).space
+    problems = awkward_problems(operation)
+    jobs = [Job(each, tuple(space.contenders(each, space.instances()))) for each in problems]
+    with LiveSource() as source:
+        sweeps = list(source.measure(jobs, math.inf))
+    rows = [(str(sweep.problem), row) for sweep in sweeps for row in sweep.measurements]
+    assert [each for each in rows if each[1].outcome != "ok"] == []
+    assert {row.instance for _, row in rows} == {each.name for each in space.instances()}
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+def test_no_id_or_offset_leads_outside_a_tensor():
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+    files = "tests/kernels/grouped", "tests/kernels/experts", "tests/runtime/test_experts.py"
+    tests = [sys.executable, "-m", "pytest", "-q", *files]
+    chosen = "-k", "ragged or no_offsets or each_path or no_expert or any_strides"
+    # In torch's cache, an access past a tensor's end would land in memory that is allocated.
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    done = subprocess.run(
+        [*sanitizer, *tests, *chosen], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("instance", "dtype"),
+    [
+        *((each, BF16) for each in (GEMV, TILED, "torch")),
+        *((each, FP8) for each in (GEMV_FP8, TILED_FP8, "torch")),
+        ("torch", torch.float16),
+    ],
+    ids=str,
+)
+def test_a_captured_layer_follows_new_ids(instance, dtype):
+    given = layer(4, top_k=3, experts=16, hidden=256, inner=128, dtype=dtype)
+    gemmpick.experts(**given, instance=instance)  # cuBLAS cannot make its handle during a capture
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = gemmpick.experts(**given, instance=instance)
+    for _ in range(3):
+        given["expert_ids"].random_(-1, 17)
+        graph.replay()
+        assert_right(result, given)
+
+
+@pytest.mark.parametrize(("instance", "tokens"), [(GEMV, 8), (TILED, 300), (PERSISTENT, 2000)])
+def test_a_chain_of_overlapping_layers_gives_the_same_bits_every_time(instance, tokens):
+    """Each kernel may start before the last has ended, and its scratch memory is used again."""
+    given = layer(tokens, top_k=8, experts=64, hidden=512, inner=256, dtype=BF16)
+    routings = [given["expert_ids"].roll(step, 0) for step in range(10)]
+
+    def chain(between):
+        results = []
+        for ids in routings:
+            results.append(gemmpick.experts(**given | {"expert_ids": ids}, instance=instance))
+            between()
+        return torch.stack(results)
+
+    wanted = chain(torch.cuda.synchronize)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = chain(lambda: None)
+    for _ in range(20):
+        graph.replay()
+        assert torch.equal(results, wanted)
