@@ -5,7 +5,8 @@
 
 Each figure is a side's time over gemmpick's, with spaced timing on cold weights. vLLM's time leaves
 out its sorting of tokens, and in fp8 all but its two GEMMs. Its best config is chosen for each
-problem and then timed again. With no GPU the layer is tiny, and a run only shows that this works.
+problem and then timed again. With no GPU the layer is tiny, and a run only shows that this works;
+Triton's interpreter rounds to fp8 badly, so there fp8 is marked as wrong.
 """
 
 import random

@@ -11,7 +11,7 @@ from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.experts import by_torch
-from gemmpick.kernels.experts.operands import Form, Operands
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.launch import Runner
 from gemmpick.runtime import keyed, settings
 from gemmpick.runtime.experts_tensors import (
@@ -106,7 +106,7 @@ def runners_for(given: Tensors, activation: str, names: Sequence[str | None]) ->
         return _refused(given, reason, names)
     widths = given.expert_ids.dtype != torch.int32, given.expert_weights.dtype != given.x.dtype
     forms = (
-        Form(activation, matrices.stride(), () if scale is None else scale.stride(), *widths)
+        ExpertsForm(activation, matrices.stride(), () if scale is None else scale.stride(), *widths)
         for matrices, scale in (
             (given.gate_up, given.gate_up_scale),
             (given.down, given.down_scale),
@@ -129,13 +129,15 @@ def run(given: Tensors, activation: str, runners: Runners) -> Tensor:
         if first:
             inner = x.new_empty(ids.numel(), down.shape[2])
             places, offsets = (x.new_empty(n, dtype=torch.int32) for n in (ids.numel(), len(down)))
-            first(Operands(x, gate_up, inner, gate_up_scale, ids, weights, places, offsets))
+            first(ExpertsOperands(x, gate_up, inner, gate_up_scale, ids, weights, places, offsets))
         else:
             inner, places, offsets = by_torch.gate_up(x, gate_up, gate_up_scale, ids, activation)
         if not second:
             return by_torch.down(inner, down, down_scale, weights, places, offsets)
         out = x.new_empty(x.shape)
-        second(Operands(_packed(inner), down, out, down_scale, ids, weights, places, offsets))
+        second(
+            ExpertsOperands(_packed(inner), down, out, down_scale, ids, weights, places, offsets)
+        )
         return out
 
 

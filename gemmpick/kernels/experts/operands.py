@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 
-class Operands(NamedTuple):
+class ExpertsOperands(NamedTuple):
     """`gate_up` writes `places` and `offsets`, and `down` reads them."""
 
     a: Tensor  # the tokens for `gate_up`, and its output for `down`
@@ -20,7 +20,7 @@ class Operands(NamedTuple):
     offsets_on_host: Tensor | None = None  # for torch's kernels, in a trial
 
 
-class Slot(IntEnum):
+class ExpertsSlot(IntEnum):
     A = 0
     B = 1
     C = 2
@@ -29,10 +29,10 @@ class Slot(IntEnum):
     WEIGHTS = 5
     PLACES = 6
     OFFSETS = 7
-    SCRATCH = len(Operands._fields)
+    SCRATCH = len(ExpertsOperands._fields)
 
 
-class Form(NamedTuple):
+class ExpertsForm(NamedTuple):
     """What a plan depends on beside the key. All tensors but B and its scales are contiguous."""
 
     activation: str = "silu"

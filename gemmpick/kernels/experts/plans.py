@@ -12,7 +12,7 @@ from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES
 from gemmpick.kernels.experts.device.packing import packing_launch
 from gemmpick.kernels.experts.device.sorting import sorting_launches
 from gemmpick.kernels.experts.device.summing import summing_launch
-from gemmpick.kernels.experts.operands import Form, Slot
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
@@ -28,7 +28,7 @@ class _Scratch:
         self.bytes = 0
 
     def take(self, dtype: str, count: int) -> Pointer:
-        pointer = Pointer(Slot.SCRATCH, dtype, FULL_ALIGNMENT, self.bytes)
+        pointer = Pointer(ExpertsSlot.SCRATCH, dtype, FULL_ALIGNMENT, self.bytes)
         self.bytes += round_up(count * ITEM_BYTES.get(dtype, 4), _SCRATCH_ALIGNMENT)
         return pointer
 
@@ -42,17 +42,17 @@ def refusal(key: Key) -> str | None:
     return beyond_kernels(gemm.pairs, gemm.experts, gemm.n, gemm.k, multiple)
 
 
-def plan(instance: Instance, key: Key, gpu: Gpu, form: Form) -> Plan:
+def plan(instance: Instance, key: Key, gpu: Gpu, form: ExpertsForm) -> Plan:
     if reason := refusal(key):
         raise InputError(f"{instance} cannot run {key}: {reason}")
     gemm, params = ExpertsGemm.of(key), instance.params
     form = _with_strides(form, gemm)
     rows = (gemm.tokens, gemm.pairs) if gemm.gemm == GATE_UP else (gemm.pairs, gemm.tokens)
-    a = Matrix(Pointer(Slot.A, gemm.out_dtype, FULL_ALIGNMENT), rows[0], gemm.k, gemm.k, 0)
-    c = Matrix(Pointer(Slot.C, gemm.out_dtype, FULL_ALIGNMENT), rows[1], gemm.n, gemm.n, 0)
+    a = Matrix(Pointer(ExpertsSlot.A, gemm.out_dtype, FULL_ALIGNMENT), rows[0], gemm.k, gemm.k, 0)
+    c = Matrix(Pointer(ExpertsSlot.C, gemm.out_dtype, FULL_ALIGNMENT), rows[1], gemm.n, gemm.n, 0)
     b_batch, b_row, _ = form.b_strides
     b = Matrix(
-        Pointer(Slot.B, gemm.dtype, FULL_ALIGNMENT), gemm.matrix_rows, gemm.k, b_row, b_batch
+        Pointer(ExpertsSlot.B, gemm.dtype, FULL_ALIGNMENT), gemm.matrix_rows, gemm.k, b_row, b_batch
     )
     if instance.family == GEMV:
         return Plan((gemv_launch(params, gemm, form, a, b, c, gpu),))
@@ -63,7 +63,7 @@ def plan(instance: Instance, key: Key, gpu: Gpu, form: Form) -> Plan:
     return Plan(tuple(launches), scratch.bytes)
 
 
-def _with_strides(form: Form, gemm: ExpertsGemm) -> Form:
+def _with_strides(form: ExpertsForm, gemm: ExpertsGemm) -> ExpertsForm:
     down, across = gemm.matrix_rows // SCALE_BLOCK, gemm.k // SCALE_BLOCK
     return form._replace(
         b_strides=form.b_strides or (gemm.matrix_rows * gemm.k, gemm.k, 1),
@@ -72,8 +72,8 @@ def _with_strides(form: Form, gemm: ExpertsGemm) -> Form:
 
 
 def _gate_up(
-    params: Params, gemm: ExpertsGemm, form: Form, product: GroupedProduct, scratch: _Scratch,
-    gpu: Gpu,
+    params: Params, gemm: ExpertsGemm, form: ExpertsForm, product: GroupedProduct,
+    scratch: _Scratch, gpu: Gpu,
 ) -> list[Launch]:  # fmt: skip
     """A packed instance copies the tokens into the sorted order, so that TMA can load them."""
     tokens, is_packed = scratch.take("int32", gemm.pairs), bool(params.get("packed"))
@@ -87,8 +87,8 @@ def _gate_up(
 
 
 def _down(
-    params: Params, gemm: ExpertsGemm, form: Form, product: GroupedProduct, scratch: _Scratch,
-    gpu: Gpu,
+    params: Params, gemm: ExpertsGemm, form: ExpertsForm, product: GroupedProduct,
+    scratch: _Scratch, gpu: Gpu,
 ) -> list[Launch]:  # fmt: skip
     launches, rows = [], scratch.matrix(gemm.out_dtype, gemm.pairs, gemm.n)
     if gemm.is_scaled:
@@ -99,13 +99,18 @@ def _down(
 
 
 def _packed(
-    gemm: ExpertsGemm, form: Form, product: GroupedProduct, sorts: bool, scratch: _Scratch, gpu: Gpu
+    gemm: ExpertsGemm,
+    form: ExpertsForm,
+    product: GroupedProduct,
+    sorts: bool,
+    scratch: _Scratch,
+    gpu: Gpu,
 ) -> tuple[Launch, GroupedProduct]:
     """The launch that copies A in B's dtype, and the product of that copy."""
     copy, scales = scratch.matrix(gemm.dtype, gemm.pairs if sorts else product.a.rows, gemm.k), None
     if gemm.is_scaled:
         of_a = scratch.take("float32", copy.rows * gemm.k // SCALE_BLOCK)
-        scales = BlockScales(of_a, Pointer(Slot.SCALE, "float32", 4), form.scale_strides)
+        scales = BlockScales(of_a, Pointer(ExpertsSlot.SCALE, "float32", 4), form.scale_strides)
     of_copy, places = scales.a if scales else None, PLACES if sorts else None
     launch = packing_launch(product.a, copy, of_copy, places, gpu)
     return launch, product._replace(a=copy, scales=scales)

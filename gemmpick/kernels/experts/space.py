@@ -10,14 +10,14 @@ from gemmpick.core.key import Key
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.instances import FAMILIES, every_instance
-from gemmpick.kernels.experts.operands import Form, Operands
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.experts.trial import ExpertsTrial, memory_needed
 from gemmpick.kernels.launch import Runner
 from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
-_OF_A_TRIAL = Form()
+_OF_A_TRIAL = ExpertsForm()
 
 
 @cache
@@ -25,12 +25,12 @@ def _instances() -> tuple[Instance, ...]:
     return VENDOR, *every_instance()
 
 
-def _torchs_gate_up(given: Operands) -> tuple[torch.Tensor, ...]:
+def _torchs_gate_up(given: ExpertsOperands) -> tuple[torch.Tensor, ...]:
     activation, on_host = _OF_A_TRIAL.activation, given.offsets_on_host
     return by_torch.gate_up(given.a, given.b, given.scale, given.ids, activation, on_host)
 
 
-def _torchs_down(given: Operands) -> tuple[torch.Tensor, ...]:
+def _torchs_down(given: ExpertsOperands) -> tuple[torch.Tensor, ...]:
     a, b, _, scale, _, weights, places, offsets, on_host = given
     return by_torch.down(a, b, scale, weights, places, offsets, on_host), places, offsets
 
@@ -53,7 +53,9 @@ class ExpertsSpace(KernelSpace):
         torch.backends.cuda.matmul.allow_tf32 = False  # for the reference
         return ExpertsTrial(ExpertsGemm.of(problem), copies, device)
 
-    def plan(self, instance: Instance, problem: Key, gpu: Gpu, form: Form = _OF_A_TRIAL) -> Plan:
+    def plan(
+        self, instance: Instance, problem: Key, gpu: Gpu, form: ExpertsForm = _OF_A_TRIAL
+    ) -> Plan:
         return plans.plan(instance, problem, gpu, form)
 
     def vendor_runner(self, problem: Key) -> Runner:

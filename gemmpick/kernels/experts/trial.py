@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.kernels.experts import by_torch
-from gemmpick.kernels.experts.operands import Operands
+from gemmpick.kernels.experts.operands import ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.grouped.routing import routings, weight_copies
@@ -49,7 +49,9 @@ class ExpertsTrial:
             weights = torch.randn(ids.shape, device=device).softmax(1)
             _, places, offsets = by_torch.sort_pairs(ids, gemm.experts)
             on_host = offsets.to("cpu", copy=True)
-            self.sets.append(Operands(a, b, c, scale, ids, weights, places, offsets, on_host))
+            self.sets.append(
+                ExpertsOperands(a, b, c, scale, ids, weights, places, offsets, on_host)
+            )
 
     def prepare(self) -> None:
         self._reference  # noqa: B018

@@ -19,7 +19,7 @@ from gemmpick.kernels.plan import Plan, Pointer
 _VECTOR = FULL_ALIGNMENT // 2
 
 
-class Operands(NamedTuple):
+class GroupedOperands(NamedTuple):
     """In the slots of dense GEMM."""
 
     a: torch.Tensor

@@ -7,7 +7,7 @@ import torch
 
 from gemmpick.core.key import Key
 from gemmpick.kernels.grouped.by_torch import runs_of
-from gemmpick.kernels.grouped.call import Operands
+from gemmpick.kernels.grouped.call import GroupedOperands
 from gemmpick.kernels.grouped.operation import sizes_of
 from gemmpick.kernels.grouped.routing import offsets_of, routings, weight_copies
 from gemmpick.kernels.launch import Runner
@@ -39,7 +39,7 @@ class GroupedTrial:
         self.sets = []
         for copy, ids in enumerate(routings(rows, 1, groups, float(named["skew"]), copies, device)):
             a, b, offsets = normal(rows, k), weights[copy % len(weights)], offsets_of(ids, groups)
-            self.sets.append(Operands(a, b, a.new_empty(rows, n), offsets, offsets.cpu()))
+            self.sets.append(GroupedOperands(a, b, a.new_empty(rows, n), offsets, offsets.cpu()))
 
     def prepare(self) -> None:
         self._exact  # noqa: B018

@@ -9,7 +9,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.device import sorting
-from gemmpick.kernels.experts.operands import Form, Operands
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import FP8, GEMMS, ExpertsGemm
 from gemmpick.kernels.experts.space import SPACE
@@ -82,13 +82,13 @@ def test_pairs_are_sorted_stably_and_ids_of_no_expert_get_no_place(tokens, exper
     ids = torch.randint(-1, experts + 1, (tokens, 3), dtype=dtype, device=DEVICE)
     ids[0] = torch.tensor([torch.iinfo(dtype).min, experts - 1, torch.iinfo(dtype).max // 2 + 1])
     gemm = ExpertsGemm.of(key_for("gate_up", tokens=tokens, top_k=3, experts=experts))
-    scratch, form = plans._Scratch(), Form(ids_are_int64=dtype == torch.int64)
+    scratch, form = plans._Scratch(), ExpertsForm(ids_are_int64=dtype == torch.int64)
     launches = sorting.sorting_launches(gemm, form, Pointer(0, "int32"), scratch.take, GPU)
     rows, places, offsets = (
         torch.full((size + 1,), -9, dtype=torch.int32, device=DEVICE)
         for size in (gemm.pairs, gemm.pairs, experts)
     )
-    operands = Operands(rows, None, None, None, ids, None, places, offsets)
+    operands = ExpertsOperands(rows, None, None, None, ids, None, places, offsets)
     plan_runner(Plan(tuple(launches), scratch.bytes), GPU)(operands)
 
     listed = ids.flatten().tolist()

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
-from gemmpick.kernels.grouped.call import Operands, Strides
+from gemmpick.kernels.grouped.call import GroupedOperands, Strides
 from gemmpick.kernels.grouped.operation import OPERATION
 from gemmpick.kernels.grouped.space import SPACE
 from gemmpick.kernels.launch import plan_runner
@@ -23,7 +23,7 @@ def multiplied(instance, a, b, ends):
     memory = a.new_full((rows + 2, n + 8), torch.nan)
     c, offsets = memory[1:-1, :n], torch.tensor(ends, dtype=torch.int32, device=DEVICE)
     strides = Strides(a.stride(0), max(b.stride()[1:]), b.stride(0), c.stride(0))
-    plan_runner(SPACE.plan(instance, key, GPU, strides), GPU)(Operands(a, b, c, offsets))
+    plan_runner(SPACE.plan(instance, key, GPU, strides), GPU)(GroupedOperands(a, b, c, offsets))
     assert memory[[0, -1]].isnan().all() and memory[:, n:].isnan().all()
     return c
 

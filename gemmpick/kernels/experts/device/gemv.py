@@ -21,7 +21,7 @@ from gemmpick.kernels.experts.device.inputs import (
 )
 from gemmpick.kernels.experts.device.packing import quantised
 from gemmpick.kernels.experts.device.sorting import precedes
-from gemmpick.kernels.experts.operands import Form, Slot
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.tile import activate
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
@@ -115,7 +115,7 @@ def down_gemv(
 
 
 def gemv_launch(
-    params: Params, gemm: ExpertsGemm, form: Form, a: Matrix, b: Matrix, c: Matrix, gpu: Gpu
+    params: Params, gemm: ExpertsGemm, form: ExpertsForm, a: Matrix, b: Matrix, c: Matrix, gpu: Gpu
 ) -> Launch:
     """`block_n` rows of B divide N. The rows of A that a block takes share `block_k` elements."""
     rows_of_a = 2 if gemm.gemm == GATE_UP else triton.next_power_of_2(gemm.top_k)
@@ -123,7 +123,7 @@ def gemv_launch(
         "a": a.pointer,
         **b.arguments("b"),
         "c": c.pointer,
-        "scale": Pointer(Slot.SCALE, "float32", 4) if gemm.is_scaled else None,
+        "scale": Pointer(ExpertsSlot.SCALE, "float32", 4) if gemm.is_scaled else None,
         "n": Size(gemm.n, c.vector),
         "k": Size(gemm.k, b.vector),
         "places": PLACES,

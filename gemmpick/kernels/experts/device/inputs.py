@@ -8,12 +8,12 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.experts.operands import Form, Slot
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import ExpertsGemm
 from gemmpick.kernels.plan import Pointer, Size
 
-PLACES = Pointer(Slot.PLACES, "int32", 4)
-OFFSETS = Pointer(Slot.OFFSETS, "int32", 4)
+PLACES = Pointer(ExpertsSlot.PLACES, "int32", 4)
+OFFSETS = Pointer(ExpertsSlot.OFFSETS, "int32", 4)
 
 
 @triton.jit
@@ -31,20 +31,20 @@ def load_ids(source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tenso
     return tl.where((at < end) & (ids >= 0) & (ids < experts), ids, experts).to(tl.int32)
 
 
-def id_arguments(gemm: ExpertsGemm, form: Form) -> dict[str, Any]:
+def id_arguments(gemm: ExpertsGemm, form: ExpertsForm) -> dict[str, Any]:
     return {
-        "ids64": Pointer(Slot.IDS, "int64"),
-        "ids32": Pointer(Slot.IDS, "int32"),
+        "ids64": Pointer(ExpertsSlot.IDS, "int64"),
+        "ids32": Pointer(ExpertsSlot.IDS, "int32"),
         "ids_are_wide": Size(int(form.ids_are_int64)),
         "pairs": Size(gemm.pairs),
         "experts": Size(gemm.experts),
     }
 
 
-def weight_arguments(gemm: ExpertsGemm, form: Form) -> dict[str, Any]:
+def weight_arguments(gemm: ExpertsGemm, form: ExpertsForm) -> dict[str, Any]:
     return {
-        "weights32": Pointer(Slot.WEIGHTS, "float32"),
-        "weights16": Pointer(Slot.WEIGHTS, gemm.out_dtype),
+        "weights32": Pointer(ExpertsSlot.WEIGHTS, "float32"),
+        "weights16": Pointer(ExpertsSlot.WEIGHTS, gemm.out_dtype),
         "weights_are_wide": Size(int(form.weights_are_float32)),
         "top_k": Size(gemm.top_k),
     }

@@ -9,7 +9,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.device.division import divide, reciprocal
 from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES, id_arguments, load_ids
-from gemmpick.kernels.experts.operands import Form
+from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import lanes_for
 from gemmpick.kernels.plan import Launch, Pointer, Size, ceil_div, round_up
@@ -103,7 +103,11 @@ def place_pairs(
 
 
 def sorting_launches(
-    gemm: ExpertsGemm, form: Form, tokens: Pointer, take: Callable[[str, int], Pointer], gpu: Gpu
+    gemm: ExpertsGemm,
+    form: ExpertsForm,
+    tokens: Pointer,
+    take: Callable[[str, int], Pointer],
+    gpu: Gpu,
 ) -> list[Launch]:
     """`take` gives scratch memory for a dtype and a count."""
     inputs = id_arguments(gemm, form) | {"OVERLAP": overlaps(gpu)}

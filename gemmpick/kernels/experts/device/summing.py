@@ -7,7 +7,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.call import Matrix
 from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import PLACES, load_either, weight_arguments
-from gemmpick.kernels.experts.operands import Form
+from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
 from gemmpick.kernels.plan import Launch, Size, ceil_div
 
@@ -36,7 +36,9 @@ def sum_rows(
     tl.store(c + token.to(tl.int64) * n + columns, total.to(c.dtype.element_ty), columns < n)
 
 
-def summing_launch(gemm: ExpertsGemm, form: Form, rows: Matrix, c: Matrix, gpu: Gpu) -> Launch:
+def summing_launch(
+    gemm: ExpertsGemm, form: ExpertsForm, rows: Matrix, c: Matrix, gpu: Gpu
+) -> Launch:
     arguments = weight_arguments(gemm, form) | {
         "rows": rows.pointer,
         "c": c.pointer,
