@@ -1,12 +1,13 @@
-"""Write the moe suite as a workload: both GEMMs of each layer, as `experts` and as `grouped_mm`.
+"""Write the moe suite as a workload: both GEMMs of each layer, at each count of tokens.
 
-python benchmarks/moe_suite.py [--dtype DTYPE] [--skew S] > moe.csv
+python benchmarks/moe_suite.py {experts,grouped_mm} [--dtype DTYPE] [--skew S] > moe.csv
 """
 
 import argparse
 import sys
 from collections.abc import Iterator
 
+from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.kernels import operation_named
 from gemmpick.kernels.experts.problem import GEMMS, ExpertsGemm
@@ -34,21 +35,28 @@ def keys_of(layer: Layer, tokens: int, dtype: str, skew: float = 0) -> list[Key]
     return [EXPERTS.problem(**named, gemm=gemm) for gemm in GEMMS]
 
 
-def problems(dtype: str, skew: float) -> Iterator[Key]:
+def as_grouped(gemm: ExpertsGemm) -> Key:
+    sizes = {"rows": gemm.pairs, "groups": gemm.experts, "n": gemm.matrix_rows, "k": gemm.k}
+    return GROUPED.problem(**sizes, dtype=gemm.dtype, skew=gemm.skew)
+
+
+def problems(operation: str, dtype: str, skew: float) -> Iterator[Key]:
     for layer in LAYERS.values():
         for key in (key for tokens in TOKENS for key in keys_of(layer, tokens, dtype, skew)):
-            yield key
-            if not (gemm := ExpertsGemm.of(key)).is_scaled:
-                sizes = {"rows": gemm.pairs, "groups": gemm.experts, "n": gemm.matrix_rows}
-                yield GROUPED.problem(**sizes, k=gemm.k, dtype=dtype, skew=skew)
+            yield key if operation == EXPERTS.name else as_grouped(ExpertsGemm.of(key))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("operation", choices=(EXPERTS.name, GROUPED.name))
     parser.add_argument("--dtype", choices=EXPERTS.dtypes, default="bfloat16")
     parser.add_argument("--skew", type=float, default=0)
     options = parser.parse_args()
-    write_csv(sys.stdout, *key_rows(dict.fromkeys(problems(options.dtype, options.skew), 1)))
+    try:
+        counts = dict.fromkeys(problems(options.operation, options.dtype, options.skew), 1)
+    except InputError as error:
+        parser.error(str(error))
+    write_csv(sys.stdout, *key_rows(counts))
 
 
 if __name__ == "__main__":

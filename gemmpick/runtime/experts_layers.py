@@ -165,7 +165,7 @@ def _sizes_of(layer: Any, down: Any) -> tuple[int, ...]:
 
 
 def _may_serve(device: int) -> bool:
-    return hook.is_ready() and bool(choice.selector_of(choice.card_of(device), OPERATION.name))
+    return hook.is_ready() and keyed.may_serve(OPERATION.name, choice.card_of(device))
 
 
 _may_serve._dynamo_marked_constant = True  # type: ignore[attr-defined]

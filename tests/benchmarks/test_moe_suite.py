@@ -13,9 +13,10 @@ def test_the_layers_are_those_of_the_suite(shared):
     assert list(moe_suite.LAYERS.values()) == listed
 
 
-def test_the_workload_has_both_operations_and_excludes_a_layers_gradients_too(tmp_path):
+def test_the_workloads_read_back_and_exclude_a_layers_gradients_too(tmp_path):
     path = tmp_path / "moe.csv"
-    path.write_bytes(subprocess.check_output([sys.executable, moe_suite.__file__]))
-    assert len(counts_of(path, operation="experts")) == 80
+    for operation in ("experts", "grouped_mm"):
+        path.write_bytes(subprocess.check_output([sys.executable, moe_suite.__file__, operation]))
+        assert len(counts := counts_of(path, operation=operation)) == 80
     gradient = moe_suite.GROUPED.problem(rows=3, groups=128, n=768, k=2048, layout="rr")
-    assert shape_of(gradient) in set(map(shape_of, counts_of(path, operation="grouped_mm")))
+    assert shape_of(gradient) in set(map(shape_of, counts))

@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import gemmpick
+from gemmpick.experiments.api.inputs import counts_of
+from gemmpick.kernels.experts.operation import OPERATION
+from gemmpick.kernels.experts.problem import GEMMS
 from gemmpick.runtime import experts_layers
 from tests.kernels.experts.layers import assert_right, exact_fp8, layer  # noqa: F401
 from tests.products import DEVICE, FP8
@@ -74,6 +77,16 @@ def test_with_no_selector_the_models_own_implementation_gives_the_same_bits(impl
     model.set_experts_implementation(implementation)
     assert torch.equal(logits(model), wanted)
     assert ["no selector of experts" in row.reason for row in rows_of_experts()] == [True, True]
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_record_lists_the_gemms_of_a_patched_layer_that_transformers_runs(tmp_path):
+    gemmpick.patch(model := small())
+    with gemmpick.record(path := tmp_path / "gemms.csv"):
+        logits(model)
+    sizes = {"tokens": 7, "top_k": 2, "experts": 4, "hidden": 32, "intermediate": 16}
+    keys = (OPERATION.problem(**sizes, gemm=gemm, dtype="float16") for gemm in GEMMS)
+    assert counts_of(path, operation="experts") == dict.fromkeys(keys, 1)
 
 
 def clamped(model):
