@@ -95,6 +95,8 @@ class SelectorFile(NamedTuple):
     def to_json(self) -> str:
         if len(self.instances) > MAX_INSTANCES:
             raise InputError(f"a selector holds at most {MAX_INSTANCES} instances")
+        if self.keys and not self.measured:
+            raise ValueError("a selector with keys needs a winner, from which it knows their kinds")
         *splits, names = _without_unused_names(self.tree)
         lengths, positions = list(map(len, self.rankings)), list(chain(*self.rankings))
         # The card comes first, so that `read_gpu` need not read the rest.

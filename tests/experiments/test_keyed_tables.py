@@ -96,6 +96,11 @@ def test_a_selector_whose_model_reads_other_keys_is_refused(trained):
         SelectorFile.from_json(json.dumps(data))
 
 
+def test_a_selector_of_keys_is_not_written_without_winners(trained):
+    with pytest.raises(ValueError, match="needs a winner"):
+        trained.selector.file._replace(measured={}).to_json()
+
+
 def test_a_table_survives_a_spreadsheet_and_the_dataset_file(tmp_path):
     table(12).to_csv(plain := tmp_path / "plain.csv", index=False)
     saved = table(12).to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
