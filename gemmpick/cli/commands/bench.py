@@ -9,7 +9,7 @@ from typer import Exit, Option
 
 from gemmpick import experiments
 from gemmpick.bench import peers as known_peers
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import OperationName, ReportPath
 from gemmpick.cli.output import print_json, print_table, remarks, results
 from gemmpick.cli.progress import shown
 from gemmpick.core.errors import InputError
@@ -34,10 +34,7 @@ def command(
     ] = None,
     layout: Annotated[str, Option(help="Where a file does not say.")] = "rc",
     dtype: Annotated[str, Option(help="Where a file does not say.")] = "bfloat16",
-    page_path: Annotated[
-        Path | None,
-        Option("--report", metavar="FILE.html", help="Write a page of charts and tables too."),
-    ] = None,
+    page_path: ReportPath = None,
     operation: OperationName = DENSE,
     as_json: Annotated[bool, Option("--json", help="Print every result as JSON.")] = False,
 ) -> None:

@@ -1,4 +1,3 @@
-import math
 from itertools import product
 from pathlib import Path
 from typing import Annotated
@@ -32,7 +31,6 @@ def command(
     require("gpu")
     import triton
 
-    from gemmpick.cli.progress import PrintedProgress
     from gemmpick.kernels.native import BuildError
     from gemmpick.runtime import caching, configure, settings, warming
     from gemmpick.selector import cards
@@ -49,7 +47,7 @@ def command(
     if workload:
         found = read_workload(workload, layout=layouts[0], dtype=dtypes[0])
         for note in found.notes:
-            PrintedProgress(math.inf).note(note)
+            remarks.print(f"note: {note}")
         problems = warming.problems_in(found)
     try:
         count = caching.fill(card, problems, () if workload else product(layouts, dtypes))

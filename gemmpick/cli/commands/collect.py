@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 from gemmpick import experiments
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import ExcludedWorkloads, OperationName
 from gemmpick.cli.output import print_json, remarks, results
 from gemmpick.cli.progress import shown
 from gemmpick.experiments.api.collect import MOST_SAMPLED
@@ -31,9 +31,7 @@ def command(
     dtype: Annotated[
         list[str] | None, Option(help="Dtypes to sample; the first fills in for a workload.")
     ] = None,
-    exclude: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Sample no shape of this workload.")
-    ] = None,
+    exclude: ExcludedWorkloads = None,
     instances: Annotated[
         Path | None, Option(metavar="FILE", help="Add this instance table's tiles to the space.")
     ] = None,

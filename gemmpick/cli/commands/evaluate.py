@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
+from gemmpick.cli.options import JsonFigures, ReportPath
 from gemmpick.cli.output import print_json
 from gemmpick.cli.progress import shown
 
@@ -25,10 +26,8 @@ def command(
             "has grown since training, or is part of what was trained on.",
         ),
     ] = False,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a page of charts and tables too.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    report: ReportPath = None,
+    json: JsonFigures = False,
 ) -> None:
     """Score a selector's picks against the tuned ones, from stored timings.
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import OperationName
 from gemmpick.kernels import DENSE, operation_named
 
 _COLUMNS_SHOWN = 8  # of a file's forty-odd

@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from gemmpick import experiments
+from gemmpick.cli.options import ModelName, TrackingUri
 from gemmpick.cli.output import print_json, results
-from gemmpick.cli.registry_options import ModelName, TrackingUri
 
 
 def command(

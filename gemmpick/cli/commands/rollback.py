@@ -1,6 +1,5 @@
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import Card, ModelName, OperationName, TrackingUri
 from gemmpick.cli.output import results
-from gemmpick.cli.registry_options import Card, ModelName, TrackingUri
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
 from gemmpick.kernels import DENSE

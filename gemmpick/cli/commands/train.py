@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
+from gemmpick.cli.options import JsonFigures
 from gemmpick.cli.output import print_json, print_table, results
 from gemmpick.cli.progress import shown
 from gemmpick.experiments.api.train import MOST_SEED, MOST_TRIES
@@ -45,7 +46,7 @@ def command(
     shared_bytes: Annotated[
         int | None, Option(min=1, max=2**40, help="Its shared memory or LDS for one block.")
     ] = None,
-    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    json: JsonFigures = False,
 ) -> None:
     """Train a selector, score it on held-out shapes, and log the run to MLflow.
 

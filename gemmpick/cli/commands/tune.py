@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from gemmpick import experiments
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import ExcludedWorkloads, JsonFigures, OperationName, TrackingUri
 from gemmpick.cli.output import print_json, print_table, results
 from gemmpick.cli.progress import shown
-from gemmpick.cli.registry_options import TrackingUri
 from gemmpick.kernels import DENSE
 from gemmpick.report.wording import preshuffled_remarks
 
@@ -29,15 +28,13 @@ def command(
     dtype: Annotated[
         list[str] | None, Option(help="Dtypes to tune. Default: the workload's, or bfloat16.")
     ] = None,
-    exclude: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Sample no shape of this workload.")
-    ] = None,
+    exclude: ExcludedWorkloads = None,
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Use the GPUs of this Ray cluster.")
     ] = None,
     tracking_uri: TrackingUri = None,
     operation: OperationName = DENSE,
-    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    json: JsonFigures = False,
 ) -> None:
     """Collect, train, check and install a selector for this GPU. Run again, it goes on.
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gemmpick.cli.operation_option import OperationName
+from gemmpick.cli.options import OperationName
 from gemmpick.kernels import DENSE
 
 _ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
