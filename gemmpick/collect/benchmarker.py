@@ -123,23 +123,8 @@ def _versions() -> dict[str, str]:
 _benchmarkers: dict[type[Benchmarker], Benchmarker] = {}
 
 
-def _benchmarker(kind: type[Benchmarker]) -> Benchmarker:
+def ask_of(kind: type[Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
+    """Runs in a worker, on that process's one benchmarker of this class."""
     if kind not in _benchmarkers:
         _benchmarkers[kind] = kind()
-    return _benchmarkers[kind]
-
-
-def setup_of(kind: type[Benchmarker]) -> Setup:
-    return _benchmarker(kind).setup
-
-
-def is_shared(kind: type[Benchmarker]) -> bool:
-    return _benchmarker(kind).is_shared()
-
-
-def ask_of(kind: type[Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
-    return question(_benchmarker(kind))
-
-
-def sweep_on(kind: type[Benchmarker], job: Job) -> Sweep:
-    return _benchmarker(kind).sweep(job)
+    return question(_benchmarkers[kind])

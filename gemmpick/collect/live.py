@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter, methodcaller
 from typing import Any, Self
 
-from gemmpick.collect.benchmarker import Benchmarker, is_shared, setup_of, sweep_on
+from gemmpick.collect.benchmarker import Benchmarker, ask_of
 from gemmpick.collect.compiling import CompilePool, Failure, require_disk_space
 from gemmpick.collect.source import GRACE_SECONDS, Job
 from gemmpick.collect.worker import NO_STEP, OutOfTimeError, Worker, WorkerLostError
@@ -111,7 +112,7 @@ class LiveSource:
         }
 
         def work_for(left: Job) -> Callable[[], Sweep]:
-            return partial(sweep_on, self._benchmarker, left)
+            return partial(ask_of, self._benchmarker, methodcaller("sweep", left))
 
         try:
             return sweep_in_worker(self._worker, work_for, job, failed, self._timeout, deadline)
@@ -124,7 +125,7 @@ class LiveSource:
             return
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         with suppress(WorkerLostError):
-            ask = partial(is_shared, self._benchmarker)
+            ask = partial(ask_of, self._benchmarker, methodcaller("is_shared"))
             if self._worker.call(ask, self._timeout, deadline + GRACE_SECONDS):
                 self._next_watch = math.inf
                 warnings.warn(
@@ -136,7 +137,7 @@ class LiveSource:
 
 def opened(worker: Worker, benchmarker: type[Benchmarker]) -> Setup:
     try:
-        return worker.call(partial(setup_of, benchmarker), _START_SECONDS)
+        return worker.call(partial(ask_of, benchmarker, attrgetter("setup")), _START_SECONDS)
     except WorkerLostError as lost:
         raise InputError(f"the GPU could not be opened: {lost}") from None
 

@@ -15,7 +15,6 @@ class WorkerPool:
     """A process starts with its first task, and one that is running is preferred."""
 
     def __init__(self, size: int) -> None:
-        self.size = size
         self._workers = [Worker() for _ in range(size)]
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
         for worker in self._workers:
