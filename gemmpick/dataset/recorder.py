@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import glob
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -44,9 +43,6 @@ class Recorder:
     def __enter__(self) -> Recorder:
         with ExitStack() as stack:
             self._journal = stack.enter_context(_locked_journal(self._path))
-            for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
-                if draft.name[len(self._path.name) + 2 : -len(".tmp")].isdecimal():
-                    draft.unlink()  # of a collector that was killed while it wrote the file
             if stored := stored_at(self._path):
                 check_comparable(stored, self._setup, (str(self._path), "this run"))
                 self._resume(stored)
