@@ -13,7 +13,6 @@ from gemmpick.selector.installed import VENDOR_ONLY
 from gemmpick.selector.measured import with_winners
 from gemmpick.tune import user_selectors
 from gemmpick.tune.candidate import Candidate
-from gemmpick.tune.shortlists import fastest
 
 
 def promote(candidate: Candidate, registry: Registry) -> Report:
@@ -34,7 +33,7 @@ def promote_winners(workload: Timings, registry: Registry) -> Report:
     file = rivals["current"]
     if not user_selectors.path_for(registry.gpu, registry.operation).exists():
         file = rivals.get("champion", file)  # or what is shipped would take its place
-    candidate = Candidate(file, fastest(workload), workload, workload)
+    candidate = Candidate(file, workload.fastest_instances, workload, workload)
     return _tried(candidate, rivals, registry, scored_on="workload")
 
 

@@ -4,9 +4,8 @@ Non-negative rates are fitted to the timings. They carry over to unseen sizes fa
 trees do, and leave XGBoost to learn what they miss.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
+from scipy.ndimage import value_indices
 from scipy.optimize import nnls
 from threadpoolctl import threadpool_limits
 
@@ -39,23 +38,17 @@ def fit_costs(features: Features, timings: Timings, gpu: Gpu) -> Costs:
     with threadpool_limits(1, "blas"):
         rates = [pooled(np.arange(len(times)))]
         shared = np.zeros((2, MODES), np.int32)  # a vendor's modes are not the others'
-        for group, at in _groups(vendor[instance_at] * MODES + mode):
+        for group, (at,) in sorted(value_indices(vendor[instance_at] * MODES + mode).items()):
             if len(at) >= _FEWEST_ROWS:
                 shared.flat[group] = len(rates)
                 rates.append(pooled(at))
         rows = shared[vendor.astype(int)]
-        for group, at in _groups(instance_at * MODES + mode):
+        for group, (at,) in sorted(value_indices(instance_at * MODES + mode).items()):
             common = rates[rows.flat[group]]
             scale = np.median(times[at] / np.maximum(terms[at] @ common, 1e-30))
             rows.flat[group] = len(rates)
             rates.append(fitted(at) if len(at) >= _FEWEST_ROWS else common * scale)
     return Costs(np.minimum(rates, LARGEST_FEATURE).astype("f"), rows, np.ones(len(rows), "f"))
-
-
-def _groups(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    order = np.argsort(keys, kind="stable")
-    for at in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        yield keys[at[0]], at
 
 
 def _rates(relative_terms: np.ndarray, weights: np.ndarray) -> np.ndarray:

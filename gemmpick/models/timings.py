@@ -94,6 +94,10 @@ class Timings:
         return dict(zip(self.problems, self.time_us.argmin(axis=1).tolist(), strict=True))
 
     @property
+    def fastest_instances(self) -> dict[Problem, Instance]:
+        return {problem: self.instances[column] for problem, column in self.winners.items()}
+
+    @property
     def efficiency(self) -> np.ndarray:
         """The best time over each time, and 0 where there is none."""
         return self.time_us.min(axis=1, keepdims=True) / self.time_us

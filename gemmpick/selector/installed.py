@@ -51,10 +51,6 @@ class Installed(Picker):
         match = cards.best_match(gpu, self._paths)
         return self._selector_of(match) if match else None
 
-    def file_for(self, gpu: Gpu) -> SelectorFile | None:
-        selector = self.serving(gpu)
-        return selector.file if selector else None
-
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
         selector, card = self._selector_and_card(gpu)
         return selector.tables, card

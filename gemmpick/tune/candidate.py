@@ -68,8 +68,7 @@ def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
     # Where the audit set has nothing to say, the shipped selector keeps its picks.
     rest = shipped(setup.gpu, request.space.operation)
     file = overlaid(rest, file, kinds_of(audit.problems)[0])._replace(about=about)
-    winners = {problem: whole.instances[column] for problem, column in workload.winners.items()}
-    return Candidate(file, winners, audit, workload)
+    return Candidate(file, workload.fastest_instances, audit, workload)
 
 
 def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) -> SelectorFile:

@@ -91,7 +91,3 @@ def measure(
             "command again, or give it more --minutes"
         )
     return timings.usable()
-
-
-def fastest(timings: Timings) -> dict[Problem, Instance]:
-    return {problem: timings.instances[column] for problem, column in timings.winners.items()}

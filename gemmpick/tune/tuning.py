@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
@@ -43,7 +43,6 @@ class TuneRequest(NamedTuple):
     space: InstanceSpace
     known: Dataset | None  # another card's timings, to start from
     budget: Budget
-    excluded: Collection[object] = ()  # shapes that may not be sampled
 
 
 class TuneTimings(NamedTuple):

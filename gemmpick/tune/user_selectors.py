@@ -51,8 +51,8 @@ def shipped(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
 
 
 def _found(gpu: Gpu, operation: str, *roots: str) -> SelectorFile:
-    file = installed.Installed(*(_folder(root, operation) for root in roots)).file_for(gpu)
-    return (file or installed.VENDOR_ONLY)._replace(gpu=gpu)
+    selector = installed.Installed(*(_folder(root, operation) for root in roots)).serving(gpu)
+    return (selector.file if selector else installed.VENDOR_ONLY)._replace(gpu=gpu)
 
 
 def _folder(root: str, operation: str) -> Path:

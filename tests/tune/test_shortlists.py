@@ -49,7 +49,7 @@ def measure(held_out, tmp_path, monkeypatch):
     def run(problems, passes, seconds=600):
         card, budget = Card(held_out, passes), Budget(time.monotonic(), seconds)
         timed = shortlists.measure(card, dict.fromkeys(problems, 1), space, budget, lambda _: None)
-        return shortlists.fastest(timed), card.asked
+        return timed.fastest_instances, card.asked
 
     return run
 
@@ -76,7 +76,7 @@ def test_a_later_run_widens_the_search_and_repeats_nothing(held_out, measure):
     measure(problems, passes=1)
     found, asked = measure(problems, passes=3)
     assert asked[0] == [] and {len(job.instances) for job in asked[1]} == {13}
-    best = shortlists.fastest(Timings.of(held_out).usable())
+    best = Timings.of(held_out).usable().fastest_instances
     assert found == {each: best[each] for each in problems}
 
 

@@ -299,7 +299,7 @@ def test_a_run_too_short_to_learn_keeps_the_workloads_winners(on_the_card, monke
     monkeypatch.setattr(Budget, "leaves_time_to_learn", lambda self: False)
     result = experiments.tune(WORKLOAD, minutes=1)
     assert result.promoted and result.audit is None and result.workload.efficiency.min == 1
-    assert picker().file_for(CARD) == result.selector.file
+    assert picker().serving(CARD).file == result.selector.file
     assert {result.selector.ranking(each)[0] for each in WORKLOAD} == {ODD_WINNER}
     assert [each.name for each in Path(result.as_dict()["timings"]).iterdir()] == [
         "workload.parquet"

@@ -16,7 +16,7 @@ from gemmpick.experiments.api.inputs import (
     listed,
     selector_of,
 )
-from gemmpick.experiments.api.progress import Progress
+from gemmpick.experiments.api.progress import NoteCollector
 from gemmpick.experiments.estimation.result import Estimate
 from gemmpick.files import check_destination
 
@@ -56,17 +56,9 @@ def estimate(
     elif path and path.is_fifo():  # its start has been read
         raise InputError(f"{path} is a pipe: save a workload or a trace as a file")
     else:
-        notes = _Notes()
+        notes = NoteCollector()
         problems = counts_of(model, "rc", dtype or "bfloat16", notes)
         result = steps.of_workload(path or "the workload", problems, predictor, notes.texts)
     if report:
         page.write(result, Path(report))
     return result
-
-
-class _Notes(Progress):
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-
-    def note(self, text: str) -> None:
-        self.texts.append(text)

@@ -17,7 +17,7 @@ from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.experiments.api.progress import QUIET, Progress
+from gemmpick.experiments.api.progress import QUIET, NoteCollector, Progress
 from gemmpick.kernels import DENSE, operation_named, shape_of
 
 if TYPE_CHECKING:
@@ -132,12 +132,8 @@ def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], lis
 
 
 def shapes_of(workload: WorkloadLike | None, operation: str = DENSE) -> set[object]:
-    return set(map(shape_of, counts_of(workload, progress=_Silent(), operation=operation)))
-
-
-class _Silent(Progress):
-    def note(self, text: str) -> None:
-        """What is assumed of layouts and dtypes changes no shape."""
+    """The notes are dropped: a default layout or dtype changes no shape."""
+    return set(map(shape_of, counts_of(workload, progress=NoteCollector(), operation=operation)))
 
 
 def _problem_of(given: Any, layout: str, dtype: str, operation: str) -> Any:

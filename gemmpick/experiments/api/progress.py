@@ -28,4 +28,14 @@ class Progress:
         """One of them is done."""
 
 
+class NoteCollector(Progress):
+    """Keeps the notes in `texts`, and warns of none."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.texts.append(text)
+
+
 QUIET = Progress()

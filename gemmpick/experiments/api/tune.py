@@ -89,7 +89,6 @@ def tune(
                 space,
                 known,
                 budget.rest(),
-                excluded,
             )
             measured = tuning.measure(source, request, progress.say)
     trained = None
