@@ -118,12 +118,11 @@ def read(path: Path) -> Dataset:
             Outcome(outcome)
         facts = [dict(zip(own, one, strict=True)) for one in zip(*columns, strict=True)]
         return Dataset(
-            *header[:4],
             problems=[_problem(one) for one in facts],
             counts=np.array([one["count"] for one in facts]),
             rows=rows,
             conditions=[Conditions(*(one[name] for name in Conditions._fields)) for one in facts],
-            code=header.code,
+            **header._asdict(),
         ).tidied()
 
 
@@ -139,7 +138,7 @@ def _problem(flat: dict[str, Any]) -> Any:
     if "key" in flat:
         return Key.checked(json.loads(flat["key"]))
     return Problem.checked(
-        **{name: flat[name] for name in Problem._fields[:7]},
+        **{name: flat[name] for name in ("m", "n", "k", "batch", "layout", "dtype", "bias")},
         alignment=flat["alignment"] and [int(size) for size in flat["alignment"].split(",")],
         variant=Variant(*(flat[name] for name in Variant._fields)),
     )

@@ -102,7 +102,7 @@ def _results(scores: Scores) -> list[Result]:
     timings = scores.timings
 
     def run(row: int, column: int) -> Run:
-        name, family = timings.instances[column][:2]
+        name, family = timings.instances[column].name, timings.instances[column].family
         # Others' kernels come with no family, so each stands for itself.
         return Run(name, name if family == EXTERNAL else family, timings.score_us[row, column])
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 KEY_BASE = 32
 UNLIKE = 16.0  # for the nearest winner, another key of the same sizes is as far as this ratio
-_SIZES = Problem._fields[:4]
+_SIZES, _SHARED = ("m", "n", "k", "batch"), ("layout", "dtype", "bias", "alignment")
 
 
 def with_winners(file: "SelectorFile", winners: Mapping[Any, Instance]) -> "SelectorFile":
@@ -27,15 +27,19 @@ def with_winners(file: "SelectorFile", winners: Mapping[Any, Instance]) -> "Sele
 
 
 def key_of(problem: Problem) -> tuple[int, ...]:
-    """The sizes, then a number for the rest. The exports work out the same in their language."""
-    _, _, _, _, layout, dtype, bias, alignment, (scale, _, *flags) = problem
-    dtypes = list(ITEM_BYTES)
-    digits = [LAYOUTS.index(layout), dtypes.index(dtype), dtypes.index(problem.out_dtype)]
-    digits += [SCALES.index(scale), sum(flag << at for at, flag in enumerate((bias, *flags)))]
+    return *problem.sizes, form_code(problem)
+
+
+def form_code(problem: Problem) -> int:
+    """One number for all but the sizes. The exports compute the same number."""
+    variant, dtypes = problem.variant, list(ITEM_BYTES)
+    flags = problem.bias, variant.fast_accum, variant.tf32, variant.preshuffled
+    digits = [LAYOUTS.index(problem.layout), *map(dtypes.index, (problem.dtype, problem.out_dtype))]
+    digits += [SCALES.index(variant.scale), sum(flag << at for at, flag in enumerate(flags))]
     form = 0
-    for digit in (*digits, *(alignment or problem.packed_alignment)):
+    for digit in (*digits, *(problem.alignment or problem.packed_alignment)):
         form = form * KEY_BASE + digit
-    return *problem.sizes, form
+    return form
 
 
 def in_order(measured: Iterable[Problem]) -> list[Problem]:
@@ -62,10 +66,11 @@ def winners_to_json(measured: Mapping[Problem, int]) -> list[dict[str, Any]]:
     """Grouped by all but the sizes, so that the rest is written once."""
     groups: dict[tuple[Any, ...], list[tuple[int, ...]]] = {}
     for problem, position in measured.items():
-        groups.setdefault(problem[4:], []).append((*problem.sizes, position))
+        form = tuple(getattr(problem, name) for name in (*_SHARED, "variant"))
+        groups.setdefault(form, []).append((*problem.sizes, position))
     return [
         {
-            "shared": dict(zip(Problem._fields[4:-1], form, strict=False)) | form[-1]._asdict(),
+            "shared": dict(zip(_SHARED, form, strict=False)) | form[-1]._asdict(),
             "columns": [*_SIZES, "instance"],
             "rows": sorted(groups[form]),
         }
@@ -81,15 +86,16 @@ def winners_from_json(groups: Sequence[Mapping[str, Any]], instances: int) -> di
         if group["columns"] != [*_SIZES, "instance"]:
             raise ValueError(f"its winners have the columns {group['columns']!r:.200}")
         variant = Variant(*(shared[name] for name in Variant._fields))
-        layout, dtype, bias, alignment = (shared[name] for name in Problem._fields[4:-1])
+        layout, dtype, bias, alignment = (shared[name] for name in _SHARED)
         form = Problem.checked(0, 0, 0, 1, layout, dtype, bias, None, variant)
-        form = form._replace(alignment=None if alignment is None else checked_alignment(alignment))
+        alignment = None if alignment is None else checked_alignment(alignment)
+        rest = form.layout, form.dtype, form.bias, alignment, form.variant
         for m, n, k, batch, position in group["rows"]:
             if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
                 Problem.checked(m, n, k, batch)
             if not (type(position) is int and 0 <= position < instances):
                 raise ValueError("a winner is an instance that is not there")
-            measured[Problem(m, n, k, batch, *form[4:])] = position
+            measured[Problem(m, n, k, batch, *rest)] = position
     return measured
 
 

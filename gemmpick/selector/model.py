@@ -97,7 +97,7 @@ class Model:
             {name: _array(each, "<f8", 1) for name, each in dict(given["parameters"]).items()},
             dict(given["named"]),
             {part: list(places) for part, places in dict(given["terms"]).items()},
-            *(given[name] for name in Features._fields[4:]),
+            *(given[name] for name in ("mode", "floor", "margin")),
         )
         model = cls(
             str(data["card"]),
@@ -154,7 +154,7 @@ def _check(model: Model) -> None:
     features, (rates, rows, scales), forest = model.features, model.costs, model.forest
     count, inputs, nodes = len(model.instances), len(model.input_names), len(forest.left)
     terms = [place for places in features.terms.values() for place in places]
-    places = [*features.named.values(), *terms, *features[4:]]
+    places = [*features.named.values(), *terms, features.mode, features.floor, features.margin]
     if len(features.steps) > _MOST_STEPS:
         raise ValueError(f"its features take more than {_MOST_STEPS:,} steps")
     check_steps(features.steps, features.parameters)

@@ -48,7 +48,13 @@ class FeatureMaker:
     def __init__(self, features: Features) -> None:
         self._calculator = Calculator(features.steps, features.parameters)
         terms = [place for places in features.terms.values() for place in places]
-        self._places = [*features.named.values(), *terms, *features[4:]]
+        self._places = [
+            *features.named.values(),
+            *terms,
+            features.mode,
+            features.floor,
+            features.margin,
+        ]
         self._named = len(features.named)
 
     @np.errstate(all="ignore")

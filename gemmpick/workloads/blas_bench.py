@@ -115,7 +115,8 @@ class ResultTableReader:
             return Skipped("the result row is not understood", line.strip())
         # rocBLAS prints no type, and the command has been counted already.
         command, gemm = self.command, record.gemm
-        if command and command[:5] == gemm[:5] and gemm.dtype in (None, command.dtype):
+        is_same = command and (command.sizes, command.layout) == (gemm.sizes, gemm.layout)
+        if command and is_same and gemm.dtype in (None, command.dtype):
             return Record(command, 0, record.time_us)
         return record
 

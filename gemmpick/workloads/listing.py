@@ -1,16 +1,18 @@
 """A workload as rows, which the plain table reader reads back."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
-from gemmpick.core.problem import Problem
 from gemmpick.workloads.gemm_table import FORM_COLUMNS, FORM_SEPARATOR
 from gemmpick.workloads.workload import Workload, WorkloadEntry
 
-COLUMNS = (*Problem._fields[:7], "count", *FORM_COLUMNS, "time_us", "commented", "source")
+_PROBLEM_COLUMNS = ("m", "n", "k", "batch", "layout", "dtype", "bias")
+COLUMNS = (*_PROBLEM_COLUMNS, "count", *FORM_COLUMNS, "time_us", "commented", "source")
 
 
 def listing_rows(workload: Workload) -> Iterator[list[object]]:
     """One row for each (m, n, k, batch, layout, dtype, bias). Unsaid values are empty."""
+    problem_cells = attrgetter(*_PROBLEM_COLUMNS)
     for forms in workload.listing():
         first = forms[0]
         cells = _form_cells(first)
@@ -23,7 +25,7 @@ def listing_rows(workload: Workload) -> Iterator[list[object]]:
             form_counts = FORM_SEPARATOR.join(str(form.count) for form in forms)
         times = [form.time_us for form in forms if form.time_us]
         yield [
-            *first.problem[:7],
+            *problem_cells(first.problem),
             sum(form.count for form in forms),
             *cells,
             form_counts,

@@ -75,10 +75,14 @@ class FileGemm(NamedTuple):
     byte_inputs: bool = False  # where `dtype` is None: the file says only that it has 8 bits
     remark: str = ""  # for the user, on how the record was read
 
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        return self.m, self.n, self.k, self.batch
+
     def resolved(self, layout: str, dtype: str) -> tuple[Problem, LeadingDims, list[str]]:
         """The problem, its padded leading dimensions, and what was assumed on the way."""
-        if min(self[:4]) < 1 or max(self[:4]) > MAX_SIZE:
-            raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, self[:4])))
+        if min(sizes := self.sizes) < 1 or max(sizes) > MAX_SIZE:
+            raise Skipped("a size is not from 1 to 2**40", "x".join(map(str, sizes)))
         remarks = [self.remark] if self.remark else []
         if "?" in self.layout:
             remarks.append(f"no layout given, so {layout} fills in")
@@ -97,7 +101,7 @@ class FileGemm(NamedTuple):
         if self.b_dtype:
             remarks.append(f"A is {dtype} and B is {self.b_dtype}, so A's type is used")
         variant = self._variant(dtype, remarks)
-        problem = Problem.checked(*self[:4], layout, dtype, self.bias, None, variant)
+        problem = Problem.checked(*sizes, layout, dtype, self.bias, None, variant)
         leading = self._padding(problem, remarks)
         if leading != PACKED:
             items = ITEM_BYTES[dtype], ITEM_BYTES[dtype], ITEM_BYTES[problem.out_dtype]
@@ -120,7 +124,7 @@ class FileGemm(NamedTuple):
     def _padding(self, problem: Problem, remarks: list[str]) -> LeadingDims:
         if self.leading == PACKED:
             return PACKED
-        m, n, k, _, layout = problem[:5]
+        m, n, k, layout = problem.m, problem.n, problem.k, problem.layout
         row_counts = m if layout[0] == "r" else k, k if layout[1] == "r" else n, m
         padded: list[int | None] = []
         for stride, length, rows in zip(self.leading, problem.row_lengths, row_counts, strict=True):

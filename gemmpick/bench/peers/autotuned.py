@@ -96,7 +96,7 @@ def arguments(problem: Problem, operands: Operands) -> tuple[object, ...]:
     unbatched = (0,) * (3 - a.dim())
     return (
         a, *unbatched, *a.stride(), b, *unbatched, *b.stride(), c, *unbatched, *c.stride()[:-1],
-        *operands[3:], *problem[:3],
+        operands.bias, operands.scale_a, operands.scale_b, problem.m, problem.n, problem.k,
         variant.scale == "row", "tf32" if variant.tf32 else "ieee",
         variant.scale != "none" and not variant.fast_accum,
     )  # fmt: skip

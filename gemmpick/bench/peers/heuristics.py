@@ -51,7 +51,7 @@ def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
     else:
         precision = inputs + ("F" if problem.variant.tf32 and inputs == "S" else "S") + output
     layout = problem.layout.replace("r", "N").replace("c", "T") + "_ROW_MAJOR"
-    question = json.dumps([*problem[:4], layout, precision, _PREDEFINED.get(gpu.name)])
+    question = json.dumps([*problem.sizes, layout, precision, _PREDEFINED.get(gpu.name)])
     command = [sys.executable, "-P", str(Path(__file__).with_name("heuristics_query.py")), question]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:

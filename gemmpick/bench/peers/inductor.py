@@ -64,7 +64,7 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     compiled = torch.compile(product, mode=_MODE, dynamic=False, fullgraph=True)
 
     def run(operands: Operands) -> Tensor:
-        return compiled(operands.a, operands.b, *operands[3:])
+        return compiled(operands.a, operands.b, operands.bias, operands.scale_a, operands.scale_b)
 
     # Processes that shared a folder would overwrite one another's file of timings.
     own = Path(cache_dir(), hashlib.sha256(repr(call.problem).encode()).hexdigest())

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.dataset.foreign.ck_instance_names import params_in_name
@@ -26,6 +27,7 @@ _TENSOR = re.compile(r"\b(a_(?:g_)?m_k|b_(?:g_)?k_n): dim \d, lengths \{([\d, ]{
 _UNSUPPORTED = " does not support this problem"
 _SPLIT = ", KBatch "
 _PRINTED_PRECISION = 2e-5  # of a product of two numbers with six digits each
+_printed_fields = attrgetter("sizes", "layout", "out_dtype")  # what a `Best Perf` line states
 
 
 @dataclass
@@ -107,8 +109,9 @@ class CkProfilerOutput:
         command = run.command
         if best:
             printed = _best_perf_gemm(best)
-            same = isinstance(command, FileGemm) and command[:5] == printed[:5]
-            if isinstance(command, FileGemm) and same and command.out_dtype == printed.out_dtype:
+            if isinstance(command, FileGemm) and _printed_fields(command) == _printed_fields(
+                printed
+            ):
                 return command
             if _has_byte_inputs(printed, best):
                 self._notes.add(
@@ -119,7 +122,7 @@ class CkProfilerOutput:
         if isinstance(command, Skipped):
             raise command
         if command:
-            m, n, k, batch = command[:4]
+            m, n, k, batch = command.sizes
             expected = {"a": [batch, m, k], "b": [batch, k, n]}
             if all([1, *sizes][-3:] == expected[name] for name, sizes in run.lengths.items()):
                 return command

@@ -68,7 +68,9 @@ def _c_model(number: int, ranker: Ranker, gpu: Gpu, tables: Tables) -> str:
 
     widths = [len(features.named), *(-(-w.shape[1] // _LANES) * _LANES for w in network.weights)]
     weights, biases = [], []
-    for weight, bias, rows, width in zip(*network[2:4], widths, widths[1:], strict=False):
+    for weight, bias, rows, width in zip(
+        network.weights, network.biases, widths, widths[1:], strict=False
+    ):
         weight = _padded(weight, rows, width)
         weights.append(weight.reshape(rows, -1, _LANES).swapaxes(0, 1).ravel())
         biases.append(_padded(bias, len(bias), width).ravel())
