@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from gemmpick.bench.comparisons import is_comparison, plain_twin
-from gemmpick.bench.peers.comparison_run import ComparisonRun, in_words, started
+from gemmpick.bench.peers.comparison_run import ComparisonRun, error_text, started
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import heartbeat
@@ -55,15 +55,15 @@ class ComparingBenchmarker(Benchmarker):
 
         sweep = self._sweep(job._replace(instances=own), add_comparisons)
         raced = {each.instance: each for each in sweep.measurements}
-        rows = [raced[each.name] for each in own] + [run.verdict(raced) for run in runs]
-        seconds = sweep.seconds - preparing_s - sum(sum(run.turns) for run in runs)
+        rows = [raced[each.name] for each in own] + [run.measurement(raced) for run in runs]
+        seconds = sweep.seconds - preparing_s - sum(sum(run.timing_seconds) for run in runs)
         return sweep._replace(measurements=tuple(rows), seconds=seconds)
 
     def presence(self, name: str) -> dict[str, str]:
         try:
             return {"version": started(name)[1]}
         except Exception as error:
-            return {"missing": in_words(error)}
+            return {"missing": error_text(error)}
 
     def bandwidth_gbs(self) -> float:
         """Of a copy, counting what is read and what is written."""

@@ -22,7 +22,7 @@ _TIMED = "time_us", "torch_us", "speedup", "plain", "tuned", "tuned_us", "effici
 
 
 class Contenders(NamedTuple):
-    """Who runs on one problem."""
+    """What is timed on one problem."""
 
     picked: Instance
     vendor: Instance  # torch, on a plain weight
@@ -35,8 +35,8 @@ class Contenders(NamedTuple):
         return (self.picked, self.vendor, *([self.plain] if self.plain else []))
 
     def job(self, problem: Problem) -> Job:
-        everyone = self.vendor, *self.scored, *self.space, *map(comparisons.peer, self.tuners)
-        instances = tuple(sorted(dict.fromkeys(everyone), key=comparisons.is_comparison))
+        listed = self.vendor, *self.scored, *self.space, *map(comparisons.peer, self.tuners)
+        instances = tuple(sorted(dict.fromkeys(listed), key=comparisons.is_comparison))
         return Job(problem, instances, (VENDOR.name, self.picked.name))
 
 
@@ -92,7 +92,7 @@ def outlier_jobs(rows: Mapping[Problem, Row], entries: Mapping[Problem, Contende
 
 
 def retimed(row: Row, sweep: Sweep) -> Row:
-    """The second timing stands, better or worse. Speed-ups keep the first, which was not chosen."""
+    """Efficiency takes the second timing. Speed-ups keep the first, to avoid selection bias."""
     by_name = {each.instance: each for each in sweep.measurements}
     ours, tuned = by_name[row["instance"]], by_name[row["tuned"]]
     if failure := _failure([ours]):

@@ -1,4 +1,4 @@
-"""One run of `bench`: who runs on which problem, and the report."""
+"""One run of `bench`: what is timed on which problem, and the report."""
 
 import hashlib
 import math
@@ -155,7 +155,7 @@ def _entries(
     for problem in runs_as.values():
         vendor, plain = VENDOR, None
         twin = comparisons.plain_twin(problem)
-        if twin != problem:  # torch would first have to copy the weight back, which flatters us
+        if twin != problem:  # or torch's time would include copying the weight back
             vendor = comparisons.on_plain_weight(VENDOR)
             plain = comparisons.on_plain_weight(picked(twin))
         here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]

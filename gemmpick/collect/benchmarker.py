@@ -74,7 +74,7 @@ class Benchmarker:
         floor_us = operation.roofline_us(problem, gpu) + 3
         calls = calls_for(floor_us)
         trial = space.trial(problem, calls, self.device)
-        trial.prepare()  # now, so that a lack of memory for the references is laid to no instance
+        trial.prepare()  # now, so that running out of memory is not recorded against an instance
         self.timer.calibrate(calls)
         failures, stopwatches = [], {}
         for step, instance in enumerate(job.instances):
@@ -98,7 +98,7 @@ class Benchmarker:
         rounds = rounds_for(floor_us)
         shuffler = random.Random(str(job.problem))
         times, scores = race(stopwatches, job.finalists, rounds, shuffler, add_comparisons(trial))
-        heartbeat()  # what fails from here on is no instance's fault
+        heartbeat()  # a later failure is recorded against no instance
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
         return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
 

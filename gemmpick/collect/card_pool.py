@@ -25,7 +25,7 @@ class PoolMember(NamedTuple):
 
 
 class PooledSource:
-    """Each job goes whole to one card. A card that raises OSError is dropped, and not its jobs."""
+    """Each job goes whole to one card. If a card raises OSError, the others take its jobs."""
 
     def __init__(self, cards: Sequence[PoolMember]) -> None:
         first, setups = cards[0], [card.source.setup for card in cards]
@@ -45,39 +45,39 @@ class PooledSource:
 
     def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
         waiting = [jobs[index] for index in compile_order(jobs)]
-        shares: dict[PoolMember, list[Job]] = {}  # what each busy card still owes
-        news: SimpleQueue[tuple[PoolMember, Sweep | Future[None]]] = SimpleQueue()
+        shares: dict[PoolMember, list[Job]] = {}  # each busy card's unfinished jobs
+        events: SimpleQueue[tuple[PoolMember, Sweep | Future[None]]] = SimpleQueue()
         stopping = threading.Event()
 
         def work(card: PoolMember, share: Sequence[Job]) -> None:
             for sweep in card.source.measure(share, deadline):
-                news.put((card, sweep))
+                events.put((card, sweep))
                 if stopping.is_set():
                     return
 
-        def hand_out(card: PoolMember) -> None:
+        def assign(card: PoolMember) -> None:
             # A long share lets a card compile ahead, and short ones at the end finish together.
             size = math.ceil(len(waiting) / (2 * len(self._working)))
             shares[card], waiting[:size] = waiting[:size], []
             ending = self._threads[card].submit(work, card, tuple(shares[card]))
-            ending.add_done_callback(lambda ended: news.put((card, ended)))
+            ending.add_done_callback(lambda ended: events.put((card, ended)))
 
         try:
             while not self._closed:
                 for card in self._working:
                     if waiting and card not in shares and time.monotonic() < deadline:
-                        hand_out(card)
+                        assign(card)
                 if not shares:
                     return
-                card, event = news.get()
+                card, event = events.get()
                 if isinstance(event, Sweep):
                     del shares[card][[job.problem for job in shares[card]].index(event.problem)]
                     yield event
                     continue
-                owed = shares.pop(card)
+                unfinished = shares.pop(card)
                 if error := event.exception():
                     self._drop(card, error)
-                    waiting[:0] = owed
+                    waiting[:0] = unfinished
         finally:
             stopping.set()
 

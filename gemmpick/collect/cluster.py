@@ -25,8 +25,8 @@ _CONNECT_SECONDS = 10.0
 _PLACEMENT_SECONDS = 30.0
 
 
-class _Station:
-    """The actor. Its worker processes follow it when it ends, so it is never closed."""
+class _GpuActor:
+    """Its worker processes end when it does, so it is never closed."""
 
     def place(self) -> tuple[str, int]:
         """The card's name, and the number of cards on its node."""
@@ -69,7 +69,7 @@ class RemoteSource:
         self._halted.set()
 
     def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
-        # Clocks differ between machines, so the deadline travels as a duration.
+        # Clocks differ between machines, so the deadline is sent as a duration.
         self._actor.begin.remote(jobs, deadline - time.monotonic())
         while True:
             answer = self._actor.advance.remote()
@@ -105,13 +105,13 @@ def _plain_errors() -> Iterator[None]:
 
 @contextmanager
 def remote_sources(address: str) -> Iterator[list[RemoteSource]]:
-    """A source, not yet open, on each GPU that the cluster can spare."""
+    """A source, not yet open, on each free GPU of the cluster."""
     _connect(address)
     try:
         if not (total := int(ray.cluster_resources().get("GPU", 0))):
             raise InputError(f"the Ray cluster at {address} has no GPU")
-        station: Any = ray.remote(num_cpus=0, num_gpus=1)(_Station)
-        actors = {actor.place.remote(): actor for actor in (station.remote() for _ in range(total))}
+        on_gpu: Any = ray.remote(num_cpus=0, num_gpus=1)(_GpuActor)
+        actors = {actor.place.remote(): actor for actor in (on_gpu.remote() for _ in range(total))}
         placed, _ = ray.wait(list(actors), num_returns=total, timeout=_PLACEMENT_SECONDS)
         sources, cause = [], "taken by other Ray jobs"
         for answer in placed:

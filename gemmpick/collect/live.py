@@ -100,7 +100,7 @@ class LiveSource:
         try:
             binaries = operation_of(problem).space.binaries(instance, problem, self.setup.gpu)
             return list(map(self._pool.submit, binaries))
-        except Exception as error:  # a family's fault is a recorded outcome, like any other
+        except Exception as error:  # an error in a family is recorded as a crash
             return [_failed(Outcome.CRASHED, f"{type(error).__name__}: {error}")]
 
     def _sweep(self, job: Job, builds: Builds, deadline: float) -> Sweep | None:
@@ -116,7 +116,7 @@ class LiveSource:
 
         try:
             return sweep_in_worker(self._worker, work_for, job, failed, self._timeout, deadline)
-        except WorkerLostError as lost:  # no instance is to blame, so none gets a row
+        except WorkerLostError as lost:  # no instance caused it, so none gets a row
             warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
             return None
 

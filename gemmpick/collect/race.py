@@ -23,7 +23,7 @@ def race(
     `comparisons` join the finalists without taking a place from any.
     """
     comparisons = comparisons or {}
-    everyone = {**stopwatches, **comparisons}
+    all_stopwatches = {**stopwatches, **comparisons}
 
     def timed(names: Iterable[str], turns: int) -> dict[str, float]:
         samples: dict[str, list[float]] = {name: [] for name in names}
@@ -31,18 +31,18 @@ def race(
         for _ in range(turns):
             shuffler.shuffle(order)
             for name in order:
-                samples[name].append(everyone[name]())
+                samples[name].append(all_stopwatches[name]())
         for name, values in samples.items():
             # The median of two is their mean, which would keep half of a stall.
             if turns == 2 and max(values) > _AGREEING * min(values):
-                values.append(everyone[name]())
+                values.append(all_stopwatches[name]())
         return {name: statistics.median(values) for name, values in samples.items()}
 
     times = timed(stopwatches, 1)
     limit = _CLOSE * min(times.values(), default=0.0)
     # One timing does not show whether it stalled. A stall only adds time, so the lesser counts.
-    doubted = [name for name in times if limit < times[name] <= limit + _LONGEST_STALL_US]
-    times |= {name: min(times[name], again) for name, again in timed(doubted, 1).items()}
+    to_repeat = [name for name in times if limit < times[name] <= limit + _LONGEST_STALL_US]
+    times |= {name: min(times[name], again) for name, again in timed(to_repeat, 1).items()}
     times |= timed([name for name in times if times[name] <= limit], 2)
     fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
     finalists = [name for name in times if name in fastest or name in favoured] + list(comparisons)

@@ -7,13 +7,13 @@ from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Setup, Sweep
 
-GRACE_SECONDS = 2.0  # for the problem in hand when the deadline passes
+GRACE_SECONDS = 2.0  # for the problem being timed when the deadline passes
 
 
 class Job(NamedTuple):
     problem: Problem
     instances: tuple[Instance, ...]
-    finalists: tuple[str, ...] = ()  # timed again and scored, however they screen
+    finalists: tuple[str, ...] = ()  # timed again and scored, whatever their first timing
 
 
 class TimingSource(Protocol):

@@ -20,7 +20,7 @@ class SpacedTimer:
     def __init__(self, gpu: Gpu) -> None:
         # Graphs cannot be captured on the default stream.
         torch.cuda.set_stream(torch.cuda.Stream())
-        # Flushing by reading leaves clean lines. Writing would bill the write-back to the GEMM.
+        # Flushing by reading leaves clean lines. Writing would add write-back to the GEMM's time.
         self._flush = torch.ones(gpu.l2_bytes // 2048, 1024, device="cuda")
         self._sums = self._flush.sum(1)
         self._spacer = torch.zeros(1, device="cuda").add_(1)

@@ -90,7 +90,7 @@ class UserKernelBenchmarker(Benchmarker):
             threads = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1))
             with threads, triton.AsyncCompileMode(threads, ignore_errors=True) as compiling:
                 for config in configs:
-                    with suppress(Exception):  # the sweep meets it again, and records it
+                    with suppress(Exception):  # the sweep raises it again, and records it
                         kernel.launch(config, args, kwargs | {"warmup": True})
                 for _ in as_completed(compiling.raw_futures):
                     heartbeat()
@@ -173,7 +173,7 @@ def _output_with(config: triton.Config, sample: SampleCall) -> Output:
     with intercepted(sample.digest, launch), _empty_tensors_filled():
         output = output_of(_seeded(_functions(sample.functions)[0], sample), "the function")
     if torch.cuda.is_initialized():
-        torch.cuda.synchronize()  # so that a fault is laid to this config
+        torch.cuda.synchronize()  # so that an error is recorded against this config
     return output
 
 

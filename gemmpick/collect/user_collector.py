@@ -21,7 +21,7 @@ from gemmpick.dataset import Outcome, Recorder, Setup, Sweep
 from gemmpick.kernels.user.identity import FAMILY
 
 UNSAFE = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
-_MOST_FIRST_FAILURES = 8  # with no success, the fault is the function's and not the sizes'
+_MOST_FIRST_FAILURES = 8  # with no success, the function is broken at any size
 
 
 class UserKernelCollector:
@@ -97,7 +97,7 @@ class UserKernelCollector:
         except WorkerLostError:
             if not self._compiles_ahead:
                 raise
-        # If the compiler was at fault, a sweep that compiles in turn finds the config to blame.
+        # If the compiler crashed, a sweep that compiles one by one finds which config caused it.
         found = ask(False)
         self._compiles_ahead = False
         return found

@@ -25,12 +25,12 @@ NO_STEP = -1
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["gemmpick.collect.preload"])
 _starting = threading.Lock()
-_pulse: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
+_heartbeat: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
 
 
 def heartbeat(step: int = NO_STEP) -> None:
-    """Called in a worker: restarts the timeout, and names the step that a failure is laid to."""
-    _pulse[:] = step, time.monotonic()
+    """Called in a worker: restarts the timeout, and names the step to report on a failure."""
+    _heartbeat[:] = step, time.monotonic()
 
 
 class WorkerLostError(Exception):
@@ -40,7 +40,7 @@ class WorkerLostError(Exception):
 
 
 class OutOfTimeError(Exception):
-    """The caller's deadline passed, through no fault of the work."""
+    """The caller's deadline passed. The work did not fail."""
 
 
 class Worker:
@@ -48,25 +48,25 @@ class Worker:
         self.halted = False  # another thread may set this, to end a call as its deadline would
         self._card = card
         self._process: Any = None
-        self._pulse = _context.RawArray("d", 2)
+        self._heartbeat = _context.RawArray("d", 2)
 
     def call(
         self, work: Callable[[], Result], timeout: float, deadline: float = math.inf
     ) -> Result:
         """Run `work` there. It may go `timeout` seconds without a `heartbeat`.
 
-        An InputError or a lasting OSError is no fault of the work, and is raised here as it is.
+        An InputError or a lasting OSError is raised here unchanged, and is not a crash.
         """
         if self._process is None:
             self._start()
-        self._pulse[:] = NO_STEP, time.monotonic()
+        self._heartbeat[:] = NO_STEP, time.monotonic()
         try:
             self._pipe.send(work)
             while not self._pipe.poll(0.05):
                 if self.halted or time.monotonic() > deadline:
                     self.stop()
                     raise OutOfTimeError
-                if time.monotonic() > self._pulse[1] + timeout:
+                if time.monotonic() > self._heartbeat[1] + timeout:
                     raise self._lost(Outcome.TIMED_OUT, f"no answer in {timeout:g} s")
             result, error = self._pipe.recv()
         except (EOFError, OSError):
@@ -75,7 +75,7 @@ class Worker:
             raise self._lost(Outcome.CRASHED, detail) from None
         if isinstance(error, InputError | OSError):
             raise error
-        if error:  # the CUDA context may be poisoned, so the process is not trusted again
+        if error:  # a CUDA error may be sticky, so the process is replaced
             raise self._lost(Outcome.CRASHED, error)
         return result
 
@@ -91,7 +91,7 @@ class Worker:
 
     def _start(self) -> None:
         self._pipe, far_end = _context.Pipe()
-        arguments = far_end, self._pulse, self._card
+        arguments = far_end, self._heartbeat, self._card
         process = _context.Process(target=_serve, args=arguments, daemon=True)
         with _main_hidden():
             process.start()
@@ -100,7 +100,7 @@ class Worker:
 
     def _lost(self, outcome: Outcome, detail: str) -> WorkerLostError:
         self.stop()
-        return WorkerLostError(outcome, int(self._pulse[0]), detail)
+        return WorkerLostError(outcome, int(self._heartbeat[0]), detail)
 
 
 @contextmanager
@@ -114,14 +114,14 @@ def _main_hidden() -> Iterator[None]:
             sys.modules["__main__"] = main
 
 
-def _serve(pipe: Connection, pulse: Any, card: str | None) -> None:
-    global _pulse
-    _pulse = pulse
+def _serve(pipe: Connection, last_beat: Any, card: str | None) -> None:
+    global _heartbeat
+    _heartbeat = last_beat
     if card is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = card
     os.environ.pop("GEMMPICK_ENABLE", None)  # or our kernels would be timed as torch's
     os.setsid()  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, BrokenPipeError):
         while True:
             work = pipe.recv()
@@ -134,7 +134,7 @@ def _serve(pipe: Connection, pulse: Any, card: str | None) -> None:
 
 
 def _retried(work: Callable[[], Result]) -> Result:
-    """Processes that share a compile cache can trip over each other's files."""
+    """Processes that share a compile cache can race on its files."""
     for _ in range(2):
         with suppress(OSError):
             return work()
@@ -142,8 +142,8 @@ def _retried(work: Callable[[], Result]) -> Result:
     return work()
 
 
-def _follow_parent() -> None:
-    """Leave no orphan, even when the parent is killed outright."""
+def _exit_with_parent() -> None:
+    """Ends this worker when the parent ends, even by SIGKILL."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.killpg(0, signal.SIGKILL)

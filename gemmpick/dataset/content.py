@@ -135,7 +135,7 @@ class Dataset:
         problems = sorted({self.problems[source] for source in used}, key=_sort_key)
         position = {problem: index for index, problem in enumerate(problems)}
         moved = np.array([position.get(problem, -1) for problem in self.problems], np.int32)
-        names = _tight(rows["instance"]).cat
+        names = _compacted(rows["instance"]).cat
         pairs = moved[sources].astype(np.int64) * len(names.categories) + names.codes.to_numpy()
         _, from_end = np.unique(pairs[::-1], return_index=True)
         last = len(pairs) - 1 - from_end
@@ -146,16 +146,18 @@ class Dataset:
             column = rows[name].iloc[last].reset_index(drop=True)
             # Times are rounded as on disk, so that saving changes nothing.
             is_time = name in TIME_COLUMNS
-            kept[name] = column.astype("f4").astype("f8").where(ok) if is_time else _tight(column)
+            kept[name] = (
+                column.astype("f4").astype("f8").where(ok) if is_time else _compacted(column)
+            )
 
         counts = np.ones(len(problems), np.int64)
         np.maximum.at(counts, moved[used], np.asarray(self.counts, np.int64)[used])
         conditions = [Conditions()] * len(problems)
         given = np.bincount(sources)
-        for source, survivors in enumerate(np.bincount(sources[last]).tolist()):
-            if survivors:
+        for source, kept_rows in enumerate(np.bincount(sources[last]).tolist()):
+            if kept_rows:
                 old, new = conditions[moved[source]], self.conditions[source]
-                seconds = old.seconds + new.seconds * (survivors / int(given[source]))
+                seconds = old.seconds + new.seconds * (kept_rows / int(given[source]))
                 throttled = old.throttled or new.throttled
                 conditions[moved[source]] = Conditions(seconds, new.sm_mhz, throttled)
 
@@ -176,7 +178,7 @@ def _column(name: str, values: list[Any]) -> Any:
     return np.array(values, float if name in TIME_COLUMNS else np.int32)
 
 
-def _tight(column: pd.Series) -> pd.Series:
+def _compacted(column: pd.Series) -> pd.Series:
     """As a categorical whose categories are all used, and sorted."""
     column = column.astype("category")
     used = np.flatnonzero(np.bincount(column.cat.codes))

@@ -45,7 +45,7 @@ def stored_at(path: Path) -> Dataset | None:
     """What the dataset file and its journal hold together; None if neither has anything."""
     # The journal first: a collector that ends meanwhile moves its rows into the file.
     pending = journal.read(journal.beside(path))
-    if _is_vacant(path):
+    if _is_absent_or_empty(path):
         return pending
     if not parquet.is_dataset(path):
         raise InputError(f"{path} exists and is not a gemmpick dataset: choose another name")
@@ -57,10 +57,10 @@ def stored_at(path: Path) -> Dataset | None:
 
 
 def _is_foreign(path: Path) -> bool:
-    return not _is_vacant(path) and not parquet.is_dataset(path)
+    return not _is_absent_or_empty(path) and not parquet.is_dataset(path)
 
 
-def _is_vacant(path: Path) -> bool:
+def _is_absent_or_empty(path: Path) -> bool:
     return not path.exists() or (path.is_file() and path.stat().st_size == 0)
 
 

@@ -15,7 +15,7 @@ from gemmpick.dataset.content import EXTERNAL, TEXT_COLUMNS, TIME_COLUMNS, Datas
 from gemmpick.dataset.records import Setup
 
 _MUST_AGREE = ("torch", "triton", "cublas")
-_APART = "Timings that differ in this cannot be compared: keep them in separate datasets"
+_INCOMPARABLE = "Timings that differ in this cannot be compared: keep them in separate datasets"
 
 
 def merge(datasets: Sequence[Dataset], names: Sequence[str] = ()) -> Dataset:
@@ -54,10 +54,10 @@ def check_comparable(one: Dataset | Setup, other: Dataset | Setup, names: tuple[
         return f"{what} is {left} in {names[0]} but {right} in {names[1]}"
 
     for (what, left), right in zip(
-        _essentials(one).items(), _essentials(other).values(), strict=True
+        _must_match(one).items(), _must_match(other).values(), strict=True
     ):
         if left != right:
-            raise InputError(f"{difference(what, left, right)}. {_APART}")
+            raise InputError(f"{difference(what, left, right)}. {_INCOMPARABLE}")
     for library in sorted(one.versions.keys() & other.versions.keys()):
         versions = one.versions[library], other.versions[library]
         if not set(versions[1].split(", ")) <= set(versions[0].split(", ")):
@@ -73,7 +73,7 @@ def versions_of(setups: Sequence[Dataset | Setup]) -> dict[str, str]:
     return {library: ", ".join(sorted(seen)) for library, seen in versions.items()}
 
 
-def _essentials(setup: Dataset | Setup) -> dict[str, str]:
+def _must_match(setup: Dataset | Setup) -> dict[str, str]:
     gpu = setup.gpu
     return {
         "the GPU": f"{gpu.name} ({gpu.sms} SMs)" if gpu else "unknown (timings from elsewhere)",

@@ -75,7 +75,7 @@ def save(dataset: Dataset, path: Path) -> None:
 
 
 def is_parquet(path: Path) -> bool:
-    if not path.is_file():  # looking into a pipe would eat its first bytes
+    if not path.is_file():  # looking into a pipe would consume its first bytes
         return False
     with path.open("rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC

@@ -25,7 +25,7 @@ from gemmpick.dataset.records import Setup, Sweep
 
 
 class Recorder:
-    """The collector's hold on a dataset, as a context manager.
+    """Locks a dataset and appends sweeps to it, as a context manager.
 
     `digests` gives the digest of each family's code. Rows that other code made do not count as
     measured, and stay in the file until they are replaced.
@@ -110,7 +110,7 @@ class Recorder:
     def _explained(self, failure: OSError) -> OSError:
         message = (
             f"{failure.strerror or failure}. What was saved so far is kept: "
-            "put that right and run the same command again"
+            "fix the cause and run the same command again"
         )
         return OSError(failure.errno, message, str(self._path))
 

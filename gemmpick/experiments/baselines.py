@@ -9,7 +9,7 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
 
-_CAREFUL = 64  # instances of a problem that the model alone predicts with care
+_SHORTLIST = 64  # instances of a problem that the full model predicts
 
 
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
@@ -18,7 +18,7 @@ def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> d
     nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(places(training.problems))
     neighbours = nearest.kneighbors(places(test.problems), return_distance=False)[:, 0]
     locally = np.where(training.timed, 1 + training.efficiency, overall)[neighbours]
-    predicted = regressor.log_times(test.problems, range(len(test.instances)), _CAREFUL)
+    predicted = regressor.log_times(test.problems, range(len(test.instances)), _SHORTLIST)
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
 
 
@@ -28,7 +28,7 @@ def hindsight_baselines(test: Timings) -> dict[str, Scores]:
 
 
 def _mean_efficiency(timings: Timings) -> np.ndarray:
-    return np.average(timings.efficiency, axis=0, weights=timings.emphasis)
+    return np.average(timings.efficiency, axis=0, weights=timings.weights)
 
 
 def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:

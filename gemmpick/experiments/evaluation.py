@@ -60,7 +60,7 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Sc
 
 def comparable(dataset: Dataset, timings: Timings) -> np.ndarray:
     """All problems but those for which a table lists one instance: any pick would score 1 there."""
-    return ~timings.lone | bool(dataset.gpu)
+    return ~timings.has_one_instance | bool(dataset.gpu)
 
 
 def prediction_error(scores: Scores, file: SelectorFile) -> Report:

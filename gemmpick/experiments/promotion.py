@@ -1,4 +1,4 @@
-"""The gate: a selector is champion, and installed, only if the audit set shows it no worse."""
+"""A selector becomes champion, and is installed, only if it is no worse on the audit set."""
 
 from collections.abc import Mapping
 

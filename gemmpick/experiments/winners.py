@@ -20,7 +20,7 @@ from gemmpick.selector.picking import Selector
 
 def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
     """Most problems decide, since such a table may list a few twice."""
-    return not dataset.gpu and timings.usable().lone.mean() > 0.5
+    return not dataset.gpu and timings.usable().has_one_instance.mean() > 0.5
 
 
 def learnt(training: Timings, gpu: Gpu, settings: TrainingSettings) -> dict[str, SelectorFile]:

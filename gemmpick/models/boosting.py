@@ -13,7 +13,7 @@ from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Forest
 from gemmpick.selector.predictor import grouped
 
-# Its one node, a leaf worth nothing, fills the shorter row of trees in every forest.
+# Its one node, a leaf of value 0, fills the shorter row of trees in every forest.
 NO_TREES = Forest(np.zeros((2, 1), "<i4"), *(np.zeros(1, code) for code in ("<u2", "<f4", "<u2")))
 
 OTHERS, VENDORS = 0, 1  # the rows of trees

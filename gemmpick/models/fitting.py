@@ -49,9 +49,9 @@ def fit(
 def _penalising_rare(
     regressor: Regressor, training: Timings, whole: Timings, settings: TrainingSettings
 ) -> Regressor:
-    """Keeps an instance that was seldom timed off the shortlist, unless it was worth much there.
+    """Keeps an instance that was seldom timed off the shortlist, unless its gain there was large.
 
-    Its rates say little about other sizes, and of many such guesses the most hopeful would win.
+    Its rates say little about other sizes, and of many such estimates the lowest would win.
     """
     legal = legal_pairs(training.problems, training.instances)
     is_rare = 2 * training.timed.sum(axis=0) < legal.sum(axis=0)

@@ -22,7 +22,7 @@ _RETRAINING_RATE = 1.5e-3
 _OUTLIER = 0.03  # errors past this count linearly
 _LEAST_CHANCE, _NEAR_BEST, _VENDOR_DRAWS = 0.03, 0.25, 3.0
 _BY_ROWS = 0.25  # a problem is drawn by this power of its rows, so that few rows still count
-_SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its say shrinks
+_SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its weight beside the trees shrinks
 
 
 def fit_network(
@@ -48,7 +48,7 @@ def trained(
     settings: TrainingSettings,
     peak_rate: float = _RETRAINING_RATE,
 ) -> Network:
-    """A copy that has gone on to learn `rows`: by default, gently enough to keep what it knew."""
+    """A copy, trained further on `rows`. The default rate is for fine-tuning."""
     values = np.concatenate([each.ravel() for each in start.weights + start.biases])
     slopes, mean, square = np.zeros((3, len(values)), "f")
     network, gradient = _viewing(values, start), _viewing(slopes, start)

@@ -16,7 +16,7 @@ def choose(
     Of `whole`, only what ran where is used: the portfolio may pass `size` so that every layout and
     dtype, and every problem on which something failed, has an instance that ran there.
     """
-    value = training.efficiency * training.emphasis[:, None]
+    value = training.efficiency * training.weights[:, None]
     chosen = [] if whole.vendor is None else [whole.vendor]
     while len(chosen) < size:
         held = value[:, chosen].max(axis=1, initial=0, keepdims=True)

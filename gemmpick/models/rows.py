@@ -53,7 +53,7 @@ class TrainingRows(NamedTuple):
             parts.append([column[..., np.isfinite(times)] for column in columns])
         found = [np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)]
         problem_at, instance_at = found[:2]
-        weights = timings.emphasis[problem_at] * np.where(vendor[instance_at], _VENDOR_WEIGHT, 1)
+        weights = timings.weights[problem_at] * np.where(vendor[instance_at], _VENDOR_WEIGHT, 1)
         return cls._make([*found, weights, vendor[instance_at]])
 
     def where(self, keep: np.ndarray) -> TrainingRows:

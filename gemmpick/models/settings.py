@@ -9,24 +9,24 @@ class TrainingSettings(NamedTuple):
     rounds: int = 200
     depth: int = 6
     learning_rate: float = 0.15
-    centring: float = 0.8  # how much of an error common to a problem's instances is forgiven
+    centring: float = 0.8  # the share of a problem's mean error that the loss ignores
     near_best: float = 0.15  # the regret at which a row's weight is halved
     # The network
     network_steps: int = 30_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
     network_centring: float = 0.7
     noise: float = 0.03  # added to a problem's inputs, in standard deviations
     # The pick
-    shortlist: int = 10  # so many of the cost model's best are predicted with care
-    vendor_margin: float = 0.01  # the predicted gain that it takes to leave the vendor
-    doubt: float = 1.0  # and so much more of the network's pull away from the trees on that gain
-    most_doubt: float = 0.04  # past this, the vendor's time is as unsure as its rival's
+    shortlist: int = 10  # the cost model's best, which the trees and the network predict
+    vendor_margin: float = 0.01  # the least predicted gain for which the vendor is not picked
+    doubt: float = 1.0  # times the trees' and the network's disagreement, adds to that margin
+    most_doubt: float = 0.04  # the most that is added
     # The compact selector: a portfolio of instances, and one tree distilled from the model
     compact: bool = False
     portfolio: int = 128
     synthetic_problems: int = 300_000
     examples_per_problem: int = 100  # at most, for each timed one; twice that if all are synthetic
     leaves: int = 4096
-    lookahead: float = 5.0  # the worth of a split that sets instances apart and changes no pick
+    lookahead: float = 5.0  # the weight of a split that separates instances but changes no pick
 
 
 THOROUGH = TrainingSettings(

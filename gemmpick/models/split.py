@@ -35,13 +35,15 @@ class Split(NamedTuple):
 
     def suited_to(self, problems: Sequence[Problem]) -> Split:
         """With a share that leaves neither side empty, or none where shapes are too few."""
-        lots = np.unique(self._hashes(problems))
-        if self.share == 0 or len(lots) < FEWEST_SHAPES:
+        drawn = np.unique(self._hashes(problems))
+        if self.share == 0 or len(drawn) < FEWEST_SHAPES:
             return self._replace(share=0.0)
-        return self._replace(share=float(np.clip(self.share, math.nextafter(lots[0], 1), lots[-1])))
+        return self._replace(
+            share=float(np.clip(self.share, math.nextafter(drawn[0], 1), drawn[-1]))
+        )
 
     def for_validation(self, training: Sequence[Problem]) -> Split:
-        """With another seed, because no training shape has a low lot under this split's own."""
+        """With another seed, because no training shape has a low hash under this split's own."""
         return Split(self.by, _VALIDATION_SHARE, self.seed + 1).suited_to(training)
 
     def _hashes(self, problems: Sequence[Problem]) -> np.ndarray:

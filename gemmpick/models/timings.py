@@ -79,8 +79,8 @@ class Timings:
         return np.isfinite(self.time_us)
 
     @property
-    def lone(self) -> np.ndarray:
-        """The problems that list one instance, so that nothing says how far behind others are."""
+    def has_one_instance(self) -> np.ndarray:
+        """The problems that list one instance, and so do not show how much slower others are."""
         return (self.timed | self.failed).sum(axis=1) == 1
 
     @property
@@ -103,8 +103,8 @@ class Timings:
         return self.time_us.min(axis=1, keepdims=True) / self.time_us
 
     @property
-    def emphasis(self) -> np.ndarray:
-        """Training weights, of mean 1. Half follows counts, so no hot shape drowns the rest."""
+    def weights(self) -> np.ndarray:
+        """Of mean 1. Only half follows the counts, so that no frequent shape dominates."""
         return (1 + self.counts / self.counts.mean()) / 2
 
     @property

@@ -17,7 +17,7 @@ from gemmpick.models.timings import Timings
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 120, 50, 150
 _ROWS_PER_STEP = 10
 _MOST_STEPS = 9000  # of the network
-_DOUBTED_ROWS = 5  # an instance's shift is halved when it rests on so many
+_SHRINKAGE_ROWS = 5  # an instance's shift is halved when it has this many rows
 
 
 class AdaptedRegressor(Regressor):
@@ -53,7 +53,7 @@ def _scales(rows: TrainingRows, instances: int) -> np.ndarray:
     """Without them, an instance that is fast only on this card would miss every shortlist."""
     errors = rows.log_us - rows.log_estimate
     common = np.median(errors)
-    counts = np.bincount(rows.instance_at, minlength=instances) + _DOUBTED_ROWS
+    counts = np.bincount(rows.instance_at, minlength=instances) + _SHRINKAGE_ROWS
     shifts = common + np.bincount(rows.instance_at, errors - common, instances) / counts
     return np.exp(shifts).astype("f")
 

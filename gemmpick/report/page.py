@@ -76,7 +76,7 @@ def _totals(results: Sequence[Result]) -> Totals:
 
 
 def _worst(results: Sequence[Result]) -> list[Result]:
-    """The worst by each measure, so that sorting on any of them shows its true head."""
+    """The worst by each measure, so that sorting on any of them shows its worst problems."""
     losses = [each for each in results if each.lost_us > 0]
     measures: tuple[Callable[[Result], float], ...] = (
         lambda each: each.efficiency or each.speedup or 1,

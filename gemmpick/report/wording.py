@@ -13,10 +13,10 @@ METHODS = {
 }
 _SCORED_ON = {
     "held_out": "held-out problems, on whose shapes the selector was not trained",
-    "training": "training problems: none was held out, so these figures flatter the selector",
+    "training": "training problems: none was held out, so these figures are optimistic",
     "all": "problems",
 }
-_MISHAPS = {
+_FAILURES = {
     "infeasible": "could not run",
     "wrong": "was wrong on",
     "crashed": "crashed on",
@@ -59,8 +59,8 @@ def bench_remarks(report: Mapping[str, Any]) -> list[str]:
     lines = []
     if report.get("partial"):
         lines.append(
-            "These figures are partial: the run was interrupted. Like problems run together, so "
-            "those measured are no fair sample."
+            "These figures are partial: the run was interrupted. Similar problems run together, "
+            "so those measured are not a fair sample."
         )
     if count := report.get("retimed"):
         first = report["first_efficiency"]
@@ -84,7 +84,7 @@ def bench_remarks(report: Mapping[str, Any]) -> list[str]:
 
 
 def peer_remarks(report: Mapping[str, Any]) -> list[str]:
-    """What the table of peers leaves unsaid."""
+    """The notes under the table of peers."""
     lines = []
     if roofline := report.get("roofline"):
         rates = ", ".join(f"{rate:,.0f} for {name}" for name, rate in roofline["tflops"].items())
@@ -99,7 +99,7 @@ def peer_remarks(report: Mapping[str, Any]) -> list[str]:
                 f"a median of {ahead['median_s']:.1f} s on those. Its tuning times above are "
                 + (f"of the {alone:,} that it tuned alone." if alone else "therefore too long.")
             )
-        for outcome, words in _MISHAPS.items():
+        for outcome, words in _FAILURES.items():
             if count := figures.get(outcome):
                 cells = ((row["problem"], each) for row, each in _cells(report, name))
                 problem, first = next(pair for pair in cells if pair[1]["outcome"] == outcome)

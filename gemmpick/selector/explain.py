@@ -48,7 +48,7 @@ def _predictions(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> l
         if not math.isnan(time)
     ]
     if ranking[0] in vendors and min(times) < times[0]:
-        reasons.append(f"the gain over {ranking[0].name} is within the model's doubt")
+        reasons.append(f"the gain over {ranking[0].name} is within the model's uncertainty")
     return reasons
 
 

@@ -191,10 +191,10 @@ class Picker:
         match = cards.best_match(card, offered)
         if match is None:
             others = ", ".join(other.name for other in offered) or "none"
-            raise LookupError(f"there is no selector for {card.name} (on offer: {others})")
+            raise LookupError(f"there is no selector for {card.name} (available: {others})")
         if not cards.is_same(card, match):
             self._warn(
-                f"{card.name} with {card.sms} SMs has no selector of its own on offer, and borrows "
+                f"{card.name} with {card.sms} SMs has no selector of its own here, and borrows "
                 f"that of {match.name} with {match.sms}. {_ADVICE}"
             )
         return card, match

@@ -1,4 +1,4 @@
-"""Running a model with NumPy: estimate every instance, then predict the likeliest with care.
+"""Running a model with NumPy: estimate every instance, then run the full model on a shortlist.
 
 The same code answers for one problem, at a pick, and for thousands, in training.
 """
@@ -23,8 +23,8 @@ from gemmpick.selector.model import (
 )
 
 _PAIRS_AT_ONCE = 8192
-_ROWS_IN_CACHE = 64  # walk the trees together
-_OFF_THE_LIST = 0.08  # an estimate must not beat a careful prediction
+_ROWS_IN_CACHE = 64  # rows that go through the trees at once
+_UNLISTED_PENALTY = 0.08  # so that an estimate never beats the full model's best
 
 
 class Pairs(NamedTuple):
@@ -41,7 +41,7 @@ class Pairs(NamedTuple):
 
 class Scored(NamedTuple):
     log_us: np.ndarray
-    costs: np.ndarray  # the same, less the doubt for the vendor: the lowest is the pick
+    costs: np.ndarray  # the same, less the vendor's margin: the lowest is the pick
 
 
 class FeatureMaker:
@@ -113,19 +113,19 @@ class Predictor:
         named = pairs.named[:, listed].astype(np.float32)
         inputs = np.vstack([named, added[:, listed]])
         by_trees = np.log(estimate[listed]) + self.by_trees(inputs, vendor[listed])
-        apart, share = np.zeros(len(rough)), 0.0
+        disagreement, share = np.zeros(len(rough)), 0.0
         if network := self.model.network:
             over_floor = forward(network, standardised(network, named), pairs.instance_at[listed])
-            apart[listed] = np.log(pairs.floor[listed]) + over_floor[-1][:, 0] - by_trees
+            disagreement[listed] = np.log(pairs.floor[listed]) + over_floor[-1][:, 0] - by_trees
             share = network.share
         log_us = np.full(len(rough), np.inf)
-        log_us[listed] = by_trees + share * apart[listed]
+        log_us[listed] = by_trees + share * disagreement[listed]
 
-        # The vendor is left only for a gain that passes the doubt about that gain.
-        rival = np.lexsort((np.where(vendor, np.inf, log_us), group))[starts][group]
-        doubt = self.model.doubt * share * np.abs(apart - apart[rival])
+        # The vendor's margin grows where the trees and the network disagree on the gain.
+        best = np.lexsort((np.where(vendor, np.inf, log_us), group))[starts][group]
+        doubt = self.model.doubt * share * np.abs(disagreement - disagreement[best])
         costs = log_us - vendor * (pairs.margin + np.minimum(doubt, self.model.most_doubt))
-        unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[rival] + _OFF_THE_LIST)
+        unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[best] + _UNLISTED_PENALTY)
         return Scored(*(np.where(np.isinf(log_us), unlisted, each) for each in (log_us, costs)))
 
     def of_many(

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 Result = TypeVar("Result")
 
 _WORKLOAD_SHARE = 0.4
-_PROMOTING_SECONDS = 6  # with the problem in hand, and the writing of the timings
+_PROMOTING_SECONDS = 6  # with the last problem, and the writing of the timings
 _LEAST_TO_LEARN = 45  # seconds. Less would go on compiling for the audit set
 _MOST_GROWTH = 8  # beyond this, one timing says too little about the next
 _LEAST_GROWTH = 1.5
-_CAUTION = 0.8  # work grows a little faster than its size
+_HEADROOM = 0.8  # work grows a little faster than its size
 
 
 class Budget(NamedTuple):
@@ -64,7 +64,7 @@ def largest_by(deadline: float, work: Callable[[int], Result], least: int, most:
         began = time.monotonic()
         result = work(size)
         now = time.monotonic()
-        affordable = int(size * min(_MOST_GROWTH, _CAUTION * (deadline - now) / (now - began)))
+        affordable = int(size * min(_MOST_GROWTH, _HEADROOM * (deadline - now) / (now - began)))
         if size == most or affordable < min(most, _LEAST_GROWTH * size):
             return result
         size = min(most, affordable)

@@ -65,7 +65,7 @@ def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
         "method": setup.method,
         "family_digests": dict(request.space.digests),
     }
-    # Where the audit set has nothing to say, the shipped selector keeps its picks.
+    # On kinds that the audit set lacks, the shipped selector keeps its picks.
     rest = shipped(setup.gpu, request.space.operation)
     file = overlaid(rest, file, kinds_of(audit.problems)[0])._replace(about=about)
     return Candidate(file, workload.fastest_instances, audit, workload)

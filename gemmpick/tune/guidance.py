@@ -22,8 +22,8 @@ _LIKELY, _OTHERS = 4, 1
 ROUND_INSTANCES = 1 + _LIKELY + _OTHERS  # on each shape of a round, with the vendor
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
-_MEMBERS = 3
-_WEIGHED = 24  # instances of a shape that the models predict with care
+_ENSEMBLE_SIZE = 3
+_SHORTLIST = 24  # instances of a shape that the full models predict
 _MOST_MEMBER_PROBLEMS = 1500
 _FIRST_ROUND, _LARGEST_ROUND = 32, 600
 _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
@@ -53,7 +53,7 @@ class GuidedSampler:
         self._random = np.random.default_rng(seed)
 
     def next_round(self, measured: Timings | None) -> list[Job]:
-        """Empty once the pool is spent. `measured` has the prior's columns."""
+        """Empty once the pool is used up. `measured` has the prior's columns."""
         done = set(measured.problems if measured else ())
         pool = [problem for problem in self._pool if problem not in done]
         if not pool:
@@ -64,10 +64,10 @@ class GuidedSampler:
         predictions = self._predictions(problems, measured)
         least_us = [operation_of(each).roofline_us(each, self._prior.gpu) for each in problems]
         cost = 1 + np.array(least_us) / _OVERHEAD_US
-        worth = disagreement(predictions) / cost
-        worth[: round(_RANDOM_SHARE * count)] = np.inf
+        priority = disagreement(predictions) / cost
+        priority[: round(_RANDOM_SHARE * count)] = np.inf
         # In the random order, so that a round which is cut short keeps its mix.
-        chosen = self._random.permutation(np.argsort(-worth, kind="stable")[:count])
+        chosen = self._random.permutation(np.argsort(-priority, kind="stable")[:count])
         jobs = [self._job(problems[at], predictions[:, at]) for at in chosen]
         taken = {job.problem for job in jobs}
         self._pool = [problem for problem in pool if problem not in taken]
@@ -78,31 +78,31 @@ class GuidedSampler:
         columns = range(len(self._prior.instances))
         models = [self._prior]
         if measured:
-            # An instance that has not been timed yet must stay in the running.
+            # An instance that has not been timed yet must stay legal.
             measured = replace(measured, instances=self._prior.instances)
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
             trees = self._prior.without_network()  # the card waits, and a network is slow
-            seeds = self._random.integers(2**31, size=_MEMBERS).tolist()
+            seeds = self._random.integers(2**31, size=_ENSEMBLE_SIZE).tolist()
             models = [
                 AdaptedRegressor.of(trees, some(measured, count, seed), seed) for seed in seeds
             ]
-        times = np.array([model.log_times(problems, columns, _WEIGHED) for model in models])
+        times = np.array([model.log_times(problems, columns, _SHORTLIST) for model in models])
         return np.minimum(times - times.min(axis=2, keepdims=True), 10)
 
     def _job(self, problem: Problem, predictions: np.ndarray) -> Job:
         space = self._prior.instances
         allowed = set(contenders(problem, space)) - {VENDOR}
-        hopeful = predictions.mean(axis=0) - 2 * predictions.std(axis=0)
-        ranked = [space[at] for at in np.argsort(hopeful, kind="stable") if space[at] in allowed]
+        optimistic = predictions.mean(axis=0) - 2 * predictions.std(axis=0)
+        ranked = [space[at] for at in np.argsort(optimistic, kind="stable") if space[at] in allowed]
         rest = ranked[_LIKELY:]
         # The further down the ranking, the less likely.
-        lots = self._random.exponential(size=len(rest)) * (_LIKELY + np.arange(len(rest)))
-        explored = [rest[at] for at in np.argsort(lots)[:_OTHERS]]
+        draws = self._random.exponential(size=len(rest)) * (_LIKELY + np.arange(len(rest)))
+        explored = [rest[at] for at in np.argsort(draws)[:_OTHERS]]
         return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
 
 
 def disagreement(predictions: np.ndarray) -> np.ndarray:
-    """What is at stake on each problem: how much each model thinks the others' picks lose."""
+    """For each problem, the mean regret that each model predicts for the others' picks."""
     rows = np.arange(predictions.shape[1])
     return np.mean(
         [predictions[:, rows, picks] for picks in predictions.argmin(axis=2)], axis=(0, 1)

@@ -44,11 +44,11 @@ class Shortlists:
         rankings = chain.from_iterable(each.ranking(problem) for each in self._selectors)
         ranked = [self._by_name[each.name] for each in rankings if each.name in self._by_name]
         allowed = dict.fromkeys(contenders(problem, self._space))
-        # Today's pick is timed even where the collector would pass over it.
+        # The current pick is timed even where the collector would skip it.
         pick = [each for each in ranked[:1] if each.legality.admits(problem)]
         ours = dict.fromkeys([*pick, *(each for each in ranked if each in allowed), *allowed])
         instances = (VENDOR, *[each for each in ours if each != VENDOR][:count])
-        # As finalists, the likeliest are not put out by one stalled timing.
+        # As finalists, the likeliest are not eliminated by one stalled timing.
         return Job(problem, instances, tuple(map(str, instances[: 1 + FIRST])))
 
 
@@ -59,7 +59,7 @@ def measure(
     budget: Budget,
     say: Callable[[str], None],
 ) -> Timings:
-    """Ever longer shortlists, while there is time. The problems that cost the user most lead.
+    """Ever longer shortlists, while there is time. The costliest problems come first.
 
     The result has earlier runs' workloads too.
     """

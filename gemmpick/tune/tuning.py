@@ -90,7 +90,7 @@ def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], Non
         if prior := starting.result():
             _measure_guided(GuidedSampler(prior, pool), guided, workload.sweeps, request, say)
         else:
-            say("No model says where to look. Timing every instance on more problems ...")
+            say("No model can guide the sampling. Timing every instance on more problems ...")
             for start in range(0, len(pool), _UNGUIDED_BATCH):
                 if time.monotonic() < budget.measuring_end:
                     jobs = guided.exhaustive(pool[start : start + _UNGUIDED_BATCH])

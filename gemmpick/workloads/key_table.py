@@ -42,9 +42,8 @@ def workload_key(row: Row) -> tuple[Key, int]:
     if not row.text(OPERATION_COLUMN):
         raise row.error(OPERATION_COLUMN, "")
     columns = (name for name in row.header.names if name.startswith(KEY_PREFIX))
-    return key_in(row, {name: name.removeprefix(KEY_PREFIX) for name in columns}), row.integer(
-        "count", 1
-    )
+    key = key_in(row, {name: name.removeprefix(KEY_PREFIX) for name in columns})
+    return key, row.integer("count", 1)
 
 
 def key_rows(counts: Mapping[Key, int]) -> tuple[list[str], Iterator[list[object]]]:

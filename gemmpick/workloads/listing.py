@@ -11,7 +11,7 @@ COLUMNS = (*_PROBLEM_COLUMNS, "count", *FORM_COLUMNS, "time_us", "commented", "s
 
 
 def listing_rows(workload: Workload) -> Iterator[list[object]]:
-    """One row for each (m, n, k, batch, layout, dtype, bias). Unsaid values are empty."""
+    """One row for each (m, n, k, batch, layout, dtype, bias). Unstated values are empty."""
     problem_cells = attrgetter(*_PROBLEM_COLUMNS)
     for forms in workload.listing():
         first = forms[0]

@@ -130,7 +130,7 @@ class Table:
         self._line = 0  # on which the row that is being read starts
 
     def rows(self, on_other_line: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
-        """Empty rows are dropped; comments, footers and totals go to `on_stray(line, text)`."""
+        """Empty rows are dropped; comments, footers and totals go to `on_other_line`."""
         for line, cells in self._cells():
             row = Row(self.header, cells, line)
             is_plain = row.text(self._required[0]).isdecimal() and not _NOT_DATA.match(cells[0])
@@ -192,7 +192,7 @@ class Table:
 
 
 def _check_spacing(row: Row) -> None:
-    """Between spaces an empty cell leaves no trace, and the next would slide into its column."""
+    """Between spaces an empty cell is invisible, and the next would be read in its column."""
     header, cells = row.header, len(row.cells)
     header.first_row_cells = header.first_row_cells or min(cells, len(header.names))
     if cells != header.first_row_cells:

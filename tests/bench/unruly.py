@@ -31,7 +31,7 @@ def raises(error, *_):
 
 
 def hangs(*_):
-    worker._pulse[1] -= 86_400  # as though it had been silent for a day
+    worker._heartbeat[1] -= 86_400  # as though it had been silent for a day
     time.sleep(3600)
 
 

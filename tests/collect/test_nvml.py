@@ -44,6 +44,6 @@ def test_timing_goes_on_with_no_clock_reading(monkeypatch, card):
 
 def test_no_instance_is_blamed_for_a_failure_after_the_timing(monkeypatch, card):
     steps = []
-    monkeypatch.setattr(card, "clock", lambda: steps.append(worker._pulse[0]) or (0, False))
+    monkeypatch.setattr(card, "clock", lambda: steps.append(worker._heartbeat[0]) or (0, False))
     card.sweep(JOB)
     assert steps == [worker.NO_STEP]

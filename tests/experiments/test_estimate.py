@@ -110,12 +110,12 @@ def test_refusals_name_the_cause(monkeypatch, model, options, cause):
         ((110, 130), r"1\.30. as fast at 64 tokens\.$"),
     ],
 )
-def test_the_verdict_says_where_the_gain_is_too_small(torch_us, words):
+def test_the_conclusion_says_where_the_gain_is_too_small(torch_us, words):
     both = tuple(
         Step(tokens, (LayerEstimate("a", "", 1, us, 100, "x", None),))
         for tokens, us in zip((1, 64), torch_us, strict=True)
     )
-    assert re.search(words, wording.verdict(Estimate("m", "llama", "H100", 1, both, ())))
+    assert re.search(words, wording.conclusion(Estimate("m", "llama", "H100", 1, both, ())))
 
 
 def test_the_report_draws_the_times_and_keeps_names_as_text(tmp_path):

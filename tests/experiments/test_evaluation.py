@@ -115,7 +115,7 @@ def test_shape_classes():
     assert [*map(shape_class, examples.values())] == [*examples]
 
 
-def test_a_speedup_on_preshuffled_weights_is_said_to_flatter():
+def test_the_report_says_that_speedups_leave_out_preshuffled_weights():
     variant = Variant("row", "bfloat16", preshuffled=True)
     in_panels = Problem(16, 256, 256, dtype="float8_e4m3fn", variant=variant)
     times = {each: {A: [10], VENDOR: [30]} for each in (ONE, in_panels)}

@@ -58,7 +58,7 @@ def test_torch_is_kept_where_the_gain_is_within_the_doubt(h100):
         first, second = doubting.ranking(problem)[:2]
         torch_us, other_us = doubting.predicted_us(problem, [first, second])
         assert first == VENDOR and other_us < torch_us
-        assert "doubt" in explain(doubting.tables, problem, h100.file.gpu).path[-1]
+        assert "uncertainty" in explain(doubting.tables, problem, h100.file.gpu).path[-1]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse
+from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
@@ -103,13 +103,13 @@ def arguments(problem: Problem, operands: Operands) -> tuple[object, ...]:
 
 
 def _compile(problem: Problem, example: Operands) -> None:
-    """Left to itself, the autotuner compiles one by one. It meets any error here again."""
+    """In parallel, which the autotuner does not do. It raises any error again later."""
     with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
         for config in configs(problem):
             gemm.warmup(*arguments(problem, example), grid=(1,), **config.all_kwargs())
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
     """Only compiles: the autotuner's timings would suffer from a busy host."""
     _compile(call.problem, example)
     # An empty grid runs nothing, and builds the launcher that all the tiles share.

@@ -1,4 +1,4 @@
-"""What a tuner answers."""
+"""What a tuner returns."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gemmpick.kernels.launch import Runner
 
-SoleUse = Callable[[], AbstractContextManager[None]]  # of the card
+CardLock = Callable[[], AbstractContextManager[None]]  # gives exclusive use of the card
 
 
 class PeerKernel(NamedTuple):

@@ -39,7 +39,7 @@ def started(name: str) -> tuple[ModuleType, str]:
         return tuner, tuner.start()
 
 
-def in_words(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     text = " ".join(str(error).split())[:300]
     return text if isinstance(error, UnfitError) else f"{type(error).__name__}: {text}"
 
@@ -54,7 +54,7 @@ class ComparisonRun:
         self._candidates: dict[str, PeerKernel] = {}
         self._failures: dict[str, Measurement] = {}
         self._tuning_s = self._ahead_s = self._checking_s = 0.0
-        self.turns: list[float] = []  # the seconds that each of its timings took
+        self.timing_seconds: list[float] = []
 
     def prepare(self, call: Call, gpu: Gpu, timer: SpacedTimer) -> None:
         heartbeat(self._step)
@@ -72,17 +72,17 @@ class ComparisonRun:
                 # An error while capturing leaves the stream unusable, so it ends the process.
                 stopwatch = timer.stopwatch(_calls(candidate.run, self._trial))
                 stopwatch()  # the first replay stalls
-                self.stopwatches[name] = partial(_timed, stopwatch, self._step, self.turns)
+                self.stopwatches[name] = partial(_timed, stopwatch, self._step, self.timing_seconds)
         self._checking_s = time.perf_counter() - began
 
-    def verdict(self, raced: Mapping[str, Measurement]) -> Measurement:
+    def measurement(self, raced: Mapping[str, Measurement]) -> Measurement:
         """Where it is ok, the `detail` is JSON: the tuning time and every candidate."""
         if not self.stopwatches:
             return next(iter(self._failures.values()))._replace(instance=self._comparison.name)
         best = min((raced[name] for name in self.stopwatches), key=lambda each: each.time_us or 0)
         tuning_s = self._ahead_s + self._tuning_s
         if len(self._candidates) > 1:  # half of the race's timings choose, and half score
-            tuning_s += self._checking_s + sum(self.turns) / 2
+            tuning_s += self._checking_s + sum(self.timing_seconds) / 2
         detail = {
             "tuning_s": round(tuning_s, 6),
             "chosen": list(self._candidates).index(best.instance),
@@ -102,7 +102,7 @@ class ComparisonRun:
             )
         tuner, _ = started(self._comparison.params["name"])
         heartbeat(self._step)
-        # Other numbers than it is checked on, so that no right result lies in freed memory.
+        # Other numbers than it is checked on, so that freed memory holds no right result.
         [example] = DenseTrial(call, 1, self._device).sets
         self._wait_for_the_card()
         with isolated(self._comparison.params["cache"]):
@@ -129,20 +129,20 @@ class ComparisonRun:
         return False
 
     def _fail(self, name: str, error: Exception) -> None:
-        self._wait_for_the_card()  # raises if the context is poisoned, and the process is replaced
+        self._wait_for_the_card()  # raises after a sticky CUDA error, which replaces the process
         outcome = Outcome.INFEASIBLE if isinstance(error, _UNFIT) else Outcome.CRASHED
-        self._failures[name] = Measurement(name, outcome, None, detail=in_words(error))
+        self._failures[name] = Measurement(name, outcome, None, detail=error_text(error))
 
     def _wait_for_the_card(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.synchronize()
 
 
-def _timed(stopwatch: Callable[[], float], step: int, turns: list[float]) -> float:
+def _timed(stopwatch: Callable[[], float], step: int, timing_seconds: list[float]) -> float:
     heartbeat(step)
     began = time.perf_counter()
     us = stopwatch()
-    turns.append(time.perf_counter() - began)
+    timing_seconds.append(time.perf_counter() - began)
     return us
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import triton
 
-from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
+from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
@@ -39,8 +39,8 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
     return Choice([PeerKernel(runner(instance_for(tile), call, gpu), tile)], seconds)
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
-    with suppress(UnfitError, triton.OutOfResources):  # `tune` meets these again
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
+    with suppress(UnfitError, triton.OutOfResources):  # `tune` raises these again
         tune(call, gpu, example)
 
 
@@ -51,12 +51,12 @@ def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
     else:
         precision = inputs + ("F" if problem.variant.tf32 and inputs == "S" else "S") + output
     layout = problem.layout.replace("r", "N").replace("c", "T") + "_ROW_MAJOR"
-    question = json.dumps([*problem.sizes, layout, precision, _PREDEFINED.get(gpu.name)])
-    command = [sys.executable, "-P", str(Path(__file__).with_name("heuristics_query.py")), question]
+    query = json.dumps([*problem.sizes, layout, precision, _PREDEFINED.get(gpu.name)])
+    command = [sys.executable, "-P", str(Path(__file__).with_name("heuristics_query.py")), query]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        last_words = done.stderr.strip().rpartition("\n")[2]
-        raise RuntimeError(f"its process ended with status {done.returncode}. {last_words}")
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise RuntimeError(f"its process ended with status {done.returncode}. {last_line}")
     tile, seconds = json.loads(done.stdout.splitlines()[-1])
     if tile is None:
         raise UnfitError("it suggests no kernel")

@@ -18,7 +18,7 @@ def main() -> None:
         gpu=card and library.NvMatmulHeuristicsNvidiaGpu[card],
     )
     interface.loadInternalDiscoverySet(layout, precision)
-    # The first question also sets the library up, which is no problem's tuning time.
+    # The first query also initialises the library, which does not count as tuning time.
     interface.get(interface.makeNvMatmulHeuristicsProblem(m + 1, n, k, layout), 1, precision)
     began = time.perf_counter()
     problem = interface.makeNvMatmulHeuristicsProblem(m, n, k, layout, batch)

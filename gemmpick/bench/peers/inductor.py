@@ -15,7 +15,7 @@ from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.runtime.benchmarking import benchmarker
 from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_dir
 
-from gemmpick.bench.peers.choice import Choice, PeerKernel, SoleUse, UnfitError
+from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.operands import Operands
@@ -24,7 +24,7 @@ _MODE = "max-autotune-no-cudagraphs"  # the race makes the graphs
 
 
 def start() -> str:
-    """Pays for what a program pays once, which is no problem's tuning time."""
+    """Does the one-time setup, which does not count as tuning time."""
     if not torch._dynamo.is_dynamo_supported():
         raise UnfitError("torch.compile does not support this Python")
     import_module("torch._inductor.compile_fx")
@@ -32,7 +32,7 @@ def start() -> str:
     return f"torch {torch.__version__}"
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: SoleUse) -> None:
+def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
     """Tunes. Inductor goes by the least of many timings, which a busy host leaves as it is."""
     benchmark = benchmarker.benchmark_gpu
 

@@ -31,7 +31,7 @@ from gemmpick.kernels.dense.trial import DenseTrial
 def worked_ahead(
     jobs: Sequence[Job], benchmarker: type[Benchmarker], processes: int, timeout: float, cache: str
 ) -> list[Job]:
-    """The same jobs, whose comparisons know where their work is."""
+    """The same jobs, with the filled cache named in their comparisons."""
     with WorkerPool(processes) as workers:
         futures = {
             (name, job.problem): workers.submit(
@@ -63,7 +63,7 @@ def _work(name: str, problem: Problem, cache: str, benchmarker: Benchmarker) -> 
     tuner, _ = started(name)
     heartbeat()
     call = Call.of(comparisons.plain_twin(problem))
-    card = partial(_sole_use, benchmarker.device, Path(cache, "card.lock"))
+    card = partial(_card_lock, benchmarker.device, Path(cache, "card.lock"))
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
@@ -75,7 +75,7 @@ def _work(name: str, problem: Problem, cache: str, benchmarker: Benchmarker) -> 
 
 
 @contextmanager
-def _sole_use(device: torch.device, lock: Path) -> Iterator[None]:
+def _card_lock(device: torch.device, lock: Path) -> Iterator[None]:
     with lock.open("w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
         yield

@@ -81,6 +81,6 @@ def _print(estimate: Estimate) -> None:
     ]
     if gains:
         header = ["tokens", *(wording.LAYER_COLUMNS[at] for at in columns)]
-        print_table("Where the gain lies", header, gains)
-    results.print(f"\n{wording.verdict(estimate)}", style="bold")
+        print_table("Largest savings", header, gains)
+    results.print(f"\n{wording.conclusion(estimate)}", style="bold")
     results.print(wording.SCOPE, *(f"note: {note}" for note in estimate.notes), sep="\n")

@@ -96,7 +96,7 @@ class CkProfilerOutput:
             self._notes.skip(run.line, skipped)
             return
         # Operations with a KBatch verify an instance before its line is printed, the others after.
-        # Some of the first do both, which costs the next instance its time: the safe mistake.
+        # Some of the first do both, which also marks the next instance wrong. That is safe.
         lag = 0 if _SPLIT in self._last_name else 1
         for position, (kernel, time) in enumerate(run.times):
             outcome = Outcome.WRONG if position + lag in run.wrong else Outcome.OK

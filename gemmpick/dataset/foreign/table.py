@@ -105,7 +105,7 @@ class TimingsTable:
         if outcome is None:
             raise row.error(self._outcome, f"but must be one of {', '.join(Outcome)}")
         text = row.text(self._time)
-        # Nearly every time is like the one before, and needs none of the care below.
+        # Nearly every time is like the one before, and needs none of the checks below.
         if self._mark_is_plain and row.header.decimal_mark == "." and _PLAIN.fullmatch(text):
             return float(text) * MICROSECONDS[self._time], outcome
         if _FAILURE.match(text):

@@ -17,7 +17,7 @@ def write(estimate: Estimate, path: Path) -> None:
     html = Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         style=files("gemmpick.report").joinpath("page.css").read_text("utf-8"),
         title=escape(wording.title(estimate)),
-        verdict=escape(wording.verdict(estimate)),
+        conclusion=escape(wording.conclusion(estimate)),
         scope=escape(wording.SCOPE),
         reached=escape(wording.REACHED),
         steps=_table((*wording.STEP_COLUMNS, ""), map(_step_row, estimate.steps)),

@@ -18,7 +18,7 @@ def title(estimate: Estimate) -> str:
     return f"Predicted GEMM time of {estimate.model}{kind} on {estimate.gpu}{share}"
 
 
-def verdict(estimate: Estimate) -> str:
+def conclusion(estimate: Estimate) -> str:
     best = max(estimate.steps, key=lambda step: step.speedup)
     if not estimate.worthwhile:
         most = "at most " if len(estimate.steps) > 1 else ""

@@ -40,8 +40,8 @@ def distilled(
     examples = TreeExamples(feature_matrix(problems, file.gpu)[runnable], costs[runnable])
     failed, ran = whole.failed[:, columns], whole.timed[:, columns]
     failures = Failures(feature_matrix(whole.problems, file.gpu), failed, ran)
-    anchor = None if whole.vendor is None else columns.index(whole.vendor)
-    tree = distil(examples, failures.where(failed.sum(axis=1) > 0), anchor, settings)
+    vendor = None if whole.vendor is None else columns.index(whole.vendor)
+    tree = distil(examples, failures.where(failed.sum(axis=1) > 0), vendor, settings)
     return SelectorFile(file.gpu, instances, *tree, about={})
 
 

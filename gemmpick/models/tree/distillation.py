@@ -16,7 +16,7 @@ from gemmpick.selector.file import Tree
 
 _LONGEST_RANKING = 12  # bounds the size of the file
 _SHORTEST_RANKING = 4
-_PASSED_OVER = 0.002
+_ILLEGAL_PENALTY = 0.002
 
 Ranking = tuple[int, ...]
 
@@ -57,14 +57,14 @@ def feature_matrix(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
 
 
 def distil(
-    examples: TreeExamples, failures: Failures, anchor: int | None, settings: TrainingSettings
+    examples: TreeExamples, failures: Failures, vendor: int | None, settings: TrainingSettings
 ) -> Distilled:
-    """`anchor` is the vendor's column: it can always run, so a ranking may end soon after it."""
+    """`vendor` is the vendor's column: it can always run, so a ranking may end soon after it."""
     legal = np.isfinite(examples.log_times)
     regret = examples.log_times - examples.log_times.min(axis=1, keepdims=True)
     loss = 1 - np.exp(-regret)
     # Where an instance is not legal, the pick moves on, at worst to the vendor.
-    instead = 0.5 if anchor is None else loss[:, anchor, None] + _PASSED_OVER
+    instead = 0.5 if vendor is None else loss[:, vendor, None] + _ILLEGAL_PENALTY
     root = grow(examples.features, np.where(legal, loss, instead), settings)
     loss = np.where(legal, loss, 0)
 
@@ -79,7 +79,7 @@ def distil(
             order = ranked(node.rows)
             if len(failures.failed):
                 return _avoiding(failures, list(dict.fromkeys(order + fallback)))
-            end = order.index(anchor) + 1 if anchor in order else len(order)
+            end = order.index(vendor) + 1 if vendor in order else len(order)
             return order[: np.clip(end, _SHORTEST_RANKING, _LONGEST_RANKING)]
         feature, threshold = node.feature, node.threshold
         goes_left = failures.features[:, feature] <= threshold
@@ -88,24 +88,24 @@ def distil(
         return left if left == right else _Split(feature, threshold, left, right)
 
     # Where a leaf knows nothing of a problem, the vendor is the safe answer.
-    safe = [] if anchor is None else [anchor]
+    safe = [] if vendor is None else [vendor]
     fallback = list(dict.fromkeys([*safe, *ranked(slice(None)), *range(legal.shape[1])]))
     return Distilled(*_flattened(grown(root, failures)), tuple(fallback))
 
 
 def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
     """A leaf in which those that failed come last; or several, if a problem would need one."""
-    banned = failures.failed.sum(axis=0) > 0
-    stranded = failures.ran.any(axis=1) & ~failures.ran[:, ~banned].any(axis=1)
+    has_failed = failures.failed.sum(axis=0) > 0
+    has_no_instance = failures.ran.any(axis=1) & ~failures.ran[:, ~has_failed].any(axis=1)
     differing = np.flatnonzero(np.ptp(failures.features, axis=0))
-    if stranded.any() and len(differing):
+    if has_no_instance.any() and len(differing):
         values = failures.features[:, differing[0]]
         distinct = np.unique(values)
         threshold = float(distinct[(len(distinct) - 1) // 2])
         left = _avoiding(failures.where(values <= threshold), order)
         right = _avoiding(failures.where(values > threshold), order)
         return _Split(int(differing[0]), threshold, left, right)
-    order = sorted(order, key=lambda column: banned[column])
+    order = sorted(order, key=lambda column: has_failed[column])
     if not failures.ran[:, order[:_LONGEST_RANKING]].any(axis=1).all():
         return order
     return order[:_LONGEST_RANKING]

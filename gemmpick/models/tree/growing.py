@@ -12,7 +12,7 @@ _MOST_DEPTH = 24  # bounds the time of a pick
 _SAMPLED_ROWS = 2000  # enough to choose a split by
 _CONTENDERS = 10
 _FEWEST_ROWS = 3
-_NOT_WORTH = 3e-7  # a node whose picks lose less than this share of the examples stays a leaf
+_LEAST_LOSS = 3e-7  # a node whose picks lose less than this share of the examples stays a leaf
 
 
 @dataclass
@@ -29,7 +29,7 @@ def grow(features: np.ndarray, costs: np.ndarray, settings: TrainingSettings) ->
     random = np.random.default_rng(settings.seed)
     ranks = np.column_stack([_ranks(each) for each in features.T])
     costs = costs.astype(np.float32)
-    least = _NOT_WORTH * len(costs)
+    least = _LEAST_LOSS * len(costs)
 
     def grown(rows: np.ndarray, depth: int) -> Node:
         own = costs[rows]
@@ -47,9 +47,9 @@ def grow(features: np.ndarray, costs: np.ndarray, settings: TrainingSettings) ->
         return node
 
     root = grown(np.arange(len(costs)), 0)
-    price = least
-    while _pruned(root, price)[1] > settings.leaves:
-        price *= 1.05
+    leaf_penalty = least
+    while _pruned(root, leaf_penalty)[1] > settings.leaves:
+        leaf_penalty *= 1.05
     return root
 
 
@@ -79,7 +79,7 @@ def _best_split(
     total = contenders.sum(axis=1)[:, None, None]
     after = left.min(axis=0) + (total - left).min(axis=0)
     sizes = np.arange(1, count, dtype=np.float32)
-    # A split that only sets the instances further apart often opens the way for one that pays.
+    # A split that only separates the instances often allows a later split that lowers the cost.
     left -= total * (sizes / count)
     left -= left.mean(axis=0)
     apart = np.einsum("ijk,ijk->jk", left, left) / len(contenders) * count / (sizes * sizes[::-1])
@@ -101,11 +101,11 @@ def _contenders(costs: np.ndarray) -> list[int]:
     return chosen
 
 
-def _pruned(node: Node, price: float) -> tuple[float, int]:
-    """Cuts every subtree that saves less than `price` a leaf. Gives the cost and leaves left."""
+def _pruned(node: Node, leaf_penalty: float) -> tuple[float, int]:
+    """Cuts subtrees that save less than `leaf_penalty` a leaf. Gives the cost and leaves left."""
     if node.children:
-        (left, lefts), (right, rights) = (_pruned(child, price) for child in node.children)
-        if node.cost - left - right > price * (lefts + rights - 1):
+        (left, lefts), (right, rights) = (_pruned(child, leaf_penalty) for child in node.children)
+        if node.cost - left - right > leaf_penalty * (lefts + rights - 1):
             return left + right, lefts + rights
         node.children = None
     return node.cost, 1

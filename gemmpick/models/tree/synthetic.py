@@ -1,6 +1,6 @@
-"""Problems around the training ones, on which the regressor teaches the tree.
+"""Problems around the training ones, on which the tree learns the regressor's predictions.
 
-They range widely in size and alignment, because the tree knows nothing of what it was not shown.
+They range widely in size and alignment, because a tree does not extrapolate.
 """
 
 import numpy as np
@@ -11,18 +11,18 @@ from gemmpick.models.timings import Timings
 
 _RESIZED = 0.8  # the chance that a size changes
 _SPREAD = 1.05  # by this many doublings, as a standard deviation
-_BORROWED = 0.5  # the chance that the form, and again the alignment, comes from another problem
+_COPIED = 0.5  # the chance that the form, and again the alignment, comes from another problem
 _MOST_DIVISOR = 256
 
 
 def problems_like(training: Timings, count: int, seed: int) -> list[Problem]:
     """The training problems, then up to `count` others within their range of sizes."""
     random = np.random.default_rng(seed)
-    problems, chances = training.problems, training.emphasis / training.emphasis.sum()
+    problems, chances = training.problems, training.weights / training.weights.sum()
     known = np.maximum(np.array([problem.sizes for problem in problems]), 1)
     widths = np.array([ITEM_BYTES[problem.dtype] for problem in problems])
     parents = random.choice(len(problems), count, p=chances)
-    forms, styles = (_donors(parents, widths, random) for _ in range(2))
+    forms, styles = (_sources(parents, widths, random) for _ in range(2))
     sizes = _resized(known[parents], known[styles], random)
     sizes = np.clip(sizes, known.min(axis=0), known.max(axis=0))
     sizes[known[parents, 3] == 1, 3] = 1
@@ -34,14 +34,14 @@ def problems_like(training: Timings, count: int, seed: int) -> list[Problem]:
     ]
 
 
-def _donors(parents: np.ndarray, widths: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Of the parent's width of element, since its sizes may make no sense for another."""
-    donors = parents.copy()
-    borrows = random.random(len(parents)) < _BORROWED
+def _sources(parents: np.ndarray, widths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Problems of the parent's element size, since its sizes may not suit another."""
+    sources = parents.copy()
+    copies = random.random(len(parents)) < _COPIED
     for width in np.unique(widths):
-        takers = borrows & (widths[parents] == width)
-        donors[takers] = random.choice(np.flatnonzero(widths == width), takers.sum())
-    return donors
+        copying = copies & (widths[parents] == width)
+        sources[copying] = random.choice(np.flatnonzero(widths == width), copying.sum())
+    return sources
 
 
 def _resized(sizes: np.ndarray, styles: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -79,7 +79,7 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
     def text(word: str | None) -> str:
         return "NULL" if word is None else c.literal(word)
 
-    everyone = range(len(file.instances))
+    positions = range(len(file.instances))
     conditions = (" && ".join(map(_c_condition, bounds)) for bounds in found.bounds)
     return filled(
         "keyed.h.in",
@@ -90,7 +90,7 @@ def c_header(tables: Tables, gpu: Gpu) -> str:
         defaults=", ".join(map(text, found.defaults)),
         kind_count=len(found.kinds),
         kinds=c.rows_of(map(text, words) for words in found.kinds),
-        legal=c.rows_of((int(at in legal) for at in everyone) for legal in map(set, found.legal)),
+        legal=c.rows_of((int(at in legal) for at in positions) for legal in map(set, found.legal)),
         fallback=", ".join(map(str, file.fallback)),
         bounds="\n".join(f"    legal[{at}] &= {x};" for at, x in enumerate(conditions) if x),
         winner_count=len(found.winners),

@@ -170,7 +170,7 @@ def _python_model(number: int, ranker: Ranker, gpu: Gpu, tables: Tables) -> str:
 
 
 def _network(model: Model) -> Network:
-    """One with no say where the model has none, so that the exported code has one path."""
+    """One of weight 0 where the model has none, so that the exported code has one path."""
     ones = np.ones(len(model.features.named), "f")
     biases = np.zeros((len(model.instances), 1), "f")
     return model.network or Network(ones, ones, [ones[:, None]], [biases], 0.0)

@@ -58,7 +58,7 @@ def _gpt2(config: ModelConfig) -> Layers:
     layers = list(_plain_block(config, names, hidden, heads, inner))
     for index in range(config.layer_count("n_layer")):
         block = in_module(f"transformer.h.{index}", layers)
-        # Conv1D stores its weight transposed, and quantisers pass it by.
+        # Conv1D stores its weight transposed, and quantisers skip it.
         yield from (layer._replace(layout="rr", quantisable=False) for layer in block)
 
 
