@@ -121,6 +121,7 @@ struct Hook : c10::OperatorKernel {
       stack->emplace_back(std::move(c));
     } else {
       if (p.preshuffled) given[at.a + 1] = unshuffled(*tensors[B]);
+      if (p.bias == OFFSETS && may && own.caller) given[at.offsets] = bounded_offsets(p, tensors);
       replaced.callBoxed(op, keys, stack);
     }
     if (!state.is_recording) return;

@@ -275,6 +275,12 @@ inline void check_memory(Product& p, const Tensor** tensors) {
   return true;
 }
 
+// In order and inside the side that they divide. torch's kernel follows any offset unchecked.
+inline Tensor bounded_offsets(const Product& p, const Tensor** tensors) {
+  int64_t side = tensors[B]->dim() == 3 ? p.m : p.k;
+  return std::get<0>(tensors[BIAS]->clamp(0, std::min<int64_t>(side, INT32_MAX)).cummax(0));
+}
+
 // False for arguments that are no product, about which torch will say what is wrong.
 // Flattened, as the compiler would otherwise leave torch's one-line accessors as calls.
 [[gnu::flatten]] inline bool describe(const Signature& at, const c10::IValue* given, Product& p,

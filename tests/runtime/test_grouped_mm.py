@@ -83,6 +83,13 @@ def test_rows_after_the_last_offset_reach_no_result(picked):
     assert not result[40:].any() and not of_a[40:].any()
 
 
+def test_torch_gets_no_offset_that_leads_outside_the_matrices():
+    a, b, offs = grouped()
+    wrong, bounded = offs.new_tensor([-3, 10, 4, 2**31 - 1]), offs.new_tensor([0, 10, 10, 24])
+    same(with_gradients(gemmpick.grouped_mm, a, b, wrong), with_gradients(by_groups, a, b, bounded))
+    assert ran() == {None: 3}
+
+
 def test_second_derivatives():
     def of_penalty(function, a, b, offs):
         a, b = a.float().requires_grad_(), b.float().requires_grad_()
