@@ -114,6 +114,12 @@ def test_no_tokens_or_no_choices(sizes):
     assert torch.equal(gemmpick.experts(**given), torch.zeros_like(given["x"]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, FP8], ids=str)
+def test_meta_tensors_give_the_results_shape(dtype):
+    result = gemmpick.experts(**{name: x.to("meta") for name, x in layer(3, dtype=dtype).items()})
+    assert (result.shape, result.dtype, result.is_meta) == ((3, 24), torch.float16, True)
+
+
 def test_matrices_that_the_kernels_cannot_read_go_to_torch():
     select()
     given = layer(3)

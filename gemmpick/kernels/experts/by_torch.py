@@ -76,6 +76,9 @@ def rounded_to_fp8(x: Tensor) -> Tensor:
 def dequantised(b: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
     if scale is None:
         return b.to(dtype)
+    if not (b.shape[-2] % SCALE_BLOCK or b.shape[-1] % SCALE_BLOCK):  # with no float32 copies
+        blocks = b.to(dtype).unflatten(-1, (-1, SCALE_BLOCK)).unflatten(-3, (-1, SCALE_BLOCK))
+        return blocks.mul_(scale[..., None, :, None]).reshape(b.shape)
     for axis in (-1, -2):
         scale = scale.repeat_interleave(SCALE_BLOCK, axis).narrow(axis, 0, b.shape[axis])
     return (b.float() * scale).to(dtype)
@@ -85,6 +88,8 @@ def grouped(
     a: Tensor, b: Tensor, scale: Tensor | None, offsets: Tensor, on_host: Tensor | None = None
 ) -> Tensor:
     """Each expert's rows times its transposed matrix. Rows after the last offset are undefined."""
+    if a.is_meta:  # where the offsets have no values
+        return a @ dequantised(b, scale, a.dtype)[0].T
     needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
     if len(a) and not needs_gradient and scale is None and _suits_grouped_kernel(a, b):
         return torch._grouped_mm(a, b.mT, offsets)

@@ -108,6 +108,14 @@ def test_torchs_way_for_a_capture_gives_the_same_rows(dtype):
     torch.testing.assert_close(by_torch.row_by_row(*operands)[:5], by_torch.grouped(*operands)[:5])
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_whole_blocks_are_dequantised_to_the_same_bits_as_partial_ones(dtype):
+    given = layer(1, hidden=384, inner=128, dtype=torch.float8_e4m3fn)
+    b, scale = given["gate_up"], given["gate_up_scale"]
+    partial = by_torch.dequantised(b[..., :-1], scale, dtype)
+    assert torch.equal(by_torch.dequantised(b, scale, dtype)[..., :-1], partial)
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
