@@ -14,7 +14,7 @@ from gemmpick.collect.card_pool import PoolMember, pooled
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import TimingSource
 from gemmpick.core.errors import InputError
-from gemmpick.kernels import OPERATIONS, operation_named
+from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 
 Opened = TypeVar("Opened")
 
@@ -77,7 +77,7 @@ def on_cluster(address: str, opener: Callable[[int], TimingSource]) -> Iterator[
 
 def _family_digests() -> dict[str, str]:
     return {
-        f"{name} {family}": digest
+        family if name == DENSE else f"{name} {family}": digest
         for name in OPERATIONS
         for family, digest in operation_named(name).space.digests().items()
     }

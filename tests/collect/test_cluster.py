@@ -102,7 +102,7 @@ def test_collect_through_ray_on_the_card(cli, tmp_path):
 
 def test_a_node_with_other_kernels_is_refused():
     with pytest.raises(InputError, match="other code of the tma kernels"):
-        opening._open_on_node(60, opening._family_digests() | {"dense tma": "older"}, 1)
+        opening._open_on_node(60, opening._family_digests() | {"tma": "older"}, 1)
 
 
 @pytest.mark.parametrize(

@@ -70,14 +70,15 @@ import sys
 for name in "numpy pandas pyarrow torch triton xgboost sklearn mlflow rich typer".split():
     sys.modules[name] = None
 from gemmpick import experiments
-for call in (experiments.train, lambda: experiments.collect("x.parquet")):
+for call in (experiments.train, lambda: experiments.collect("x.parquet"), experiments.tune):
     try:
         call()
     except ValueError as error:
         print(error)
 """)
-    of_train, of_collect = said.splitlines()
+    of_train, of_collect, of_tune = said.splitlines()
     assert "[train]" in of_train and "[gpu]" in of_collect
+    assert "[gpu,train]" in of_tune
 
 
 def test_a_script_with_no_main_guard_runs_once_though_it_starts_workers():

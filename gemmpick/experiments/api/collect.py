@@ -60,7 +60,6 @@ def collect(
         sample = _DEFAULT_SAMPLE if workload is None else 0
     within("--sample", sample, 0, MOST_SAMPLED)
     within("--timeout", timeout, 1, math.inf)
-    collected = operation_named(operation)
     if instances and operation != DENSE:
         raise InputError(f"--instances adds tiles to dense GEMM, and not to {operation}")
     deadline = time.monotonic() + 60 * minutes
@@ -71,6 +70,7 @@ def collect(
     from gemmpick.collect.opening import source_per_model
     from gemmpick.collect.outputs import dataset_paths
 
+    collected = operation_named(operation)
     layouts, dtypes = layouts_of(layout), dtypes_of(dtype) or collected.dtypes
     counts = counts_of(workload, next(iter(layouts), "rc"), dtypes[0], progress, operation)
     for problem in collected.sample(sample, seed, dtypes, layouts, shapes_of(exclude, operation)):

@@ -44,8 +44,8 @@ def tune(
     """
     began = time.monotonic()
     within("--minutes", minutes, 1, MOST_MINUTES)
-    tuned, layouts, dtypes = operation_named(operation), layouts_of(layout), dtypes_of(dtype)
     extras.require("gpu", "train", *(["cluster"] if ray else []))
+    tuned, layouts, dtypes = operation_named(operation), layouts_of(layout), dtypes_of(dtype)
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
     from gemmpick.collect import opening
