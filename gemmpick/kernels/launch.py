@@ -45,6 +45,20 @@ def plan_runner(plan: Plan, gpu: Gpu) -> Runner:
     return _interpreted(plan) if INTERPRETED else _direct(plan, gpu)
 
 
+def prepared_plan(
+    plan: Plan,
+    binaries: Sequence[Binary],
+    gpu: Gpu,
+    device: int,
+    operands_at: Callable[[Sequence[int]], object],
+) -> Prepared:
+    """`operands_at` makes tensors of the addresses, for the interpreter."""
+    if INTERPRETED:
+        return Prepared(lambda *addresses: _interpreted(plan)(operands_at(addresses)))
+    layout = launcher.layout(plan, binaries, gpu, device)
+    return Prepared(launcher.module().START_KERNELS, layout, plan.scratch_bytes)
+
+
 def _direct(plan: Plan, gpu: Gpu) -> Runner:
     device = torch.cuda.current_device()
     binaries = [Binary.of(launch, gpu.capability) for launch in plan.launches]

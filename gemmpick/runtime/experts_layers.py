@@ -18,7 +18,7 @@ from gemmpick.kernels.experts.by_torch import ACTIVATE
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.runtime import choice, hook, keyed
+from gemmpick.runtime import keyed
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
 from gemmpick.runtime.experts_tensors import FP8, Tensors, keys_for, mistake, obstacle
 
@@ -150,7 +150,7 @@ def _output(
                 keyed.leave_to_torch(key, f"transformers runs it: {reason}")
         return None
     if is_traced():
-        is_served = _may_serve(-1 if INTERPRETED else x.device.index)
+        is_served = keyed.may_serve_on(OPERATION.name, -1 if INTERPRETED else x.device.index)
         return traced(*given, config.activation, None, None) if is_served else None
     runners = runners_for(given, config.activation, (None, None))
     return run(given, config.activation, runners) if any(runners) else None
@@ -162,13 +162,6 @@ def _sizes_of(layer: Any, down: Any) -> tuple[int, ...]:
     if len(shape) != 3:
         return 0, 0, 0
     return (shape[0], shape[2], shape[1]) if getattr(layer, "is_transposed", False) else shape
-
-
-def _may_serve(device: int) -> bool:
-    return hook.is_ready() and keyed.may_serve(OPERATION.name, choice.card_of(device))
-
-
-_may_serve._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def problems_of(model: nn.Module) -> Iterator[tuple[torch.device, Key]]:

@@ -50,7 +50,7 @@ def output(layer: Any, x: Tensor) -> Tensor | None:
         return None
     reason, device = _obstacle(layer, x), -1 if INTERPRETED else x.device.index
     if is_dynamo_compiling():
-        if reason or not _may_serve(device):
+        if reason or not keyed.may_serve_on(NAME, device):
             return None
         with torch.no_grad():
             return _op(x, weight, layer.weight_scale_inv, layer.bias, None)
@@ -81,13 +81,6 @@ def _obstacle(layer: Any, x: Tensor) -> str | None:
     if torch.is_grad_enabled() and (x.requires_grad or getattr(layer.bias, "requires_grad", False)):
         return "the input or the bias needs a gradient"
     return None
-
-
-def _may_serve(device: int) -> bool:
-    return hook.is_ready() and keyed.may_serve(NAME, choice.card_of(device))
-
-
-_may_serve._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _linear(x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, _: None) -> Tensor:

@@ -130,3 +130,11 @@ def may_serve(operation: str, gpu: Gpu) -> bool:
     """False where every key of the operation is `unserved`."""
     pinned = (operation_of(each).name for each in settings.current.pins)
     return bool(choice.selector_of(gpu, operation)) or operation in pinned
+
+
+def may_serve_on(operation: str, device: int) -> bool:
+    """For a patched layer. torch.compile takes the answer as a constant."""
+    return hook.is_ready() and may_serve(operation, choice.card_of(device))
+
+
+may_serve_on._dynamo_marked_constant = True  # type: ignore[attr-defined]

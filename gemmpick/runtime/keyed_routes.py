@@ -11,10 +11,10 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import Key
-from gemmpick.kernels import launcher, operation_of
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.binary import Binary
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
-from gemmpick.kernels.launch import INTERPRETED, Prepared, plan_runner
+from gemmpick.kernels.launch import INTERPRETED, Prepared, prepared_plan
 from gemmpick.kernels.plan import Descriptor, Plan, Pointer
 from gemmpick.runtime import choice, keyed, settings
 from gemmpick.runtime.hook import Decision, Lasts
@@ -70,11 +70,8 @@ def _form(product: Product) -> Hashable:
 
 
 def _prepared(device: int, plan: Plan, gpu: Gpu) -> Prepared:
-    if INTERPRETED:
-        return Prepared(lambda *addresses: plan_runner(plan, gpu)(_tensors_at(addresses, plan)))
     binaries = [Binary.of(launch, gpu.capability) for launch in plan.launches]
-    layout = launcher.layout(plan, binaries, gpu, device)
-    return Prepared(launcher.module().START_KERNELS, layout, plan.scratch_bytes)
+    return prepared_plan(plan, binaries, gpu, device, partial(_tensors_at, plan=plan))
 
 
 def _tensors_at(addresses: Sequence[int], plan: Plan) -> list[torch.Tensor | None]:

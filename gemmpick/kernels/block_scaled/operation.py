@@ -16,6 +16,7 @@ from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.kernels.block_scaled import sampling
 from gemmpick.kernels.block_scaled.features import block_features
 from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, NAME, TORCH_MULTIPLE, as_dense, key_of
+from gemmpick.kernels.dense.features import usual_flops
 from gemmpick.kernels.plan import ceil_div
 
 
@@ -53,8 +54,7 @@ class BlockScaledGemm(BuiltInOperation):
         gpu: Gpu,
         margin: float,
     ) -> Features:
-        usual = float(np.quantile([float(as_dense(each).flops or 1) for each in problems], 0.99))
-        return block_features(instances, gpu, margin, usual)
+        return block_features(instances, gpu, margin, usual_flops(map(as_dense, problems)))
 
     def sample(
         self,

@@ -1,6 +1,6 @@
 """What the model knows of a problem and an instance together: tiles, waves, waste and traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,6 +34,10 @@ _TILING = {
     "fill": MANY, "persistent": MANY, "cluster_m": 1, "cluster_n": 1, "tma": 0, "repack": 0,
 }  # fmt: skip
 _MOST_FAMILIES = 32  # that get a feature each
+
+
+def usual_flops(problems: Iterable[Problem]) -> float:
+    return float(np.quantile([float(each.flops or 1) for each in problems], 0.99))
 
 
 def features_for(instances: Sequence[Instance], gpu: Gpu, margin: float, usual: float) -> Features:

@@ -10,12 +10,11 @@ import torch
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.kernels import launcher
 from gemmpick.kernels.binary import Binary
 from gemmpick.kernels.dense.call import Call, Slot
 from gemmpick.kernels.dense.families import FAMILIES
 from gemmpick.kernels.dense.operands import Operands, as_matrices, operands_for, vendor_product
-from gemmpick.kernels.launch import INTERPRETED, Prepared, Runner, plan_runner
+from gemmpick.kernels.launch import Prepared, Runner, plan_runner, prepared_plan
 
 
 def prepared(
@@ -34,10 +33,7 @@ def prepared(
     binaries = [Binary.of(launch, gpu.capability) for launch in plan.launches]
     if allowed is not None and not allowed.issuperset(binaries):
         return None
-    if INTERPRETED:
-        return Prepared(lambda *addresses: plan_runner(plan, gpu)(_operands_at(addresses, call)))
-    layout = launcher.layout(plan, binaries, gpu, device)
-    return Prepared(launcher.module().START_KERNELS, layout, plan.scratch_bytes)
+    return prepared_plan(plan, binaries, gpu, device, partial(_operands_at, call=call))
 
 
 def runner(instance: Instance, call: Call, gpu: Gpu) -> Runner:

@@ -15,7 +15,7 @@ from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.core.quantities import quantities
 from gemmpick.kernels.dense import sampling
-from gemmpick.kernels.dense.features import features_for
+from gemmpick.kernels.dense.features import features_for, usual_flops
 from gemmpick.kernels.dense.groups import GROUPINGS
 
 
@@ -57,8 +57,7 @@ class DenseGemm(BuiltInOperation):
         gpu: Gpu,
         margin: float,
     ) -> Features:
-        usual = float(np.quantile([float(each.flops or 1) for each in problems], 0.99))
-        return features_for(instances, gpu, margin, usual)
+        return features_for(instances, gpu, margin, usual_flops(problems))
 
     def sample(
         self,

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gemmpick.kernels.experts.device.packing import LARGEST_FP8, LEAST_SCALE
+from gemmpick.kernels.block_scaled.problem import LARGEST, LEAST_SCALE
 from gemmpick.kernels.grouped.by_torch import has_grouped_kernel
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 
@@ -67,7 +67,7 @@ def rounded_to_fp8(x: Tensor) -> Tensor:
     blocks = F.pad(x.detach().float(), (0, -x.shape[1] % SCALE_BLOCK)).unflatten(
         1, (-1, SCALE_BLOCK)
     )
-    scales = (blocks.abs().amax(2, keepdim=True) * (1 / LARGEST_FP8)).clamp(min=LEAST_SCALE)
+    scales = (blocks.abs().amax(2, keepdim=True) * (1 / LARGEST)).clamp(min=LEAST_SCALE)
     rounded = (blocks * scales.reciprocal()).to(torch.float8_e4m3fn).float() * scales
     result = rounded.flatten(1)[:, : x.shape[1]].to(x.dtype)
     return result + (x - x.detach()) if x.requires_grad else result

@@ -12,10 +12,9 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
 from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.pointer import load
 from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.dense.device.steps import block_of, steps_of
 from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
-from gemmpick.kernels.dense.device.tma import fetch
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.plan import Plan, Stride, ceil_div, round_up
 
@@ -36,18 +35,6 @@ class BlockForm(NamedTuple):
         """With the scales as torch takes them."""
         m, n, k = as_dense(key)[:3]
         return cls((k, k, n), (1, m), (1, round_up(ceil_div(k, BLOCK), TORCH_MULTIPLE)))
-
-
-@triton.jit
-def _load_block(
-    operand: tl.tensor, stride: tl.tensor, origin: tl.tensor, size: tl.tensor,
-    block: tl.tensor, k: tl.tensor, LINES: tl.constexpr, K_LAST: tl.constexpr, TMA: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    if TMA:
-        values = fetch(operand, 0, origin, block * _BLOCK, True, K_LAST)
-    else:
-        values = load(operand, stride, origin, size, block * _BLOCK, k, LINES, _BLOCK, True, K_LAST)
-    return values
 
 
 @triton.jit
@@ -84,8 +71,7 @@ def block_scaled_gemm(
         tl.program_id(0), m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
     )
     share = tl.program_id(1)
-    begin = share * steps + tl.minimum(share, longer_shares)
-    end = begin + steps + (share < longer_shares).to(tl.int32)
+    begin, end = steps_of(share, steps, longer_shares)
     PARTS: tl.constexpr = BLOCK_K // _BLOCK.value
     scale_a += begin * PARTS * scale_a_k
     scale_b += begin * PARTS * scale_b_k + column // _BLOCK * scale_b_n
@@ -101,15 +87,17 @@ def block_scaled_gemm(
     # With `num_stages` on the loop, the scales are loaded ahead as the operands are.
     for step in tl.range(begin, end, num_stages=STAGES):
         for part in tl.static_range(PARTS):
-            block = step * PARTS + part
-            present = True if part == 0 else block * _BLOCK < k
-            of_b = _load_block(b, b_row, column, n, block, k, BLOCK_N, SWAP, TMA)
-            of_a = _load_block(a, a_row, row, m, block, k, ROWS, not SWAP, TMA)
+            first = (step * PARTS + part) * _BLOCK
+            present = True if part == 0 else first < k
+            of_b = block_of(b, b_row, 0, column, n, first, k, BLOCK_N, _BLOCK, True, SWAP, TMA)
+            of_a = block_of(a, a_row, 0, row, m, first, k, ROWS, _BLOCK, True, not SWAP, TMA)
             by_b = tl.load(scale_b, present, other=0.0)
             by_a = tl.load(scale_a + upper_rows, present, other=0.0)
             upper = _add_scaled(upper, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
             if HALVES:
-                of_a = _load_block(a, a_row, row + ROWS, m, block, k, ROWS, not SWAP, TMA)
+                of_a = block_of(
+                    a, a_row, 0, row + ROWS, m, first, k, ROWS, _BLOCK, True, not SWAP, TMA
+                )
                 by_a = tl.load(scale_a + lower_rows, present, other=0.0)
                 lower = _add_scaled(lower, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
             scale_a += scale_a_k

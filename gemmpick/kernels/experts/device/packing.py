@@ -4,14 +4,13 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.block_scaled.problem import LARGEST, LEAST_SCALE
 from gemmpick.kernels.dense.call import Matrix
 from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.plan import Launch, Pointer, Size, Stride, ceil_div
 
-LARGEST_FP8 = 448.0
-LEAST_SCALE = 2.0**-100  # for a block of zeros
-_BY_LARGEST, _LEAST_SCALE = tl.constexpr(1 / LARGEST_FP8), tl.constexpr(LEAST_SCALE)
+_BY_LARGEST, _LEAST_SCALE = tl.constexpr(1 / LARGEST), tl.constexpr(LEAST_SCALE)
 _SCALE_BLOCK, _BLOCKS = tl.constexpr(SCALE_BLOCK), tl.constexpr(8)
 _WARPS = 4
 
