@@ -138,18 +138,21 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=50)
     parser.add_argument("--first-calls", type=int, default=3, help="each costs Triton seconds")
     parser.add_argument("--vllm", type=Path, help="a folder with vllm_moe.py and vLLM's kernels")
+    parser.add_argument("--keep", type=Path, help="a new folder for the timings and selectors")
     options = parser.parse_args()
     if options.vllm:
         sys.path.append(str(options.vllm))
         space = {"tokens": range(1, 4097), "n": WIDTHS, "k": WIDTHS}
         KERNELS["vllm"] = (*own.vllm_experts(import_module("vllm_moe")), None, space)
-    with TemporaryDirectory() as home:
-        os.environ["XDG_DATA_HOME"] = home
+    with TemporaryDirectory() as scratch:
+        home = (options.keep or Path(scratch)).absolute()
+        home.mkdir(exist_ok=not options.keep)
+        os.environ["XDG_DATA_HOME"] = str(home)
         for name in options.kernels:
             if name not in KERNELS:
                 print(json.dumps({"kernel": name, "missing": "unknown, or needs --vllm"}))
                 continue
-            found = measured(name, options.minutes, options.keys, options.first_calls, Path(home))
+            found = measured(name, options.minutes, options.keys, options.first_calls, home)
             print(json.dumps(found), flush=True)
 
 
