@@ -37,6 +37,12 @@ def _advanced(stage: gl.tensor, phase: gl.tensor, STAGES: gl.constexpr) -> gl.tu
 
 
 @gluon.jit
+def _previous(stage: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
+    """Computed, because Triton 3.6 does not carry a copy of `stage` from one step to the next."""
+    return gl.where(stage == 0, STAGES - 1, stage - 1)
+
+
+@gluon.jit
 def _corner(
     tile: gl.tensor, work: gl.tuple, DOWN: gl.constexpr, ACROSS: gl.constexpr, GROUP_M: gl.constexpr
 ) -> gl.tuple:
@@ -143,7 +149,6 @@ def _multiply(
         second = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
         if FAST:
             first, second = hopper.warpgroup_mma_init(first), hopper.warpgroup_mma_init(second)
-        previous = stage
         for step in range(steps):
             mbarrier.wait(filled.index(stage), phase)
             top, bottom = a_parts.index(stage * DOWN + TOP), a_parts.index(stage * DOWN + BOTTOM)
@@ -156,8 +161,7 @@ def _multiply(
                     hopper.warpgroup_mma_wait(2, (first, second))
                 else:
                     hopper.warpgroup_mma_wait(1, (first,))
-                _release(emptied, previous, step > 0)
-                previous = stage
+                _release(emptied, _previous(stage, filled.shape[0]), step > 0)
             else:
                 first = _promoted(first, top, left)
                 if HAS_TWO:
@@ -169,7 +173,7 @@ def _multiply(
                 first, second = hopper.warpgroup_mma_wait(0, (first, second))
             else:
                 first = hopper.warpgroup_mma_wait(0, (first,))
-            _release(emptied, previous, True)
+            _release(emptied, _previous(stage, filled.shape[0]), True)
         _write(first, of_first, output[0], top_row, column, staging.index(GROUP))
         if HAS_TWO:
             _write(second, of_second, output[0], bottom_row, right_column, staging.index(GROUP))
