@@ -98,7 +98,7 @@ class Problem(NamedTuple):
     @property
     def row_lengths(self) -> tuple[int, int, int]:
         """Elements along the contiguous side of A, B and C."""
-        m, n, k, _, layout = self[:5]
+        m, n, k, layout = self.m, self.n, self.k, self.layout
         return k if layout[0] == "r" else m, n if layout[1] == "r" else k, n
 
     @property

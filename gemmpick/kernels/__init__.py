@@ -34,5 +34,14 @@ def operation_of(problem: AnyProblem) -> Any:
     return operation_named(name) if name in OPERATIONS and name != DENSE else _KNOWN_BY_KEY_ALONE
 
 
+def operation_in(selector_file: Any) -> str | None:
+    """The name of the operation that it picks for. None for a user's kernel or table."""
+    if not selector_file.keys:
+        return DENSE
+    kinds = (kind for each in selector_file.instances for kind in each.legality.kinds or ())
+    words = {word for _, kind in kinds for word in kind.split()}
+    return next((name for name in OPERATIONS if f"operation={name}" in words), None)
+
+
 def shape_of(problem: AnyProblem) -> object:
     return operation_of(problem).shape(problem)

@@ -16,11 +16,11 @@ from gemmpick.core.dtypes import ITEM_BYTES
 # Release 0.1.0 hashed less of the code. Kernels that have not changed since keep the digest that it
 # gave them, which datasets, selectors and the names of timings folders hold.
 _RELEASED_AS = {
-    "f076ad0b1be89f7b": "1a99687fe4466a08",  # tiled, and the families that share its plan
-    "435ff7f6a41a234b": "f3f30478517bdfb3",  # persistent_tma
-    "6b64ac8b338eb013": "1b6d567e9ec54a2f",  # repacked
-    "fd28f19c7d678308": "652d3d7db5f44c23",  # gemv
-    "a9870785a496cfc6": "f52baeef48aa84ac",  # cublaslt
+    "00590709ee018b2b": "1a99687fe4466a08",  # tiled, and the families that share its plan
+    "5d1524664a27992f": "f3f30478517bdfb3",  # persistent_tma
+    "06454b245d7cf36f": "1b6d567e9ec54a2f",  # repacked
+    "86a8077d4545cb64": "652d3d7db5f44c23",  # gemv
+    "dc3993d8a8d1b77e": "f52baeef48aa84ac",  # cublaslt
 }
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it

@@ -92,14 +92,14 @@ def is_measured(problem: AnyProblem, gpu: Gpu) -> bool:
 def has_exceptions(typical: Problem, gpu: Gpu) -> bool:
     """Whether a problem in this one's range is pinned, or has a measured winner."""
     pinned = map(representative, settings.current.pins)
-    return typical in pinned or typical in _measured_ranges(selector_of(gpu), *typical[4:6])
+    return typical in pinned or typical in _measured_ranges(selector_of(gpu), *typical.kind)
 
 
 @lru_cache(64)
 def _measured_ranges(selector: Selector | None, layout: str, dtype: str) -> set[Problem]:
     measured = selector.measured if selector else ()
     return {
-        representative(each) for each in measured if each[4:6] == (layout, dtype) and each.k > 1
+        representative(each) for each in measured if each.kind == (layout, dtype) and each.k > 1
     }
 
 

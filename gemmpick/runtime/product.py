@@ -42,14 +42,15 @@ class Product(NamedTuple):
         strides = tuple((x.row_stride, x.batch_stride * batched) for x in Call.of(problem)[1:])
         by_rows = (side == "r" for side in problem.layout)
         alignment = problem.alignment or problem.packed_alignment
-        fields: Any = problem[:4], *by_rows, problem.dtype, problem.bias, alignment
+        fields: Any = problem.sizes, *by_rows, problem.dtype, problem.bias, alignment
         fields += SCALES.index(scale), problem.out_dtype, *flags, 0, device, caller, strides
         return cls(*fields)
 
     @property
     def problem(self) -> Problem:
         """For dtypes and scales that no kernel takes, it is only fit to be shown."""
-        variant = _variant(self.dtype, *self[6:11])
+        flags = self.fast_accum, self.tf32, self.preshuffled
+        variant = _variant(self.dtype, self.scale, self.out_dtype, *flags)
         problem = Problem(*self.sizes, self.layout, self.dtype, self.bias > 0, None, variant)
         return problem.aligned(self.alignment) if self.has_known_dtypes else problem
 

@@ -31,7 +31,8 @@ _failed: set[tuple[object, ...]] = set()  # an instance and a weight, which are 
 def decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> Decision:
     """On the product's device. `calls` is 0 when warming up."""
     problem, named = product.problem, settings.named_by.get(product.caller)
-    typical = Problem._make(typical_sizes + problem[4:])
+    m, n, k, batch = typical_sizes
+    typical = problem._replace(m=m, n=n, k=k, batch=batch)
     if named == VENDOR:
         decision = Decision(None, "named")
     elif reason := obstacle(product, problem):
@@ -56,7 +57,7 @@ def obstacle(product: Product, problem: Problem) -> str | None:
         return product.obstacle
     if not product.has_known_dtypes or (INTERPRETED and product.dtype == "bfloat16"):
         return f"there are no kernels for {product.dtype} here"
-    scale, out_dtype = problem.variant[:2]
+    scale, out_dtype = problem.variant.scale, problem.variant.out_dtype
     # Whether torch takes these depends on its version, and a switch must not hide its error.
     is_rare = scale == "row" or (problem.bias and out_dtype == "float32")
     if product.caller < FUNCTION and scale != "none" and out_dtype != "bfloat16" and is_rare:

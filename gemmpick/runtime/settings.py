@@ -12,7 +12,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.kernels import DENSE, OPERATIONS, operation_named
+from gemmpick.kernels import DENSE, OPERATIONS, operation_in, operation_named
 from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
 from gemmpick.runtime.notices import flag
@@ -54,7 +54,7 @@ def configure(
         selector = load(selector)
     changes: dict[str, Any] = {
         "enabled": enabled,
-        "selectors": selector and {**current.selectors, operation_of(selector): selector},
+        "selectors": selector and {**current.selectors, _operation_of(selector): selector},
         "pins": pins and {problem_of(key): instance_of(pin) for key, pin in pins.items()},
         "time_picks": time_picks,
         "batch_invariant": batch_invariant,
@@ -72,16 +72,10 @@ def _adopt(settings: Settings) -> None:
     hook.collect_counts(forget=True)
 
 
-def operation_of(selector: Selector) -> str:
-    """A selector of keys names it in the kinds of problem that its instances are trusted on."""
-    if selector.file.keys:
-        kinds = (kind for each in selector.file.instances for kind in each.legality.kinds or ())
-        words = {word for _, kind in kinds for word in kind.split()}
-        for name in OPERATIONS:
-            if f"operation={name}" in words:
-                return name
+def _operation_of(selector: Selector) -> str:
+    if (operation := operation_in(selector.file)) is None:
         require_dense(selector.file)
-    return DENSE
+    return operation or DENSE
 
 
 def problem_of(given: object) -> Any:
@@ -96,7 +90,7 @@ def problem_of(given: object) -> Any:
     if variant.scale == "none":
         variant = variant._replace(scale=default.scale)
     variant = variant._replace(out_dtype=variant.out_dtype or default.out_dtype)
-    return Problem.checked(*problem[:-1], variant)
+    return Problem.checked(*problem._replace(variant=variant))
 
 
 def instance_of(given: Instance | str) -> Instance:
@@ -128,7 +122,7 @@ def _from_environment() -> Settings:
         return Settings(enabled=False)
     path = os.environ.get("GEMMPICK_SELECTOR")
     return Settings(
-        selectors={operation_of(each): each for each in ([load(path)] if path else [])},
+        selectors={_operation_of(each): each for each in ([load(path)] if path else [])},
         time_picks=flag("GEMMPICK_TIME_PICKS"),
         batch_invariant=flag("GEMMPICK_BATCH_INVARIANT"),
     )

@@ -82,7 +82,7 @@ def _decide_ahead(problems: set[Problem], device: int) -> None:
         # Only gemmpick's own function takes a preshuffled weight.
         product = Product.of(problem, device, FUNCTION if problem.variant.preshuffled else SWITCH)
         for m in range(1, most_m + 1) if problem in weights else [problem.m]:
-            prepare(product._replace(sizes=(m, *problem[1:4])))
+            prepare(product._replace(sizes=(m, problem.n, problem.k, problem.batch)))
 
 
 def at_every_m(problems: set[Any]) -> set[Any]:

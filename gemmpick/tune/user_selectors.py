@@ -6,7 +6,7 @@ from pathlib import Path
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.files import replacing
-from gemmpick.kernels import DENSE, operation_of
+from gemmpick.kernels import DENSE, operation_in
 from gemmpick.selector import installed
 from gemmpick.selector.file import SelectorFile
 
@@ -14,11 +14,6 @@ from gemmpick.selector.file import SelectorFile
 def card_key(gpu: Gpu) -> str:
     """Names a card in paths and in the registry. A slice of a card differs in its SMs."""
     return "-".join([*re.findall("[a-z0-9]+", gpu.name.lower()), f"{gpu.sms}sm"])
-
-
-def operation_in(file: SelectorFile) -> str | None:
-    """None for a selector of a user's kernel or table."""
-    return getattr(operation_of(next(iter(file.measured))), "name", None) if file.keys else DENSE
 
 
 def path_for(gpu: Gpu, operation: str = DENSE) -> Path:

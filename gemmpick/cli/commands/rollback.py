@@ -2,7 +2,7 @@ from gemmpick.cli.options import Card, ModelName, OperationName, TrackingUri
 from gemmpick.cli.output import results
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import extras
-from gemmpick.kernels import DENSE
+from gemmpick.kernels import DENSE, operation_in
 
 
 def command(
@@ -28,11 +28,11 @@ def command(
     is_installed = not previous
     if name is not None:  # a selector of another model may be installed for the same card
         current = registry.selector(champion)
-        operation = user_selectors.operation_in(current) or DENSE
+        operation = operation_in(current) or DENSE
         is_installed &= user_selectors.serving(registry.gpu, operation) == current
     registry.set_champion(previous)
     if file:
-        where = f": {user_selectors.install(file)}" if user_selectors.operation_in(file) else "."
+        where = f": {user_selectors.install(file)}" if operation_in(file) else "."
         results.print(f"Version {previous} of {registry.name} is the champion again{where}")
         return
     results.print(f"Version {champion} was the first champion of {registry.name}: now it has none.")

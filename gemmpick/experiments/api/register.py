@@ -16,7 +16,7 @@ def register(
     """
     extras.require("train")
     from gemmpick.experiments.registry import Registry, open_store
-    from gemmpick.tune.user_selectors import operation_in
+    from gemmpick.kernels import operation_in
 
     file = selector_of(selector).file
     if (operation := operation_in(file)) is None and name is None:

@@ -70,7 +70,7 @@ class Call(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, strides: Strides | None = None) -> Call:
         """With no strides, the tightest ones that have the problem's alignment."""
-        m, n, k, _, layout, dtype = problem[:6]
+        (m, n, k, _), (layout, dtype) = problem.sizes, problem.kind
         numbers = quantities(problem)
         sides = zip(
             (Slot.A, Slot.B, Slot.C),

@@ -38,7 +38,7 @@ def operands_for(call: Call, make: Callable[[Slot, int, torch.dtype], Tensor]) -
     if problem.bias:
         shapes[Slot.BIAS] = (problem.n,), problem.out_dtype
     if variant.scale != "none":
-        m, n = problem[:2] if variant.scale == "row" else (1, 1)
+        m, n = (problem.m, problem.n) if variant.scale == "row" else (1, 1)
         shapes |= {Slot.SCALE_A: ((m, 1), "float32"), Slot.SCALE_B: ((1, n), "float32")}
     made = {
         slot.name.lower(): make(slot, math.prod(shape), getattr(torch, dtype)).view(shape)

@@ -60,7 +60,7 @@ def _problems(
         problem = Problem(m, n, k, batch, layout, dtype, bias)
         if dtype == _FP8:
             problem = _scaled(rng, problem)
-            m, n, k, batch = problem[:4]
+            m, n, k, batch = problem.sizes
         elif dtype == "float32" and rng.random() < 0.5:
             problem = problem._replace(variant=Variant(tf32=True))
         elif rng.random() < 0.08:  # rows padded to 16 bytes, as in a slice of a larger tensor

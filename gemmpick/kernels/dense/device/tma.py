@@ -31,7 +31,7 @@ def fetch(
 def tma_arguments(params: Params, call: Call) -> dict[str, Any]:
     """Here `a_batch` and `b_batch` count entries, and are 0 for a matrix that the batch shares."""
     problem = call.problem
-    m, n, k = problem[:3]
+    m, n, k, _ = problem.sizes
     arguments: dict[str, Any] = {"m": Size(m), "n": Size(n), "k": Size(k)}
     for name, matrix, outer, along_k in (
         ("a", call.a, params["block_m"], problem.layout[0] == "r"),

@@ -45,7 +45,7 @@ def simt_gemm(
 
 
 def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
-    m, n, _, batch, layout = call.problem[:5]
+    (m, n, _, batch), layout = call.problem.sizes, call.problem.layout
     outputs = batch * m * n
     # A thread stores one cell, so the output's alignment needs no binary of its own.
     c = call.c._replace(pointer=call.c.pointer._replace(alignment=1))
