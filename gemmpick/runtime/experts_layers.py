@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
@@ -18,7 +19,7 @@ from gemmpick.kernels.experts.by_torch import ACTIVATE
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.runtime import keyed
+from gemmpick.runtime import hook, keyed
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
 from gemmpick.runtime.experts_tensors import FP8, Tensors, keys_for, mistake, obstacle
 
@@ -39,12 +40,19 @@ _PROBED = -1e4, -30.0, -3.0, -1.0, -0.2, 0.5, 2.0, 30.0, 1e4  # past any limit t
 
 
 class _PatchedConfig:
-    _experts_implementation = _NAME
+    left_since = -1  # see `keyed.is_still_left`
 
     def __init__(self, config: Any, kind: type, activation: str, refusal: str | None) -> None:
         self.of_model, self.kind, self.activation, self.refusal = config, kind, activation, refusal
         self.registry, self.eager = _dispatch_of(kind)
         self.registry.register(_NAME, _forward)
+
+    @property
+    def _experts_implementation(self) -> str | None:
+        """A layer that we never run skips our code, as even counting calls slows an eager model."""
+        if not is_dynamo_compiling() and keyed.is_still_left(self.left_since):
+            return self.of_model._experts_implementation
+        return _NAME
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -138,18 +146,24 @@ def _output(
 ) -> Tensor | None:
     """None where transformers is to run the layer."""
     reason = config.refusal or (None if asked in _REPLACED else f"the model asks for {asked}")
+    is_eager = not is_traced()
+    if is_eager and not reason and x.device.type == hook.DEVICE:
+        reason = keyed.wholly_unserved(OPERATION.name, x.get_device())
+    if is_eager and reason:
+        config.left_since = hook.times_collected
+        reason += ", and only a layer's first call is counted"
     if not reason:
         scales = [getattr(layer, f"{name}_proj_scale_inv", None) for name in ("gate_up", "down")]
         given = Tensors(x, layer.gate_up_proj, layer.down_proj, ids, weights, *scales)
         reason = mistake(given) or obstacle(given)
     if reason:
-        if not is_traced():
+        if is_eager:
             down = getattr(layer, "down_proj", None)
             sizes = ids.shape[:-1].numel(), ids.shape[-1], *_sizes_of(layer, down)
             for key in keys_for(sizes, getattr(down, "dtype", x.dtype), x.dtype):
                 keyed.leave_to_torch(key, f"transformers runs it: {reason}")
         return None
-    if is_traced():
+    if not is_eager:
         is_served = keyed.may_serve_on(OPERATION.name, -1 if INTERPRETED else x.device.index)
         return traced(*given, config.activation, None, None) if is_served else None
     runners = runners_for(given, config.activation, (None, None))

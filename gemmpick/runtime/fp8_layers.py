@@ -48,15 +48,16 @@ def output(layer: Any, x: Tensor) -> Tensor | None:
     weight = layer.weight
     if not (ops.takes(x, weight) and x.dim() and weight.device == x.device):
         return None
-    reason, device = _obstacle(layer, x), -1 if INTERPRETED else x.device.index
+    device = -1 if INTERPRETED else x.device.index
     if is_dynamo_compiling():
-        if reason or not keyed.may_serve_on(NAME, device):
+        if _obstacle(layer, x) or not keyed.may_serve_on(NAME, device):
             return None
         with torch.no_grad():
             return _op(x, weight, layer.weight_scale_inv, layer.bias, None)
     if not hook.is_ready():
         return None
     key = _key_of(x.shape[:-1].numel(), weight.shape[0], x.shape[-1], _shown(x.dtype))
+    reason = keyed.wholly_unserved(NAME, device) or _obstacle(layer, x)
     if not reason and (reason := keyed.unserved(key, choice.card_of(device))):
         keyed.note(key)
     if reason:

@@ -40,6 +40,7 @@ class Decision(NamedTuple):
 switches = SimpleNamespace(paused=False, enabled=False, linears=False)
 counts: Counter[tuple[AnyProblem, Instance | None, str]] = Counter()
 decided_in_python: dict[tuple[object, ...], Decision] = {}  # for calls that do not pass the hook
+times_collected = 0  # calls of `collect_counts`, as by `coverage` and on each change of settings
 _hooked: set[str] = set()
 _lock = threading.RLock()
 
@@ -136,8 +137,10 @@ def switch(**changes: bool) -> None:
 
 def collect_counts(forget: bool = False) -> None:
     """Into `counts`. With `forget`, every product is decided again."""
+    global times_collected
     is_loaded = module.cache_info().currsize
     with _lock:
+        times_collected += 1
         if forget:
             decided_in_python.clear()
         for _, product, calls, decision in module().take_counts(forget) if is_loaded else ():

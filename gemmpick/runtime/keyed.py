@@ -73,6 +73,11 @@ def leave_to_torch(key: Key, reason: str) -> None:
     hook.counts[key, None, reason] += 1
 
 
+def is_still_left(since: int) -> bool:
+    """Of a layer that was left to torch when `hook.times_collected` was `since`."""
+    return since == hook.times_collected and not _thread.recordings
+
+
 def decide(
     key: Key,
     device: int,
@@ -123,7 +128,22 @@ def unserved(key: Key, gpu: Gpu) -> str | None:
     operation = operation_of(key)
     if key in settings.current.pins or choice.selector_of(gpu, operation.name):
         return operation.space.refusal(key)
-    return f"there is no selector of {operation.name} for the {gpu.name}"
+    return _no_selector(operation.name, gpu)
+
+
+def _no_selector(operation: str, gpu: Gpu) -> str:
+    return f"there is no selector of {operation} for the {gpu.name}"
+
+
+def wholly_unserved(operation: str, device: int) -> str | None:
+    """Why torch runs every key, so that a patched layer need not check its tensors.
+
+    None also where a call must reach `runner` anyway, to be recorded or warned about.
+    """
+    if _thread.recordings or settings.current.batch_invariant or not hook.is_ready():
+        return None
+    gpu = choice.card_of(device)
+    return None if may_serve(operation, gpu) else _no_selector(operation, gpu)
 
 
 def may_serve(operation: str, gpu: Gpu) -> bool:

@@ -79,9 +79,29 @@ def test_with_no_selector_the_models_own_implementation_gives_the_same_bits(impl
     assert ["no selector of experts" in row.reason for row in rows_of_experts()] == [True, True]
 
 
+def test_with_no_selector_a_patched_layer_skips_our_code_until_there_is_one():
+    gemmpick.patch(experts_of(model := small()))
+    assert torch.equal(logits(model), logits(model))
+    assert experts_of(model).config._experts_implementation == model.config._experts_implementation
+    assert [(row.calls, "first call" in row.reason) for row in rows_of_experts()] == [(1, True)] * 2
+    logits(model)
+    assert len(rows_of_experts()) == 2
+    logits(model)
+    select()
+    logits(model)
+    assert sorted(instances()) == ["None", "None", TILED, TILED]
+
+
+def test_with_no_selector_a_patched_layer_warns_that_it_is_not_batch_invariant():
+    gemmpick.patch(experts_of(model := small()))
+    with gemmpick.configure(batch_invariant=True), pytest.warns(match="not batch-invariant"):
+        logits(model)
+
+
 @pytest.mark.filterwarnings("ignore:left out")
 def test_record_lists_the_gemms_of_a_patched_layer_that_transformers_runs(tmp_path):
     gemmpick.patch(model := small())
+    logits(model)
     with gemmpick.record(path := tmp_path / "gemms.csv"):
         logits(model)
     sizes = {"tokens": 7, "top_k": 2, "experts": 4, "hidden": 32, "intermediate": 16}
