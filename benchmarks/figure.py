@@ -24,8 +24,8 @@ def main() -> None:
 
     figure = Figure((9.6, 5.2), dpi=130, layout="constrained")
     axes = figure.subplots()
-    axes.axvspan(min(controls), max(controls), color=GREY, label="noise: torch against itself")
     axes.barh(names, gains, 0.7, left=1, color=[BLUE if gain > 0 else ORANGE for gain in gains])
+    axes.scatter(controls, names, 12, "black", zorder=3, label="noise: torch against itself")
     axes.axvline(1, color="black", linewidth=0.7)
     axes.set_title(f"Whole programs with gemmpick.enable(), on an {published['device']}", size=11)
     axes.set(xlabel="speed-up over torch, by wall-clock time", ylim=(-0.7, len(rows) - 0.3))

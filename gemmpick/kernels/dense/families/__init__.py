@@ -12,7 +12,7 @@ from gemmpick.kernels.dense.family import Family, Params
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.kernels.digest import code_digest
 
-# No card has checked or timed these. They run when named, and are neither collected nor picked.
+# These have no timings yet. They run when named, and are neither collected nor picked.
 # `benchmarks/kernel_round.py` judges them; a family that wins moves to the list below.
 UNTIMED = (
     "multi_entry",
