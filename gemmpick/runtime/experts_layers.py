@@ -145,13 +145,14 @@ def _output(
     layer: Any, config: _PatchedConfig, asked: str | None, x: Tensor, ids: Tensor, weights: Tensor
 ) -> Tensor | None:
     """None where transformers is to run the layer."""
-    reason = config.refusal or (None if asked in _REPLACED else f"the model asks for {asked}")
-    is_eager = not is_traced()
+    reason, is_eager = config.refusal, not is_traced()
     if is_eager and not reason and x.device.type == hook.DEVICE:
         reason = keyed.wholly_unserved(OPERATION.name, x.get_device())
     if is_eager and reason:
         config.left_since = hook.times_collected
         reason += ", and only a layer's first call is counted"
+    if not reason and asked not in _REPLACED:  # which the model may change at any time
+        reason = f"the model asks for {asked}"
     if not reason:
         scales = [getattr(layer, f"{name}_proj_scale_inv", None) for name in ("gate_up", "down")]
         given = Tensors(x, layer.gate_up_proj, layer.down_proj, ids, weights, *scales)

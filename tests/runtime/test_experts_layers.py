@@ -92,6 +92,23 @@ def test_with_no_selector_a_patched_layer_skips_our_code_until_there_is_one():
     assert sorted(instances()) == ["None", "None", TILED, TILED]
 
 
+def test_a_layer_is_served_again_once_the_model_stops_asking_for_another_implementation():
+    model = small()
+    config = experts_of(model).config
+    select()
+    gemmpick.patch(experts_of(model))
+    registry = experts_of(model).config.registry
+    registry["other"] = lambda layer, x, *_: x
+    try:
+        config._experts_implementation = "other"
+        logits(model)
+    finally:
+        del registry["other"]
+    config._experts_implementation = "eager"
+    logits(model)
+    assert sorted(instances()) == ["None", "None", TILED, TILED]
+
+
 def test_with_no_selector_a_patched_layer_warns_that_it_is_not_batch_invariant():
     gemmpick.patch(experts_of(model := small()))
     with gemmpick.configure(batch_invariant=True), pytest.warns(match="not batch-invariant"):
