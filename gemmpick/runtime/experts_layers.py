@@ -150,7 +150,7 @@ def _output(
         reason = keyed.wholly_unserved(OPERATION.name, x.get_device())
     if is_eager and reason:
         config.left_since = hook.times_collected
-        reason += ", and only a layer's first call is counted"
+        reason += keyed.COUNTED_ONCE
     if not reason and asked not in _REPLACED:  # which the model may change at any time
         reason = f"the model asks for {asked}"
     if not reason:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ from gemmpick.runtime.product import FUNCTION
 _FP8 = torch.float8_e4m3fn
 _INPUTS = torch.bfloat16, torch.float16
 _key_of = lru_cache(2**12)(key_of)
+_left_since: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()  # see `keyed.is_still_left`
 
 
 def is_fp8_linear(forward: Callable[..., Any]) -> bool:
@@ -45,6 +47,8 @@ def has_block_scales(layer: nn.Module) -> bool:
 
 def output(layer: Any, x: Tensor) -> Tensor | None:
     """None where transformers is to run the layer."""
+    if not is_dynamo_compiling() and keyed.is_still_left(_left_since.get(layer, -1)):
+        return None
     weight = layer.weight
     if not (ops.takes(x, weight) and x.dim() and weight.device == x.device):
         return None
@@ -57,7 +61,10 @@ def output(layer: Any, x: Tensor) -> Tensor | None:
     if not hook.is_ready():
         return None
     key = _key_of(x.shape[:-1].numel(), weight.shape[0], x.shape[-1], _shown(x.dtype))
-    reason = keyed.wholly_unserved(NAME, device) or _obstacle(layer, x)
+    if reason := keyed.wholly_unserved(NAME, device):
+        _left_since[layer] = hook.times_collected
+        reason += keyed.COUNTED_ONCE
+    reason = reason or _obstacle(layer, x)
     if not reason and (reason := keyed.unserved(key, choice.card_of(device))):
         keyed.note(key)
     if reason:

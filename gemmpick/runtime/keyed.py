@@ -19,6 +19,7 @@ from gemmpick.runtime import choice, hook, routes, settings
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.notices import log, warn_once
 
+COUNTED_ONCE = ", and only a layer's first call is counted"  # ends the reason of a skipped layer
 _MOST_DECISIONS = 2**16  # past this, all are made again
 
 

@@ -94,6 +94,29 @@ def test_other_forms_stay_with_transformers(reason, options, transformers_calls)
     assert len(transformers_calls) == 1 and row.instance is None and reason in row.reason
 
 
+def test_with_no_selector_a_patched_layer_skips_our_code_until_there_is_one(transformers_calls):
+    gemmpick.patch(layer := fp8_layer())
+    x = activations(3, 256)
+    for counted in (1, 2):  # after each report, one more call is counted
+        assert torch.equal(layer(x), layer(x))
+        [row] = [each for each in gemmpick.coverage() if each.problem == key_of(3, 144, 256, OUT)]
+        assert row.calls == counted and "first call" in row.reason
+    layer(x)
+    select("block_scaled_mm", FEW_ROWS)
+    layer(x)
+    assert ran()[FEW_ROWS] == 1 and len(transformers_calls) == 5
+
+
+def test_a_layer_that_skips_our_code_is_still_recorded(tmp_path):
+    gemmpick.patch(layer := fp8_layer())
+    layer(x := activations(3, 256))
+    with gemmpick.record(path := tmp_path / "gemms.csv"):
+        layer(x)
+        layer(x)
+    [recorded] = read_workload([path]).keys
+    assert (recorded.key, recorded.calls) == (key_of(3, 144, 256, OUT), 2)
+
+
 @pytest.mark.parametrize("is_served", [False, True])
 def test_compiled(is_served):
     if is_served:
