@@ -40,8 +40,6 @@ _PROBED = -1e4, -30.0, -3.0, -1.0, -0.2, 0.5, 2.0, 30.0, 1e4  # past any limit t
 
 
 class _PatchedConfig:
-    left_since = -1  # see `keyed.is_still_left`
-
     def __init__(self, config: Any, kind: type, activation: str, refusal: str | None) -> None:
         self.of_model, self.kind, self.activation, self.refusal = config, kind, activation, refusal
         self.registry, self.eager = _dispatch_of(kind)
@@ -50,7 +48,7 @@ class _PatchedConfig:
     @property
     def _experts_implementation(self) -> str | None:
         """A layer that we never run skips our code, as even counting calls slows an eager model."""
-        if not is_dynamo_compiling() and keyed.is_still_left(self.left_since):
+        if not is_dynamo_compiling() and keyed.is_skipped(self):
             return self.of_model._experts_implementation
         return _NAME
 
@@ -149,8 +147,7 @@ def _output(
     if is_eager and not reason and x.device.type == hook.DEVICE:
         reason = keyed.wholly_unserved(OPERATION.name, x.get_device())
     if is_eager and reason:
-        config.left_since = hook.times_collected
-        reason += keyed.COUNTED_ONCE
+        reason = keyed.skip(config, reason)
     if not reason and asked not in _REPLACED:  # which the model may change at any time
         reason = f"the model asks for {asked}"
     if not reason:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +24,6 @@ from gemmpick.runtime.product import FUNCTION
 _FP8 = torch.float8_e4m3fn
 _INPUTS = torch.bfloat16, torch.float16
 _key_of = lru_cache(2**12)(key_of)
-_left_since: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()  # see `keyed.is_still_left`
 
 
 def is_fp8_linear(forward: Callable[..., Any]) -> bool:
@@ -47,7 +45,7 @@ def has_block_scales(layer: nn.Module) -> bool:
 
 def output(layer: Any, x: Tensor) -> Tensor | None:
     """None where transformers is to run the layer."""
-    if not is_dynamo_compiling() and keyed.is_still_left(_left_since.get(layer, -1)):
+    if not is_dynamo_compiling() and keyed.is_skipped(layer):
         return None
     weight = layer.weight
     if not (ops.takes(x, weight) and x.dim() and weight.device == x.device):
@@ -62,8 +60,7 @@ def output(layer: Any, x: Tensor) -> Tensor | None:
         return None
     key = _key_of(x.shape[:-1].numel(), weight.shape[0], x.shape[-1], _shown(x.dtype))
     if reason := keyed.wholly_unserved(NAME, device):
-        _left_since[layer] = hook.times_collected
-        reason += keyed.COUNTED_ONCE
+        reason = keyed.skip(layer, reason)
     reason = reason or _obstacle(layer, x)
     if not reason and (reason := keyed.unserved(key, choice.card_of(device))):
         keyed.note(key)

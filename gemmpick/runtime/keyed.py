@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -19,7 +20,6 @@ from gemmpick.runtime import choice, hook, routes, settings
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.notices import log, warn_once
 
-COUNTED_ONCE = ", and only a layer's first call is counted"  # ends the reason of a skipped layer
 _MOST_DECISIONS = 2**16  # past this, all are made again
 
 
@@ -28,6 +28,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_skipped_since: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # `hook.times_collected`
 
 
 def runner(
@@ -74,9 +75,14 @@ def leave_to_torch(key: Key, reason: str) -> None:
     hook.counts[key, None, reason] += 1
 
 
-def is_still_left(since: int) -> bool:
-    """Of a layer that was left to torch when `hook.times_collected` was `since`."""
-    return since == hook.times_collected and not _thread.recordings
+def skip(layer: object, reason: str) -> str:
+    """Until the next `coverage` or change of settings. Returns the reason for `coverage`."""
+    _skipped_since[layer] = hook.times_collected
+    return f"{reason}, and only a layer's first call is counted"
+
+
+def is_skipped(layer: object) -> bool:
+    return _skipped_since.get(layer) == hook.times_collected and not _thread.recordings
 
 
 def decide(
