@@ -17,10 +17,12 @@ SWAPPED = (
     tiles("16x64x128/4/4 16x64x256/5/4 16x128x128/3/4 32x64x128/4/4 32x128x64/4/4", swap=1)
     + tiles("16x64x128/3/4 16x128x64/4/4", swap=1, persistent=3)
     + tiles("16x64x128/5/4 32x128x64/5/4", swap=1, persistent=2)
+    + tiles("16x64x256/3/4 16x128x64/3/4 16x64x64/4/4 32x64x64/4/4 64x128x64/3/4 16x128x256/3/8", swap=1)
 )
 TMA = (
     tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/8 128x256x64/4/8", tma=1)
     + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64)
+    + tiles("64x128x128/2/4 64x256x64/2/4 64x64x64/4/4 64x256x32/5/4 128x128x64/3/4 128x256x32/4/8", tma=1)
 )  # fmt: skip
 # These load their next tile while they store the last, and need A's rows to be adjacent.
 PERSISTENT = (
