@@ -60,4 +60,19 @@ INSTANCES = (
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2)
         + tiles("128x128x128/6/8", tma=1, split_k=64, fill=1),
     ),
+    *_family(
+        "cluster",
+        tiles("16x64x128/8/4 16x64x256/4/4 32x64x128/8/4", split_k=8, fill=2, swap=1, cluster=1)
+        + tiles("16x64x256/4/4 32x64x256/4/4", split_k=8, fill=2, swap=1, cluster=1, tma=1, group_m=8)
+        + tiles("64x64x128/6/4 64x128x128/4/4", split_k=8, fill=2, cluster=1, tma=1),
+    ),
+    *_family(
+        "ahead",
+        tiles("16x64x256/5/4", swap=1, ahead=1024)
+        + tiles("16x64x256/5/4", swap=1, ahead=4096)
+        + tiles("16x64x128/8/4", split_k=64, fill=2, swap=1, ahead=1024)
+        + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, ahead=1024)
+        + tiles("64x64x256/6/4", tma=1, ahead=2048),
+    ),
+    *_family("more", tiles("64x32x256/6/4 64x32x256/4/4 64x16x256/5/4 128x64x256/4/8 128x32x256/5/8 64x128x256/4/4", tma=1) + tiles("16x64x512/5/4", swap=1, tma=1) + tiles("16x64x256/5/4", split_k=64, fill=1, swap=1) + tiles("64x64x256/6/4 128x64x256/4/8", tma=1, split_k=64, fill=1)),
 )

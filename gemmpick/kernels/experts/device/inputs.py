@@ -17,17 +17,22 @@ OFFSETS = Pointer(ExpertsSlot.OFFSETS, "int32", 4)
 
 
 @triton.jit
-def load_either(source: tl.tensor, at: tl.tensor, present: tl.tensor) -> tl.tensor:
+def load_either(
+    source: tl.tensor, at: tl.tensor, present: tl.tensor, CACHE: tl.constexpr = ""
+) -> tl.tensor:
     """Zero where not present."""
     wide, narrow, is_wide = source
-    value = tl.load(wide + at, present & (is_wide != 0), other=0)
-    return value + tl.load(narrow + at, present & (is_wide == 0), other=0).to(value.dtype)
+    value = tl.load(wide + at, present & (is_wide != 0), other=0, cache_modifier=CACHE)
+    other = tl.load(narrow + at, present & (is_wide == 0), other=0, cache_modifier=CACHE)
+    return value + other.to(value.dtype)
 
 
 @triton.jit
-def load_ids(source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor) -> tl.tensor:
+def load_ids(
+    source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor, CACHE: tl.constexpr = ""
+) -> tl.tensor:
     """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
-    ids = load_either(source, at, at < end)
+    ids = load_either(source, at, at < end, CACHE)
     return tl.where((at < end) & (ids >= 0) & (ids < experts), ids, experts).to(tl.int32)
 
 
