@@ -12,13 +12,14 @@ from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import ExpertsGemm
 from gemmpick.kernels.plan import Pointer, Size
 
+_CACHED = tl.constexpr("")
 PLACES = Pointer(ExpertsSlot.PLACES, "int32", 4)
 OFFSETS = Pointer(ExpertsSlot.OFFSETS, "int32", 4)
 
 
 @triton.jit
 def load_either(
-    source: tl.tensor, at: tl.tensor, present: tl.tensor, CACHE: tl.constexpr = ""
+    source: tl.tensor, at: tl.tensor, present: tl.tensor, CACHE: tl.constexpr = _CACHED
 ) -> tl.tensor:
     """Zero where not present."""
     wide, narrow, is_wide = source
@@ -29,7 +30,7 @@ def load_either(
 
 @triton.jit
 def load_ids(
-    source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor, CACHE: tl.constexpr = ""
+    source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor, CACHE: tl.constexpr = _CACHED
 ) -> tl.tensor:
     """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
     ids = load_either(source, at, at < end, CACHE)
