@@ -1,4 +1,4 @@
-"""Runs the warp-specialised kernel's Python on the CPU, with a thread for each partition.
+"""Runs a warp-specialised kernel's Python on the CPU, with a thread for each partition.
 
 Triton's interpreter cannot run Gluon. This checks indices, barrier phases and the reuse of buffers,
 and nothing about layouts. Asynchronous work reads its buffer as late as the card may: at the wait.
@@ -7,12 +7,17 @@ and nothing about layouts. Asynchronous work reads its buffer as late as the car
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from operator import add
 from types import FunctionType, SimpleNamespace
 
 import torch
+from triton import JITFunction
+from triton.experimental.gluon.language import constexpr
+from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmpick.kernels.dense.device import warp_specialised
-from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride, ceil_div
+from gemmpick.kernels.experts.by_torch import ACTIVATE
+from gemmpick.kernels.launch import _interpreted
+from gemmpick.kernels.plan import ceil_div
 
 _DEADLOCK_SECONDS = 20
 _own = threading.local()
@@ -33,8 +38,31 @@ class Shared:
     def permute(self, order):
         return Shared(self.memory.permute(order))
 
+    def reshape(self, shape):
+        return Shared(self.memory.view(shape))
+
     def store(self, values):
         self.memory.copy_(values)
+
+
+class Address:
+    """Into a tensor. An access outside it fails."""
+
+    def __init__(self, tensor, at=0):
+        self.tensor, self.at = tensor, torch.as_tensor(at)
+        self.dtype = SimpleNamespace(element_ty=tensor.dtype)
+        span = 1 + sum((size - 1) * x for size, x in zip(tensor.shape, tensor.stride(), strict=True))
+        self.memory = tensor.as_strided((span,), (1,))
+
+    def __add__(self, offset):
+        assert (torch.as_tensor(offset) >= 0).all()
+        return Address(self.tensor, self.at + offset)
+
+    def load(self):
+        return self.memory[self.at] if self.at.ndim else self.memory[self.at].item()
+
+    def store(self, values, present):
+        self.memory[self.at[present]] = values[present]
 
 
 class Barrier:
@@ -66,8 +94,8 @@ def _allocate(dtype, shape, layout):
 
 def _overlap(descriptor, at, shared):
     assert tuple(shared.shape) == descriptor.block and min(at) >= 0
-    window = descriptor.matrix[at[0] :, at[1] :][: shared.shape[0], : shared.shape[1]]
-    return window, shared.memory[: window.shape[0], : window.shape[1]]
+    window = descriptor.matrix[tuple(map(slice, at, map(add, at, shared.shape)))]
+    return window, shared.memory[tuple(map(slice, window.shape))]
 
 
 def _tma_load(descriptor, at, barrier, shared):
@@ -108,7 +136,7 @@ def _specialise(partitions, warps, registers):
 def _gather(vector, positions, present):
     values = torch.zeros(len(positions))
     if present.any():
-        values[present] = vector.flatten()[positions[present]].float()
+        values[present] = vector.memory[positions[present]].float()
     return values
 
 
@@ -117,11 +145,24 @@ def _locate(tile, m, n, by_entry, by_band, by_last_height, block_m, block_n, gro
     return 0, down * block_m, across * block_n
 
 
-def _nothing(*arguments):
+def _place_in(tile, rows, column_tiles, by_column_tiles, block_m):
+    down, across = divmod(tile, column_tiles)
+    return down * block_m, across
+
+
+def _place_of(tile, mark, grouping, block_m):
+    offsets, _, _, column_tiles, _ = grouping
+    first_row_tile, group = divmod(mark, 1024)
+    start, end = [0, *offsets.memory.tolist()][group : group + 2]
+    row, across = _place_in(tile - first_row_tile * column_tiles, 0, column_tiles, 0, block_m)
+    return group, start + row, end, across
+
+
+def _nothing(*arguments, **named):
     return None
 
 
-def _scope(block, blocks):
+def _scope(kernel, block, blocks, column_tiles):
     """The kernel's globals, with Gluon and the shared device functions replaced."""
     gl = SimpleNamespace(
         program_id=lambda axis: block, num_programs=lambda axis: blocks,
@@ -130,6 +171,8 @@ def _scope(block, blocks):
         zeros_like=torch.zeros_like, arange=lambda start, end, layout: torch.arange(start, end),
         convert_layout=lambda values, layout: values, float32=None, int64="barriers",
         allocate_shared_memory=_allocate, warp_specialize=_specialise, thread_barrier=_nothing,
+        load=Address.load, store=Address.store, minimum=lambda x, most: x - (x - most) * (x > most),
+        inline_asm_elementwise=lambda code, constraints, values, *_, **__: values[0],
         SliceLayout=_nothing, BlockedLayout=_nothing, NVMMADistributedLayout=_nothing,
     )  # fmt: skip
     scope = {
@@ -154,29 +197,47 @@ def _scope(block, blocks):
         ),
         "await_inputs": _nothing,
         "locate": _locate,
+        "place_in": _place_in,
+        "place_of": _place_of,
+        "divide": lambda tile, by_column_tiles: tile // column_tiles,
+        "activate": lambda gate, name: ACTIVATE[name](gate),
         "load_bias": lambda bias, size, at: _gather(bias, at, at < size),
         "load_scales": lambda scales, step, at, size: _gather(scales, at * step, at < size),
     }
-    for name, value in vars(warp_specialised).items():
-        if isinstance(value, warp_specialised.gl.constexpr):
+    for name, value in kernel.fn.__globals__.items():
+        if isinstance(value, constexpr):
             scope[name] = value.value
-        elif isinstance(value, type(warp_specialised.warp_specialised_gemm)):
+        elif isinstance(value, type(kernel)):
             scope[name] = FunctionType(value.fn.__code__, scope)
     return scope
 
 
-def run_on_cpu(plan, operands):
-    def resolve(argument):
-        if isinstance(argument, Descriptor):
-            matrix = operands[argument.pointer.slot].as_strided(argument.shape, argument.strides)
-            return SimpleNamespace(
-                matrix=matrix, block=argument.block, dtype=matrix.dtype, layout=None
-            )
-        if isinstance(argument, Pointer):
-            return operands[argument.slot]
-        return argument.value if isinstance(argument, Size | Stride) else argument
+def _resolved(argument):
+    if isinstance(argument, TensorDescriptor):
+        matrix, block = argument.base.as_strided(argument.shape, argument.strides), tuple(argument.block_shape)
+        shaped = SimpleNamespace(shape=block)
+        return SimpleNamespace(matrix=matrix, block=block, block_type=shaped, dtype=matrix.dtype, layout=None)
+    return Address(argument) if isinstance(argument, torch.Tensor) else argument
 
-    [launch] = plan.launches
-    arguments = [resolve(launch.arguments[name]) for name in launch.kernel.arg_names]
-    for block in range(launch.grid[0]):
-        _scope(block, launch.grid[0])[launch.kernel.__name__](*arguments)
+
+class _StandIn:
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, grid):
+        def run(**named):
+            arguments = [_resolved(named[name]) for name in self.kernel.arg_names]
+            for block in range(grid[0]):
+                scope = _scope(self.kernel, block, grid[0], named.get("column_tiles"))
+                scope[self.kernel.__name__](*arguments)
+
+        return run
+
+
+def run_on_cpu(plan, operands):
+    """Triton's interpreter runs the plan's other kernels."""
+    launches = (
+        x._replace(kernel=_StandIn(x.kernel)) if isinstance(x.kernel, JITFunction) else x
+        for x in plan.launches
+    )
+    _interpreted(plan._replace(launches=tuple(launches)))(operands)

@@ -60,6 +60,7 @@ INSTANCES = (
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2)
         + tiles("128x128x128/6/8", tma=1, split_k=64, fill=1),
     ),
+    *_family("warp_specialised", tiles("128x256x128/4/8 128x128x128/6/8", tma=1, persistent=1)),
     *_family(
         "cluster",
         tiles("16x64x128/8/4 16x64x256/4/4 32x64x128/8/4", split_k=8, fill=2, swap=1, cluster=1)

@@ -11,6 +11,7 @@ from gemmpick.kernels.experts.plans import GEMV
 from gemmpick.kernels.experts.problem import DOWN, FP8, GATE_UP, GEMMS
 from gemmpick.kernels.grouped import tiles as shared
 
+SPECIALISED = "experts_warp_specialised"
 _MOST_GRID_Y = 65_535
 _GEMV_TILES = tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x8x2048/1/8 1x4x4096/1/8 1x2x4096/1/4 1x4x2048/1/4")
 _OF_HALVES = {
@@ -20,6 +21,7 @@ _OF_HALVES = {
     "experts_tma": shared.TMA + tiles("128x256x64/4/8", tma=1, packed=1),
     "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
     + shared.PERSISTENT_SWAPPED,
+    SPECIALISED: tiles("128x256x64/4/8", tma=1, packed=1, persistent=1, specialised=1),
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
@@ -30,6 +32,7 @@ _OF_FP8 = {
     + tiles("16x64x128/3/4 16x128x128/3/4 32x128x128/3/4 64x128x128/3/4 16x64x128/12/4", swap=1),
     "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4 64x64x128/4/4 128x128x128/4/8", tma=1)
     + tiles("64x128x128/4/4 128x128x128/4/8", tma=1, packed=1),
+    SPECIALISED: tiles("128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1),
 }
 FAMILIES = tuple(_OF_HALVES)
 
@@ -56,7 +59,7 @@ def _gemms_of(params: Params) -> tuple[str, ...]:
     """`down`'s rows are sorted already, so there a packed instance would repeat another."""
     if params.get("swap") and params.get("tma"):  # it cannot load the gate's rows beside the others
         return (DOWN,)
-    return (GATE_UP,) if params.get("packed") and not params.get("flatten") else GEMMS
+    return (GATE_UP,) if params.get("packed") and "persistent" not in params else GEMMS
 
 
 def _bounds(family: str, params: Params) -> Bounds:

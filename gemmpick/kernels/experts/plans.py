@@ -15,6 +15,7 @@ from gemmpick.kernels.experts.device.summing import summing_launch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
+from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_tiles
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
 from gemmpick.kernels.grouped.sizes import beyond_kernels
 from gemmpick.kernels.plan import Launch, Plan, Pointer, round_up
@@ -81,9 +82,23 @@ def _gate_up(
     if is_packed or gemm.is_scaled:
         packing, product = _packed(gemm, form, product, is_packed, scratch, gpu)
         launches.append(packing)
-    grouping = Grouping(OFFSETS, None if is_packed else tokens)
     product = product._replace(activation=form.activation)
-    return [*launches, grouped_launch(params, product, grouping, gpu)]
+    return launches + _gemm(params, product, None if is_packed else tokens, scratch, gpu)
+
+
+def _gemm(
+    params: Params, product: GroupedProduct, gather: Pointer | None, scratch: _Scratch, gpu: Gpu
+) -> list[Launch]:
+    if not params.get("specialised"):
+        return [grouped_launch(params, product, Grouping(OFFSETS, gather), gpu)]
+    from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
+
+    height = params["block_m"]
+    marks = scratch.take("int32", most_row_tiles(product.rows, product.groups, height) + 1)
+    return [
+        marking_launch(product, height, OFFSETS, marks, gpu),
+        specialised_launch(params, product, OFFSETS, marks, gpu),
+    ]
 
 
 def _down(
@@ -94,7 +109,7 @@ def _down(
     if gemm.is_scaled:
         packing, product = _packed(gemm, form, product, False, scratch, gpu)
         launches.append(packing)
-    launches.append(grouped_launch(params, product._replace(c=rows), Grouping(OFFSETS), gpu))
+    launches += _gemm(params, product._replace(c=rows), None, scratch, gpu)
     return [*launches, summing_launch(gemm, form, rows, product.c, gpu)]
 
 
@@ -110,7 +125,8 @@ def _packed(
     copy, scales = scratch.matrix(gemm.dtype, gemm.pairs if sorts else product.a.rows, gemm.k), None
     if gemm.is_scaled:
         of_a = scratch.take("float32", copy.rows * gemm.k // SCALE_BLOCK)
-        scales = BlockScales(of_a, Pointer(ExpertsSlot.SCALE, "float32", 4), form.scale_strides)
+        of_b = Pointer(ExpertsSlot.SCALE, "float32", 4)
+        scales = BlockScales(of_a, (1, copy.rows), of_b, form.scale_strides)
     of_copy, places = scales.a if scales else None, PLACES if sorts else None
     launch = packing_launch(product.a, copy, of_copy, places, gpu)
     return launch, product._replace(a=copy, scales=scales)

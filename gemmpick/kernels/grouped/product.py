@@ -11,7 +11,8 @@ SCALE_BLOCK = 128
 class BlockScales(NamedTuple):
     """Float32 scales: of each 1x128 block of A, and of each 128x128 block of B."""
 
-    a: Pointer  # a run of A's rows for each block of K
+    a: Pointer
+    a_strides: tuple[int, ...]  # from row to row, which `grouped_gemm` takes to be 1, and along K
     b: Pointer
     b_strides: tuple[int, ...]  # from group to group, along N and along K
 

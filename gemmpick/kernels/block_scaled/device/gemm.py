@@ -11,14 +11,21 @@ import triton.language as tl
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.dense.call import Call, Slot
 from gemmpick.kernels.dense.device.cluster import band_of_sums, cluster_plan
 from gemmpick.kernels.dense.device.prefetch import prefetch
 from gemmpick.kernels.dense.device.split import tile_plan
 from gemmpick.kernels.dense.device.steps import block_of, steps_of
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
+from gemmpick.kernels.dense.device.tile import (
+    await_inputs,
+    load_bias,
+    locate,
+    output_arguments,
+    store,
+)
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Plan, Stride, ceil_div, round_up
+from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
+from gemmpick.kernels.plan import Plan, Pointer, Stride, ceil_div, round_up
 
 _BLOCK = tl.constexpr(BLOCK)
 _MOST_SUMS = 64  # of one scale block that a thread has registers for, beside its totals
@@ -135,6 +142,8 @@ def block_scaled_gemm(
 def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
     """Dense GEMM's plan for the same tile, split or not, with this kernel in place of its own."""
     call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
+    if params.get("persistent"):
+        return _specialised_plan(params, call, gpu, form)
     plan = (cluster_plan if params.get("cluster") else tile_plan)(params, call, gpu)
     first, *others = plan.launches
     sums = params["block_m"] * params["block_n"] // (32 * params["warps"])
@@ -150,3 +159,13 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
         arguments["b"] = call.b.descriptor(1, (params["block_n"], BLOCK))
     first = first._replace(kernel=block_scaled_gemm, arguments=arguments)
     return plan._replace(launches=(first, *(x if x.kernel else first for x in others)))
+
+
+def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> Plan:
+    from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
+
+    of_a, of_b = (Pointer(slot, "float32") for slot in (Slot.SCALE_A, Slot.SCALE_B))
+    scales = BlockScales(of_a, form.scale_a, of_b, (0, *form.scale_b[::-1]))
+    product = GroupedProduct(*call.problem[:3], 1, *call[1:], scales=scales)
+    launch = specialised_launch(params, product, None, None, gpu)
+    return Plan((launch._replace(arguments=launch.arguments | output_arguments(call, gpu) | {"c_row": launch.arguments["c_row"]}),))

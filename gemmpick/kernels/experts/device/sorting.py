@@ -11,7 +11,7 @@ from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES, id_arguments, load_ids
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
-from gemmpick.kernels.grouped.device.gemm import lanes_for
+from gemmpick.kernels.grouped.device.schedule import lanes_for
 from gemmpick.kernels.plan import Launch, Pointer, Size, ceil_div, round_up
 
 MOST_RANKED = 4096  # pairs, up to which each is compared with all the others, in one launch

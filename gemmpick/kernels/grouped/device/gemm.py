@@ -9,7 +9,13 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.device.division import reciprocal
 from gemmpick.kernels.dense.device.tile import await_inputs
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.grouped.device.schedule import end_of, locate, most_row_tiles, survey
+from gemmpick.kernels.grouped.device.schedule import (
+    end_of,
+    lanes_for,
+    locate,
+    most_row_tiles,
+    survey,
+)
 from gemmpick.kernels.grouped.device.tile import (
     column_tiles,
     finish,
@@ -21,7 +27,6 @@ from gemmpick.kernels.grouped.device.tile import (
 from gemmpick.kernels.grouped.product import GroupedProduct
 from gemmpick.kernels.plan import Launch, Pointer, Size
 
-_USUAL_LANES = 512  # one binary serves up to this many groups
 _CLEARED = tl.constexpr(1024)
 
 
@@ -140,7 +145,3 @@ def grouped_launch(params: Params, product: GroupedProduct, grouping: Grouping, 
     if "persistent" in params:
         blocks = min(blocks, params["persistent"] * gpu.sms)
     return Launch(grouped_gemm, (blocks, 1), arguments, params["warps"], params["stages"])
-
-
-def lanes_for(groups: int) -> int:
-    return max(_USUAL_LANES, triton.next_power_of_2(groups))

@@ -7,8 +7,13 @@ can lead outside a matrix.
 import triton
 import triton.language as tl
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.device.division import blocks_in, divide
+from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
+from gemmpick.kernels.grouped.product import GroupedProduct
+from gemmpick.kernels.plan import Launch, Pointer, Size
 
+_USUAL_LANES = 512  # one binary serves up to this many groups
 _GROUP_BITS = tl.constexpr(10)  # a group's number, under the number of its first row of tiles
 _MOST_ROW_TILES = tl.constexpr(2**21 - 1)
 _BAND = tl.constexpr(8)  # rows of tiles that share a block of B while it is in L2
@@ -35,22 +40,77 @@ def survey(
 
 
 @triton.jit
-def locate(
-    tile: tl.tensor, marks: tl.tensor, grouping: tl.tensor, BLOCK_M: tl.constexpr
+def mark_of(row_tile: tl.tensor, marks: tl.tensor) -> tl.tensor:
+    """Of the groups that start at or before this row of tiles, the last is not empty."""
+    return tl.max(tl.where(marks >> _GROUP_BITS <= row_tile, marks, 0))
+
+
+@triton.jit
+def place_in(
+    tile: tl.tensor, rows: tl.tensor, column_tiles: tl.tensor, by_column_tiles: tl.tensor,
+    BLOCK_M: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Inside a group of so many rows: the tile's first row, and its place along the row."""
+    band = divide(tile, by_column_tiles) // _BAND * _BAND
+    tile -= band * column_tiles
+    height = tl.maximum(tl.minimum(blocks_in(rows, BLOCK_M) - band, _BAND), 1)
+    across = (tile.to(tl.uint32) // height.to(tl.uint32)).to(tl.int32)
+    return (band + tile - across * height) * BLOCK_M, across
+
+
+@triton.jit
+def place_of(
+    tile: tl.tensor, mark: tl.tensor, grouping: tl.tensor, BLOCK_M: tl.constexpr
 ) -> tl.tensor:
     """The group, the tile's first row, the group's end, and the tile's place along the row."""
     offsets, groups, rows, column_tiles, by_column_tiles = grouping
-    # Of the groups that start at or before this row of tiles, the last is not empty.
-    mark = tl.max(tl.where(marks >> _GROUP_BITS <= divide(tile, by_column_tiles), marks, 0))
     group = mark & (2**_GROUP_BITS - 1)
     start = end_of(offsets, group - 1, groups, rows)
     end = end_of(offsets, group, groups, rows)
     tile -= (mark >> _GROUP_BITS) * column_tiles
-    band = divide(tile, by_column_tiles) // _BAND * _BAND
-    tile -= band * column_tiles
-    height = tl.maximum(tl.minimum(blocks_in(end - start, BLOCK_M) - band, _BAND), 1)
-    across = (tile.to(tl.uint32) // height.to(tl.uint32)).to(tl.int32)
-    return group, start + (band + tile - across * height) * BLOCK_M, end, across
+    row, across = place_in(tile, end - start, column_tiles, by_column_tiles, BLOCK_M)
+    return group, start + row, end, across
+
+
+@triton.jit
+def locate(
+    tile: tl.tensor, marks: tl.tensor, grouping: tl.tensor, BLOCK_M: tl.constexpr
+) -> tl.tensor:
+    return place_of(tile, mark_of(divide(tile, grouping[4]), marks), grouping, BLOCK_M)
+
+
+@triton.jit
+def mark_row_tiles(
+    offsets: tl.tensor, groups: tl.tensor, rows: tl.tensor, marks: tl.tensor,
+    BLOCK_M: tl.constexpr, LANES: tl.constexpr, OVERLAP: tl.constexpr,
+) -> None:  # fmt: skip
+    """The mark of each row of tiles, and after the last, how many are in use."""
+    row_tile, row_tiles = tl.program_id(0), tl.num_programs(0)
+    await_inputs(OVERLAP)
+    of_groups, needed = survey(offsets, groups, rows, BLOCK_M, LANES)
+    tl.store(marks + row_tile, mark_of(row_tile, of_groups))
+    tl.store(marks + row_tiles, tl.minimum(needed, row_tiles), row_tile == 0)
+
+
+def marking_launch(
+    product: GroupedProduct, block_m: int, offsets: Pointer, marks: Pointer, gpu: Gpu
+) -> Launch:
+    """For a kernel with no registers to keep a `survey` in."""
+    arguments = {
+        "offsets": offsets,
+        "groups": Size(product.groups),
+        "rows": Size(product.rows),
+        "marks": marks,
+        "BLOCK_M": block_m,
+        "LANES": lanes_for(product.groups),
+        "OVERLAP": overlaps(gpu),
+    }
+    grid = most_row_tiles(product.rows, product.groups, block_m), 1
+    return Launch(mark_row_tiles, grid, arguments, 4)
+
+
+def lanes_for(groups: int) -> int:
+    return max(_USUAL_LANES, triton.next_power_of_2(groups))
 
 
 def most_row_tiles(rows: int, groups: int, block_m: int) -> int:

@@ -180,7 +180,7 @@ def column_tiles(params: Params, product: GroupedProduct) -> int:
 
 def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[str, Any]:
     """For a kernel that calls `multiply` and `write_rows`."""
-    tma, width, scales = bool(params.get("tma")), width_of(params, product), product.scales
+    tma, width = bool(params.get("tma")), width_of(params, product)
     tiling = Tiling(
         params["block_n"], params["block_k"], width, tma,
         product.b_along_k, product.activation, params["stages"],
@@ -191,19 +191,23 @@ def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[st
         **product.c.arguments("c"),
         "n": Size(product.n, product.c.vector),
         "k": Size(product.k, product.a.vector),
-        "scale_a": scales and scales.a,
-        "scale_a_step": Stride(product.a.rows),
-        "scale_b": scales and scales.b,
+        **scale_arguments(product),
         "TILING": tiling,
         "BLOCK_M": params["block_m"],
         "SWAP": bool(params.get("swap")),
         "OVERLAP": overlaps(gpu),
     }
-    strides = map(Stride, scales.b_strides if scales else (0, 0, 0))
-    arguments |= zip(("scale_b_batch", "scale_b_row", "scale_b_step"), strides, strict=True)
     if tma:
         arguments["b"] = _descriptor_of_b(product, tiling)
     return arguments
+
+
+def scale_arguments(product: GroupedProduct) -> dict[str, Any]:
+    scales = product.scales
+    names = "scale_a_row", "scale_a_step", "scale_b_batch", "scale_b_row", "scale_b_step"
+    strides = map(Stride, (*scales.a_strides, *scales.b_strides) if scales else (0,) * len(names))
+    pointers = {"scale_a": scales and scales.a, "scale_b": scales and scales.b}
+    return pointers | dict(zip(names, strides, strict=True))
 
 
 def _descriptor_of_b(product: GroupedProduct, tiling: Tiling) -> Descriptor:
