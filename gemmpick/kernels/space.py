@@ -8,7 +8,7 @@ import torch
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.launch import Runner, plan_runner
+from gemmpick.kernels.launch import INTERPRETED, Runner, plan_runner
 from gemmpick.kernels.plan import Plan
 
 
@@ -68,8 +68,8 @@ class KernelSpace:
         return problem.kind
 
     def is_available(self, instance: Instance) -> bool:
-        """False where the package that its family calls is not installed."""
-        return True
+        """False where its family needs a package that is missing, or Gluon and a card."""
+        return not (INTERPRETED and instance.family.endswith("warp_specialised"))
 
     def as_run(self, problem: Any, pick: Callable[[Any], Instance]) -> Any:
         """The problem that a program would run in its place, given these picks."""

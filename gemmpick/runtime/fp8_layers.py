@@ -12,7 +12,7 @@ from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.block_scaled.device.quantise import quantise_plan
+from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, as_dense, key_of
 from gemmpick.kernels.block_scaled.vendor import quantised
 from gemmpick.kernels.launch import INTERPRETED, Runner, plan_runner

@@ -7,6 +7,7 @@ and nothing about layouts. Asynchronous work reads its buffer as late as the car
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import add
 from types import FunctionType, SimpleNamespace
 
@@ -16,7 +17,7 @@ from triton.experimental.gluon.language import constexpr
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.kernels.experts.by_torch import ACTIVATE
-from gemmpick.kernels.launch import _interpreted
+from gemmpick.kernels.launch import INTERPRETED, _interpreted, plan_runner
 from gemmpick.kernels.plan import ceil_div
 
 _DEADLOCK_SECONDS = 20
@@ -51,7 +52,9 @@ class Address:
     def __init__(self, tensor, at=0):
         self.tensor, self.at = tensor, torch.as_tensor(at)
         self.dtype = SimpleNamespace(element_ty=tensor.dtype)
-        span = 1 + sum((size - 1) * x for size, x in zip(tensor.shape, tensor.stride(), strict=True))
+        span = 1 + sum(
+            (size - 1) * x for size, x in zip(tensor.shape, tensor.stride(), strict=True)
+        )
         self.memory = tensor.as_strided((span,), (1,))
 
     def __add__(self, offset):
@@ -170,7 +173,7 @@ def _scope(kernel, block, blocks, column_tiles):
         zeros=lambda shape, dtype, layout: torch.zeros(shape).as_subclass(Registers),
         zeros_like=torch.zeros_like, arange=lambda start, end, layout: torch.arange(start, end),
         convert_layout=lambda values, layout: values, float32=None, int64="barriers",
-        allocate_shared_memory=_allocate, warp_specialize=_specialise, thread_barrier=_nothing,
+        allocate_shared_memory=_allocate, warp_specialize=_specialise,
         load=Address.load, store=Address.store, minimum=lambda x, most: x - (x - most) * (x > most),
         inline_asm_elementwise=lambda code, constraints, values, *_, **__: values[0],
         SliceLayout=_nothing, BlockedLayout=_nothing, NVMMADistributedLayout=_nothing,
@@ -190,11 +193,10 @@ def _scope(kernel, block, blocks, column_tiles):
             arrive=lambda barrier, pred: barrier.update(int(pred), 0),
             MBarrierLayout=_nothing,
         ),
-        "tma": SimpleNamespace(
-            async_copy_global_to_shared=_tma_load,
-            async_copy_shared_to_global=lambda *copy: _own.stores.append(_overlap(*copy)),
-            store_wait=_store_wait,
-        ),
+        "tma": SimpleNamespace(store_wait=_store_wait),
+        "tma_load": _tma_load,
+        "tma_store": lambda *copy: _own.stores.append(_overlap(*copy)),
+        "group_barrier": _nothing,
         "await_inputs": _nothing,
         "locate": _locate,
         "place_in": _place_in,
@@ -214,9 +216,14 @@ def _scope(kernel, block, blocks, column_tiles):
 
 def _resolved(argument):
     if isinstance(argument, TensorDescriptor):
-        matrix, block = argument.base.as_strided(argument.shape, argument.strides), tuple(argument.block_shape)
+        matrix, block = (
+            argument.base.as_strided(argument.shape, argument.strides),
+            tuple(argument.block_shape),
+        )
         shaped = SimpleNamespace(shape=block)
-        return SimpleNamespace(matrix=matrix, block=block, block_type=shaped, dtype=matrix.dtype, layout=None)
+        return SimpleNamespace(
+            matrix=matrix, block=block, block_type=shaped, dtype=matrix.dtype, layout=None
+        )
     return Address(argument) if isinstance(argument, torch.Tensor) else argument
 
 
@@ -241,3 +248,8 @@ def run_on_cpu(plan, operands):
         for x in plan.launches
     )
     _interpreted(plan._replace(launches=tuple(launches)))(operands)
+
+
+def runner(plan, gpu):
+    """As `plan_runner`, and for Gluon kernels with no card too."""
+    return partial(run_on_cpu, plan) if INTERPRETED else plan_runner(plan, gpu)

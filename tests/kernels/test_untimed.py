@@ -51,7 +51,7 @@ def test_the_digest_reaches_a_gluon_kernel(monkeypatch):
 
     monkeypatch.setattr(families, "UNTIMED", ())
     before = families.family_digests()["warp_specialised"]
-    monkeypatch.setattr(warp_specialised, "_release", warp_specialised._advanced)
+    monkeypatch.setattr(warp_specialised, "release", warp_specialised.advanced)
     assert families.family_digests()["warp_specialised"] != before
 
 

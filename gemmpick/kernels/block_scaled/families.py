@@ -7,6 +7,7 @@ from gemmpick.core.legality import UNBOUNDED
 from gemmpick.kernels.block_scaled.operation import OPERATION
 from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, OUT_DTYPES
 from gemmpick.kernels.dense.family import FP8, Bounds, Params, instances, tiles
+from gemmpick.kernels.grouped.tiles import SPECIALISED_STAGING_BYTES
 
 _KINDS = OPERATION.kinds(*({"out_dtype": each} for each in OUT_DTYPES))
 _QUANTITIES = {"m": "m", "n": "n", "k": "k", "outputs": "m*n"}  # dense GEMM's names, and a key's
@@ -24,12 +25,14 @@ def _family(name: str, every: Iterable[Params]) -> Iterator[Instance]:
         [dense] = instances(f"{NAME}_{name}", [params], worth_trying, FP8._replace(suffix=""))
         legality = dense.legality
         bounds = tuple((_QUANTITIES[x[0]], *x[1:]) for x in legality.bounds if x[0] in _QUANTITIES)
-        scale_bytes = 8 * block_m * params["stages"] * params["block_k"] // BLOCK
+        more_bytes = 8 * block_m * params["stages"] * params["block_k"] // BLOCK  # the scales
+        if "persistent" in params:  # which holds its scales in registers
+            more_bytes = SPECIALISED_STAGING_BYTES
         yield dense._replace(
             legality=legality._replace(
                 kinds=_KINDS,
                 bounds=bounds,
-                shared_bytes=legality.shared_bytes + scale_bytes,
+                shared_bytes=legality.shared_bytes + more_bytes,
             )
         )
 
@@ -64,7 +67,9 @@ INSTANCES = (
     *_family(
         "cluster",
         tiles("16x64x128/8/4 16x64x256/4/4 32x64x128/8/4", split_k=8, fill=2, swap=1, cluster=1)
-        + tiles("16x64x256/4/4 32x64x256/4/4", split_k=8, fill=2, swap=1, cluster=1, tma=1, group_m=8)
+        + tiles(
+            "16x64x256/4/4 32x64x256/4/4", split_k=8, fill=2, swap=1, cluster=1, tma=1, group_m=8
+        )
         + tiles("64x64x128/6/4 64x128x128/4/4", split_k=8, fill=2, cluster=1, tma=1),
     ),
     *_family(
@@ -75,5 +80,14 @@ INSTANCES = (
         + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, ahead=1024)
         + tiles("64x64x256/6/4", tma=1, ahead=2048),
     ),
-    *_family("more", tiles("64x32x256/6/4 64x32x256/4/4 64x16x256/5/4 128x64x256/4/8 128x32x256/5/8 64x128x256/4/4", tma=1) + tiles("16x64x512/5/4", swap=1, tma=1) + tiles("16x64x256/5/4", split_k=64, fill=1, swap=1) + tiles("64x64x256/6/4 128x64x256/4/8", tma=1, split_k=64, fill=1)),
+    *_family(
+        "more",
+        tiles(
+            "64x32x256/6/4 64x32x256/4/4 64x16x256/5/4 128x64x256/4/8 128x32x256/5/8 64x128x256/4/4",
+            tma=1,
+        )
+        + tiles("16x64x512/5/4", swap=1, tma=1)
+        + tiles("16x64x256/5/4", split_k=64, fill=1, swap=1)
+        + tiles("64x64x256/6/4 128x64x256/4/8", tma=1, split_k=64, fill=1),
+    ),
 )

@@ -90,8 +90,9 @@ def quantised(x: Tensor) -> tuple[Tensor, Tensor]:
     """A matrix in fp8, and a scale for each 1x128 block that makes its largest value fp8's."""
     m, k = x.shape
     blocks = F.pad(x.float(), (0, -k % BLOCK)).view(m, ceil_div(k, BLOCK), BLOCK)
-    scales = (blocks.abs().amax(2) / LARGEST).clamp(min=LEAST_SCALE)
-    return (blocks / scales[..., None]).flatten(1)[:, :k].to(torch.float8_e4m3fn), scales
+    scales = (blocks.abs().amax(2) * (1 / LARGEST)).clamp(min=LEAST_SCALE)
+    fitted = blocks * scales.reciprocal()[..., None]
+    return fitted.flatten(1)[:, :k].to(torch.float8_e4m3fn), scales
 
 
 def dequantised(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gemmpick.kernels.block_scaled.problem import LARGEST, LEAST_SCALE
+from gemmpick.kernels.block_scaled.vendor import quantised
 from gemmpick.kernels.grouped.by_torch import has_grouped_kernel
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 
@@ -64,12 +64,9 @@ def weighted_sum(rows: Tensor, weights: Tensor, places: Tensor) -> Tensor:
 
 def rounded_to_fp8(x: Tensor) -> Tensor:
     """With a scale for each 1x128 block, and then back in x's dtype. Gradients pass unchanged."""
-    blocks = F.pad(x.detach().float(), (0, -x.shape[1] % SCALE_BLOCK)).unflatten(
-        1, (-1, SCALE_BLOCK)
-    )
-    scales = (blocks.abs().amax(2, keepdim=True) * (1 / LARGEST)).clamp(min=LEAST_SCALE)
-    rounded = (blocks * scales.reciprocal()).to(torch.float8_e4m3fn).float() * scales
-    result = rounded.flatten(1)[:, : x.shape[1]].to(x.dtype)
+    values, scales = quantised(x.detach())
+    each = scales.repeat_interleave(SCALE_BLOCK, 1)[:, : x.shape[1]]
+    result = (values.float() * each).to(x.dtype)
     return result + (x - x.detach()) if x.requires_grad else result
 
 

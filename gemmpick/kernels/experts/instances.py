@@ -13,7 +13,9 @@ from gemmpick.kernels.grouped import tiles as shared
 
 SPECIALISED = "experts_warp_specialised"
 _MOST_GRID_Y = 65_535
-_GEMV_TILES = tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x8x2048/1/8 1x4x4096/1/8 1x2x4096/1/4 1x4x2048/1/4")
+_GEMV_TILES = tiles(
+    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x8x2048/1/8 1x4x4096/1/8 1x2x4096/1/4 1x4x2048/1/4"
+)
 _OF_HALVES = {
     GEMV: _GEMV_TILES,
     "experts_tiled": [shared.GENERAL, *tiles("16x32x256/5/4 128x128x64/3/8 128x256x64/4/8")],
@@ -25,7 +27,9 @@ _OF_HALVES = {
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
-    GEMV: tiles("1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x4096/1/8 1x4x4096/1/8 1x16x2048/1/4 1x8x1024/1/2"),
+    GEMV: tiles(
+        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x4096/1/8 1x4x4096/1/8 1x16x2048/1/4 1x8x1024/1/2"
+    ),
     "experts_tiled": tiles("64x128x128/3/4", general=1) + tiles("64x64x128/4/4 128x128x128/3/8"),
     "experts_swapped": tiles("16x64x128/6/4 16x128x128/4/4 32x64x128/5/4 32x128x128/4/4", swap=1)
     + tiles("16x64x128/6/4 16x128x128/3/4", swap=1, persistent=3)

@@ -5,17 +5,18 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
+from gemmpick.kernels.block_scaled.device.packing import packing_launch
 from gemmpick.kernels.dense.call import Matrix
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.experts.device.gemv import gemv_launch
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES
-from gemmpick.kernels.experts.device.packing import packing_launch
 from gemmpick.kernels.experts.device.sorting import sorting_launches
 from gemmpick.kernels.experts.device.summing import summing_launch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_tiles
+from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
 from gemmpick.kernels.grouped.sizes import beyond_kernels
 from gemmpick.kernels.plan import Launch, Plan, Pointer, round_up
@@ -91,8 +92,6 @@ def _gemm(
 ) -> list[Launch]:
     if not params.get("specialised"):
         return [grouped_launch(params, product, Grouping(OFFSETS, gather), gpu)]
-    from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
-
     height = params["block_m"]
     marks = scratch.take("int32", most_row_tiles(product.rows, product.groups, height) + 1)
     return [

@@ -9,6 +9,7 @@ _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
 _SHORT_NAMES = {"stages": "s", "warps": "w", "persistent": "p", "tail": "t"}
 _FLAGS = "flatten", "packed"
 _BARRIER_BYTES = 1024
+SPECIALISED_STAGING_BYTES = 2**15  # at most, for the parts of C
 
 # It takes any sizes, on any card.
 [GENERAL] = tiles("64x128x64/3/4", general=1)
@@ -17,7 +18,9 @@ SWAPPED = (
     tiles("16x64x128/4/4 16x64x256/5/4 16x128x128/3/4 32x64x128/4/4 32x128x64/4/4", swap=1)
     + tiles("16x64x128/3/4 16x128x64/4/4", swap=1, persistent=3)
     + tiles("16x64x128/5/4 32x128x64/5/4", swap=1, persistent=2)
-    + tiles("16x64x256/3/4 16x128x64/3/4 16x64x64/4/4 32x64x64/4/4 64x128x64/3/4 16x128x256/3/8", swap=1)
+    + tiles(
+        "16x64x256/3/4 16x128x64/3/4 16x64x64/4/4 32x64x64/4/4 64x128x64/3/4 16x128x256/3/8", swap=1
+    )
 )
 TMA = (
     tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/8 128x256x64/4/8", tma=1)
@@ -45,10 +48,12 @@ def instance_from(
     words += [f"{short}{params[name]}" for name, short in _SHORT_NAMES.items() if name in params]
     words += [flag for flag in _FLAGS if params.get(flag)] + [suffix] * bool(suffix)
     step = (block_m + block_n) * block_k * item_bytes
-    if item_bytes == 1:
-        step += 3 * 4 * block_m  # the scales
     # A tile is transposed through shared memory, in a flattened loop while the pipeline is full.
     staged = block_m * block_n if params.get("flatten") else 0
+    if params.get("specialised"):
+        staged = SPECIALISED_STAGING_BYTES
+    elif item_bytes == 1:
+        step += 3 * 4 * block_m  # the scales
     capability = 90 if params.get("tma") else 89 if item_bytes == 1 else 80
     shared_bytes = params["stages"] * step + staged + _BARRIER_BYTES
     legality = Legality(kinds, intersect(bounds), capability, shared_bytes)

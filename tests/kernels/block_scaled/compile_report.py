@@ -9,7 +9,7 @@ import tempfile
 import triton
 
 from gemmpick.kernels.binary import Binary, compiled
-from gemmpick.kernels.block_scaled.device.quantise import quantise_plan
+from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE
 from gemmpick.selector.cards import H100

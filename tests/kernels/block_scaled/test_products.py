@@ -3,7 +3,7 @@ import torch
 
 from gemmpick.core.instance import VENDOR
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
-from gemmpick.kernels.block_scaled.device.quantise import quantise_plan
+from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE
 from gemmpick.kernels.block_scaled.vendor import torch_product
@@ -20,6 +20,7 @@ from tests.kernels.block_scaled.cases import (
     rows_for,
     scaled,
 )
+from tests.kernels.gluon_stand_in import runner
 from tests.products import DEVICE, FP8, matrix
 
 # With few SMs, K is split into shares of several steps and of unequal length.
@@ -34,7 +35,7 @@ def product(instance, a, b, scale_a, scale_b, bias=None, dtype=OUT):
     assert instance.legality.admits(key)
     rows = a.stride(0), b.stride(1), c.stride(0)
     form = BlockForm(rows, scale_a.stride(), scale_b.stride(), bias is not None)
-    plan_runner(SPACE.plan(instance, key, GPU, form), GPU)((a, b, c, bias, scale_a, scale_b))
+    runner(SPACE.plan(instance, key, GPU, form), GPU)((a, b, c, bias, scale_a, scale_b))
     assert memory.isnan().sum() == memory.numel() - c.numel()
     return c
 

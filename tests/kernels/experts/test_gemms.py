@@ -16,6 +16,7 @@ from gemmpick.kernels.experts.space import SPACE
 from gemmpick.kernels.launch import plan_runner
 from gemmpick.kernels.plan import Plan, Pointer
 from tests.kernels.experts.layers import exact_fp8, layer  # noqa: F401
+from tests.kernels.gluon_stand_in import runner
 from tests.kernels.grouped.samples import GPU, one_of_each_path
 from tests.products import DEVICE
 
@@ -46,7 +47,7 @@ def cases():
 
 def passes(instance, key):
     trial = SPACE.trial(key, 1, torch.device(DEVICE))
-    return trial.is_right(SPACE.runner(instance, key, GPU), instance != VENDOR)
+    return trial.is_right(runner(SPACE.plan(instance, key, GPU), GPU))
 
 
 @pytest.mark.parametrize(("instance", "key"), list(cases()))

@@ -20,12 +20,12 @@ from gemmpick.kernels.dense.device.tile import (
     await_inputs,
     load_bias,
     locate,
-    output_arguments,
     store,
 )
 from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
-from gemmpick.kernels.plan import Plan, Pointer, Stride, ceil_div, round_up
+from gemmpick.kernels.plan import Plan, Pointer, Size, Stride, ceil_div, round_up
 
 _BLOCK = tl.constexpr(BLOCK)
 _MOST_SUMS = 64  # of one scale block that a thread has registers for, beside its totals
@@ -162,10 +162,11 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
 
 
 def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> Plan:
-    from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
-
+    """As a grouped product with one group."""
     of_a, of_b = (Pointer(slot, "float32") for slot in (Slot.SCALE_A, Slot.SCALE_B))
     scales = BlockScales(of_a, form.scale_a, of_b, (0, *form.scale_b[::-1]))
-    product = GroupedProduct(*call.problem[:3], 1, *call[1:], scales=scales)
+    (m, n, k), bias = call.problem[:3], Pointer(Slot.BIAS, call.problem.out_dtype)
+    product = GroupedProduct(m, n, k, 1, call.a, call.b, call.c, scales=scales)
     launch = specialised_launch(params, product, None, None, gpu)
-    return Plan((launch._replace(arguments=launch.arguments | output_arguments(call, gpu) | {"c_row": launch.arguments["c_row"]}),))
+    arguments = launch.arguments | {"bias": bias, "bias_n": Size(n if form.bias else 0)}
+    return Plan((launch._replace(arguments=arguments),))

@@ -14,6 +14,14 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import PANEL
 from gemmpick.kernels.dense.call import Call, Matrix
+from gemmpick.kernels.dense.device.stages import (
+    advanced,
+    group_barrier,
+    previous,
+    release,
+    tma_load,
+    tma_store,
+)
 from gemmpick.kernels.dense.device.tile import (
     await_inputs,
     load_bias,
@@ -28,18 +36,6 @@ from gemmpick.kernels.plan import Descriptor, Launch, Plan, Size, ceil_div
 
 _PART_M, _PART_N, _STEP = gl.constexpr(64), gl.constexpr(128), gl.constexpr(PANEL)
 _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)
-
-
-@gluon.jit
-def _advanced(stage: gl.tensor, phase: gl.tensor, STAGES: gl.constexpr) -> gl.tuple:
-    wraps = stage == STAGES - 1
-    return gl.where(wraps, 0, stage + 1), gl.where(wraps, phase ^ 1, phase)
-
-
-@gluon.jit
-def _previous(stage: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
-    """Computed, because Triton 3.6 does not carry a copy of `stage` from one step to the next."""
-    return gl.where(stage == 0, STAGES - 1, stage - 1)
 
 
 @gluon.jit
@@ -71,17 +67,11 @@ def _load(
             mbarrier.expect(arrival, (DOWN * _PART_M + ACROSS * _PART_N) * _STEP)
             for i in gl.static_range(DOWN):
                 at = [row + i * _PART_M, step * _STEP]
-                tma.async_copy_global_to_shared(a, at, arrival, a_parts.index(stage * DOWN + i))
+                tma_load(a, at, arrival, a_parts.index(stage * DOWN + i))
             for j in gl.static_range(ACROSS):
                 at = [column + j * _PART_N + step * b_down, step * b_along]
-                tma.async_copy_global_to_shared(b, at, arrival, b_parts.index(stage * ACROSS + j))
-            stage, phase = _advanced(stage, phase, filled.shape[0])
-
-
-@gluon.jit
-def _release(emptied: gl.base_value, stage: gl.tensor, is_due: gl.tensor) -> None:
-    gl.thread_barrier()  # one thread arrives, and the group's other warps may still be reading
-    mbarrier.arrive(emptied.index(stage), pred=is_due)
+                tma_load(b, at, arrival, b_parts.index(stage * ACROSS + j))
+            stage, phase = advanced(stage, phase, filled.shape[0])
 
 
 @gluon.jit
@@ -117,11 +107,11 @@ def _write(
     total = total * row_scales[:, None] * gl.convert_layout(column_scales, BY_COLUMN)[None, :]
     total += gl.convert_layout(offsets, BY_COLUMN)[None, :]
     tma.store_wait(0)  # only the thread that began the last store waits for it
-    gl.thread_barrier()
+    group_barrier()
     staging.store(total.to(c.dtype))
     hopper.fence_async_shared()
-    gl.thread_barrier()
-    tma.async_copy_shared_to_global(c, [row, column], staging)
+    group_barrier()
+    tma_store(c, [row, column], staging)
 
 
 @gluon.jit
@@ -161,19 +151,19 @@ def _multiply(
                     hopper.warpgroup_mma_wait(2, (first, second))
                 else:
                     hopper.warpgroup_mma_wait(1, (first,))
-                _release(emptied, _previous(stage, filled.shape[0]), step > 0)
+                release(emptied, previous(stage, filled.shape[0]), step > 0)
             else:
                 first = _promoted(first, top, left)
                 if HAS_TWO:
                     second = _promoted(second, bottom, right)
-                _release(emptied, stage, True)
-            stage, phase = _advanced(stage, phase, filled.shape[0])
+                release(emptied, stage, True)
+            stage, phase = advanced(stage, phase, filled.shape[0])
         if FAST:
             if HAS_TWO:
                 first, second = hopper.warpgroup_mma_wait(0, (first, second))
             else:
                 first = hopper.warpgroup_mma_wait(0, (first,))
-            _release(emptied, _previous(stage, filled.shape[0]), True)
+            release(emptied, previous(stage, filled.shape[0]), True)
         _write(first, of_first, output[0], top_row, column, staging.index(GROUP))
         if HAS_TWO:
             _write(second, of_second, output[0], bottom_row, right_column, staging.index(GROUP))

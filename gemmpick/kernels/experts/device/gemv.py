@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.block_scaled.device.packing import fitted_to_fp8
 from gemmpick.kernels.dense.call import Matrix
 from gemmpick.kernels.dense.device.division import divide, reciprocal
 from gemmpick.kernels.dense.device.prefetch import prefetch
@@ -20,7 +21,6 @@ from gemmpick.kernels.experts.device.inputs import (
     load_ids,
     weight_arguments,
 )
-from gemmpick.kernels.experts.device.packing import quantised
 from gemmpick.kernels.experts.device.sorting import precedes
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
@@ -60,8 +60,8 @@ def _products(
         if scale is not None:
             at = ids * scale_batch + b_rows // _SCALE_BLOCK * scale_row + blocks * scale_step
             scales_b = tl.load(scale + at, present & (blocks * _SCALE_BLOCK < k), other=0.0)
-            rounded, scales_a = quantised(of_a)
-            of_a = rounded.to(tl.float32) * (scales_a * scales_b)
+            fitted, scales_a = fitted_to_fp8(of_a)
+            of_a = fitted.to(tl.float8e4nv).to(tl.float32) * (scales_a * scales_b)
         total += of_b.to(tl.float32) * of_a
     return tl.sum(tl.sum(total, 3), 0)
 

@@ -30,7 +30,11 @@ def load_either(
 
 @triton.jit
 def load_ids(
-    source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor, CACHE: tl.constexpr = _CACHED
+    source: tl.tensor,
+    at: tl.tensor,
+    end: tl.tensor,
+    experts: tl.tensor,
+    CACHE: tl.constexpr = _CACHED,
 ) -> tl.tensor:
     """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
     ids = load_either(source, at, at < end, CACHE)

@@ -8,12 +8,12 @@ of 128 columns or two. With an activation, the first is the gate's.
 import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.device.division import divide, reciprocal
+from gemmpick.kernels.dense.device.stages import advanced, previous, release, tma_load
 from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, overlaps
-from gemmpick.kernels.dense.device.warp_specialised import _advanced, _previous, _release
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.schedule import most_row_tiles, place_in, place_of
 from gemmpick.kernels.grouped.device.tile import activate, column_tiles, scale_arguments
@@ -63,12 +63,12 @@ def _load(
             mbarrier.expect(arrival, (_GROUPS * _PART_M + PARTS * _PART_N) * _STEP_BYTES)
             for j in gl.static_range(PARTS):
                 of_b = [matrix, right if j else left, step * STEP]
-                tma.async_copy_global_to_shared(b, of_b, arrival, b_parts.index(stage * PARTS + j))
+                tma_load(b, of_b, arrival, b_parts.index(stage * PARTS + j))
             for i in gl.static_range(_GROUPS):
                 of_a = [row + i * _PART_M, step * STEP]
                 part = a_parts.index(stage * _GROUPS + i)
-                tma.async_copy_global_to_shared(a, of_a, arrival, part)
-            stage, phase = _advanced(stage, phase, filled.shape[0])
+                tma_load(a, of_a, arrival, part)
+            stage, phase = advanced(stage, phase, filled.shape[0])
 
 
 @gluon.jit
@@ -101,7 +101,9 @@ def _scaled_sums(
     columns = n if ACTIVATION == "" else 2 * n
     of_rows = scale_a + rows * scale_a_row
     of_left = scale_b + matrix * scale_b_batch + left // _PART_N * scale_b_row
-    of_right = scale_b + matrix * scale_b_batch + gl.minimum(right, columns - 1) // _PART_N * scale_b_row
+    of_right = (
+        scale_b + matrix * scale_b_batch + gl.minimum(right, columns - 1) // _PART_N * scale_b_row
+    )
     by_rows, by_left, by_right = gl.load(of_rows), gl.load(of_left), gl.load(of_right)
     first = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
     second = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
@@ -117,8 +119,8 @@ def _scaled_sums(
         if PARTS > 1 and right < columns:
             of_b = _part_of_b(b_parts, stage * PARTS + 1)
             second = _add_scaled(second, of_a, of_b, by_rows, by_right)
-        _release(emptied, stage, True)
-        stage, phase = _advanced(stage, phase, filled.shape[0])
+        release(emptied, stage, True)
+        stage, phase = advanced(stage, phase, filled.shape[0])
         by_rows, by_left, by_right = next_rows, next_left, next_right
     return first, second, stage, phase
 
@@ -138,10 +140,10 @@ def _sums(
         of_b = _part_of_b(b_parts, 2 * stage + 1)
         second = hopper.warpgroup_mma(of_a, of_b, second, is_async=True)
         hopper.warpgroup_mma_wait(2, (first, second))  # the last step's products are done
-        _release(emptied, _previous(stage, filled.shape[0]), step > 0)
-        stage, phase = _advanced(stage, phase, filled.shape[0])
+        release(emptied, previous(stage, filled.shape[0]), step > 0)
+        stage, phase = advanced(stage, phase, filled.shape[0])
     first, second = hopper.warpgroup_mma_wait(0, (first, second))
-    _release(emptied, _previous(stage, filled.shape[0]), True)
+    release(emptied, previous(stage, filled.shape[0]), True)
     return first, second, stage, phase
 
 
@@ -191,8 +193,8 @@ def _multiply(
         else:
             for _step in range(steps):
                 mbarrier.wait(filled.index(stage), phase)
-                _release(emptied, stage, True)
-                stage, phase = _advanced(stage, phase, filled.shape[0])
+                release(emptied, stage, True)
+                stage, phase = advanced(stage, phase, filled.shape[0])
 
 
 @gluon.jit
@@ -234,7 +236,11 @@ def warp_specialised_gemm(
 
 
 def specialised_launch(
-    params: Params, product: GroupedProduct, offsets: Pointer | None, marks: Pointer | None, gpu: Gpu
+    params: Params,
+    product: GroupedProduct,
+    offsets: Pointer | None,
+    marks: Pointer | None,
+    gpu: Gpu,
 ) -> Launch:
     """`marks` are those of `marking_launch`. With neither them nor offsets, there is one group."""
     a, step = product.a, params["block_k"]
