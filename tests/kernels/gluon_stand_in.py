@@ -42,6 +42,9 @@ class Shared:
     def reshape(self, shape):
         return Shared(self.memory.view(shape))
 
+    def load(self, layout):
+        return self.memory.clone()
+
     def store(self, values):
         self.memory.copy_(values)
 
@@ -62,7 +65,7 @@ class Address:
         return Address(self.tensor, self.at + offset)
 
     def load(self):
-        return self.memory[self.at] if self.at.ndim else self.memory[self.at].item()
+        return self.memory[self.at].item()
 
     def store(self, values, present):
         self.memory[self.at[present]] = values[present]
@@ -106,6 +109,10 @@ def _tma_load(descriptor, at, barrier, shared):
     shared.memory.zero_()
     inside.copy_(window)
     barrier.update(0, -shared.memory.numel() * descriptor.dtype.itemsize)
+
+
+def _copy_async(shared, addresses, present):
+    shared.memory.zero_()[present] = addresses.memory[addresses.at[present]]
 
 
 def _store_wait(in_flight):
@@ -174,9 +181,9 @@ def _scope(kernel, block, blocks, column_tiles):
         zeros_like=torch.zeros_like, arange=lambda start, end, layout: torch.arange(start, end),
         convert_layout=lambda values, layout: values, float32=None, int64="barriers",
         allocate_shared_memory=_allocate, warp_specialize=_specialise,
-        load=Address.load, store=Address.store, minimum=lambda x, most: x - (x - most) * (x > most),
+        load=Address.load, store=Address.store,
         inline_asm_elementwise=lambda code, constraints, values, *_, **__: values[0],
-        SliceLayout=_nothing, BlockedLayout=_nothing, NVMMADistributedLayout=_nothing,
+        SwizzledSharedLayout=_nothing, SliceLayout=_nothing, BlockedLayout=_nothing, NVMMADistributedLayout=_nothing,
     )  # fmt: skip
     scope = {
         "gl": gl,
@@ -194,6 +201,8 @@ def _scope(kernel, block, blocks, column_tiles):
             MBarrierLayout=_nothing,
         ),
         "tma": SimpleNamespace(store_wait=_store_wait),
+        "copy_async": _copy_async,
+        "async_copy": SimpleNamespace(mbarrier_arrive=lambda barrier, **_: barrier.update(32, 0)),
         "tma_load": _tma_load,
         "tma_store": lambda *copy: _own.stores.append(_overlap(*copy)),
         "group_barrier": _nothing,

@@ -10,6 +10,7 @@ from gemmpick.kernels.dense.family import FP8, Bounds, Params, instances, tiles
 from gemmpick.kernels.grouped.tiles import SPECIALISED_STAGING_BYTES
 
 _KINDS = OPERATION.kinds(*({"out_dtype": each} for each in OUT_DTYPES))
+_OF_16_BITS = OPERATION.kinds({"out_dtype": "bfloat16"}, {"out_dtype": "float16"})
 _QUANTITIES = {"m": "m", "n": "n", "k": "k", "outputs": "m*n"}  # dense GEMM's names, and a key's
 _MOST_SWAPPED = 4  # tiles of rows
 
@@ -26,11 +27,12 @@ def _family(name: str, every: Iterable[Params]) -> Iterator[Instance]:
         legality = dense.legality
         bounds = tuple((_QUANTITIES[x[0]], *x[1:]) for x in legality.bounds if x[0] in _QUANTITIES)
         more_bytes = 8 * block_m * params["stages"] * params["block_k"] // BLOCK  # the scales
-        if "persistent" in params:  # which holds its scales in registers
-            more_bytes = SPECIALISED_STAGING_BYTES
+        kinds = _KINDS
+        if "persistent" in params:
+            more_bytes, kinds = SPECIALISED_STAGING_BYTES, _OF_16_BITS
         yield dense._replace(
             legality=legality._replace(
-                kinds=_KINDS,
+                kinds=kinds,
                 bounds=bounds,
                 shared_bytes=legality.shared_bytes + more_bytes,
             )
@@ -65,29 +67,22 @@ INSTANCES = (
     ),
     *_family("warp_specialised", tiles("128x256x128/4/8 128x128x128/6/8", tma=1, persistent=1)),
     *_family(
-        "cluster",
-        tiles("16x64x128/8/4 16x64x256/4/4 32x64x128/8/4", split_k=8, fill=2, swap=1, cluster=1)
-        + tiles(
-            "16x64x256/4/4 32x64x256/4/4", split_k=8, fill=2, swap=1, cluster=1, tma=1, group_m=8
-        )
-        + tiles("64x64x128/6/4 64x128x128/4/4", split_k=8, fill=2, cluster=1, tma=1),
-    ),
-    *_family(
-        "ahead",
-        tiles("16x64x256/5/4", swap=1, ahead=1024)
-        + tiles("16x64x256/5/4", swap=1, ahead=4096)
-        + tiles("16x64x128/8/4", split_k=64, fill=2, swap=1, ahead=1024)
-        + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, ahead=1024)
-        + tiles("64x64x256/6/4", tma=1, ahead=2048),
-    ),
-    *_family(
         "more",
-        tiles(
-            "64x32x256/6/4 64x32x256/4/4 64x16x256/5/4 128x64x256/4/8 128x32x256/5/8 64x128x256/4/4",
-            tma=1,
-        )
-        + tiles("16x64x512/5/4", swap=1, tma=1)
+        tiles("64x128x256/4/4 64x128x256/2/4 128x128x256/3/8", tma=1)
         + tiles("16x64x256/5/4", split_k=64, fill=1, swap=1)
-        + tiles("64x64x256/6/4 128x64x256/4/8", tma=1, split_k=64, fill=1),
+        + tiles(
+            "32x128x256/3/8 64x128x128/4/8 64x128x256/4/8 64x64x128/4/4 32x64x256/3/4",
+            tma=1,
+            swap=1,
+        )
+        + tiles("32x64x256/3/4 32x128x256/2/8 64x64x128/4/4", tma=1, swap=1, split_k=64, fill=3)
+        + tiles("64x128x256/4/4", tma=1, split_k=64, fill=1),
+    ),
+    *_family(
+        "vector",
+        tiles("64x128x128/3/4 64x128x128/4/4 128x128x128/3/4", tma=1, vector=1)
+        + tiles("16x64x256/3/4 16x64x256/5/4", swap=1, vector=1)
+        + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, vector=1)
+        + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2, vector=1),
     ),
 )

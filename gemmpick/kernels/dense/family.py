@@ -31,7 +31,7 @@ INDEXABLE: Bounds = {
 }
 _BARRIER_BYTES = 1024
 _SHORT_NAMES = {"stages": "s", "warps": "w", "group_m": "g", "split_k": "k", "fill": "f"}
-_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b", "tail": "t", "ahead": "a"}
+_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b", "tail": "t"}
 
 
 class Elements(NamedTuple):

@@ -14,7 +14,7 @@ from gemmpick.kernels.grouped import tiles as shared
 SPECIALISED = "experts_warp_specialised"
 _MOST_GRID_Y = 65_535
 _GEMV_TILES = tiles(
-    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x8x2048/1/8 1x4x4096/1/8 1x2x4096/1/4 1x4x2048/1/4"
+    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2 1x16x1024/1/4"
 )
 _OF_HALVES = {
     GEMV: _GEMV_TILES,
@@ -23,22 +23,29 @@ _OF_HALVES = {
     "experts_tma": shared.TMA + tiles("128x256x64/4/8", tma=1, packed=1),
     "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
     + shared.PERSISTENT_SWAPPED,
-    SPECIALISED: tiles("128x256x64/4/8", tma=1, packed=1, persistent=1, specialised=1),
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
     GEMV: tiles(
-        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x4096/1/8 1x4x4096/1/8 1x16x2048/1/4 1x8x1024/1/2"
+        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x2048/1/2 1x4x512/1/1"
     ),
-    "experts_tiled": tiles("64x128x128/3/4", general=1) + tiles("64x64x128/4/4 128x128x128/3/8"),
-    "experts_swapped": tiles("16x64x128/6/4 16x128x128/4/4 32x64x128/5/4 32x128x128/4/4", swap=1)
-    + tiles("16x64x128/6/4 16x128x128/3/4", swap=1, persistent=3)
-    + tiles("16x64x128/3/4 16x128x128/3/4 32x128x128/3/4 64x128x128/3/4 16x64x128/12/4", swap=1),
-    "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4 64x64x128/4/4 128x128x128/4/8", tma=1)
-    + tiles("64x128x128/4/4 128x128x128/4/8", tma=1, packed=1),
+    "experts_tiled": tiles("64x128x128/3/4", general=1),
+    "experts_swapped": tiles(
+        "16x64x128/6/4 16x64x128/3/4 16x128x128/4/4 16x128x128/3/4 32x128x128/3/4", swap=1
+    )
+    + tiles("16x128x128/3/4 32x128x128/3/4 16x128x128/3/8", swap=1, persistent=3)
+    + tiles("16x128x128/3/4 16x64x128/4/4", swap=1, persistent=4)
+    + tiles("16x128x128/2/4 16x64x128/3/4", swap=1, persistent=6),
+    "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4", tma=1)
+    + tiles("64x128x128/3/4", tma=1, persistent=3)
+    + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
+    "experts_persistent": tiles(
+        "16x128x128/4/4 32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1
+    )
+    + tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1),
     SPECIALISED: tiles("128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1),
 }
-FAMILIES = tuple(_OF_HALVES)
+FAMILIES = tuple(_OF_HALVES | _OF_FP8)
 
 
 def every_instance() -> Iterator[Instance]:

@@ -9,30 +9,31 @@ _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
 _SHORT_NAMES = {"stages": "s", "warps": "w", "persistent": "p", "tail": "t"}
 _FLAGS = "flatten", "packed"
 _BARRIER_BYTES = 1024
-SPECIALISED_STAGING_BYTES = 2**15  # at most, for the parts of C
+SPECIALISED_STAGING_BYTES = 2**14 + 5 * 2**10  # for the parts of a 16-bit C, and the scales
 
 # It takes any sizes, on any card.
 [GENERAL] = tiles("64x128x64/3/4", general=1)
 # Few rows: B fills the matrix unit's 64 rows. Blocks that stay do not launch for empty groups.
 SWAPPED = (
-    tiles("16x64x128/4/4 16x64x256/5/4 16x128x128/3/4 32x64x128/4/4 32x128x64/4/4", swap=1)
+    tiles(
+        "16x64x128/4/4 16x64x256/5/4 16x128x128/3/4 16x128x64/3/4 16x64x64/4/4 32x128x64/4/4",
+        swap=1,
+    )
     + tiles("16x64x128/3/4 16x128x64/4/4", swap=1, persistent=3)
     + tiles("16x64x128/5/4 32x128x64/5/4", swap=1, persistent=2)
-    + tiles(
-        "16x64x256/3/4 16x128x64/3/4 16x64x64/4/4 32x64x64/4/4 64x128x64/3/4 16x128x256/3/8", swap=1
-    )
 )
 TMA = (
-    tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/8 128x256x64/4/8", tma=1)
+    tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/4 128x256x64/4/8", tma=1)
     + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64)
-    + tiles("64x128x128/2/4 64x256x64/2/4 64x64x64/4/4 64x256x32/5/4 128x128x64/3/4 128x256x32/4/8", tma=1)
 )  # fmt: skip
 # These load their next tile while they store the last, and need A's rows to be adjacent.
 PERSISTENT = (
     tiles("64x256x64/4/4 128x128x64/5/4 128x256x64/4/8", tma=1, flatten=1, persistent=1)
     + tiles("64x128x64/4/4 128x128x64/3/4", tma=1, flatten=1, persistent=2)
 )  # fmt: skip
-PERSISTENT_SWAPPED = tiles("16x128x128/3/4 32x128x64/5/4", tma=1, flatten=1, persistent=2, swap=1)
+PERSISTENT_SWAPPED = tiles(
+    "16x128x128/3/4 32x128x64/5/4", tma=1, flatten=1, persistent=2, swap=1
+) + tiles("16x64x128/3/4", tma=1, flatten=1, persistent=3, swap=1)
 
 
 def instance_from(

@@ -12,16 +12,9 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
 from gemmpick.kernels.dense.call import Call, Slot
-from gemmpick.kernels.dense.device.cluster import band_of_sums, cluster_plan
-from gemmpick.kernels.dense.device.prefetch import prefetch
 from gemmpick.kernels.dense.device.split import tile_plan
 from gemmpick.kernels.dense.device.steps import block_of, steps_of
-from gemmpick.kernels.dense.device.tile import (
-    await_inputs,
-    load_bias,
-    locate,
-    store,
-)
+from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
@@ -69,10 +62,8 @@ def block_scaled_gemm(
     c: tl.tensor, c_batch: tl.tensor, c_row: tl.tensor, c_n: tl.tensor,
     scale_a: tl.tensor, scale_a_m: tl.tensor, scale_a_k: tl.tensor,
     scale_b: tl.tensor, scale_b_k: tl.tensor, scale_b_n: tl.tensor,
-    partials: tl.tensor, weight: tl.tensor, weight_row: tl.tensor,
-    AHEAD: tl.constexpr, SPLITS: tl.constexpr, CLUSTERED: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
-    ROWS: tl.constexpr, STAGES: tl.constexpr, IN_ORDER: tl.constexpr,
+    ROWS: tl.constexpr, STAGES: tl.constexpr, IN_ORDER: tl.constexpr, VECTOR: tl.constexpr,
     TMA: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     """`ROWS` are multiplied at once: all of a tile's, or its upper and then its lower half."""
@@ -92,14 +83,6 @@ def block_scaled_gemm(
     lower_rows = tl.minimum(rows + ROWS, m - 1) * scale_a_m
     upper = tl.zeros((BLOCK_N, ROWS) if SWAP else (ROWS, BLOCK_N), tl.float32)
     lower = upper
-    if OVERLAP and AHEAD > 0:
-        each = tl.arange(0, BLOCK_N * 2)
-        own = column + each // 2
-        start = begin * BLOCK_K + each % 2 * (AHEAD // 2)
-        length = tl.minimum(tl.minimum(end * BLOCK_K, k) - start, AHEAD // 2)
-        prefetch(weight + own.to(tl.int64) * weight_row + start, tl.where(own < n, length, 0))
-    if partials is not None:
-        bias_n = tl.where(share == 0, bias_n, 0)
     await_inputs(OVERLAP)
     if SWAP:  # whose few sums leave registers to hide this load in
         offsets = load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))
@@ -110,7 +93,7 @@ def block_scaled_gemm(
             present = True if part == 0 else first < k
             of_b = block_of(b, b_row, 0, column, n, first, k, BLOCK_N, _BLOCK, True, SWAP, TMA)
             of_a = block_of(a, a_row, 0, row, m, first, k, ROWS, _BLOCK, True, not SWAP, TMA)
-            by_b = tl.load(scale_b, present, other=0.0)
+            by_b = tl.load(scale_b + tl.zeros_like(rows) if VECTOR else scale_b, present, other=0.0)
             by_a = tl.load(scale_a + upper_rows, present, other=0.0)
             upper = _add_scaled(upper, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
             if HALVES:
@@ -128,12 +111,7 @@ def block_scaled_gemm(
         upper += late
         if HALVES:
             lower += late
-    if partials is not None:
-        tl.static_assert(not HALVES)
-        upper = band_of_sums(upper, partials, m - row, SPLITS, CLUSTERED)
-        row += share * (BLOCK_M // SPLITS)
-    else:
-        c += share * c_batch
+    c += share * c_batch
     store(upper, c, c_row, row, column, m, c_n)
     if HALVES:
         store(lower, c, c_row, row + ROWS, column, m, c_n)
@@ -144,21 +122,23 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
     call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
     if params.get("persistent"):
         return _specialised_plan(params, call, gpu, form)
-    plan = (cluster_plan if params.get("cluster") else tile_plan)(params, call, gpu)
+    plan = tile_plan(params, call, gpu)
     first, *others = plan.launches
     sums = params["block_m"] * params["block_n"] // (32 * params["warps"])
     rows = params["block_m"] // (2 if sums > _MOST_SUMS else 1)
     strides = map(Stride, (*form.scale_a, *form.scale_b))
-    arguments = {"partials": None, "SPLITS": 1, "CLUSTERED": False} | first.arguments
-    arguments |= {"ROWS": rows, "STAGES": params["stages"], "AHEAD": params.get("ahead", 0)}
-    arguments |= {"weight": call.b.pointer, "weight_row": Stride(call.b.row_stride)}
+    arguments = first.arguments | {
+        "ROWS": rows,
+        "STAGES": params["stages"],
+        "VECTOR": "vector" in params,
+    }
     arguments["IN_ORDER"] = sums > _MOST_SUMS and not triton.knobs.runtime.interpret
     arguments |= zip(("scale_a_m", "scale_a_k", "scale_b_k", "scale_b_n"), strides, strict=True)
     if params.get("tma"):
         arguments["a"] = call.a.descriptor(1, (rows, BLOCK))
         arguments["b"] = call.b.descriptor(1, (params["block_n"], BLOCK))
     first = first._replace(kernel=block_scaled_gemm, arguments=arguments)
-    return plan._replace(launches=(first, *(x if x.kernel else first for x in others)))
+    return plan._replace(launches=(first, *others))
 
 
 def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> Plan:

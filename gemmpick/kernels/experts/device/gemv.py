@@ -10,7 +10,6 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.block_scaled.device.packing import fitted_to_fp8
 from gemmpick.kernels.dense.call import Matrix
 from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.prefetch import prefetch
 from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.experts.device.inputs import (
@@ -28,7 +27,6 @@ from gemmpick.kernels.grouped.device.tile import activate
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.plan import Launch, Pointer, Size, Stride, ceil_div
 
-AHEAD: set[str] = set()
 MOST_PAIRS, MOST_TOP_K = 64, 16
 _MOST_PAIRS, _SCALE_BLOCK = tl.constexpr(MOST_PAIRS), tl.constexpr(SCALE_BLOCK)
 
@@ -67,34 +65,18 @@ def _products(
 
 
 @triton.jit
-def _prefetch_first_step(
-    matrices: tl.tensor, source: tl.tensor, pairs: tl.tensor, end: tl.tensor, experts: tl.tensor,
-    b_rows: tl.tensor, k: tl.tensor, BLOCK_K: tl.constexpr,
-) -> None:  # fmt: skip
-    """The ids may not be final yet. They are only a guess, which stays out of L1."""
-    ids = load_ids(source, pairs, end, experts, ".cg")
-    starts = matrices[0] + ids.to(tl.int64) * matrices[2] + b_rows.to(tl.int64) * matrices[1]
-    prefetch(starts, tl.where(ids < experts, tl.minimum(k, BLOCK_K), 0))
-
-
-@triton.jit
 def gate_up_gemv(
     a: tl.tensor, b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor, c: tl.tensor,
     scale: tl.tensor, scale_batch: tl.tensor, scale_row: tl.tensor, scale_step: tl.tensor,
     n: tl.tensor, k: tl.tensor, ids64: tl.tensor, ids32: tl.tensor, ids_are_wide: tl.tensor,
     pairs: tl.tensor, experts: tl.tensor, places: tl.tensor, offsets: tl.tensor,
     by_top_k: tl.tensor, ACTIVATION: tl.constexpr,
-    WIDTH: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr, AHEAD: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     source = ids64, ids32, ids_are_wide
     matrices = b, b_row, b_batch, scale, scale_batch, scale_row, scale_step
     pair, column = tl.program_id(0), tl.program_id(1) * WIDTH
     every, halves = tl.arange(0, _MOST_PAIRS), tl.arange(0, 2)
-    if AHEAD:
-        lanes = tl.arange(0, 128)
-        rows = column + lanes // 4 % WIDTH + lanes // (4 * WIDTH) * n
-        limit = tl.where((lanes % 4 == 0) & (lanes < 8 * WIDTH), pairs, 0)
-        _prefetch_first_step(matrices, source, pair + 0 * lanes, limit, experts, rows, k, BLOCK_K)
     await_inputs(OVERLAP)
     own = load_ids(source, pair, pairs, experts)
     ids = load_ids(source, every, pairs, experts)
@@ -118,17 +100,11 @@ def down_gemv(
     n: tl.tensor, k: tl.tensor, ids64: tl.tensor, ids32: tl.tensor, ids_are_wide: tl.tensor,
     pairs: tl.tensor, experts: tl.tensor, places: tl.tensor,
     weights32: tl.tensor, weights16: tl.tensor, weights_are_wide: tl.tensor, top_k: tl.tensor,
-    CHOICES: tl.constexpr, WIDTH: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr, AHEAD: tl.constexpr,
+    CHOICES: tl.constexpr, WIDTH: tl.constexpr, BLOCK_K: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     matrices = b, b_row, b_batch, scale, scale_batch, scale_row, scale_step
     token, column = tl.program_id(0), tl.program_id(1) * WIDTH
     at, end = token * top_k + tl.arange(0, CHOICES), tl.minimum((token + 1) * top_k, pairs)
-    if AHEAD:
-        lanes = tl.arange(0, 256)
-        _prefetch_first_step(
-            matrices, (ids64, ids32, ids_are_wide), token * top_k + lanes // WIDTH, end, experts,
-            column + lanes % WIDTH, k, 4 * BLOCK_K,
-        )  # fmt: skip
     await_inputs(OVERLAP)
     ids = load_ids((ids64, ids32, ids_are_wide), at, end, experts)
     rows = tl.load(places + at, at < end, other=0)
@@ -154,7 +130,6 @@ def gemv_launch(
         "WIDTH": params["block_n"],
         "BLOCK_K": max(params["block_k"] // rows_of_a, SCALE_BLOCK),
         "OVERLAP": overlaps(gpu),
-        "AHEAD": overlaps(gpu) and gemm.gemm in AHEAD,
     }
     strides = map(Stride, form.scale_strides)
     arguments |= zip(("scale_batch", "scale_row", "scale_step"), strides, strict=True)

@@ -29,15 +29,9 @@ def load_either(
 
 
 @triton.jit
-def load_ids(
-    source: tl.tensor,
-    at: tl.tensor,
-    end: tl.tensor,
-    experts: tl.tensor,
-    CACHE: tl.constexpr = _CACHED,
-) -> tl.tensor:
+def load_ids(source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor) -> tl.tensor:
     """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
-    ids = load_either(source, at, at < end, CACHE)
+    ids = load_either(source, at, at < end)
     return tl.where((at < end) & (ids >= 0) & (ids < experts), ids, experts).to(tl.int32)
 
 

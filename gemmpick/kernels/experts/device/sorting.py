@@ -11,13 +11,12 @@ from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES, id_arguments, load_ids
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
-from gemmpick.kernels.grouped.device.schedule import lanes_for
 from gemmpick.kernels.plan import Launch, Pointer, Size, ceil_div, round_up
 
-MOST_RANKED = 4096  # pairs, up to which each is compared with all the others, in one launch
+MOST_RANKED = 2560  # pairs, up to which each is compared with all the others, in one launch
 _RANKED_BY_A_BLOCK, _COMPARED_AT_ONCE = tl.constexpr(8), tl.constexpr(512)
-_COUNTED_AT_ONCE, _SPANS_AT_ONCE = tl.constexpr(128), tl.constexpr(16)
-_MOST_SPANS = 64
+_COUNTED_AT_ONCE, _COUNTS_AT_ONCE = tl.constexpr(128), tl.constexpr(8192)
+_MOST_SPANS, _LEAST_LANES = 128, 128
 _WARPS = 4
 
 
@@ -83,8 +82,8 @@ def place_pairs(
     sizes = tl.zeros((LANES,), tl.int32)
     before = tl.zeros((LANES,), tl.int32)
     await_inputs(OVERLAP)
-    for first_span in range(0, blocks, _SPANS_AT_ONCE):
-        spans = first_span + tl.arange(0, _SPANS_AT_ONCE)[:, None]
+    for first_span in range(0, blocks, _COUNTS_AT_ONCE // LANES):
+        spans = first_span + tl.arange(0, _COUNTS_AT_ONCE // LANES)[:, None]
         counted = tl.load(counts + spans * LANES + every[None, :], spans < blocks, other=0)
         sizes += tl.sum(counted, 0)
         before += tl.sum(tl.where(spans < block, counted, 0), 0)
@@ -117,7 +116,10 @@ def sorting_launches(
         blocks = ceil_div(gemm.pairs + gemm.experts, _RANKED_BY_A_BLOCK.value)
         return [Launch(rank_pairs, (blocks, 1), inputs | placing, _WARPS)]
     span = round_up(ceil_div(gemm.pairs, _MOST_SPANS), _COUNTED_AT_ONCE.value)
-    blocks, lanes = ceil_div(gemm.pairs, span), lanes_for(gemm.experts)
+    blocks, lanes = (
+        ceil_div(gemm.pairs, span),
+        max(_LEAST_LANES, triton.next_power_of_2(gemm.experts)),
+    )
     inputs |= {"counts": take("int32", blocks * lanes), "span": Size(span), "LANES": lanes}
     return [
         Launch(count_pairs, (blocks, 1), inputs, _WARPS),

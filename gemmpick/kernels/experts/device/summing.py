@@ -24,12 +24,13 @@ def sum_rows(
     token = tl.program_id(0)
     columns = tl.program_id(1) * _COLUMNS + tl.arange(0, _COLUMNS)[None, :]
     total = tl.zeros((1, _COLUMNS), tl.float32)
-    await_inputs(OVERLAP)
     for first in range(0, top_k, _ROWS_AT_ONCE):
         choices = first + tl.arange(0, _ROWS_AT_ONCE)[:, None]
         at = token * top_k + choices
-        place = tl.load(places + at, choices < top_k, other=-1)
-        weight = load_either((weights32, weights16, weights_are_wide), at, place >= 0)
+        # The GEMM before this kernel has waited for these. L1 may still hold an earlier call's.
+        place = tl.load(places + at, choices < top_k, other=-1, cache_modifier=".cg")
+        weight = load_either((weights32, weights16, weights_are_wide), at, place >= 0, ".cg")
+        await_inputs(OVERLAP)
         inside = (place >= 0) & (columns < n)
         values = tl.load(rows + place.to(tl.int64) * n + columns, inside, other=0.0)
         total += tl.sum(values.to(tl.float32) * weight, 0, keep_dims=True)

@@ -82,8 +82,12 @@ def grouped_gemm(
     scales = scale_a, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step
     grouping = offsets, groups, rows, column_tiles, by_column_tiles
     block, blocks = tl.program_id(0), tl.num_programs(0)
-    await_inputs(OVERLAP)
-    marks, needed = survey(offsets, groups, rows, BLOCK_M, LANES)
+    if scale_a is None:
+        await_inputs(OVERLAP)
+        marks, needed = survey(offsets, groups, rows, BLOCK_M, LANES)
+    else:  # the kernel that quantises A has waited for the offsets. L1 may hold an earlier call's.
+        marks, needed = survey(offsets, groups, rows, BLOCK_M, LANES, ".cg")
+        await_inputs(OVERLAP)
     tiles = tl.minimum(needed, row_tiles) * column_tiles
     if FLATTEN:  # the next tile is loaded while this one is stored
         stored = block - blocks

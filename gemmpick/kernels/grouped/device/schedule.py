@@ -13,6 +13,7 @@ from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
 from gemmpick.kernels.grouped.product import GroupedProduct
 from gemmpick.kernels.plan import Launch, Pointer, Size
 
+_CACHED = tl.constexpr("")
 _USUAL_LANES = 512  # one binary serves up to this many groups
 _GROUP_BITS = tl.constexpr(10)  # a group's number, under the number of its first row of tiles
 _MOST_ROW_TILES = tl.constexpr(2**21 - 1)
@@ -20,20 +21,24 @@ _BAND = tl.constexpr(8)  # rows of tiles that share a block of B while it is in 
 
 
 @triton.jit
-def end_of(offsets: tl.tensor, group: tl.tensor, groups: tl.tensor, rows: tl.tensor) -> tl.tensor:
+def end_of(
+    offsets: tl.tensor, group: tl.tensor, groups: tl.tensor, rows: tl.tensor,
+    CACHE: tl.constexpr = _CACHED,
+) -> tl.tensor:  # fmt: skip
     """Group -1 ends at 0, and so does any after the last."""
-    end = tl.load(offsets + group, (group >= 0) & (group < groups), other=0)
+    end = tl.load(offsets + group, (group >= 0) & (group < groups), other=0, cache_modifier=CACHE)
     return tl.minimum(tl.maximum(end, 0), rows)
 
 
 @triton.jit
 def survey(
     offsets: tl.tensor, groups: tl.tensor, rows: tl.tensor,
-    BLOCK_M: tl.constexpr, LANES: tl.constexpr,
+    BLOCK_M: tl.constexpr, LANES: tl.constexpr, CACHE: tl.constexpr = _CACHED,
 ) -> tl.tensor:  # fmt: skip
     """What `locate` needs to know of each group, and the rows of tiles in all of them."""
     every = tl.arange(0, LANES)
-    sizes = end_of(offsets, every, groups, rows) - end_of(offsets, every - 1, groups, rows)
+    sizes = end_of(offsets, every, groups, rows, CACHE)
+    sizes -= end_of(offsets, every - 1, groups, rows, CACHE)
     tiles = blocks_in(tl.maximum(sizes, 0), BLOCK_M)
     firsts = tl.minimum(tl.cumsum(tiles, 0) - tiles, _MOST_ROW_TILES)
     return firsts << _GROUP_BITS | every, tl.sum(tiles)

@@ -1,18 +1,18 @@
-"""A warp-specialised GEMM in Gluon for many rows, grouped or not, with block scales or without.
+"""A warp-specialised block-scaled GEMM in Gluon for many rows, grouped or not.
 
 One warp loads. Two groups of four warps each multiply 64 rows of a tile, and are not kept in step:
-while one scales its partial sums or stores them, the other has the matrix unit. A tile has one part
-of 128 columns or two. With an activation, the first is the gate's.
+while one scales its partial sums, the other has the matrix unit. A tile has one part of 128 columns
+or two. With an activation, the first is the gate's. A step is one block of scales.
 """
 
 import triton.experimental.gluon.language as gl
 from triton.experimental import gluon
 from triton.experimental.gluon.language.nvidia import hopper
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.stages import advanced, previous, release, tma_load
+from gemmpick.kernels.dense.device.stages import advanced, copy_async, release, tma_load
 from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, overlaps
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.schedule import most_row_tiles, place_in, place_of
@@ -22,7 +22,7 @@ from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride, cei
 
 _PART_M, _PART_N = gl.constexpr(64), gl.constexpr(SCALE_BLOCK)
 _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)
-_STEP_BYTES = gl.constexpr(128)
+_STEP, _LOADING_THREADS = gl.constexpr(SCALE_BLOCK), gl.constexpr(32)
 
 
 @gluon.jit
@@ -49,102 +49,56 @@ def _place(
 
 @gluon.jit
 def _load(
-    a: gl.base_value, b: gl.base_value, pipeline: gl.tuple, work: gl.tuple,
+    a: gl.base_value, b: gl.base_value, scales: gl.tuple, pipeline: gl.tuple, work: gl.tuple,
     PARTS: gl.constexpr, ACTIVATION: gl.constexpr,
 ) -> None:  # fmt: skip
-    a_parts, b_parts, filled, emptied = pipeline
-    STEP: gl.constexpr = a_parts.shape[2]
+    """The scales pass through the stages too: loaded a step ahead, they set the step's time."""
+    a_parts, b_parts, a_scales, b_scales, filled, emptied = pipeline
+    scale_a, scale_a_row, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
+    lanes = gl.arange(0, _PART_M, gl.BlockedLayout([1], [_LOADING_THREADS], [1], [0]))
     stage, phase = gl.to_tensor(0), gl.to_tensor(1)  # a new barrier passes a wait for phase 1
     for tile in range(gl.program_id(0), work[3], gl.num_programs(0)):
-        matrix, row, _end, left, right = _place(tile, work, PARTS, ACTIVATION)
+        matrix, row, end, left, right = _place(tile, work, PARTS, ACTIVATION)
+        of_matrix = scale_b + matrix * scale_b_batch
         for step in range(work[4]):
             mbarrier.wait(emptied.index(stage), phase)
             arrival = filled.index(stage)
-            mbarrier.expect(arrival, (_GROUPS * _PART_M + PARTS * _PART_N) * _STEP_BYTES)
+            mbarrier.expect(arrival, (_GROUPS * _PART_M + PARTS * _PART_N) * _STEP)
             for j in gl.static_range(PARTS):
-                of_b = [matrix, right if j else left, step * STEP]
-                tma_load(b, of_b, arrival, b_parts.index(stage * PARTS + j))
+                column, at = right if j else left, stage * PARTS + j
+                tma_load(b, [matrix, column, step * _STEP], arrival, b_parts.index(at))
+                scale = of_matrix + column // _PART_N * scale_b_row + step * scale_b_step
+                exists = gl.zeros_like(lanes) + column < _columns(work, ACTIVATION)
+                copy_async(b_scales.index(at), scale + gl.zeros_like(lanes), exists)
             for i in gl.static_range(_GROUPS):
-                of_a = [row + i * _PART_M, step * STEP]
-                part = a_parts.index(stage * _GROUPS + i)
-                tma_load(a, of_a, arrival, part)
+                top, at = row + i * _PART_M, stage * _GROUPS + i
+                tma_load(a, [top, step * _STEP], arrival, a_parts.index(at))
+                of_rows = scale_a + step * scale_a_step + (top + lanes) * scale_a_row
+                copy_async(a_scales.index(at), of_rows, top + lanes < end)
+            async_copy.mbarrier_arrive(arrival, increment_count=False)
             stage, phase = advanced(stage, phase, filled.shape[0])
 
 
 @gluon.jit
-def _part_of_b(b_parts: gl.base_value, at: gl.tensor) -> gl.base_value:
-    return b_parts.index(at).reshape((_PART_N, b_parts.shape[3])).permute((1, 0))
+def _columns(work: gl.tuple, ACTIVATION: gl.constexpr) -> gl.tensor:
+    """Of B."""
+    return work[2] if ACTIVATION == "" else 2 * work[2]
 
 
 @gluon.jit
 def _add_scaled(
-    total: gl.tensor, of_a: gl.base_value, of_b: gl.base_value, by_a: gl.tensor, by_b: gl.tensor
+    total: gl.tensor, pipeline: gl.tuple, a_part: gl.tensor, b_part: gl.tensor
 ) -> gl.tensor:
-    partial = hopper.warpgroup_mma(of_a, of_b, gl.zeros_like(total), use_acc=False, is_async=True)
-    total += hopper.warpgroup_mma_wait(0, (partial,)) * (by_a * by_b)[:, None]
+    BY_ROW: gl.constexpr = gl.SliceLayout(1, total.type.layout)
+    a_parts, b_parts, a_scales, b_scales, _filled, _emptied = pipeline
+    of_a, of_b = a_parts.index(a_part), b_parts.index(b_part).reshape((_PART_N, _STEP))
+    partial = hopper.warpgroup_mma(
+        of_a, of_b.permute((1, 0)), gl.zeros_like(total), use_acc=False, is_async=True
+    )
+    factors = a_scales.index(a_part).load(BY_ROW) * b_scales.index(b_part).load(BY_ROW)
+    total += hopper.warpgroup_mma_wait(0, (partial,)) * factors[:, None]
     # Or the compiler adds only after the next product, and registers spill.
     return gl.inline_asm_elementwise("", "=f,0", [total], gl.float32, is_pure=False, pack=1)
-
-
-@gluon.jit
-def _scaled_sums(
-    pipeline: gl.tuple, stage: gl.tensor, phase: gl.tensor, steps: gl.tensor,
-    scales: gl.tuple, place: gl.tuple, n: gl.tensor,
-    GROUP: gl.constexpr, PARTS: gl.constexpr, ACTIVATION: gl.constexpr,
-) -> gl.tuple:  # fmt: skip
-    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [_GROUP_WARPS, 1], [16, _PART_N, 32])
-    a_parts, b_parts, filled, emptied = pipeline
-    scale_a, scale_a_row, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
-    matrix, row, end, left, right = place
-    # Rows and columns past the last take a scale that exists. They are not stored.
-    rows = gl.minimum(row + gl.arange(0, _PART_M, gl.SliceLayout(1, LAYOUT)), end - 1)
-    columns = n if ACTIVATION == "" else 2 * n
-    of_rows = scale_a + rows * scale_a_row
-    of_left = scale_b + matrix * scale_b_batch + left // _PART_N * scale_b_row
-    of_right = (
-        scale_b + matrix * scale_b_batch + gl.minimum(right, columns - 1) // _PART_N * scale_b_row
-    )
-    by_rows, by_left, by_right = gl.load(of_rows), gl.load(of_left), gl.load(of_right)
-    first = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
-    second = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
-    for step in range(steps):
-        ahead = gl.minimum(step + 1, steps - 1)
-        next_rows = gl.load(of_rows + ahead * scale_a_step)
-        next_left = gl.load(of_left + ahead * scale_b_step)
-        next_right = gl.load(of_right + ahead * scale_b_step)
-        mbarrier.wait(filled.index(stage), phase)
-        of_a = a_parts.index(stage * _GROUPS + GROUP)
-        first = _add_scaled(first, of_a, _part_of_b(b_parts, stage * PARTS), by_rows, by_left)
-        # The branch also keeps the assembler from starting this product early, and spilling.
-        if PARTS > 1 and right < columns:
-            of_b = _part_of_b(b_parts, stage * PARTS + 1)
-            second = _add_scaled(second, of_a, of_b, by_rows, by_right)
-        release(emptied, stage, True)
-        stage, phase = advanced(stage, phase, filled.shape[0])
-        by_rows, by_left, by_right = next_rows, next_left, next_right
-    return first, second, stage, phase
-
-
-@gluon.jit
-def _sums(
-    pipeline: gl.tuple, stage: gl.tensor, phase: gl.tensor, steps: gl.tensor, GROUP: gl.constexpr
-) -> gl.tuple:
-    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [_GROUP_WARPS, 1], [16, _PART_N, 16])
-    a_parts, b_parts, filled, emptied = pipeline
-    first = hopper.warpgroup_mma_init(gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT))
-    second = hopper.warpgroup_mma_init(gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT))
-    for step in range(steps):
-        mbarrier.wait(filled.index(stage), phase)
-        of_a = a_parts.index(stage * _GROUPS + GROUP)
-        first = hopper.warpgroup_mma(of_a, _part_of_b(b_parts, 2 * stage), first, is_async=True)
-        of_b = _part_of_b(b_parts, 2 * stage + 1)
-        second = hopper.warpgroup_mma(of_a, of_b, second, is_async=True)
-        hopper.warpgroup_mma_wait(2, (first, second))  # the last step's products are done
-        release(emptied, previous(stage, filled.shape[0]), step > 0)
-        stage, phase = advanced(stage, phase, filled.shape[0])
-    first, second = hopper.warpgroup_mma_wait(0, (first, second))
-    release(emptied, previous(stage, filled.shape[0]), True)
-    return first, second, stage, phase
 
 
 @gluon.jit
@@ -167,34 +121,34 @@ def _write(
 
 @gluon.jit
 def _multiply(
-    output: gl.tuple, scales: gl.tuple, pipeline: gl.tuple, work: gl.tuple,
+    output: gl.tuple, pipeline: gl.tuple, work: gl.tuple,
     GROUP: gl.constexpr, PARTS: gl.constexpr, ACTIVATION: gl.constexpr,
 ) -> None:  # fmt: skip
-    filled, emptied = pipeline[2], pipeline[3]
+    LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [_GROUP_WARPS, 1], [16, _PART_N, 32])
+    filled, emptied = pipeline[4], pipeline[5]
     n, tiles, steps = work[2], work[3], work[4]
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
-        matrix, row, end, left, right = _place(tile, work, PARTS, ACTIVATION)
+        _matrix, row, end, left, right = _place(tile, work, PARTS, ACTIVATION)
         row += GROUP * _PART_M
+        first = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
+        second = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
+        for _step in range(steps):
+            mbarrier.wait(filled.index(stage), phase)
+            if row < end:
+                first = _add_scaled(first, pipeline, stage * _GROUPS + GROUP, stage * PARTS)
+                # The branch also keeps the assembler from starting this product early.
+                if PARTS > 1 and right < _columns(work, ACTIVATION):
+                    second = _add_scaled(second, pipeline, stage * _GROUPS + GROUP, 2 * stage + 1)
+            release(emptied, stage, True)
+            stage, phase = advanced(stage, phase, filled.shape[0])
         if row < end:
-            if scales[0] is None:
-                first, second, stage, phase = _sums(pipeline, stage, phase, steps, GROUP)
-            else:
-                first, second, stage, phase = _scaled_sums(
-                    pipeline, stage, phase, steps, scales, (matrix, row, end, left, right), n,
-                    GROUP, PARTS, ACTIVATION,
-                )  # fmt: skip
             if ACTIVATION != "":
                 _write(activate(first, ACTIVATION) * second, output, row, end, left, n)
             else:
                 _write(first, output, row, end, left, n)
                 if PARTS > 1:
                     _write(second, output, row, end, right, n)
-        else:
-            for _step in range(steps):
-                mbarrier.wait(filled.index(stage), phase)
-                release(emptied, stage, True)
-                stage, phase = advanced(stage, phase, filled.shape[0])
 
 
 @gluon.jit
@@ -207,31 +161,33 @@ def warp_specialised_gemm(
     scale_b: gl.tensor, scale_b_batch: gl.tensor, scale_b_row: gl.tensor, scale_b_step: gl.tensor,
     PARTS: gl.constexpr, STAGES: gl.constexpr, ACTIVATION: gl.constexpr, OVERLAP: gl.constexpr,
 ) -> None:  # fmt: skip
-    STEP: gl.constexpr = a.block_type.shape[1]
-    a_parts = gl.allocate_shared_memory(a.dtype, [STAGES * _GROUPS, _PART_M, STEP], a.layout)
-    b_parts = gl.allocate_shared_memory(b.dtype, [STAGES * PARTS, 1, _PART_N, STEP], b.layout)
+    PLAIN: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
+    a_parts = gl.allocate_shared_memory(a.dtype, [STAGES * _GROUPS, _PART_M, _STEP], a.layout)
+    b_parts = gl.allocate_shared_memory(b.dtype, [STAGES * PARTS, 1, _PART_N, _STEP], b.layout)
+    a_scales = gl.allocate_shared_memory(gl.float32, [STAGES * _GROUPS, _PART_M], PLAIN)
+    b_scales = gl.allocate_shared_memory(gl.float32, [STAGES * PARTS, _PART_M], PLAIN)
     filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     emptied = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
     for stage in gl.static_range(STAGES):
-        mbarrier.init(filled.index(stage), count=1)
+        mbarrier.init(filled.index(stage), count=1 + _LOADING_THREADS)
         mbarrier.init(emptied.index(stage), count=_GROUPS)
     hopper.fence_async_shared()
     await_inputs(OVERLAP)
     if marks is not None:
         row_tiles = gl.load(marks + row_tiles)
-    pipeline = a_parts, b_parts, filled, emptied
+    pipeline = a_parts, b_parts, a_scales, b_scales, filled, emptied
     grouping = offsets, groups, rows, column_tiles, by_column_tiles
     work = marks, grouping, n, row_tiles * column_tiles, steps
     output = c, c_row, bias, bias_n
     scales = scale_a, scale_a_row, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step
     gl.warp_specialize(
         [
-            (_multiply, (output, scales, pipeline, work, 0, PARTS, ACTIVATION)),
-            (_multiply, (output, scales, pipeline, work, 1, PARTS, ACTIVATION)),
-            (_load, (a, b, pipeline, work, PARTS, ACTIVATION)),
+            (_multiply, (output, pipeline, work, 0, PARTS, ACTIVATION)),
+            (_multiply, (output, pipeline, work, 1, PARTS, ACTIVATION)),
+            (_load, (a, b, scales, pipeline, work, PARTS, ACTIVATION)),
         ],
         [_GROUP_WARPS, 1],
-        [240, 24],  # registers for each thread; the first group gets the 240 that are left
+        [232, 40],  # registers for each thread; the first group gets the 232 that are left
     )
 
 
