@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 _CLOSE = 1.35  # within this factor of the best, one timing is not enough to rule a contender out
+_FAR = 4  # times that limit
 _FINALISTS = 8
 _LONGEST_STALL_US = 1000  # a contender that is out by more than this is not timed again
 _AGREEING = 1.05  # of two timings further apart than this, one may have stalled
@@ -46,5 +47,9 @@ def race(
     times |= timed([name for name in times if times[name] <= limit], 2)
     fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
     finalists = [name for name in times if name in fastest or name in favoured] + list(comparisons)
-    times |= timed(finalists, rounds)
-    return times, timed(finalists, rounds)
+    # More timings of one that is this far behind would take most of the race, and decide nothing.
+    far = _FAR * limit + _LONGEST_STALL_US
+    behind = [name for name in finalists if times.get(name, 0) > far]
+    close = [name for name in finalists if name not in behind]
+    times |= timed(close, rounds)
+    return times, timed(close, rounds) | timed(behind, 1)

@@ -36,6 +36,13 @@ def test_the_slow_are_timed_least_unless_favoured():
     assert list(counts) == [1, 2, 3, 13]
 
 
+def test_a_favoured_contender_that_is_far_behind_is_scored_on_one_timing():
+    speeds = {"fast": 100.0, "torch": 5000.0}
+    times, scores, log = run(speeds, favoured=["torch"])
+    assert times == scores == speeds
+    assert [name for name, _ in log].count("torch") == 2
+
+
 @pytest.mark.parametrize("factor", [1.2, 2.0, 20.0])
 def test_no_single_stall_changes_a_time_or_a_finalist(factor):
     speeds = {f"fast{i}": 10 + i / 10 for i in range(12)} | {"slow": 13.0}

@@ -44,45 +44,36 @@ def _family(name: str, every: Iterable[Params]) -> Iterator[Instance]:
 INSTANCES = (
     VENDOR,
     *_family("tiled", tiles("64x32x128/6/4 64x64x128/4/4")),
-    *_family("swapped", tiles("16x64x128/8/4 16x64x256/3/4 16x64x256/5/4 32x64x256/4/4", swap=1)),
+    *_family("swapped", tiles("16x64x128/8/4 16x64x256/3/4 16x64x256/5/4", swap=1)),
     *_family(
         "tma",
-        tiles("16x64x256/3/4 16x128x256/3/8 16x128x256/5/8 32x64x256/4/4", tma=1, swap=1)
-        + tiles("64x64x128/4/4 64x64x256/6/4 64x128x128/3/4 64x128x128/4/4", tma=1)
-        + tiles("128x64x128/4/8 128x128x128/3/4 128x128x128/6/8 256x128x128/4/8", tma=1),
+        tiles(
+            "16x64x256/3/4 16x128x256/3/8 32x64x256/3/4 32x64x256/4/4 32x128x256/3/8", tma=1, swap=1
+        )
+        + tiles("64x64x128/4/4 64x128x128/4/8", tma=1, swap=1)
+        + tiles("64x64x128/4/4 64x128x128/3/4 64x128x128/4/4 64x128x256/4/4", tma=1),
     ),
     *_family(
         "split_k",
-        tiles("16x64x128/8/4 16x64x256/5/4 32x64x128/8/4", split_k=64, fill=2, swap=1)
+        tiles("16x64x256/5/4", split_k=64, fill=1, swap=1)
+        + tiles("16x64x128/8/4", split_k=64, fill=2, swap=1)
         + tiles("16x64x128/5/4 32x64x128/4/4", split_k=16, fill=4, swap=1)
         + tiles("64x64x128/6/4", split_k=64, fill=2),
     ),
     *_family(
         "tma_split_k",
-        tiles("16x128x256/3/8", tma=1, split_k=64, fill=2, swap=1)
-        + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1)
+        tiles("16x128x256/3/8 32x128x256/2/8", tma=1, split_k=64, fill=2, swap=1)
+        + tiles("16x64x256/3/4 32x64x256/3/4", tma=1, split_k=64, fill=3, swap=1)
         + tiles("64x64x128/4/4", tma=1, split_k=64, fill=3)
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2)
-        + tiles("128x128x128/6/8", tma=1, split_k=64, fill=1),
+        + tiles("64x128x256/4/4 128x128x128/6/8", tma=1, split_k=64, fill=1),
     ),
     *_family("warp_specialised", tiles("128x256x128/4/8 128x128x128/6/8", tma=1, persistent=1)),
     *_family(
-        "more",
-        tiles("64x128x256/4/4 64x128x256/2/4 128x128x256/3/8", tma=1)
-        + tiles("16x64x256/5/4", split_k=64, fill=1, swap=1)
-        + tiles(
-            "32x128x256/3/8 64x128x128/4/8 64x128x256/4/8 64x64x128/4/4 32x64x256/3/4",
-            tma=1,
-            swap=1,
-        )
-        + tiles("32x64x256/3/4 32x128x256/2/8 64x64x128/4/4", tma=1, swap=1, split_k=64, fill=3)
-        + tiles("64x128x256/4/4", tma=1, split_k=64, fill=1),
-    ),
-    *_family(
         "vector",
-        tiles("64x128x128/3/4 64x128x128/4/4 128x128x128/3/4", tma=1, vector=1)
+        tiles("64x128x128/3/4 64x128x128/4/4", tma=1, vector=1)
         + tiles("16x64x256/3/4 16x64x256/5/4", swap=1, vector=1)
         + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, vector=1)
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2, vector=1),
-    ),
+    ),  # fmt: skip
 )

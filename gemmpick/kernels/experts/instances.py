@@ -14,13 +14,13 @@ from gemmpick.kernels.grouped import tiles as shared
 SPECIALISED = "experts_warp_specialised"
 _MOST_GRID_Y = 65_535
 _GEMV_TILES = tiles(
-    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2 1x16x1024/1/4"
+    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2"
 )
 _OF_HALVES = {
     GEMV: _GEMV_TILES,
-    "experts_tiled": [shared.GENERAL, *tiles("16x32x256/5/4 128x128x64/3/8 128x256x64/4/8")],
+    "experts_tiled": [shared.GENERAL, *tiles("128x256x64/4/8")],
     "experts_swapped": shared.SWAPPED,
-    "experts_tma": shared.TMA + tiles("128x256x64/4/8", tma=1, packed=1),
+    "experts_tma": shared.TMA + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64),
     "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
     + shared.PERSISTENT_SWAPPED,
 }
@@ -78,6 +78,4 @@ def _bounds(family: str, params: Params) -> Bounds:
         sides = dict.fromkeys(("hidden", "intermediate"), (1, _MOST_GRID_Y * params["block_n"]))
         return sides | {"tokens": (1, 8), "top_k": (1, MOST_TOP_K), "tokens*top_k": (1, MOST_PAIRS)}
     bounds = shared.worth_trying(params, ROWS_PER_EXPERT)
-    if params["block_n"] < 64:  # for so few pairs that wider tiles leave SMs idle
-        bounds["tokens*top_k"] = 1, 64
     return bounds

@@ -27,9 +27,9 @@ from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _FAMILIES = {
-    "grouped_mm_tiled": [GENERAL, *tiles("16x32x128/6/4 16x32x256/5/4 128x128x64/3/8")],
+    "grouped_mm_tiled": [GENERAL, *tiles("16x32x128/6/4 128x128x64/3/8")],
     "grouped_mm_swapped": SWAPPED,
-    "grouped_mm_tma": TMA,
+    "grouped_mm_tma": TMA[:3],
     "grouped_mm_persistent": PERSISTENT + PERSISTENT_SWAPPED,
 }
 

@@ -22,10 +22,7 @@ SWAPPED = (
     + tiles("16x64x128/3/4 16x128x64/4/4", swap=1, persistent=3)
     + tiles("16x64x128/5/4 32x128x64/5/4", swap=1, persistent=2)
 )
-TMA = (
-    tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/4 128x256x64/4/8", tma=1)
-    + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64)
-)  # fmt: skip
+TMA = tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4 128x128x64/3/4 128x256x64/4/8", tma=1)
 # These load their next tile while they store the last, and need A's rows to be adjacent.
 PERSISTENT = (
     tiles("64x256x64/4/4 128x128x64/5/4 128x256x64/4/8", tma=1, flatten=1, persistent=1)

@@ -13,8 +13,7 @@ OUT = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfl
 
 def _path(instance):
     params = instance.params
-    in_halves = params["block_m"] * params["block_n"] > 2048 * params["warps"]
-    return instance.family, "swap" in params, params["block_k"], in_halves
+    return instance.family, "swap" in params, params["block_k"], params["block_n"] > 128
 
 
 # A card runs every instance, and the slow interpreter one for each path through the kernel.

@@ -8,7 +8,6 @@ def test_the_kernels_fit_hopper_and_use_its_units():
     for instance in OURS:
         built = report[instance.name]
         assert built["shared_bytes"] <= instance.legality.shared_bytes, instance
-        # Only the largest tile spills registers, and few.
-        assert built["stack_bytes"] <= (128 if instance.params["block_m"] == 256 else 0), instance
+        assert not built["stack_bytes"], instance  # which spilled registers would take
         wide = "cp.async.bulk.tensor" if "tma" in instance.params else "cp.async.cg"
         assert all(x in built["ptx"] for x in (wide, "wgmma", "griddepcontrol.wait")), instance

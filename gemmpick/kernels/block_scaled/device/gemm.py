@@ -21,7 +21,6 @@ from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
 from gemmpick.kernels.plan import Plan, Pointer, Size, Stride, ceil_div, round_up
 
 _BLOCK = tl.constexpr(BLOCK)
-_MOST_SUMS = 64  # of one scale block that a thread has registers for, beside its totals
 
 
 class BlockForm(NamedTuple):
@@ -40,20 +39,6 @@ class BlockForm(NamedTuple):
 
 
 @triton.jit
-def _add_scaled(
-    total: tl.tensor, of_a: tl.tensor, of_b: tl.tensor, scales: tl.tensor,
-    SWAP: tl.constexpr, IN_ORDER: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    if SWAP:
-        total += tl.dot(of_b, of_a) * scales[None, :]
-    else:
-        total += tl.dot(of_a, of_b) * scales[:, None]
-    if IN_ORDER:  # or the compiler adds only after the next product, and registers spill
-        total = tl.inline_asm_elementwise("", "=f,0", [total], tl.float32, is_pure=False, pack=1)
-    return total
-
-
-@triton.jit
 def block_scaled_gemm(
     a: tl.tensor, b: tl.tensor, a_row: tl.tensor, b_row: tl.tensor,
     by_entry: tl.tensor, by_band: tl.tensor, by_last_height: tl.tensor,
@@ -63,58 +48,44 @@ def block_scaled_gemm(
     scale_a: tl.tensor, scale_a_m: tl.tensor, scale_a_k: tl.tensor,
     scale_b: tl.tensor, scale_b_k: tl.tensor, scale_b_n: tl.tensor,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
-    ROWS: tl.constexpr, STAGES: tl.constexpr, IN_ORDER: tl.constexpr, VECTOR: tl.constexpr,
-    TMA: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+    STAGES: tl.constexpr, TMA: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
+    VECTOR: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`ROWS` are multiplied at once: all of a tile's, or its upper and then its lower half."""
     tl.static_assert(_BLOCK % BLOCK_N == 0 and BLOCK_K % _BLOCK.value == 0)
-    HALVES: tl.constexpr = ROWS < BLOCK_M
     _, row, column = locate(
         tl.program_id(0), m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
     )
     share = tl.program_id(1)
     begin, end = steps_of(share, steps, longer_shares)
     PARTS: tl.constexpr = BLOCK_K // _BLOCK.value
-    scale_a += begin * PARTS * scale_a_k
-    scale_b += begin * PARTS * scale_b_k + column // _BLOCK * scale_b_n
+    scale_b += column // _BLOCK * scale_b_n
     # Rows past the last take its scale, which needs no mask: they are not stored.
-    rows = row + tl.arange(0, ROWS)
-    upper_rows = tl.minimum(rows, m - 1) * scale_a_m
-    lower_rows = tl.minimum(rows + ROWS, m - 1) * scale_a_m
-    upper = tl.zeros((BLOCK_N, ROWS) if SWAP else (ROWS, BLOCK_N), tl.float32)
-    lower = upper
+    scale_a += tl.minimum(row + tl.arange(0, BLOCK_M), m - 1) * scale_a_m
+    if VECTOR:
+        scale_b += tl.zeros((BLOCK_M,), tl.int32)  # the compiler pipelines no scalar load
+    total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
     if SWAP:  # whose few sums leave registers to hide this load in
         offsets = load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))
     # With `num_stages` on the loop, the scales are loaded ahead as the operands are.
     for step in tl.range(begin, end, num_stages=STAGES):
         for part in tl.static_range(PARTS):
-            first = (step * PARTS + part) * _BLOCK
+            at = step * PARTS + part
+            first = at * _BLOCK
             present = True if part == 0 else first < k
             of_b = block_of(b, b_row, 0, column, n, first, k, BLOCK_N, _BLOCK, True, SWAP, TMA)
-            of_a = block_of(a, a_row, 0, row, m, first, k, ROWS, _BLOCK, True, not SWAP, TMA)
-            by_b = tl.load(scale_b + tl.zeros_like(rows) if VECTOR else scale_b, present, other=0.0)
-            by_a = tl.load(scale_a + upper_rows, present, other=0.0)
-            upper = _add_scaled(upper, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
-            if HALVES:
-                of_a = block_of(
-                    a, a_row, 0, row + ROWS, m, first, k, ROWS, _BLOCK, True, not SWAP, TMA
-                )
-                by_a = tl.load(scale_a + lower_rows, present, other=0.0)
-                lower = _add_scaled(lower, of_a, of_b, by_a * by_b, SWAP, IN_ORDER)
-            scale_a += scale_a_k
-            scale_b += scale_b_k
+            of_a = block_of(a, a_row, 0, row, m, first, k, BLOCK_M, _BLOCK, True, not SWAP, TMA)
+            by_b = tl.load(scale_b + at * scale_b_k, present, other=0.0)
+            factors = by_b * tl.load(scale_a + at * scale_a_k, present, other=0.0)
+            if SWAP:
+                total += tl.dot(of_b, of_a) * factors[None, :]
+            else:
+                total += tl.dot(of_a, of_b) * factors[:, None]
     if SWAP:
-        upper = tl.trans(upper) + offsets[None, :]
+        total = tl.trans(total) + offsets[None, :]
     elif bias_n > 0:
-        late = load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))[None, :]
-        upper += late
-        if HALVES:
-            lower += late
-    c += share * c_batch
-    store(upper, c, c_row, row, column, m, c_n)
-    if HALVES:
-        store(lower, c, c_row, row + ROWS, column, m, c_n)
+        total += load_bias(bias, bias_n, column + tl.arange(0, BLOCK_N))[None, :]
+    store(total, c + share * c_batch, c_row, row, column, m, c_n)
 
 
 def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
@@ -124,18 +95,12 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
         return _specialised_plan(params, call, gpu, form)
     plan = tile_plan(params, call, gpu)
     first, *others = plan.launches
-    sums = params["block_m"] * params["block_n"] // (32 * params["warps"])
-    rows = params["block_m"] // (2 if sums > _MOST_SUMS else 1)
     strides = map(Stride, (*form.scale_a, *form.scale_b))
-    arguments = first.arguments | {
-        "ROWS": rows,
-        "STAGES": params["stages"],
-        "VECTOR": "vector" in params,
-    }
-    arguments["IN_ORDER"] = sums > _MOST_SUMS and not triton.knobs.runtime.interpret
+    arguments = first.arguments | {"STAGES": params["stages"]}
+    arguments["VECTOR"] = "vector" in params
     arguments |= zip(("scale_a_m", "scale_a_k", "scale_b_k", "scale_b_n"), strides, strict=True)
     if params.get("tma"):
-        arguments["a"] = call.a.descriptor(1, (rows, BLOCK))
+        arguments["a"] = call.a.descriptor(1, (params["block_m"], BLOCK))
         arguments["b"] = call.b.descriptor(1, (params["block_n"], BLOCK))
     first = first._replace(kernel=block_scaled_gemm, arguments=arguments)
     return plan._replace(launches=(first, *others))
