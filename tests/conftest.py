@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,18 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the third-party sample files are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def only_dense_ships(monkeypatch, tmp_path_factory):
+    """As on a card that no shipped selector of the other operations serves."""
+    from gemmpick.selector import installed
+
+    folder = tmp_path_factory.mktemp("shipped")
+    for path in Path(installed.SHIPPED_FOLDER).glob("*.json"):
+        (folder / path.name).symlink_to(path)
+    monkeypatch.setattr(installed, "SHIPPED_FOLDER", str(folder))
+    monkeypatch.setattr(installed, "of_operation", cache(installed.of_operation.__wrapped__))
 
 
 @pytest.fixture

@@ -46,6 +46,7 @@ def test_a_step_is_the_sum_of_the_selectors_predictions(tmp_path):
         (DENSE | BLOCK_FP8, "up_proj", "block-scaled"),
     ],
 )
+@pytest.mark.usefixtures("only_dense_ships")
 def test_products_with_no_selector_cost_time_and_gain_nothing(config, name, reason):
     result = experiments.estimate(config, gpu="H100", tokens=16)
     (step,) = result.steps
@@ -58,6 +59,7 @@ def test_products_with_no_selector_cost_time_and_gain_nothing(config, name, reas
 
 
 @pytest.mark.parametrize(("tokens", "active"), [(1, 2), (4096, 16)])
+@pytest.mark.usefixtures("only_dense_ships")
 def test_experts_cost_what_the_routed_ones_do(tokens, active):
     dense_us = selector.predict(
         tokens * 2 // active, 512 * active, 1536, dtype="float16", gpu="H100", instance="torch"

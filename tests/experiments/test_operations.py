@@ -56,10 +56,11 @@ class MadeUpCard:
 
 
 @pytest.fixture
-def card(name, monkeypatch, tmp_path):
+def card(name, monkeypatch, tmp_path, only_dense_ships):
     made = MadeUpCard(operation_named(name))
     monkeypatch.setattr(opening, "source_per_model", lambda ray, timeout: nullcontext([made]))
     monkeypatch.setattr("gemmpick.bench.source.BenchSource", lambda: nullcontext(made))
+    monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "bundled" / "h100.parquet")
     monkeypatch.setattr(tune_api, "_LARGEST_POOL", 60)
     monkeypatch.setattr(tune_api, "_MOST_AUDITED", 30)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "home"))
@@ -139,9 +140,8 @@ def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp
 
 @pytest.mark.parametrize("has_bundled_timings", [False, True])
 def test_tune_installs_beside_the_dense_selector_and_rolls_back(
-    name, card, keys, workload, has_bundled_timings, monkeypatch, tmp_path
+    name, card, keys, workload, has_bundled_timings
 ):
-    monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "bundled" / "h100.parquet")
     if has_bundled_timings:
         experiments.collect(f"bundled/{name}/h100.parquet", operation=name, sample=12)
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()

@@ -23,6 +23,7 @@ def forget():
         delattr(torch.nn.Linear, patching._MARK)
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
+    choice._serving.cache_clear()
     settings._adopt(settings.Settings())
     gemmpick.coverage(reset=True)
     for state in (choice.warmed, routes._failed, routes._fastest, notices._warned):
@@ -34,7 +35,9 @@ def forget():
 
 
 @pytest.fixture(autouse=True)
-def fresh_runtime():
+def fresh_runtime(request):
+    if not request.node.get_closest_marker("shipped"):
+        request.getfixturevalue("only_dense_ships")
     forget()
     yield
     forget()

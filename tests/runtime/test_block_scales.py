@@ -12,7 +12,7 @@ from tests.kernels.block_scaled.cases import OUT, STRIDES, expected, scaled
 from tests.products import FP8, matrix
 from tests.runtime.picks import SMALL_FP8, ran, same, select
 
-FEW_ROWS = "block_scaled_mm_swapped_16x64x128_s8_w4_swap"  # up to 64
+FEW_ROWS = "block_scaled_mm_swapped_16x64x256_s3_w4_swap"  # up to 64
 SPLIT = "block_scaled_mm_tma_split_k_16x64x256_s3_w4_k64_f3_swap"
 
 

@@ -14,7 +14,15 @@ from tests.kernels.experts.layers import (
     layer,
 )
 from tests.products import DEVICE, FP8
-from tests.runtime.experts_picks import GEMV, GEMV_FP8, TILED, TILED_FP8, rows_of_experts, select
+from tests.runtime.experts_picks import (
+    GEMV,
+    GEMV_FP8,
+    SPECIALISED,
+    TILED,
+    TILED_FP8,
+    rows_of_experts,
+    select,
+)
 
 PACKED = "experts_persistent_64x128x64_s4_w4_p2_flatten_packed"
 
@@ -56,6 +64,15 @@ def test_any_two_instances_work_together_and_ids_of_no_expert_add_nothing(pair):
     assert_right(
         gemmpick.experts(**given | {"expert_ids": ids}, instance=pair), given | {"expert_ids": ids}
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("known", [0, 150])
+def test_the_warp_specialised_kernel_leaves_out_ids_of_no_expert(known):
+    given = layer(200, experts=3, hidden=384, inner=128, dtype=FP8)
+    given["expert_ids"][known:] = given["expert_ids"].new_tensor([-1, 3])
+    given["down_scale"] = given["down_scale"].transpose(0, 1).contiguous().transpose(0, 1)
+    assert_right(gemmpick.experts(**given, instance=SPECIALISED), given)
 
 
 def test_packed_rows_leave_out_ids_of_no_expert():

@@ -16,7 +16,14 @@ from gemmpick.kernels import operation_named
 from tests.conftest import ROOT
 from tests.kernels.experts.layers import assert_right, layer
 from tests.products import FP8
-from tests.runtime.experts_picks import GEMV, GEMV_FP8, TILED, TILED_FP8
+from tests.runtime.experts_picks import (
+    GEMV,
+    GEMV_FP8,
+    SPECIALISED,
+    TILED,
+    TILED_FP8,
+    rows_of_experts,
+)
 
 pytestmark = pytest.mark.gpu
 BF16 = torch.bfloat16
@@ -85,8 +92,11 @@ def test_a_captured_layer_follows_new_ids(instance, dtype):
 @pytest.mark.parametrize(("instance", "tokens"), [(GEMV, 8), (TILED, 300), (PERSISTENT, 2000)])
 def test_a_chain_of_overlapping_layers_gives_the_same_bits_every_time(instance, tokens):
     """Each kernel may start before the last has ended, and its scratch memory is used again."""
-    given = layer(tokens, top_k=8, experts=64, hidden=512, inner=256, dtype=BF16)
-    routings = [given["expert_ids"].roll(step, 0) for step in range(10)]
+    check_chain(layer(tokens, top_k=8, experts=64, hidden=512, inner=256, dtype=BF16), instance)
+
+
+def check_chain(given, instance):
+    routings = [(given["expert_ids"].roll(step, 0) + step) % 64 for step in range(10)]
 
     def chain(between):
         results = []
@@ -101,3 +111,18 @@ def test_a_chain_of_overlapping_layers_gives_the_same_bits_every_time(instance, 
     for _ in range(20):
         graph.replay()
         assert torch.equal(results, wanted)
+
+
+@pytest.mark.shipped
+@pytest.mark.parametrize("dtype", [BF16, torch.float16, FP8], ids=str)
+@pytest.mark.parametrize("tokens", [1, 9, 700])
+def test_the_shipped_selector_serves_a_layer(tokens, dtype):
+    given = layer(tokens, top_k=2, experts=8, hidden=512, inner=256, dtype=dtype)
+    assert_right(gemmpick.experts(**given), given)
+    assert [bool(row.instance) for row in rows_of_experts()] == [True, True]
+
+
+@pytest.mark.parametrize("instance", [TILED_FP8, SPECIALISED])
+def test_a_chain_of_fp8_layers_reads_no_earlier_calls_routing(instance):
+    """Their kernels read the offsets and the places while the kernel before them still runs."""
+    check_chain(layer(600, top_k=8, experts=64, hidden=512, inner=256, dtype=FP8), instance)

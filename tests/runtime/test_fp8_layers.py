@@ -16,7 +16,7 @@ from tests.kernels.block_scaled.cases import OUT, scaled, scales
 from tests.products import DEVICE, FP8, matrix
 from tests.runtime.picks import ran, select
 
-FEW_ROWS = "block_scaled_mm_swapped_16x64x128_s8_w4_swap"  # up to 64
+FEW_ROWS = "block_scaled_mm_swapped_16x64x256_s3_w4_swap"  # up to 64
 FORWARD = FP8Linear.forward
 
 

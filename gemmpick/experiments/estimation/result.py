@@ -16,7 +16,7 @@ class LayerEstimate:
     torch_us: float
     picked_us: float
     instance: str | None  # None where gemmpick does not reach it
-    reason: str | None  # why it does not
+    reason: str | None  # why it does not, or how a time is estimated
 
     @property
     def saved_us(self) -> float:

@@ -13,6 +13,7 @@ from gemmpick.selector import installed
 from gemmpick.selector.picking import Picker
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
+_FP8 = "float8_e4m3fn"
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
 
 
@@ -20,7 +21,7 @@ class Times(NamedTuple):
     torch_us: float
     picked_us: float
     instance: str | None = None  # None where gemmpick does not reach the product
-    reason: str | None = None  # why it does not, and how the time is estimated
+    reason: str | None = None  # why it does not, or how a time is estimated
 
 
 class LayerTimes:
@@ -64,11 +65,12 @@ class LayerTimes:
         if not (selector and (ranking := selector.ranking(key, self.card))):
             return None
         times = selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
-        return (
-            Times(times[0], times[1], ranking[0].name)
-            if times and all(map(math.isfinite, times))
-            else None
-        )
+        if not (times and all(map(math.isfinite, times))):
+            return None
+        if key.as_dict().get("dtype") == _FP8:
+            reason = "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"
+            return Times(times[1], times[1], ranking[0].name, reason)
+        return Times(times[0], times[1], ranking[0].name)
 
     def dense(self, problem: Problem) -> Times:
         options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}
