@@ -168,7 +168,7 @@ def _place_of(tile, mark, grouping, block_m):
     return group, start + row, end, across
 
 
-def _nothing(*arguments, **named):
+def _nothing(*arguments):
     return None
 
 
@@ -183,7 +183,8 @@ def _scope(kernel, block, blocks, column_tiles):
         allocate_shared_memory=_allocate, warp_specialize=_specialise,
         load=Address.load, store=Address.store,
         inline_asm_elementwise=lambda code, constraints, values, *_, **__: values[0],
-        SwizzledSharedLayout=_nothing, SliceLayout=_nothing, BlockedLayout=_nothing, NVMMADistributedLayout=_nothing,
+        SwizzledSharedLayout=_nothing, SliceLayout=_nothing, BlockedLayout=_nothing,
+        NVMMADistributedLayout=_nothing,
     )  # fmt: skip
     scope = {
         "gl": gl,
@@ -225,14 +226,9 @@ def _scope(kernel, block, blocks, column_tiles):
 
 def _resolved(argument):
     if isinstance(argument, TensorDescriptor):
-        matrix, block = (
-            argument.base.as_strided(argument.shape, argument.strides),
-            tuple(argument.block_shape),
-        )
-        shaped = SimpleNamespace(shape=block)
-        return SimpleNamespace(
-            matrix=matrix, block=block, block_type=shaped, dtype=matrix.dtype, layout=None
-        )
+        matrix = argument.base.as_strided(argument.shape, argument.strides)
+        block = tuple(argument.block_shape)
+        return SimpleNamespace(matrix=matrix, block=block, dtype=matrix.dtype, layout=None)
     return Address(argument) if isinstance(argument, torch.Tensor) else argument
 
 

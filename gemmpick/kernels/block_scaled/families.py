@@ -75,5 +75,5 @@ INSTANCES = (
         + tiles("16x64x256/3/4 16x64x256/5/4", swap=1, vector=1)
         + tiles("16x64x256/3/4", tma=1, split_k=64, fill=3, swap=1, vector=1)
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2, vector=1),
-    ),  # fmt: skip
+    ),
 )

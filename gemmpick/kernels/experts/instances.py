@@ -27,7 +27,8 @@ _OF_HALVES = {
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
     GEMV: tiles(
-        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x2048/1/2 1x4x512/1/1"
+        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2"
+        " 1x8x512/1/1 1x4x1024/1/1 1x4x2048/1/2 1x4x512/1/1"
     ),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
     "experts_swapped": tiles(

@@ -18,7 +18,7 @@ _WARPS = 2
 
 @triton.jit
 def fitted_to_fp8(values: tl.tensor) -> tl.tensor:
-    """In float32, with a scale along the last axis. Each step is exactly rounded, as torch's are."""
+    """In float32, with a scale along the last axis. Each step is exactly rounded, as in torch."""
     values = values.to(tl.float32)
     scales = tl.maximum(tl.max(tl.abs(values), -1, keep_dims=True) * _BY_LARGEST, _LEAST_SCALE)
     return values * tl.div_rn(tl.full(scales.shape, 1.0, tl.float32), scales), scales

@@ -116,10 +116,8 @@ def sorting_launches(
         blocks = ceil_div(gemm.pairs + gemm.experts, _RANKED_BY_A_BLOCK.value)
         return [Launch(rank_pairs, (blocks, 1), inputs | placing, _WARPS)]
     span = round_up(ceil_div(gemm.pairs, _MOST_SPANS), _COUNTED_AT_ONCE.value)
-    blocks, lanes = (
-        ceil_div(gemm.pairs, span),
-        max(_LEAST_LANES, triton.next_power_of_2(gemm.experts)),
-    )
+    blocks = ceil_div(gemm.pairs, span)
+    lanes = max(_LEAST_LANES, triton.next_power_of_2(gemm.experts))
     inputs |= {"counts": take("int32", blocks * lanes), "span": Size(span), "LANES": lanes}
     return [
         Launch(count_pairs, (blocks, 1), inputs, _WARPS),

@@ -52,7 +52,7 @@ def _load(
     a: gl.base_value, b: gl.base_value, scales: gl.tuple, pipeline: gl.tuple, work: gl.tuple,
     PARTS: gl.constexpr, ACTIVATION: gl.constexpr,
 ) -> None:  # fmt: skip
-    """The scales pass through the stages too: loaded a step ahead, they set the step's time."""
+    """The scales pass through the stages too, because loading one takes longer than a step."""
     a_parts, b_parts, a_scales, b_scales, filled, emptied = pipeline
     scale_a, scale_a_row, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
     lanes = gl.arange(0, _PART_M, gl.BlockedLayout([1], [_LOADING_THREADS], [1], [0]))
