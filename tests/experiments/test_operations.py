@@ -147,7 +147,9 @@ def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()
     assert result["promoted"] and result["scored_on"] == "audit"
     assert result["speedup"]["geomean"] > 1.5 and result["workload"]["efficiency"]["min"] == 1
-    assert (len(card.jobs[-1].instances) == 6) == has_bundled_timings
+    space, last = operation_named(name).space, card.jobs[-1]
+    every = space.contenders(last.problem, space.instances())
+    assert len(last.instances) == (min(6, len(every)) if has_bundled_timings else len(every))
     assert result["selector"] == str(user_selectors.path_for(GPU, name))
     assert not user_selectors.path_for(GPU).exists()
     assert Selector(user_selectors.serving(GPU, name)).measured.keys() >= set(keys)

@@ -115,7 +115,7 @@ def test_the_cache_takes_a_workload_and_a_selector_of_block_scales(cli, tmp_path
     variables = {"TRITON_CACHE_DIR": str(cache), "TRITON_INTERPRET": "0"}
     done = cli("cache", "--workload", "gemms.csv", "--selector", "selector.json", env=variables)
     assert done.returncode == 0, done.stderr
-    assert {"block_scaled_gemm", "quantise"} <= {path.stem for path in cache.glob("*/*.cubin")}
+    assert {"block_scaled_gemm", "pack_rows"} <= {path.stem for path in cache.glob("*/*.cubin")}
 
 
 def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():
