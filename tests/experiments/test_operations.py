@@ -133,9 +133,15 @@ def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp
 
     if config := CONFIGS.get(name):
         own = installed.Installed(user_selectors.path_for(GPU, name).parent)
-        monkeypatch.setattr(installed, "of_operation", lambda _: own)
+        monkeypatch.setattr(
+            installed, "of_operation", lambda asked: own if asked == name else installed.Installed()
+        )
         [step] = experiments.estimate(config, gpu="H100", tokens=16).steps
         assert step.reached == pytest.approx(1) and step.speedup > 1.3
+    if name == "experts":
+        [step] = experiments.estimate(MOE | BLOCK_FP8, gpu="H100", tokens=16).steps
+        down = next(layer for layer in step.layers if "experts.down_proj" in layer.layer)
+        assert down.instance and not down.saved_us and "no kernel for fp8" in down.reason
 
 
 @pytest.mark.parametrize("has_bundled_timings", [False, True])

@@ -8,43 +8,39 @@ from gemmpick.kernels.dense.family import Bounds, Params, tiles
 from gemmpick.kernels.experts.device.gemv import MOST_PAIRS, MOST_TOP_K
 from gemmpick.kernels.experts.operation import HALVES, OPERATION, ROWS_PER_EXPERT
 from gemmpick.kernels.experts.plans import GEMV
-from gemmpick.kernels.experts.problem import DOWN, FP8, GATE_UP, GEMMS
+from gemmpick.kernels.experts.problem import DOWN, FP8, GEMMS
 from gemmpick.kernels.grouped import tiles as shared
 
-SPECIALISED = "experts_warp_specialised"
 _MOST_GRID_Y = 65_535
-_GEMV_TILES = tiles(
-    "1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2"
-)
 _OF_HALVES = {
-    GEMV: _GEMV_TILES,
+    GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4")
+    + tiles("1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2"),
     "experts_tiled": [shared.GENERAL, *tiles("128x256x64/4/8")],
     "experts_swapped": shared.SWAPPED,
-    "experts_tma": shared.TMA + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64),
+    "experts_tma": shared.TMA
+    + tiles("128x128x64/3/4 128x256x64/4/8", tma=1)
+    + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64),
     "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
     + shared.PERSISTENT_SWAPPED,
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
-    GEMV: tiles(
-        "1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2"
-        " 1x8x512/1/1 1x4x1024/1/1 1x4x2048/1/2 1x4x512/1/1"
-    ),
+    GEMV: tiles("1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2")
+    + tiles("1x4x2048/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x512/1/1"),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
-    "experts_swapped": tiles(
-        "16x64x128/6/4 16x64x128/3/4 16x128x128/4/4 16x128x128/3/4 32x128x128/3/4", swap=1
-    )
+    "experts_swapped": tiles("16x64x128/6/4 16x64x128/3/4", swap=1)
+    + tiles("16x128x128/4/4 16x128x128/3/4 32x128x128/3/4", swap=1)
     + tiles("16x128x128/3/4 32x128x128/3/4 16x128x128/3/8", swap=1, persistent=3)
     + tiles("16x128x128/3/4 16x64x128/4/4", swap=1, persistent=4)
     + tiles("16x128x128/2/4 16x64x128/3/4", swap=1, persistent=6),
     "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4", tma=1)
     + tiles("64x128x128/3/4", tma=1, persistent=3)
     + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
-    "experts_persistent": tiles(
-        "16x128x128/4/4 32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1
-    )
-    + tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1),
-    SPECIALISED: tiles("128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1),
+    "experts_persistent": tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1)
+    + tiles("16x128x128/4/4 32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
+    "experts_warp_specialised": tiles(
+        "128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1
+    ),
 }
 FAMILIES = tuple(_OF_HALVES | _OF_FP8)
 
@@ -68,15 +64,12 @@ def _instance(family: str, params: Params, dtypes: tuple[str, ...]) -> Instance:
 
 
 def _gemms_of(params: Params) -> tuple[str, ...]:
-    """`down`'s rows are sorted already, so there a packed instance would repeat another."""
-    if params.get("swap") and params.get("tma"):  # it cannot load the gate's rows beside the others
-        return (DOWN,)
-    return (GATE_UP,) if params.get("packed") and "persistent" not in params else GEMMS
+    """Swapped, TMA cannot load the gate's rows beside the others."""
+    return (DOWN,) if params.get("swap") and params.get("tma") else GEMMS
 
 
 def _bounds(family: str, params: Params) -> Bounds:
     if family == GEMV:
         sides = dict.fromkeys(("hidden", "intermediate"), (1, _MOST_GRID_Y * params["block_n"]))
         return sides | {"tokens": (1, 8), "top_k": (1, MOST_TOP_K), "tokens*top_k": (1, MOST_PAIRS)}
-    bounds = shared.worth_trying(params, ROWS_PER_EXPERT)
-    return bounds
+    return shared.worth_trying(params, ROWS_PER_EXPERT)

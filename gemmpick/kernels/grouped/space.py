@@ -29,7 +29,7 @@ from gemmpick.kernels.space import KernelSpace
 _FAMILIES = {
     "grouped_mm_tiled": [GENERAL, *tiles("16x32x128/6/4 128x128x64/3/8")],
     "grouped_mm_swapped": SWAPPED,
-    "grouped_mm_tma": TMA[:3],
+    "grouped_mm_tma": TMA,
     "grouped_mm_persistent": PERSISTENT + PERSISTENT_SWAPPED,
 }
 

@@ -49,7 +49,6 @@ def block_scaled_gemm(
     scale_b: tl.tensor, scale_b_k: tl.tensor, scale_b_n: tl.tensor,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     STAGES: tl.constexpr, TMA: tl.constexpr, SWAP: tl.constexpr, OVERLAP: tl.constexpr,
-    VECTOR: tl.constexpr,
 ) -> None:  # fmt: skip
     tl.static_assert(_BLOCK % BLOCK_N == 0 and BLOCK_K % _BLOCK.value == 0)
     _, row, column = locate(
@@ -61,8 +60,6 @@ def block_scaled_gemm(
     scale_b += column // _BLOCK * scale_b_n
     # Rows past the last take its scale, which needs no mask: they are not stored.
     scale_a += tl.minimum(row + tl.arange(0, BLOCK_M), m - 1) * scale_a_m
-    if VECTOR:
-        scale_b += tl.zeros((BLOCK_M,), tl.int32)  # the compiler pipelines no scalar load
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
     if SWAP:  # whose few sums leave registers to hide this load in
@@ -97,7 +94,6 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
     first, *others = plan.launches
     strides = map(Stride, (*form.scale_a, *form.scale_b))
     arguments = first.arguments | {"STAGES": params["stages"]}
-    arguments["VECTOR"] = "vector" in params
     arguments |= zip(("scale_a_m", "scale_a_k", "scale_b_k", "scale_b_n"), strides, strict=True)
     if params.get("tma"):
         arguments["a"] = call.a.descriptor(1, (params["block_m"], BLOCK))
