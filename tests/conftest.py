@@ -39,6 +39,12 @@ def shared():
 
 
 @pytest.fixture
+def gluon_is_available(monkeypatch):
+    """As on a card, for a test that lists instances and runs none."""
+    monkeypatch.setattr("gemmpick.kernels.space.INTERPRETED", False)
+
+
+@pytest.fixture
 def only_dense_ships(monkeypatch, tmp_path_factory):
     """As on a card that no shipped selector of the other operations serves."""
     from gemmpick.selector import installed

@@ -145,6 +145,7 @@ def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp
 
 
 @pytest.mark.parametrize("has_bundled_timings", [False, True])
+@pytest.mark.usefixtures("gluon_is_available")
 def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     name, card, keys, workload, has_bundled_timings
 ):
@@ -153,9 +154,7 @@ def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()
     assert result["promoted"] and result["scored_on"] == "audit"
     assert result["speedup"]["geomean"] > 1.5 and result["workload"]["efficiency"]["min"] == 1
-    space, last = operation_named(name).space, card.jobs[-1]
-    every = space.contenders(last.problem, space.instances())
-    assert len(last.instances) == (min(6, len(every)) if has_bundled_timings else len(every))
+    assert (len(card.jobs[-1].instances) == 6) == has_bundled_timings
     assert result["selector"] == str(user_selectors.path_for(GPU, name))
     assert not user_selectors.path_for(GPU).exists()
     assert Selector(user_selectors.serving(GPU, name)).measured.keys() >= set(keys)

@@ -1,4 +1,4 @@
-"""The instances. They share one kernel, and are few, so that a problem is timed quickly."""
+"""The instances. They are few, so that a problem is timed quickly."""
 
 from collections.abc import Iterable, Iterator
 

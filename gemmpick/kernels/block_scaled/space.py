@@ -14,6 +14,7 @@ from gemmpick.kernels.block_scaled.trial import BlockTrial
 from gemmpick.kernels.block_scaled.vendor import torch_product
 from gemmpick.kernels.dense.trial import memory_needed
 from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.launch import Runner
 from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
@@ -27,7 +28,7 @@ class BlockScaledSpace(KernelSpace):
         return INSTANCES
 
     def digests(self) -> dict[str, str]:
-        ours = code_digest(block_plan, BlockForm.of)
+        ours = code_digest(block_plan, BlockForm.of, specialised_planner())
         return {x.family: code_digest(torch_product) if x == VENDOR else ours for x in INSTANCES}
 
     def refusal(self, problem: Key) -> str | None:

@@ -33,7 +33,7 @@ _OF_FP8 = {
     + tiles("16x128x128/3/4 32x128x128/3/4 16x128x128/3/8", swap=1, persistent=3)
     + tiles("16x128x128/3/4 16x64x128/4/4", swap=1, persistent=4)
     + tiles("16x128x128/2/4 16x64x128/3/4", swap=1, persistent=6),
-    "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4", tma=1)
+    "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4 128x128x128/4/8", tma=1)
     + tiles("64x128x128/3/4", tma=1, persistent=3)
     + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
     "experts_persistent": tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1)

@@ -16,7 +16,7 @@ from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_tiles
-from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
+from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
 from gemmpick.kernels.grouped.sizes import beyond_kernels
 from gemmpick.kernels.plan import Launch, Plan, Pointer, round_up
@@ -96,7 +96,7 @@ def _gemm(
     marks = scratch.take("int32", most_row_tiles(product.rows, product.groups, height) + 1)
     return [
         marking_launch(product, height, OFFSETS, marks, gpu),
-        specialised_launch(params, product, OFFSETS, marks, gpu),
+        specialised_planner()(params, product, OFFSETS, marks, gpu),
     ]
 
 

@@ -13,6 +13,7 @@ from gemmpick.kernels.experts.instances import FAMILIES, every_instance
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.experts.trial import ExpertsTrial, memory_needed
+from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.launch import Runner
 from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
@@ -40,7 +41,7 @@ class ExpertsSpace(KernelSpace):
         return _instances()
 
     def digests(self) -> dict[str, str]:
-        ours = dict.fromkeys(FAMILIES, code_digest(plans.plan))
+        ours = dict.fromkeys(FAMILIES, code_digest(plans.plan, specialised_planner()))
         return {VENDOR.family: code_digest(_torchs_gate_up, _torchs_down)} | ours
 
     def refusal(self, problem: Key) -> str | None:

@@ -21,8 +21,8 @@ def test_a_sample_extends_a_smaller_one_and_leaves_out_excluded_shapes():
     assert not shapes & set(map(OPERATION.shape, OPERATION.sample(50, 1, FP8, excluded=shapes)))
 
 
-def test_every_sampled_problem_has_a_choice_and_every_instance_is_timed(monkeypatch):
-    monkeypatch.setattr("gemmpick.kernels.space.INTERPRETED", False)
+@pytest.mark.usefixtures("gluon_is_available")
+def test_every_sampled_problem_has_a_choice_and_every_instance_is_timed():
     space, timed = OPERATION.space, Counter()
     for key in OPERATION.sample(300, 0, FP8):
         contenders = space.contenders(key, space.instances())

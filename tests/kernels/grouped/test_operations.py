@@ -26,12 +26,13 @@ def test_a_larger_sample_extends_a_smaller_one_and_leaves_out_excluded_layers(op
     assert len(others) == 200 and shapes.isdisjoint(map(operation.shape, others))
 
 
+@pytest.mark.usefixtures("gluon_is_available")
 def test_every_sampled_problem_has_a_few_contenders_and_every_instance_gets_problems(operation):
     space, tried = operation.space, set()
     for key in operation.sample(600, 0, operation.dtypes):
-        contenders = [each for each in space.instances() if each.legality.admits(key)]
+        contenders = space.contenders(key, space.instances())
         assert space.refusal(key) is None and VENDOR in contenders, key
-        assert 3 <= len(contenders) <= 26, key
+        assert 4 <= len(contenders) <= 26, key
         tried.update(contenders)
     assert len(tried) == len(space.instances()) == len({x.name for x in space.instances()})
     assert {each.family for each in tried} == set(space.digests())

@@ -16,7 +16,7 @@ from gemmpick.kernels.dense.device.split import tile_plan
 from gemmpick.kernels.dense.device.steps import block_of, steps_of
 from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
+from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
 from gemmpick.kernels.plan import Plan, Pointer, Size, Stride, ceil_div, round_up
 
@@ -108,6 +108,6 @@ def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> 
     scales = BlockScales(of_a, form.scale_a, of_b, (0, *form.scale_b[::-1]))
     (m, n, k), bias = call.problem[:3], Pointer(Slot.BIAS, call.problem.out_dtype)
     product = GroupedProduct(m, n, k, 1, call.a, call.b, call.c, scales=scales)
-    launch = specialised_launch(params, product, None, None, gpu)
+    launch = specialised_planner()(params, product, None, None, gpu)
     arguments = launch.arguments | {"bias": bias, "bias_n": Size(n if form.bias else 0)}
     return Plan((launch._replace(arguments=arguments),))

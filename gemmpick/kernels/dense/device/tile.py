@@ -16,7 +16,7 @@ from gemmpick.kernels.plan import Pointer, Size, ceil_div
 
 @triton.jit
 def await_inputs(OVERLAP: tl.constexpr) -> None:
-    """With programmatic dependent launch, no memory may be touched before this."""
+    """With programmatic dependent launch, the previous kernel may still run before this."""
     if OVERLAP:
         gdc_wait()
         gdc_launch_dependents()
