@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -64,6 +65,7 @@ def _parameter(argument: Any) -> tuple[str, Any]:
 def compiled(binary: Binary) -> Any:
     """Triton's compiled kernel, from its disk cache where it is there."""
     kernel = getattr(import_module(binary.module), binary.kernel)
+    source_key(kernel)
     source_type = ASTSource
     if is_gluon := kernel.is_gluon():
         source_type = import_module("triton.experimental.gluon._runtime").GluonASTSource
@@ -83,6 +85,19 @@ def compiled(binary: Binary) -> Any:
     }
     target = GPUTarget("cuda", binary.capability, 32)
     return triton.compile(source_type(kernel, signature, constants, hints), target, options)
+
+
+def source_key(function: Any) -> str:
+    """Triton's key covers a callee's constants only if the callee was hashed before its caller.
+
+    Callees go first here, so that processes which compile in different orders share the disk cache.
+    """
+    if function.hash is None:
+        names = (x.argval for x in dis.get_instructions(function.fn) if x.opname == "LOAD_GLOBAL")
+        for callee in map(function.__globals__.get, names):
+            if isinstance(callee, triton.JITFunction):
+                source_key(callee)
+    return str(function.cache_key)
 
 
 def _with_layout(descriptor: str) -> str:

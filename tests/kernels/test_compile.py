@@ -19,6 +19,11 @@ def test_declared_shared_memory_is_enough(capability, problem):
         assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name
 
 
+def test_the_disk_cache_does_not_depend_on_what_a_process_compiled_before():
+    forwards, backwards = (report_of("tests.kernels.source_keys", step) for step in ("1", "-1"))
+    assert len(forwards) > 50 and forwards == backwards
+
+
 def test_multiples_of_eight_get_wide_loads_on_hopper():
     for name, built in compile_for(90, "aligned").items():
         wide = "cp.async.bulk.tensor" if built["tma"] else "cp.async.cg"
