@@ -86,7 +86,7 @@ class Experts(BuiltInOperation):
     def work(self, problem: Key) -> Work:
         gemm = ExpertsGemm.of(problem)
         matrix = gemm.matrix_rows * gemm.k
-        moved = groups_used(*gemm[:3]) * matrix * ITEM_BYTES[gemm.dtype]
+        moved = groups_used(*gemm[:3], gemm.skew) * matrix * ITEM_BYTES[gemm.dtype]
         moved += 2 * (gemm.tokens * gemm.hidden + gemm.pairs * gemm.intermediate)
         return Work(2 * gemm.pairs * matrix, moved, gemm.dtype)
 

@@ -91,7 +91,8 @@ class GroupedGemm(BuiltInOperation):
 
     def work(self, problem: Key) -> Work:
         rows, groups, n, k = sizes_of(problem)
-        moved = 2 * (groups_used(rows, 1, groups) * n * k + rows * (n + k))
+        used = groups_used(rows, 1, groups, float(problem.as_dict()["skew"]))
+        moved = 2 * (used * n * k + rows * (n + k))
         return Work(2 * rows * n * k, moved, str(problem.as_dict()["dtype"]))
 
 

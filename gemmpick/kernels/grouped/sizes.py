@@ -1,7 +1,9 @@
-"""What the keys of grouped GEMM and of the experts share: their checks, and even routing."""
+"""What the keys of grouped GEMM and of the experts share: their checks, and their routing."""
 
+import math
 import operator
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from gemmpick.core.errors import InputError
@@ -58,9 +60,26 @@ def beyond_kernels(rows: int, groups: int, n: int, k: int, multiple: int) -> str
     return None
 
 
-def groups_used(tokens: int, top_k: int, groups: int) -> float:
-    """On average, when each token goes to `top_k` different groups with even chances."""
+def groups_used(tokens: int, top_k: int, groups: int, skew: float) -> float:
+    """On average, when each token goes to `top_k` different groups."""
+    if skew and top_k < groups <= MOST_GROUPS:
+        return sum(1 - (1 - chance) ** tokens for chance in _chances(top_k, groups, skew))
     return groups * (1 - (1 - min(1, top_k / groups)) ** tokens) if groups else 0
+
+
+@lru_cache(256)
+def _chances(top_k: int, groups: int, skew: float) -> tuple[float, ...]:
+    """That a token goes to each group, by Rosén's approximation for draws without replacement."""
+    weights = [rank**-skew for rank in range(1, groups + 1)]
+    if top_k == 1:
+        total = sum(weights)
+        return tuple(weight / total for weight in weights)
+    rate = 0.0
+    while True:  # Newton's method, for the rate at which the chances add up to `top_k`
+        misses = [math.exp(-rate * weight) for weight in weights]
+        if (shortfall := top_k - groups + sum(misses)) < 1e-6:
+            return tuple(1 - miss for miss in misses)
+        rate += shortfall / sum(map(operator.mul, weights, misses))
 
 
 def routing_class(key: Key) -> str:
