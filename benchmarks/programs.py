@@ -82,6 +82,7 @@ def measure(program: Program, seconds: float, profiles: bool) -> dict[str, Any]:
     steps, results, row = {}, {}, {"program": program.name, "calls": {}}
     for side in SIDES:
         with switched(side, program.model):
+            gemmpick.coverage(reset=True)  # or the last side's capture would be counted
             results[side] = program.step().float().clone()
             if covered := gemmpick.coverage(reset=True):
                 ours = sum(each.calls for each in covered if each.instance)
