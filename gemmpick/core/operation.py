@@ -43,6 +43,8 @@ class Operation:
     groupings: Mapping[str, Callable[[Any], str]] = MappingProxyType({})
     # Timings from which the network trains for all its steps. It adds more to generic features.
     rows_for_full_training = 40_000
+    # A summary's name for its count of the problems that are not comparable with the vendor.
+    incomparable = "preshuffled"
 
     def shape(self, problem: Any, split_by: str = "mnk") -> object:
         """Problems of one shape are held out together, and excluded together."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gemmpick.core.errors import InputError
+from gemmpick.kernels import operation_of
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
@@ -81,11 +82,11 @@ class Scores:
         vendor = self.timings.vendor
         if vendor is None:
             return summary
-        preshuffled = ~self.timings.comparable_with_vendor
-        if (compared := self.timings.timed[:, vendor] & ~preshuffled).any():
+        comparable = self.timings.comparable_with_vendor
+        if (compared := self.timings.timed[:, vendor] & comparable).any():
             summary["speedup"] = self.where(compared)._against(vendor)
-        if preshuffled.any():
-            summary["preshuffled"] = int(preshuffled.sum())
+        if left_out := int((~comparable).sum()):
+            summary[operation_of(self.timings.problems[0]).incomparable] = left_out
         return summary
 
     def _against(self, vendor: int) -> dict[str, float]:

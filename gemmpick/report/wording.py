@@ -22,6 +22,11 @@ _FAILURES = {
     "crashed": "crashed on",
     "timed_out": "timed out on",
 }
+_INCOMPARABLE = {
+    "preshuffled": "with a preshuffled weight, where torch's time includes copying it back. "
+    "`gemmpick bench` compares those with torch on a plain weight.",
+    "padded": "whose M is not a multiple of 4, where torch's time includes padding A.",
+}
 
 
 def scope(report: Mapping[str, Any]) -> list[str]:
@@ -35,15 +40,14 @@ def scope(report: Mapping[str, Any]) -> list[str]:
         )
     if share := report["first_choice_failed"]:
         lines.append(f"The first choice is recorded as failed or wrong for {share:.1%}.")
-    return lines + preshuffled_remarks(report)
+    return lines + incomparable_remarks(report)
 
 
-def preshuffled_remarks(summary: Mapping[str, Any]) -> list[str]:
-    if not (count := summary.get("preshuffled")):
-        return []
+def incomparable_remarks(summary: Mapping[str, Any]) -> list[str]:
     return [
-        f"Speed-ups leave out the {count:,} with a preshuffled weight, where torch's time includes "
-        "copying it back. `gemmpick bench` compares those with torch on a plain weight."
+        f"Speed-ups leave out the {summary[name]:,} {cause}"
+        for name, cause in _INCOMPARABLE.items()
+        if summary.get(name)
     ]
 
 

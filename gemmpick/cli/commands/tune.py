@@ -9,7 +9,7 @@ from gemmpick.cli.options import ExcludedWorkloads, JsonFigures, OperationName, 
 from gemmpick.cli.output import print_json, print_table, results
 from gemmpick.cli.progress import shown
 from gemmpick.kernels import DENSE
-from gemmpick.report.wording import preshuffled_remarks
+from gemmpick.report.wording import incomparable_remarks
 
 _NAMES = {"current": "the current selector", "champion": "the champion", "torch": "always torch"}
 
@@ -94,5 +94,5 @@ def _print_figures(title: str, found: dict[str, Any]) -> None:
         for name, summary in named.items()
     )
     print_table(title, ("", "mean efficiency", "p10", "min", "speed-up"), rows)
-    for remark in preshuffled_remarks(found):
+    for remark in incomparable_remarks(found):
         results.print(remark)

@@ -28,6 +28,7 @@ def _rows(key: Key) -> str:
 class BlockScaledGemm(BuiltInOperation):
     name = NAME
     dtypes = (FP8,)
+    incomparable = "padded"
     groupings = MappingProxyType({"rows": _rows, "out_dtype": lambda key: as_dense(key).out_dtype})
 
     def problem(self, **named: Any) -> Key:
