@@ -71,5 +71,7 @@ def _gemms_of(params: Params) -> tuple[str, ...]:
 def _bounds(family: str, params: Params) -> Bounds:
     if family == GEMV:
         sides = dict.fromkeys(("hidden", "intermediate"), (1, _MOST_GRID_Y * params["block_n"]))
-        return sides | {"tokens": (1, 8), "top_k": (1, MOST_TOP_K), "tokens*top_k": (1, MOST_PAIRS)}
+        # With more, a thread's sums do not fit its registers, and `down` is up to 21 times slower.
+        top_k = min(MOST_TOP_K, 32 * params["warps"] // params["block_n"])
+        return sides | {"tokens": (1, 8), "top_k": (1, top_k), "tokens*top_k": (1, MOST_PAIRS)}
     return shared.worth_trying(params, ROWS_PER_EXPERT)

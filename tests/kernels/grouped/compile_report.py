@@ -6,6 +6,7 @@ import sys
 from gemmpick.kernels import operation_named
 from gemmpick.kernels.binary import compiled
 from gemmpick.selector.cards import H100
+from tests.kernels.compile_report import stack_bytes
 
 if __name__ == "__main__":
     operation = operation_named(sys.argv[1])
@@ -19,6 +20,7 @@ if __name__ == "__main__":
         report[name] = {
             "spare_bytes": named[name].legality.shared_bytes
             - max(k.metadata.shared for k in built),
+            "stack_bytes": max(map(stack_bytes, built)),
             "ptx": "".join(each.asm["ptx"] for each in built),
         }
     print(json.dumps(report))

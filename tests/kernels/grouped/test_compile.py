@@ -33,3 +33,14 @@ def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, 
         wide = "cache_hint.v4.b32" if "gemv" in name else wide
         assert built["spare_bytes"] >= 0 and wide in built["ptx"], name
         assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+@pytest.mark.parametrize("top_k", [8, 16])
+def test_a_gemv_is_legal_only_while_its_sums_fit_the_registers(top_k, dtype):
+    named = _LAYER | {"top_k": top_k, "gemm": "down", "dtype": dtype}
+    space, key = (experts := operation_named("experts")).space, experts.problem(**named)
+    legal = [x.name for x in space.contenders(key, space.instances()) if "gemv" in x.name]
+    arguments = "experts", json.dumps(named), "90", *legal
+    for name, built in report_of("tests.kernels.grouped.compile_report", *arguments).items():
+        assert built["stack_bytes"] <= 64, name  # twice as many sums spill 768 bytes or more
