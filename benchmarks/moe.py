@@ -3,6 +3,7 @@
     python benchmarks/moe.py [LAYER...] [--selector FILE] [--vllm FOLDER] [--dtype D] [--skew S]
     python benchmarks/moe.py --decode [--selector FILE]
 
+A layer is one of the suite's, or its experts, top_k, hidden and intermediate, as in 64x8x2048x512.
 Each figure is a side's time over gemmpick's, with spaced timing on cold weights. vLLM's time leaves
 out its sorting of tokens, and in fp8 all but its two GEMMs. Its best config is chosen for each
 problem and then timed again. With no GPU the layer is tiny, and a run only shows that this works;
@@ -10,6 +11,7 @@ Triton's interpreter rounds to fp8 badly, so there fp8 is marked as wrong.
 """
 
 import random
+import re
 import statistics
 import sys
 import timeit
@@ -191,12 +193,17 @@ def ratios(rows: list[dict[str, Any]]) -> str:
     return cells
 
 
+def layer_named(name: str) -> Layer | None:
+    sizes = re.fullmatch("x".join([r"([1-9]\d*)"] * len(Layer._fields)), name)
+    return Layer(*map(int, sizes.groups())) if sizes else LAYERS.get(name)
+
+
 def run_suite(options: Any, results: Results) -> None:
     peer, rows = None, []
     if options.vllm:
         sys.path.append(str(options.vllm))
         peer = import_module("vllm_moe")
-    layers = {name: LAYERS[name] for name in options.layers or LAYERS}
+    layers = {name: layer_named(name) for name in options.layers or LAYERS}
     layers, counts = (layers, options.tokens) if CUDA else ({"tiny": Layer(4, 2, 128, 128)}, (1, 9))
     dtype = options.dtype or ("bfloat16" if CUDA else "float16")
     timer = SpacedTimer(choice.card_of(0)) if CUDA else HostTimer()
@@ -253,8 +260,8 @@ def main() -> None:
     parser.add_argument("--vllm", type=Path, help="a folder with vllm_moe.py and vLLM's kernels")
     parser.add_argument("--decode", action="store_true", help="time a patched model instead")
     options = parser.parse_args()
-    if unknown := set(options.layers) - set(LAYERS):
-        parser.error(f"unknown layer {min(unknown)!r}: use some of {', '.join(LAYERS)}")
+    if unknown := [name for name in options.layers if not layer_named(name)]:
+        parser.error(f"unknown layer {unknown[0]!r}: use sizes, or some of {', '.join(LAYERS)}")
     gemmpick.configure(selector=options.selector)
     results = Results(options.json)
     with torch.no_grad():

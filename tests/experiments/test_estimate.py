@@ -68,6 +68,21 @@ def test_experts_cost_what_the_routed_ones_do(tokens, active):
     assert layer.torch_us == pytest.approx(3 * dense_us)
 
 
+@pytest.mark.parametrize(
+    ("config", "name"), [(MOE, "experts.down_proj"), (DENSE | BLOCK_FP8, "up_proj")]
+)
+@pytest.mark.filterwarnings("ignore:times predicted for float16")
+def test_a_borrowed_selectors_times_are_scaled_to_the_card(config, name):
+    results = [experiments.estimate(config, gpu=gpu, tokens=4) for gpu in ("H200", "H100")]
+    own, borrowed = (layer_of(result.steps[0], name) for result in results)
+    assert own.instance == borrowed.instance and own.reason is None
+    assert own.torch_us > own.picked_us
+    slower = 4814 / 3352  # so few tokens are limited by memory
+    assert borrowed.torch_us == pytest.approx(slower * own.torch_us, rel=0.01)
+    assert borrowed.picked_us == pytest.approx(slower * own.picked_us, rel=0.01)
+    assert any("NVIDIA H200's" in note for note in results[1].notes)
+
+
 def test_a_type_that_the_selector_lacks_is_not_reached():
     step = step_of({Problem(4096, 4096, 4096, dtype="int8"): 2}, None)
     assert (step.speedup, step.reached) == (1, 0)

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,7 +13,6 @@ import gemmpick
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
 from gemmpick.kernels import operation_named
-from gemmpick.selector.installed import SHIPPED_FOLDER
 from tests.conftest import ROOT
 from tests.kernels.experts.layers import assert_right, layer
 from tests.products import FP8
@@ -116,7 +114,6 @@ def check_chain(given, instance):
 
 
 @pytest.mark.shipped
-@pytest.mark.skipif(not Path(SHIPPED_FOLDER, "experts").is_dir(), reason="none ships")
 @pytest.mark.parametrize("dtype", [BF16, torch.float16, FP8], ids=str)
 @pytest.mark.parametrize("tokens", [1, 9, 700])
 def test_the_shipped_selector_serves_a_layer(tokens, dtype):

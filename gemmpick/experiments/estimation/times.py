@@ -9,7 +9,7 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
-from gemmpick.selector import installed
+from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Picker
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
@@ -67,10 +67,20 @@ class LayerTimes:
         times = selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
         if not (times and all(map(math.isfinite, times))):
             return None
+        (torch_us, picked_us), scale, reasons = times, 1.0, []
+        if not cards.is_same(lender := selector.file.gpu, self.timed_on):
+            scale = operation.roofline_us(key, self.timed_on) / operation.roofline_us(key, lender)
+            reasons.append(
+                f"the selector of {operation.name} is {lender.name}'s, so its times are scaled by "
+                "the two cards' peak rates"
+            )
         if key.as_dict().get("dtype") == _FP8:
-            reason = "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"
-            return Times(times[1], times[1], ranking[0].name, reason)
-        return Times(times[0], times[1], ranking[0].name)
+            torch_us = picked_us
+            reasons.append(
+                "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"
+            )
+        reason = "; ".join(reasons) or None
+        return Times(scale * torch_us, scale * picked_us, ranking[0].name, reason)
 
     def dense(self, problem: Problem) -> Times:
         options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}

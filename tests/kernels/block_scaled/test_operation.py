@@ -1,12 +1,15 @@
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from benchmarks import suites
 from gemmpick.core.instance import VENDOR
+from gemmpick.dataset import BUNDLED
 from gemmpick.experiments.api.inputs import shapes_of
 from gemmpick.kernels import operation_named, operation_of
 from gemmpick.selector.cards import H100
+from gemmpick.selector.installed import SHIPPED_FOLDER
 from tests.conftest import ROOT
 
 OPERATION = operation_named("block_scaled_mm")
@@ -30,6 +33,13 @@ def test_every_sampled_problem_has_a_choice_and_every_instance_is_timed():
         timed.update(each.name for each in contenders)
     assert len(timed) == len(space.instances()) and min(timed.values()) >= 10
     assert all(each.legality.fits(H100) for each in space.instances())
+
+
+def test_an_evaluation_says_which_problems_torch_had_to_pad(cli):
+    timings = BUNDLED.parent / OPERATION.name / "h200.parquet"
+    selector = Path(SHIPPED_FOLDER, OPERATION.name, "h200.json")
+    said = " ".join(cli("evaluate", timings, "--selector", selector).stdout.split())
+    assert "whose M is not a multiple of 4" in said and "preshuffled" not in said
 
 
 def test_work_counts_the_scales():
