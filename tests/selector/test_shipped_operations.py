@@ -1,10 +1,10 @@
 """The shipped selectors of the operations other than dense GEMM, their datasets and kernels."""
 
-import runpy
 from pathlib import Path
 
 import pytest
 
+from benchmarks import moe_suite
 from gemmpick import dataset, selector
 from gemmpick.experiments.api.inputs import counts_of
 from gemmpick.kernels import DENSE, OPERATIONS, operation_named
@@ -27,8 +27,7 @@ def shipped(operation):
 def suite(operation):
     if operation.name == "block_scaled_mm":
         return counts_of(ROOT / "benchmarks/llm_block.csv", operation=operation.name)
-    problems = runpy.run_path(str(ROOT / "benchmarks/moe_suite.py"))["problems"]
-    return list(problems(operation.name, "bfloat16", 0))
+    return list(moe_suite.problems(operation.name, "bfloat16", 0))
 
 
 def test_it_came_from_its_bundled_dataset_and_todays_kernels(operation):
@@ -54,11 +53,9 @@ def test_no_shape_of_its_suite_is_in_a_dataset(operation):
 def test_hopper_gets_legal_picks_of_every_kind_and_other_cards_get_none(operation):
     of_operation = installed.of_operation(operation.name)
     assert of_operation.serving(cards.named("A100")) is None
+    keys = operation.sample(200, 7, operation.dtypes)
     for card in map(cards.named, ("H100", "H200")):
-        ranking, keys = (
-            of_operation.serving(card).ranking,
-            operation.sample(200, 7, operation.dtypes),
-        )
+        ranking = of_operation.serving(card).ranking
         picks = {key: ranking(key, card)[0] for key in keys}
         assert all(each.legality.admits(key) for key, each in picks.items())
         served = {key.kind for key, each in picks.items() if each.name != "torch"}

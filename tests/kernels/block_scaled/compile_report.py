@@ -1,29 +1,19 @@
 """Run as a program, outside the interpreter: compile for an H100 that is not there."""
 
 import json
-import re
-import subprocess
 import sys
-import tempfile
-
-import triton
 
 from gemmpick.kernels.binary import Binary, compiled
 from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE
 from gemmpick.selector.cards import H100
+from tests.kernels.compile_report import stack_bytes
 
 
 def described(binary):
     kernel = compiled(binary)
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(kernel.kernel)
-        file.flush()
-        usage = subprocess.check_output(
-            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
-        )
-    stack = int(re.search(rb"STACK:(\d+)", usage)[1])
+    stack = stack_bytes(kernel)
     return {"shared_bytes": kernel.metadata.shared, "stack_bytes": stack, "ptx": kernel.asm["ptx"]}
 
 
