@@ -26,15 +26,18 @@ _OF_HALVES = {
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
     GEMV: tiles("1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2")
-    + tiles("1x4x2048/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x512/1/1"),
+    + tiles("1x4x2048/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x512/1/1")
+    + tiles("1x8x1024/1/4 1x16x1024/1/4"),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
-    "experts_swapped": tiles("16x64x128/6/4 16x64x128/3/4", swap=1)
+    "experts_swapped": tiles("16x64x128/6/4 16x64x128/4/4 16x64x128/3/4", swap=1)
+    + tiles("32x64x128/3/4 16x128x128/6/4", swap=1)
     + tiles("16x128x128/4/4 16x128x128/3/4 32x128x128/3/4", swap=1)
     + tiles("16x128x128/3/4 32x128x128/3/4 16x128x128/3/8", swap=1, persistent=3)
     + tiles("16x128x128/3/4 16x64x128/4/4", swap=1, persistent=4)
     + tiles("16x128x128/2/4 16x64x128/3/4", swap=1, persistent=6),
     "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4 128x128x128/4/8", tma=1)
     + tiles("64x128x128/3/4", tma=1, persistent=3)
+    + tiles("16x64x128/4/4 16x128x128/4/4", tma=1, swap=1)
     + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
     "experts_persistent": tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1)
     + tiles("16x128x128/4/4 32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
