@@ -59,7 +59,9 @@ ROUNDS = {
     "small": Round(
         ("multi_entry", "simt", "single_step"), (_BF16,), lambda p: min(p.n, p.k) <= 128, 20, 6
     ),
-    "few-rows": Round(("cluster_split_k",), (_BF16, _FP8), lambda p: p.m <= 128, 60),
+    "few-rows": Round(
+        ("cluster_split_k", "shared_split_k"), (_BF16, _FP8), lambda p: p.m <= 128, 60
+    ),
     "last-wave": Round(
         ("last_wave", "uneven"),
         (_BF16,),
@@ -67,8 +69,6 @@ ROUNDS = {
         120,
     ),
     "fp8": Round(("warp_specialised", "cluster_split_k"), (_FP8,), lambda p: p.m >= 128, 80),
-    # The present instances truncate, so only torch gives the same result.
-    "tf32": Round(("rounded_tf32",), ("float32",), lambda p: p.variant.tf32, 60, present=0),
 }
 
 

@@ -140,8 +140,6 @@ def _ranked(
         return (VENDOR,), "torch's kernel fuses the activation"
     if problem.k == 1:
         return (VENDOR,), "an outer product"
-    if problem.variant.tf32 and product.caller < FUNCTION:
-        return (VENDOR,), "torch rounds inputs to TF32, and our kernels truncate them"
     if not choice.selector_of(gpu):
         return (VENDOR,), f"there is no selector for the {gpu.name}"
     if choice.is_measured(problem, gpu):

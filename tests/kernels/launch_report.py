@@ -132,7 +132,7 @@ if __name__ == "__main__":
         )
         for each in one_of_each_kind(contenders(problem, EVERY))
     }
-    jobs["rounded_tf32"] = families.named()["rounded_tf32_64x64x32_s6_w4_fp32"], PROBLEMS["tf32"]
+    jobs["tf32"] = families.named()["tma_64x64x32_s6_w4_fp32"], PROBLEMS["tf32"]
     report = {"errors": errors(Case(*jobs["tma"]))}
     report["families"] = {family: compared(Case(*job)) for family, job in jobs.items()}
     print(json.dumps(report))

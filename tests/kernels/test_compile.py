@@ -60,7 +60,7 @@ def test_specialised_warps_spill_nothing_and_free_a_stage_together(problem):
 
 
 def test_rounded_inputs_reach_the_matrix_unit():
-    for name, built in compile_for(90, "tf32", "rounded_tf32").items():
+    for name, built in compile_for(90, "tf32").items():
         assert ".tf32" in built["ptx"] and built["spare_bytes"] >= 0, name
 
 

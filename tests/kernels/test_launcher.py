@@ -17,9 +17,10 @@ def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
     subprocess.run(["gcc", *options, source, "-o", library], check=True)
     report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
     launched = report["families"]
-    assert set(launched) == {name for name, family in families.FAMILIES.items() if family.plan}
+    planned = {name for name, family in families.FAMILIES.items() if family.plan}
+    assert set(launched) == planned | {"tf32"}
     # Triton 3.6 has no maps that round: the element type, in a map's 17th byte, is TF32 (11).
-    for _, parameters in launched["rounded_tf32"]["tritons"]:
+    for _, parameters in launched["tf32"]["tritons"]:
         parameters[:] = [f"{x[:32]}0b{x[34:]}" if len(x) == 256 else x for x in parameters]
     # Nor clusters of whole blocks: one more attribute, which spans the grid's second side.
     for configuration, _ in launched["cluster_split_k"]["tritons"]:

@@ -247,12 +247,12 @@ def test_tf32_is_followed(launches):
     torch.backends.cuda.matmul.allow_tf32 = True
     try:
         gemmpick.linear(x, weight)
-        with gemmpick.enable():  # a switch must not trade torch's rounding for our truncation
+        with gemmpick.enable():
             F.linear(x, weight)
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False
     gemmpick.linear(x, weight)
-    assert [problem.variant.tf32 for _, problem in launches] == [True, False]
+    assert [problem.variant.tf32 for _, problem in launches] == [True, True, False]
 
 
 @pytest.mark.parametrize("name", ["matmul", "mm", "bmm", "nn.functional.linear"])

@@ -6,6 +6,7 @@ import triton.language as tl
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.device.pointer import load, pointer_arguments
+from gemmpick.kernels.dense.device.steps import steps_of
 from gemmpick.kernels.dense.device.tile import (
     await_inputs,
     load_bias,
@@ -22,6 +23,14 @@ from gemmpick.kernels.plan import Launch, Size, ceil_div
 
 
 @triton.jit
+def _nearest_tf32(values: tl.tensor) -> tl.tensor:
+    """Ties go to even. The sum could carry a NaN's bits into its sign, so NaN is set apart."""
+    bits = values.to(tl.uint32, bitcast=True)
+    bits = (bits + 0xFFF + (bits >> 13 & 1)) >> 13 << 13
+    return tl.where(values == values, bits, 0x7FC00000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def tile_gemm(
     a: tl.tensor, b: tl.tensor, a_batch: tl.tensor, b_batch: tl.tensor,
     by_entry: tl.tensor, by_band: tl.tensor, by_last_height: tl.tensor,
@@ -33,15 +42,14 @@ def tile_gemm(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
     A_ALONG_K: tl.constexpr, B_ALONG_K: tl.constexpr, TMA: tl.constexpr, PANELS: tl.constexpr,
     SWAP: tl.constexpr, OVERLAP: tl.constexpr, PRECISION: tl.constexpr, PROMOTE: tl.constexpr,
-    A_NARROW: tl.constexpr, B_NARROW: tl.constexpr,
+    A_NARROW: tl.constexpr, B_NARROW: tl.constexpr, TF32_MAPS: tl.constexpr,
 ) -> None:  # fmt: skip
     entry, row, column = locate(
         tl.program_id(0), m, n, by_entry, by_band, by_last_height, BLOCK_M, BLOCK_N, GROUP_M
     )
     # A share's steps are adjacent, so that no cache line is fetched by two blocks.
     share = tl.program_id(1)
-    begin = share * steps + tl.minimum(share, longer_shares)
-    end = begin + steps + (share < longer_shares).to(tl.int32)
+    begin, end = steps_of(share, steps, longer_shares)
     columns = column + tl.arange(0, BLOCK_N)
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     await_inputs(OVERLAP)
@@ -69,6 +77,8 @@ def tile_gemm(
             of_a = load(
                 own_a, a_row, row, m, first, k, BLOCK_M, BLOCK_K, A_ALONG_K, not SWAP, A_NARROW
             )
+        if PRECISION == "tf32" and not TF32_MAPS:  # the matrix unit truncates, and cuBLAS rounds
+            of_a, of_b = _nearest_tf32(of_a), _nearest_tf32(of_b)
         left = of_b if SWAP else of_a
         right = of_a if SWAP else of_b
         total = tl.dot(left, right, total, PRECISION, max_num_imprecise_acc=PROMOTE)
@@ -97,6 +107,8 @@ def tile_launch(params: Params, call: Call, gpu: Gpu, splits: int = 1) -> Launch
         "A_NARROW": not tma and call.a.pointer.alignment < 4,
         "B_NARROW": not tma and call.b.pointer.alignment < 4,
         "TMA": tma,
+        # TMA rounds as it copies, but the interpreter's copies do not.
+        "TF32_MAPS": tma and problem.variant.tf32 and not triton.knobs.runtime.interpret,
         "PANELS": problem.variant.preshuffled,
         "SWAP": bool(params.get("swap")),
     }

@@ -19,10 +19,10 @@ UNTIMED = (
     "simt",
     "single_step",
     "cluster_split_k",
+    "shared_split_k",
     "last_wave",
     "uneven",
     "warp_specialised",
-    "rounded_tf32",
 )
 FAMILIES: dict[str, Family] = {
     name: import_module(f"{__name__}.{name}").FAMILY
