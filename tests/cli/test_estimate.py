@@ -29,7 +29,7 @@ def test_the_text_says_what_is_counted_in_any_locale(cli):
     assert lines[2].split() == ["tokens", "torch", "gemmpick", "speed-up", "reached"]
     assert [line.split()[0] for line in lines[3:8]] == ["1", "8", "64", "512", "4096"]
     assert "GEMM time only" in done.stdout
-    assert "the selector of experts is NVIDIA H200's" in done.stdout
+    assert "the selector of experts is" not in done.stdout  # it has its own
 
 
 @pytest.mark.parametrize(("tokens", "cause"), [("1k", "whole numbers"), ("4,096", "thousands")])

@@ -1,5 +1,7 @@
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +9,7 @@ from gemmpick import Problem, experiments, selector
 from gemmpick.core.errors import InputError
 from gemmpick.experiments.estimation import steps, wording
 from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
+from gemmpick.selector import installed
 from gemmpick.workloads import read_workload
 from tests.conftest import ROOT
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE
@@ -72,7 +75,12 @@ def test_experts_cost_what_the_routed_ones_do(tokens, active):
     ("config", "name"), [(MOE, "experts.down_proj"), (DENSE | BLOCK_FP8, "up_proj")]
 )
 @pytest.mark.filterwarnings("ignore:times predicted for float16")
-def test_a_borrowed_selectors_times_are_scaled_to_the_card(config, name):
+def test_a_borrowed_selectors_times_are_scaled_to_the_card(config, name, tmp_path, monkeypatch):
+    def of_the_h200_alone(operation):
+        shutil.copy(Path(installed.SHIPPED_FOLDER, operation, "h200.json"), tmp_path)
+        return installed.Installed(tmp_path)
+
+    monkeypatch.setattr(installed, "of_operation", of_the_h200_alone)
     results = [experiments.estimate(config, gpu=gpu, tokens=4) for gpu in ("H200", "H100")]
     own, borrowed = (layer_of(result.steps[0], name) for result in results)
     assert own.instance == borrowed.instance and own.reason is None

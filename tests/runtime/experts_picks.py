@@ -7,7 +7,7 @@ from gemmpick.selector import Selector
 from gemmpick.selector.file import SelectorFile
 from tests.kernels.experts.test_gemms import key_for
 
-GEMV, GEMV_FP8 = "experts_gemv_1x8x1024_s1_w4", "experts_gemv_1x8x2048_s1_w4_fp8"
+GEMV, GEMV_FP8 = "experts_gemv_1x8x1024_s1_w4", "experts_gemv_1x4x2048_s1_w4_fp8"
 TILED, TILED_FP8 = "experts_tiled_64x128x64_s3_w4", "experts_tiled_64x128x128_s3_w4_fp8"
 SPECIALISED = "experts_warp_specialised_128x256x128_s4_w8_p1_packed_fp8"
 

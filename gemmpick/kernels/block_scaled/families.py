@@ -47,9 +47,8 @@ INSTANCES = (
     *_family("swapped", tiles("16x64x128/8/4 16x64x256/3/4 16x64x256/5/4", swap=1)),
     *_family(
         "tma",
-        tiles("16x64x256/3/4 16x128x256/3/8 32x64x256/3/4 32x64x256/4/4", tma=1, swap=1)
-        + tiles("32x128x256/3/8 64x64x128/4/4 64x128x128/4/8", tma=1, swap=1)
-        + tiles("64x64x128/4/4 64x128x128/3/4 64x128x128/4/4 64x128x256/4/4", tma=1),
+        tiles("16x64x256/3/4 32x64x256/3/4", tma=1, swap=1)
+        + tiles("64x64x128/4/4 64x128x128/3/4 64x128x128/4/4", tma=1),
     ),
     *_family(
         "split_k",
@@ -60,11 +59,10 @@ INSTANCES = (
     ),
     *_family(
         "tma_split_k",
-        tiles("16x128x256/3/8 32x128x256/2/8", tma=1, split_k=64, fill=2, swap=1)
-        + tiles("16x64x256/3/4 32x64x256/3/4", tma=1, split_k=64, fill=3, swap=1)
+        tiles("16x64x256/3/4 32x64x256/3/4", tma=1, split_k=64, fill=3, swap=1)
         + tiles("64x64x128/4/4", tma=1, split_k=64, fill=3)
         + tiles("64x128x128/4/4", tma=1, split_k=64, fill=2)
-        + tiles("64x128x256/4/4 128x128x128/6/8", tma=1, split_k=64, fill=1),
+        + tiles("64x128x256/4/4", tma=1, split_k=64, fill=1),
     ),
     *_family("warp_specialised", tiles("128x256x128/4/8 128x128x128/6/8", tma=1, persistent=1)),
 )

@@ -13,34 +13,28 @@ from gemmpick.kernels.grouped import tiles as shared
 
 _MOST_GRID_Y = 65_535
 _OF_HALVES = {
-    GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4")
-    + tiles("1x4x512/1/2 1x8x512/1/2 1x4x1024/1/2"),
+    GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2"),
     "experts_tiled": [shared.GENERAL, *tiles("128x256x64/4/8")],
-    "experts_swapped": shared.SWAPPED,
+    "experts_swapped": shared.SWAPPED
+    + tiles("16x128x128/3/4", swap=1)
+    + tiles("32x128x64/5/4", swap=1, persistent=2),
     "experts_tma": shared.TMA
-    + tiles("128x128x64/3/4 128x256x64/4/8", tma=1)
+    + tiles("64x256x64/5/4 128x256x64/4/8", tma=1)
     + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64),
     "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
-    + shared.PERSISTENT_SWAPPED,
+    + shared.PERSISTENT_SWAPPED
+    + tiles("16x64x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
-    GEMV: tiles("1x8x2048/1/4 1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/2 1x4x1024/1/2")
-    + tiles("1x4x2048/1/2 1x8x512/1/1 1x4x1024/1/1 1x4x512/1/1")
-    + tiles("1x8x1024/1/4 1x16x1024/1/4"),
+    GEMV: tiles("1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/4 1x4x1024/1/2 1x4x2048/1/2 1x4x512/1/1"),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
-    "experts_swapped": tiles("16x64x128/6/4 16x64x128/4/4 16x64x128/3/4", swap=1)
-    + tiles("32x64x128/3/4 16x128x128/6/4", swap=1)
-    + tiles("16x128x128/4/4 16x128x128/3/4 32x128x128/3/4", swap=1)
-    + tiles("16x128x128/3/4 32x128x128/3/4 16x128x128/3/8", swap=1, persistent=3)
-    + tiles("16x128x128/3/4 16x64x128/4/4", swap=1, persistent=4)
-    + tiles("16x128x128/2/4 16x64x128/3/4", swap=1, persistent=6),
-    "experts_tma": tiles("64x128x128/4/4 64x128x128/3/4 128x128x128/4/8", tma=1)
-    + tiles("64x128x128/3/4", tma=1, persistent=3)
-    + tiles("16x64x128/4/4 16x128x128/4/4", tma=1, swap=1)
+    "experts_swapped": tiles("16x64x128/4/4 16x128x128/3/4 16x128x128/6/4", swap=1),
+    "experts_tma": tiles("64x128x128/4/4", tma=1)
+    + tiles("16x128x128/4/4", tma=1, swap=1)
     + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
     "experts_persistent": tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1)
-    + tiles("16x128x128/4/4 32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
+    + tiles("32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
     "experts_warp_specialised": tiles(
         "128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1
     ),

@@ -27,18 +27,22 @@ from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _FAMILIES = {
-    "grouped_mm_tiled": [GENERAL, *tiles("16x32x128/6/4 128x128x64/3/8")],
-    "grouped_mm_swapped": SWAPPED,
+    "grouped_mm_tiled": [GENERAL],
+    "grouped_mm_swapped": SWAPPED
+    + tiles("16x64x256/5/4", swap=1)
+    + tiles("16x128x64/4/4", swap=1, persistent=3)
+    + tiles("16x64x128/5/4", swap=1, persistent=2),
     "grouped_mm_tma": TMA,
-    "grouped_mm_persistent": PERSISTENT + PERSISTENT_SWAPPED,
+    "grouped_mm_persistent": PERSISTENT
+    + PERSISTENT_SWAPPED
+    + tiles("128x128x64/5/4", tma=1, flatten=1, persistent=1)
+    + tiles("16x128x128/3/4", tma=1, flatten=1, persistent=2, swap=1),
 }
 
 
 def _instance(family: str, params: Params) -> Instance:
     forms = ({"dtype": dtype, "layout": layout} for dtype in OPERATION.dtypes for layout in LAYOUTS)
     bounds = worth_trying(params, "rows/groups")
-    if params["block_n"] < 64:  # for so few rows that wider tiles leave SMs idle
-        bounds["rows*n"] = 0, 2**17
     return instance_from(family, params, OPERATION.kinds(*forms), bounds)
 
 

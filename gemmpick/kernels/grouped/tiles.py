@@ -14,20 +14,13 @@ SPECIALISED_STAGING_BYTES = 2**14 + 5 * 2**10  # for the parts of a 16-bit C, an
 # It takes any sizes, on any card.
 [GENERAL] = tiles("64x128x64/3/4", general=1)
 # Few rows: B fills the matrix unit's 64 rows. Blocks that stay do not launch for empty groups.
-SWAPPED = (
-    tiles("16x64x64/4/4 16x64x128/4/4 16x64x256/5/4", swap=1)
-    + tiles("16x128x64/3/4 16x128x128/3/4 32x128x64/4/4", swap=1)
-    + tiles("16x64x128/3/4 16x128x64/4/4", swap=1, persistent=3)
-    + tiles("16x64x128/5/4 32x128x64/5/4", swap=1, persistent=2)
-)
-TMA = tiles("64x128x64/4/4 64x128x64/3/4 64x256x64/5/4", tma=1)
+SWAPPED = tiles("16x64x64/4/4 16x64x128/4/4 16x128x64/3/4", swap=1)
+SWAPPED += tiles("16x64x128/3/4", swap=1, persistent=3)
+TMA = tiles("64x128x64/4/4 64x128x64/3/4", tma=1)
 # These load their next tile while they store the last, and need A's rows to be adjacent.
-PERSISTENT = (
-    tiles("64x256x64/4/4 128x128x64/5/4 128x256x64/4/8", tma=1, flatten=1, persistent=1)
-    + tiles("64x128x64/4/4 128x128x64/3/4", tma=1, flatten=1, persistent=2)
-)  # fmt: skip
-PERSISTENT_SWAPPED = tiles("16x128x128/3/4 32x128x64/5/4", tma=1, flatten=1, persistent=2, swap=1)
-PERSISTENT_SWAPPED += tiles("16x64x128/3/4", tma=1, flatten=1, persistent=3, swap=1)
+PERSISTENT = tiles("128x256x64/4/8", tma=1, flatten=1, persistent=1)
+PERSISTENT += tiles("64x128x64/4/4 128x128x64/3/4", tma=1, flatten=1, persistent=2)
+PERSISTENT_SWAPPED = tiles("32x128x64/5/4", tma=1, flatten=1, persistent=2, swap=1)
 
 
 def instance_from(

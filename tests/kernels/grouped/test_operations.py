@@ -32,7 +32,7 @@ def test_every_sampled_problem_has_a_few_contenders_and_every_instance_gets_prob
     for key in operation.sample(600, 0, operation.dtypes):
         contenders = space.contenders(key, space.instances())
         assert space.refusal(key) is None and VENDOR in contenders, key
-        assert 4 <= len(contenders) <= 26, key
+        assert 3 <= len(contenders) <= 26, key
         tried.update(contenders)
     assert len(tried) == len(space.instances()) == len({x.name for x in space.instances()})
     assert {each.family for each in tried} == set(space.digests())
