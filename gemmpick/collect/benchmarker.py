@@ -95,7 +95,7 @@ class Benchmarker:
                 stopwatches[instance.name] = partial(with_heartbeat, step, stopwatch)
             else:
                 failures.append(Measurement(instance.name, Outcome.WRONG, None))
-        rounds = rounds_for(floor_us)
+        rounds = job.rounds or rounds_for(floor_us)
         shuffler = random.Random(str(job.problem))
         times, scores = race(stopwatches, job.finalists, rounds, shuffler, add_comparisons(trial))
         heartbeat()  # a later failure is recorded against no instance
