@@ -1,7 +1,8 @@
-"""Time untimed kernels beside the present ones, and print which of them earn a place.
+"""Time new kernels beside the present ones, and print which of them earn a place.
 
-    python benchmarks/kernel_round.py ROUND [--out timings.parquet]
+    python benchmarks/kernel_round.py ROUND CANDIDATE... [--out timings.parquet]
 
+A candidate is an instance, or a whole family.
 An instance earns a place if it never fails, and beats every present or already chosen instance by
 3% on three problems. A win must show in both of its separate timings.
 """
@@ -41,42 +42,34 @@ Rows = dict[str, Measurement]  # a problem's right ones, by instance
 
 
 class Round(NamedTuple):
-    families: tuple[str, ...]
-    dtypes: tuple[str, ...]
+    dtype: str
     takes: Callable[[Problem], bool]
     problems: int  # that each candidate can run
+    candidates: tuple[Instance, ...] = ()
     present: int = 12  # of the selector's ranking, which are timed beside torch
-
-    @property
-    def candidates(self) -> list[Instance]:
-        """Those that take one of its dtypes."""
-        every = (each for name in self.families for each in families.FAMILIES[name].instances)
-        return [x for x in every if any(dtype in self.dtypes for _, dtype in x.legality.kinds)]
 
 
 ROUNDS = {
     # These come in so many layouts and alignments that compiling sets the size of the round.
-    "small": Round(
-        ("multi_entry", "simt", "single_step"), (_BF16,), lambda p: min(p.n, p.k) <= 128, 20, 6
-    ),
-    "few-rows": Round(
-        ("cluster_split_k", "shared_split_k"), (_BF16, _FP8), lambda p: p.m <= 128, 60
-    ),
-    "last-wave": Round(
-        ("last_wave", "uneven"),
-        (_BF16,),
-        lambda p: 100 <= p.m <= 3000 and min(p.n, p.k) >= 512,
-        120,
-    ),
-    "fp8": Round(("warp_specialised", "cluster_split_k"), (_FP8,), lambda p: p.m >= 128, 80),
+    "small": Round(_BF16, lambda p: min(p.n, p.k) <= 128, 20, present=6),
+    "few-rows": Round(_BF16, lambda p: p.m <= 128, 60),
+    "last-wave": Round(_BF16, lambda p: 100 <= p.m <= 3000 and min(p.n, p.k) >= 512, 120),
+    "fp8": Round(_FP8, lambda p: p.m >= 128, 80),
 }
+
+
+def candidates_named(names: Sequence[str]) -> tuple[Instance, ...]:
+    known = families.named()
+    if unknown := set(names) - {*known, *families.FAMILIES}:
+        raise InputError(f"there is no family or instance {min(unknown)!r}")
+    return tuple(each for each in known.values() if {each.name, each.family} & set(names))
 
 
 def sampled(kernel_round: Round, seed: int) -> list[Problem]:
     """No shape of a suite, and none that training holds out."""
     rows = (workload_row(result) for suite in SUITES for result in results(suite))
     excluded = {(row["m"], row["n"], row["k"]) for row in rows}
-    drawn = sampling.sample(_SAMPLE, seed, kernel_round.dtypes, excluded=excluded)
+    drawn = sampling.sample(_SAMPLE, seed, [kernel_round.dtype], excluded=excluded)
     usable = [
         problem
         for problem, is_held_out in zip(drawn, Split().held_out(drawn), strict=True)
@@ -90,7 +83,7 @@ def sampled(kernel_round: Round, seed: int) -> list[Problem]:
 
 def jobs_of(kernel_round: Round, problems: Iterable[Problem], gpu: Gpu) -> list[Job]:
     """Every instance is a finalist, so that each has two timings."""
-    shortlists = Shortlists(gpu, families.space())
+    shortlists = Shortlists(gpu, [x for x in families.space() if x not in kernel_round.candidates])
     jobs = []
     for problem in problems:
         present = shortlists.job(problem, kernel_round.present).instances
@@ -203,6 +196,7 @@ def run(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("round", choices=ROUNDS)
+    parser.add_argument("candidates", nargs="+", metavar="CANDIDATE")
     parser.add_argument("--seconds", type=float, default=110, help="with compiling; default: 110")
     parser.add_argument("--problems", type=int, help="for each candidate; default: the round's")
     parser.add_argument("--seed", type=int, default=0)
@@ -216,6 +210,7 @@ def main() -> None:
     kernel_round = ROUNDS[given.round]
     kernel_round = kernel_round._replace(problems=given.problems or kernel_round.problems)
     try:
+        kernel_round = kernel_round._replace(candidates=candidates_named(given.candidates))
         # A kernel that hangs must not take the whole round.
         with LiveSource(timeout=20) as source:
             run(kernel_round, sampled(kernel_round, given.seed), source, deadline, given.out)

@@ -11,7 +11,7 @@ enum { MOST_TENSORS = 16, MOST_PARAMETERS = 128, MOST_MAPS = 8, MOST_RANK = 5, C
 // A layout is a run of 64-bit words: each Launch is followed by its Parameters, and each Parameter
 // that is a tensor map by its Tiling.
 typedef struct {
-  uint64_t function, device, grid_x, grid_y, threads, shared_bytes, overlaps, cluster_y, parameters;
+  uint64_t function, device, grid_x, grid_y, threads, shared_bytes, overlaps, parameters;
 } Launch;
 
 typedef struct {
@@ -114,23 +114,15 @@ static const char *start_one(const char *next, const uint64_t *addresses, CUstre
       next += sizeof(Tiling);
     }
   }
-  CUlaunchAttribute attributes[2];
-  unsigned count = 0;
-  if (launch->overlaps)
-    attributes[count++] = (CUlaunchAttribute){
-        .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-        .value.programmaticStreamSerializationAllowed = 1,
-    };
-  if (launch->cluster_y)
-    attributes[count++] = (CUlaunchAttribute){
-        .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-        .value.clusterDim = {1, launch->cluster_y, 1},
-    };
+  CUlaunchAttribute overlap = {
+      .id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+      .value.programmaticStreamSerializationAllowed = 1,
+  };
   CUlaunchConfig config = {
       .gridDimX = launch->grid_x, .gridDimY = launch->grid_y, .gridDimZ = 1,
       .blockDimX = launch->threads, .blockDimY = 1, .blockDimZ = 1,
       .sharedMemBytes = launch->shared_bytes, .hStream = stream,
-      .attrs = attributes, .numAttrs = count,
+      .attrs = &overlap, .numAttrs = launch->overlaps,
   };
   CUresult result = cuLaunchKernelEx(&config, (CUfunction)launch->function, parameters, NULL);
   return failed(result, "launching a kernel") ? NULL : next;

@@ -3,8 +3,7 @@
 Triton's own launcher parses every argument and encodes every tensor map on each call, and up to 3.6
 runs the C compiler for each kernel. This one follows the same calling convention.
 
-Two constants of a kernel ask for what Triton 3.6's launcher cannot do. With `CLUSTERED`, the blocks
-that differ only in their second index form a cluster. With `TF32_MAPS`, TMA rounds to TF32.
+With a kernel's constant `TF32_MAPS`, TMA rounds to TF32. Triton 3.6's launcher cannot ask for that.
 """
 
 import ctypes
@@ -49,8 +48,7 @@ def layout(plan: Plan, binaries: Sequence[Binary], gpu: Gpu, device: int) -> byt
         function, metadata = _loaded(binary, gpu.shared_bytes, device)
         parameters = list(_parameters(launch, metadata))
         words += function, device, *launch.grid, _WARP * metadata.num_warps
-        cluster_y = launch.grid[1] if launch.arguments.get("CLUSTERED") else 0
-        words += metadata.shared, bool(metadata.launch_pdl), cluster_y, len(parameters)
+        words += metadata.shared, bool(metadata.launch_pdl), len(parameters)
         for parameter in parameters:
             words += parameter
     return array("q", words).tobytes()

@@ -22,19 +22,17 @@ with pytest.MonkeyPatch.context() as patch:
 ROUNDS = kernel_round.ROUNDS
 
 
-def test_every_untimed_instance_is_in_a_round():
-    candidates = {each for one in ROUNDS.values() for each in one.candidates}
-    assert candidates >= set(families.untimed())
-
-
-@pytest.mark.parametrize("name", ROUNDS)
-def test_each_candidate_gets_problems_that_no_test_set_has(name):
-    problems = kernel_round.sampled(ROUNDS[name], 0)
+@pytest.mark.parametrize(
+    ("name", "family"), [("small", "simt"), ("last-wave", "cublaslt"), ("fp8", "preshuffled")]
+)
+def test_each_candidate_gets_problems_that_no_test_set_has(name, family):
+    candidates = kernel_round.candidates_named([family])[-2:]
+    problems = kernel_round.sampled(ROUNDS[name]._replace(candidates=candidates), 0)
     results = (each for suite in suites.SUITES for each in suites.results(suite))
     shapes = {each["problem"].split()[0] for each in results}
     assert not shapes & {str(each).split()[0] for each in problems}
     assert not Split().held_out(problems).any()
-    for instance in ROUNDS[name].candidates:
+    for instance in candidates:
         assert sum(map(instance.legality.admits, problems)) >= 10, instance
 
 
@@ -93,7 +91,9 @@ def test_a_round_with_no_timing_says_so():
 
 def test_a_round_is_checked_timed_and_kept(tmp_path, capsys):
     small, out = (
-        ROUNDS["small"]._replace(families=("single_step",), present=1),
+        ROUNDS["small"]._replace(
+            candidates=kernel_round.candidates_named(["single_step"]), present=1
+        ),
         tmp_path / "a.parquet",
     )
     with LiveSource(benchmarker=FaultyBenchmarker) as source:
@@ -102,11 +102,14 @@ def test_a_round_is_checked_timed_and_kept(tmp_path, capsys):
     assert printed.startswith("1 of 1 problems") and "failed" not in printed
     assert ("nvmath" in printed) != families.FAMILIES["cublaslt"].is_available()
     scored = {row.instance for row in sweep.measurements if row.score_us}
-    assert len(scored) == 4 and scored > {"torch", "single_step_64x64x64_s1_w4"}
+    assert len(scored) == 3 and scored > {"torch", "single_step_64x64x64_s1_w4"}
 
 
-def test_with_no_card_it_says_so():
+@pytest.mark.parametrize(
+    ("candidate", "cause"), [("warp_specialised", "no NVIDIA GPU"), ("warp", "there is no family")]
+)
+def test_it_says_why_it_cannot_run(candidate, cause):
     variables = {"PYTHONPATH": PYTHONPATH, "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, kernel_round.__file__, "fp8"]
+    command = [sys.executable, kernel_round.__file__, "fp8", candidate]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.startswith("no NVIDIA GPU is visible")
+    assert done.returncode == 1 and done.stderr.startswith(cause)

@@ -38,7 +38,6 @@ PROBLEMS = {
         variant=Variant("tensor", "float16", True, False, True),
     ),
 }
-EVERY = (*families.space(), *families.untimed())
 
 
 def stack_bytes(kernel):
@@ -54,7 +53,7 @@ def stack_bytes(kernel):
 
 if __name__ == "__main__":
     gpu, problem = H100._replace(capability=int(sys.argv[1])), PROBLEMS[sys.argv[2]]
-    fitting = [each for each in contenders(problem, EVERY) if each.legality.fits(gpu)]
+    fitting = [each for each in contenders(problem, families.space()) if each.legality.fits(gpu)]
     of_families = [each for each in fitting if each.family in sys.argv[3:]]
     report = {}
     for instance in of_families or one_of_each_kind(fitting):

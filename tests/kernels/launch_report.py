@@ -27,7 +27,7 @@ from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride
 from gemmpick.selector.cards import H100
-from tests.kernels.compile_report import EVERY, PROBLEMS
+from tests.kernels.compile_report import PROBLEMS
 from tests.kinds import one_of_each_kind
 
 STREAM = 77
@@ -88,7 +88,7 @@ class Case:
         def on_launch(configuration, parameters):
             declared = enumerate(sizes[len(seen) % len(sizes)])
             values = [ctypes.string_at(parameters[i], size).hex() for i, size in declared]
-            seen.append([configuration[:14], values])
+            seen.append([configuration[:11], values])
 
         hook = ctypes.c_void_p.in_dll(driver, "on_launch")
         hook.value = ctypes.cast(on_launch, ctypes.c_void_p).value
@@ -130,7 +130,7 @@ if __name__ == "__main__":
         for problem in map(
             PROBLEMS.get, ("tf32", "tall fp8", "tiny", "unaligned", "aligned", "preshuffled")
         )
-        for each in one_of_each_kind(contenders(problem, EVERY))
+        for each in one_of_each_kind(contenders(problem, families.space()))
     }
     jobs["tf32"] = families.named()["tma_64x64x32_s6_w4_fp32"], PROBLEMS["tf32"]
     report = {"errors": errors(Case(*jobs["tma"]))}

@@ -11,16 +11,13 @@ static __thread CUcontext current;
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **parameters, void **_) {
   if (!current) return CUDA_ERROR_INVALID_CONTEXT;
   int overlaps = 0;
-  unsigned cluster[3] = {0};
   for (unsigned i = 0; i < config->numAttrs; i++)
-    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
-      memcpy(cluster, &config->attrs[i].value.clusterDim, sizeof cluster);
-    else if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+    if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       overlaps = config->attrs[i].value.programmaticStreamSerializationAllowed;
   uint64_t configuration[] = {
       config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX, config->blockDimY,
       config->blockDimZ, config->sharedMemBytes, config->numAttrs, overlaps,
-      (uint64_t)config->hStream, (uint64_t)f, cluster[0], cluster[1], cluster[2]};
+      (uint64_t)config->hStream, (uint64_t)f};
   if (on_launch) on_launch(configuration, parameters);
   return launch_result;
 }

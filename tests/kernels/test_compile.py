@@ -37,15 +37,6 @@ def test_preshuffled_weights_keep_the_matrix_unit_busy():
         assert built["spare_bytes"] >= 0, name
 
 
-def test_a_cluster_meets_between_storing_partial_sums_and_loading_them():
-    for name, built in compile_for(90, "aligned", "cluster_split_k").items():
-        before, after = built["ptx"].split("barrier.cluster.arrive.release")
-        assert "st.global" in before and "ld.global.cg" not in before, name
-        assert after.index("barrier.cluster.wait.acquire") < after.index("ld.global.cg"), name
-        assert "%clusterid" not in built["ptx"], name  # blocks keep their own indices
-        assert built["spare_bytes"] >= 0, name
-
-
 @pytest.mark.parametrize("problem", ["tall fp8", "fast fp8"])
 def test_specialised_warps_spill_nothing_and_free_a_stage_together(problem):
     for name, built in compile_for(90, problem, "warp_specialised").items():

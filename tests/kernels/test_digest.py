@@ -1,5 +1,6 @@
 import importlib.util
 import shutil
+import sys
 from itertools import count
 
 import pytest
@@ -104,6 +105,20 @@ def test_a_constant_that_only_a_method_reads_counts(monkeypatch):
     before = families.family_digests()["tiled"]
     monkeypatch.setattr(call, "_NEAR_ROWS", 1)
     assert families.family_digests()["tiled"] != before
+
+
+def test_the_digest_reaches_a_gluon_kernel(monkeypatch):
+    from gemmpick.kernels.dense.device import warp_specialised
+
+    before = families.family_digests()["warp_specialised"]
+    monkeypatch.setattr(warp_specialised, "release", warp_specialised.advanced)
+    assert families.family_digests()["warp_specialised"] != before
+
+
+def test_a_triton_without_gluon_changes_only_that_digest(monkeypatch):
+    before = families.family_digests()
+    monkeypatch.setitem(sys.modules, "gemmpick.kernels.dense.device.warp_specialised", None)
+    assert dict(families.family_digests().items() - before.items()).keys() == {"warp_specialised"}
 
 
 def test_timings_of_the_first_release_are_not_taken_again(tmp_path):

@@ -22,11 +22,6 @@ def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
     # Triton 3.6 has no maps that round: the element type, in a map's 17th byte, is TF32 (11).
     for _, parameters in launched["tf32"]["tritons"]:
         parameters[:] = [f"{x[:32]}0b{x[34:]}" if len(x) == 256 else x for x in parameters]
-    # Nor clusters of whole blocks: one more attribute, which spans the grid's second side.
-    for configuration, _ in launched["cluster_split_k"]["tritons"]:
-        assert configuration[1] > 1
-        configuration[7] += 1
-        configuration[11:] = 1, configuration[1], 1
     for family, launches in launched.items():
         assert launches["ours"] and launches["ours"] == launches["tritons"], family
     assert report["errors"] == [

@@ -17,7 +17,7 @@ from gemmpick.collect.source import Job
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.dense import families
 from tests.conftest import ROOT
-from tests.kernels.untimed import candidates
+from tests.kernels.any_size import candidates
 from tests.kinds import one_of_each_kind
 from tests.products import FP8, exact, matrix, operands
 
@@ -25,8 +25,7 @@ pytestmark = pytest.mark.gpu
 BF16 = torch.bfloat16
 
 
-@pytest.mark.parametrize("instances", [families.space, families.untimed])
-def test_every_instance_on_awkward_shapes(instances):
+def test_every_instance_on_awkward_shapes():
     scaled = Variant("row", "bfloat16")
     problems = [
         Problem(1, 1000, 12296, bias=True),
@@ -38,31 +37,24 @@ def test_every_instance_on_awkward_shapes(instances):
         Problem(23, 272, 1552, dtype="float8_e4m3fn", bias=True, variant=scaled),
         Problem(23, 272, 1664, dtype="float8_e4m3fn", variant=scaled._replace(preshuffled=True)),
         Problem(23, 264, 1544, dtype="float32", variant=Variant(tf32=True)),
+        Problem(7, 5, 15, 1001),
+        Problem(24, 40, 16, 1001, bias=True),
+    ] + [
+        Problem(2501, 4112, 1664, dtype="float8_e4m3fn", bias=True, variant=variant)
+        for variant in (scaled, Variant("tensor", "float16", True, preshuffled=True))
     ]
-    if instances is families.untimed:
-        problems += [
-            Problem(7, 5, 15, 1001),
-            Problem(24, 40, 16, 1001, bias=True),
-            Problem(1160, 4104, 1544, 1, "cr", bias=True),
-            Problem(1160, 4104, 1544, 1, "rr"),
-        ] + [
-            Problem(2501, 4112, 1664, dtype="float8_e4m3fn", bias=True, variant=variant)
-            for variant in (scaled, Variant("tensor", "float16", True, preshuffled=True))
-        ]
-    jobs = [
-        Job(each, legal) for each in problems if (legal := tuple(contenders(each, instances())))
-    ]
+    jobs = [Job(each, tuple(contenders(each, families.space()))) for each in problems]
     with LiveSource() as source:
         rows = [row for sweep in source.measure(jobs, math.inf) for row in sweep.measurements]
     assert [row for row in rows if row.outcome != "ok"] == []
-    assert {row.instance for row in rows} == {each.name for each in instances()}
+    assert {row.instance for row in rows} == {each.name for each in families.space()}
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
 def test_no_family_strays_outside_its_memory():
     """The tests with a bias run one instance of each kind, in every family."""
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-    files = (f"tests/kernels/test_{x}.py" for x in ("products", "untimed", "warp_specialised"))
+    files = (f"tests/kernels/test_{x}.py" for x in ("products", "tf32", "warp_specialised"))
     tests = [sys.executable, "-m", "pytest", "-q", *files, "-k", "bias and not cpu"]
     # In torch's cache, an access past a tensor's end would land in memory that is allocated.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
@@ -98,7 +90,7 @@ def test_padded_strides_with_odd_sizes():
 
 
 def split_instances(a, b):
-    found = [each for each in candidates(a, b) if {"split_k", "tail"} & set(each.params)]
+    found = [each for each in candidates(a, b) if "split_k" in each.params]
     assert found
     return found
 
@@ -154,7 +146,7 @@ def test_first_call_inside_a_graph():
         assert torch.equal(out, exact(a, b)), instance
 
 
-@pytest.mark.parametrize("family", ["tma_split_k", "cluster_split_k", "last_wave"])
+@pytest.mark.parametrize("family", ["split_k", "tma_split_k"])
 def test_split_k_on_two_streams_and_threads(family):
     def wrong_results(_):
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -167,12 +159,12 @@ def test_split_k_on_two_streams_and_threads(family):
         assert list(threads.map(wrong_results, range(2))) == [0, 0]
 
 
-def test_graphs_of_split_k_in_one_launch_replay_side_by_side():
+def test_graphs_of_split_k_replay_side_by_side():
     runs = []
     for _ in range(4):
         a, b = operands(16, 2048, 8192, dtype=BF16)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            name = "cluster_split_k_16x64x128_s5_w4_k8_f2_swap"
+            name = "tma_split_k_16x64x128_s5_w4_k64_f2_swap"
             outs = [gemmpick.matmul(a, b, instance=name) for _ in range(20)]
         runs.append((torch.cuda.Stream(), graph, a, b, outs))
     for _ in range(20):

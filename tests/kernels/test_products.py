@@ -12,7 +12,7 @@ from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.panels import shuffled
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.runtime.choice import card_of
-from tests.kernels.untimed import candidates
+from tests.kernels.any_size import candidates
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
 
@@ -116,7 +116,7 @@ def test_partial_sums_stay_float32_and_ignore_the_output():
     a = torch.ones(16, 16384, dtype=torch.float16, device=DEVICE)
     b = torch.full((16, 16384), 64, dtype=torch.float16, device=DEVICE).t()
     b[8192:] = -64
-    split = [each for each in each_kind(a, b) if {"split_k", "tail"} & set(each.params)]
+    split = [each for each in each_kind(a, b) if "split_k" in each.params]
     assert split
     for instance in split:
         out = torch.full((16, 16), torch.nan, dtype=a.dtype, device=DEVICE)
@@ -161,7 +161,7 @@ def test_tf32_follows_torch():
     for allowed in (False, True, False):
         torch.backends.cuda.matmul.allow_tf32 = allowed
         result = gemmpick.matmul(a, b, instance=instance)
-        assert torch.equal(result, b) == (not allowed or DEVICE == "cpu")
+        assert torch.equal(result, b) == (not allowed)
         assert any(each.family == "tma" for each in gemmpick.candidates(a, b)) == allowed
 
 
@@ -174,8 +174,7 @@ def test_rows_of_four_and_eight_bytes(layout, shape):
 
 
 def test_a_retired_instance_is_not_offered_and_still_runs_by_name():
-    others = (*families.space(), *families.untimed())
-    assert families.named().keys() - {each.name for each in others} == RETIRED
+    assert families.named().keys() - {each.name for each in families.space()} == RETIRED
     a, b = operands(24, 136, 776)
     name = "tiled_32x32x128_s6_w4"
     assert name in RETIRED and name not in map(str, gemmpick.candidates(a, b))

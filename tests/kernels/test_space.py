@@ -15,7 +15,7 @@ from gemmpick.selector.cards import H100
 def test_the_space_has_every_family_and_distinct_names():
     space = families.space()
     assert max(Counter(each.name for each in space).values()) == 1
-    assert {each.family for each in space} == set(families.FAMILIES) - set(families.UNTIMED)
+    assert {each.family for each in space} == set(families.FAMILIES)
     for dtype in ("float16", "bfloat16"):
         assert sum(("rc", dtype) in each.legality.kinds for each in space if each != VENDOR) >= 150
     assert all(each.legality.fits(H100) for each in space)

@@ -21,7 +21,7 @@ CASES = {
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("instance", FAMILY.instances[:3], ids=str)
+@pytest.mark.parametrize("instance", FAMILY.instances, ids=str)
 def test_two_blocks_walk_tiles_that_overhang_every_side(instance, case, device):
     k, bias, variant = CASES[case]
     call = Call.of(Problem(323, 400, k, dtype="float8_e4m3fn", bias=bias, variant=variant))

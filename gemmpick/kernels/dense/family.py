@@ -31,7 +31,7 @@ INDEXABLE: Bounds = {
 }
 _BARRIER_BYTES = 1024
 _SHORT_NAMES = {"stages": "s", "warps": "w", "group_m": "g", "split_k": "k", "fill": "f"}
-_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b", "tail": "t"}
+_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b"}
 
 
 class Elements(NamedTuple):
@@ -63,7 +63,7 @@ class Family(NamedTuple):
     # As `bind`, for a caller in C, on the device of this index.
     prepare: Callable[[Params, Call, int], Prepared] | None = None
     # Imports and gives the function that `plan` calls, where that is imported on first use.
-    planner: Callable[[], Callable[[Params, Call, Gpu], Plan]] | None = None
+    planner: Callable[[], Callable[[Params, Call, Gpu], Plan] | None] | None = None
 
 
 def tiles(rows: str, **common: int) -> list[Params]:
@@ -101,7 +101,7 @@ def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -
     legality = Legality(
         tuple((layout, dtype) for dtype in elements.dtypes for layout in elements.layouts),
         intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
-        capability=90 if params.get("tma") or params.get("cluster") else elements.capability,
+        capability=90 if params.get("tma") else elements.capability,
         shared_bytes=shared_bytes + _BARRIER_BYTES,
     )
     return Instance("_".join(words), family, tuple(params.items()), legality)

@@ -32,6 +32,7 @@ _LARGE = Problem(2**20, 2**20, 2**20)  # its time is all arithmetic
 _TILING = {
     "block_m": 128, "block_n": 128, "block_k": 64, "stages": 3, "warps": 4, "split_k": 1,
     "fill": MANY, "persistent": MANY, "cluster_m": 1, "cluster_n": 1, "tma": 0, "repack": 0,
+    "entries": 1, "cells": 0,
 }  # fmt: skip
 _MOST_FAMILIES = 32  # that get a feature each
 
@@ -173,12 +174,18 @@ class Pair:
         tiles_m = ceil(m / (tile.block_m * tile.cluster_m)) * tile.cluster_m
         tiles_n = ceil(n / (tile.block_n * tile.cluster_n)) * tile.cluster_n
         usable_sms = where(tile.cluster_m * tile.cluster_n > 2, sms * _IN_LARGE_CLUSTERS, sms)
-        tiles, k_steps = batch * tiles_m * tiles_n, ceil(k / tile.block_k)
+        # A block may take several batch entries, or a run of cells across rows and entries.
+        tiles = where(
+            tile.cells,
+            ceil(batch * m * n / tile.block_n),
+            ceil(batch / tile.entries) * tiles_m * tiles_n,
+        )
+        k_steps = ceil(k / tile.block_k)
         splits = least(tile.split_k, k_steps, most(2, floor(tile.fill * sms / tiles)))
         blocks, steps = tiles * splits, ceil(k_steps / splits)
 
-        area = tile.block_m * tile.block_n
-        step_bytes = (tile.block_m + tile.block_n) * tile.block_k * item
+        area = tile.block_m * tile.block_n * tile.entries
+        step_bytes = (tile.block_m + tile.block_n) * tile.block_k * tile.entries * item
         shared = Formula(INSTANCE, "shared_bytes")
         fitting = floor(
             Formula(GPU, "shared_bytes") / where(shared, shared, step_bytes * tile.stages)

@@ -12,18 +12,6 @@ from gemmpick.kernels.dense.family import Family, Params
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.kernels.digest import code_digest
 
-# These have no timings yet. They run when named, and are neither collected nor picked.
-# `benchmarks/kernel_round.py` judges them; a family that wins moves to the list below.
-UNTIMED = (
-    "multi_entry",
-    "simt",
-    "single_step",
-    "cluster_split_k",
-    "shared_split_k",
-    "last_wave",
-    "uneven",
-    "warp_specialised",
-)
 FAMILIES: dict[str, Family] = {
     name: import_module(f"{__name__}.{name}").FAMILY
     for name in (
@@ -38,7 +26,10 @@ FAMILIES: dict[str, Family] = {
         "gemv",
         "preshuffled",
         "cublaslt",
-        *UNTIMED,
+        "single_step",
+        "multi_entry",
+        "simt",
+        "warp_specialised",
     )
 }
 
@@ -47,17 +38,13 @@ def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
     """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
     adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
     adopted = [instance for adopt in adopters for instance in adopt(more_tiles)]
-    own = [x for x in named().values() if x.name not in RETIRED and x.family not in UNTIMED]
+    own = [x for x in named().values() if x.name not in RETIRED]
     return tuple(dict.fromkeys(own + adopted))
-
-
-def untimed() -> tuple[Instance, ...]:
-    return tuple(instance for name in UNTIMED for instance in FAMILIES[name].instances)
 
 
 @cache
 def named() -> dict[str, Instance]:
-    """Every instance that a program may name, the retired and untimed ones too."""
+    """Every instance that a program may name, the retired ones too."""
     return {each.name: each for family in FAMILIES.values() for each in family.instances}
 
 
@@ -67,11 +54,9 @@ def is_available(instance: Instance) -> bool:
 
 
 def family_digests() -> dict[str, str]:
-    """They name users' folders of timings, so an untimed family has none."""
     return {
         name: digest_of(family.planner() if family.planner else family.plan or family.bind)
         for name, family in FAMILIES.items()
-        if name not in UNTIMED
     }
 
 

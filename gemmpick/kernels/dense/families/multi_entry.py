@@ -21,9 +21,8 @@ from gemmpick.kernels.dense.device.tile import (
 from gemmpick.kernels.dense.family import Bounds, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Launch, Plan, Size, ceil_div
 
-_TILES = tiles("16x16x16/1/4", entries=8) + tiles(
-    "16x16x16/1/4 16x16x32/1/4 16x32x16/1/4 32x16x16/1/4 32x32x16/1/4", entries=4
-)
+_TILES = tiles("16x16x16/1/4", entries=8)
+_TILES += tiles("16x16x16/1/4 16x32x16/1/4 32x16x16/1/4", entries=4)
 
 
 @triton.jit

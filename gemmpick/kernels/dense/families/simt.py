@@ -70,7 +70,7 @@ _ALONG_K = HALF._replace(layouts=("rc",))
 
 FAMILY = Family(
     "simt",
-    instances("simt", tiles("1x256x1/1/4 1x512x1/1/4"), _SHORT)
-    + instances("simt", tiles("1x128x16/1/4 1x64x32/1/4"), _LONG, _ALONG_K),
+    instances("simt", tiles("1x256x1/1/4 1x512x1/1/4", cells=1), _SHORT)
+    + instances("simt", tiles("1x128x16/1/4", cells=1), _LONG, _ALONG_K),
     plan,
 )

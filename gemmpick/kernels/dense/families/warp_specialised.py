@@ -9,9 +9,8 @@ from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.family import FP8, TMA_LOADS, Family, Params, instances, tiles
 from gemmpick.kernels.plan import Plan
 
-_TILES = tiles("128x128x128/6/8", tma=1, persistent=1, subtiles=1)
-_TILES += tiles("256x128x128/4/8 128x256x128/4/8", tma=1, persistent=1, subtiles=2)
-_TILES += tiles("128x256x128/4/8", tma=1, persistent=1, subtiles=2, group_m=16)
+_TILES = tiles("128x128x128/4/8 128x128x128/6/8", tma=1, persistent=1, subtiles=1)
+_TILES += tiles("128x256x128/4/8", tma=1, persistent=1, subtiles=2)
 _EITHER_ORDER = FP8._replace(variants=FP8.variants | {"preshuffled": (0, 1)})
 _BOUNDS = TMA_LOADS | {"m": (65, 2**30), "vector_c": (16, 16)}
 
@@ -23,10 +22,17 @@ def _planner() -> Callable[[Params, Call, Gpu], Plan]:
     return plan
 
 
+def _planner_if_any() -> Callable[[Params, Call, Gpu], Plan] | None:
+    try:
+        return _planner()
+    except (ImportError, AttributeError):
+        return None
+
+
 FAMILY = Family(
     "warp_specialised",
     instances("warp_specialised", _TILES, _BOUNDS, _EITHER_ORDER),
     lambda params, call, gpu: _planner()(params, call, gpu),
     is_available=lambda: not triton.knobs.runtime.interpret,
-    planner=_planner,
+    planner=_planner_if_any,
 )

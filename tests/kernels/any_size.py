@@ -1,13 +1,17 @@
-"""The untimed families, offered to the tests that every family must pass."""
+"""The families for large batches or many rows, offered to tests on small matrices too."""
 
 from unittest import mock
 
 import gemmpick
 from gemmpick.kernels.dense import families
 
+_WITH_LEAST_SIZES = "multi_entry", "simt", "warp_specialised"
 
-def _without_least_sizes(instance):
-    """They only save a sweep's time. The new name keeps the runtime from looking them up again."""
+
+def _at_any_size(instance):
+    """The bounds only save a sweep's time. The new name keeps the runtime from looking them up."""
+    if instance.family not in _WITH_LEAST_SIZES:
+        return instance
     bounds = instance.legality.bounds
     bounds = tuple((x, 1 if x in ("m", "batch") else least, most) for x, least, most in bounds)
     legality = instance.legality._replace(bounds=bounds)
@@ -15,6 +19,6 @@ def _without_least_sizes(instance):
 
 
 def candidates(a, b):
-    every = (*families.space(), *map(_without_least_sizes, families.untimed()))
+    every = tuple(map(_at_any_size, families.space()))
     with mock.patch.object(families, "space", return_value=every):
         return gemmpick.candidates(a, b)
