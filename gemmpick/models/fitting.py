@@ -21,6 +21,7 @@ from gemmpick.selector.picking import Selector
 
 _RARE_GAIN = 2e-4  # in mean efficiency
 _RARE_PENALTY = 100.0
+_ENOUGH_TIMINGS = 200  # guided collection times an instance on few of its legal problems
 
 
 class Fitted(NamedTuple):
@@ -54,7 +55,7 @@ def _penalising_rare(
     Its rates say little about other sizes, and of many such estimates the lowest would win.
     """
     legal = legal_pairs(training.problems, training.instances)
-    is_rare = 2 * training.timed.sum(axis=0) < legal.sum(axis=0)
+    is_rare = training.timed.sum(axis=0) < np.minimum(legal.sum(axis=0) / 2, _ENOUGH_TIMINGS)
     if is_rare.any():
         is_rare[portfolio.choose(training, whole, settings.portfolio, _RARE_GAIN)] = False
     scales = np.where(is_rare, _RARE_PENALTY, 1).astype("f")

@@ -8,7 +8,7 @@ _ANY_ALIGNMENT = tiles("""
     16x128x16/2/4 32x32x16/2/2 32x32x32/3/4 32x32x64/3/4 32x64x32/3/4 32x128x16/2/4
     64x16x32/3/4 64x16x64/3/4 64x32x32/3/4 64x32x64/3/4 64x64x16/2/4 64x64x32/3/4 64x64x64/3/4
     64x128x32/3/4 128x16x16/2/4 128x64x32/3/4 128x128x32/3/8 16x16x32/2/1 16x32x16/2/1 32x32x32/2/2
-    32x64x32/2/2 64x32x32/2/2 64x64x32/2/4 128x16x32/3/4 128x32x32/2/4
+    32x64x32/2/2 128x16x32/3/4 128x32x32/2/4
 """)
 # Element by element, the loads of these would not fit in the registers.
 _ALIGNED = tiles("""
