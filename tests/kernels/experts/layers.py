@@ -48,41 +48,39 @@ def layer(tokens, top_k=2, experts=4, hidden=24, inner=40, dtype=torch.float16):
     return {name: tensor.to(DEVICE) for name, tensor in made.items()}
 
 
-def _product(row, matrices, scales, expert, nudge=1):
-    """In fp8, each value of the row is multiplied by `nudge` before it is rounded."""
+def _product(row, matrices, scales, expert):
     matrix = matrices[expert].double()
     if scales is None:
         return matrix @ row
     rows, columns = (torch.arange(side, device=row.device) // 128 for side in matrix.shape)
     sized = [(block, block.abs().max().clamp(min=1e-30) / 448) for block in row.split(128)]
-    row = torch.cat([(nudge * block / scale).to(FP8).double() * scale for block, scale in sized])
+    row = torch.cat([(block / scale).to(FP8).double() * scale for block, scale in sized])
     return (matrix * scales[expert][rows[:, None], columns]) @ row
 
 
 def expected(
     x, gate_up, down, expert_ids, expert_weights,
-    gate_up_scale=None, down_scale=None, activation="silu", nudge=1,
+    gate_up_scale=None, down_scale=None, activation="silu",
 ):  # fmt: skip
     out = torch.zeros_like(x, dtype=torch.float64)
     for token, ids in enumerate(expert_ids.tolist()):
         for choice, expert in enumerate(ids):
             if 0 <= expert < len(down):
                 gate, up = _product(x[token].double(), gate_up, gate_up_scale, expert).chunk(2)
-                row = _product(ACTIVATIONS[activation](gate) * up, down, down_scale, expert, nudge)
+                row = _product(ACTIVATIONS[activation](gate) * up, down, down_scale, expert)
                 out[token] += expert_weights[token, choice].double() * row
     return out
 
 
 def assert_right(result, given):
-    """Token by token. In fp8, a value that is rounded to 16 bits first may round the other way.
+    """Token by token. In fp8, a value on or beside a tie may round the other way.
 
-    That seldom moves a token by over 3%. Where it does, a large value must lie beside a tie.
+    That moves it by up to an eighth, and fewer than one token in a hundred by over 3%.
     """
     wanted = expected(**given)
     assert result.shape == wanted.shape and result.dtype == given["x"].dtype
+    slack = 4 * torch.finfo(result.dtype).eps + 0.03 * ("down_scale" in given)
     errors, sizes = (result - wanted).norm(dim=1), wanted.norm(dim=1)
-    allowed = 0.03 * ("down_scale" in given) * sizes
-    if "down_scale" in given and (errors > allowed).any():
-        below, above = (expected(**given, nudge=1 + step) for step in (-(2**-9), 2**-9))
-        allowed = allowed.maximum(1.1 * (above - below).norm(dim=1))
-    assert (errors <= allowed + 4 * torch.finfo(result.dtype).eps * sizes).all(), errors / sizes
+    beyond = ~(errors <= slack * sizes)
+    assert beyond.sum() <= ("down_scale" in given) * len(wanted) // 100, errors / sizes
+    assert (errors <= 2 * slack * sizes).all(), errors / sizes
