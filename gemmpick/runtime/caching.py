@@ -16,7 +16,8 @@ from gemmpick.kernels.dense.operands import vendor_refusal
 from gemmpick.runtime import choice, hook, self_check, settings, warming
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
-_SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (256, 16384)))
+_SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (16, 256, 16384), [1]))
+_SIZES += [(8, 8, 16, 1024)]
 
 
 def fill(gpu: Gpu, workload: Iterable[AnyProblem], kinds: Iterable[tuple[str, str]]) -> int:
@@ -36,8 +37,10 @@ def fill(gpu: Gpu, workload: Iterable[AnyProblem], kinds: Iterable[tuple[str, st
 def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
     """For aligned inputs."""
     binaries = set()
-    for sizes, bias in product(_SIZES, (False, True)):
-        problem = Problem.checked(*sizes, 1, layout, dtype, bias, None, default_variant(dtype))
+    variants = {default_variant(dtype)._replace(tf32=x) for x in (False, dtype == "float32")}
+    for (m, n, k, batch), bias, variant in product(_SIZES, (False, True), variants):
+        batch = batch if variant.scale == "none" else 1
+        problem = Problem.checked(m, n, k, batch, layout, dtype, bias, None, variant)
         if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not vendor_refusal(problem):
             for instance in families.space():
                 if not choice.obstacle(instance, problem, gpu):

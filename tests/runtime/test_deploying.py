@@ -9,7 +9,8 @@ import tomllib
 import pytest
 
 from gemmpick import selector
-from gemmpick.core.problem import Problem
+from gemmpick.collect.collector import contenders
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
@@ -116,6 +117,17 @@ def test_the_cache_takes_a_workload_and_a_selector_of_block_scales(cli, tmp_path
     done = cli("cache", "--workload", "gemms.csv", "--selector", "selector.json", env=variables)
     assert done.returncode == 0, done.stderr
     assert {"block_scaled_gemm", "pack_rows"} <= {path.stem for path in cache.glob("*/*.cubin")}
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [Problem(8, 8, 16, 4096), Problem(64, 64, 4096, dtype="float32", variant=Variant(tf32=True))],
+    ids=str,
+)
+def test_with_no_workload_the_cache_holds_tiny_batches_and_tf32(problem):
+    held = caching.every_binary(problem.layout, problem.dtype, H100)
+    for instance in contenders(problem, families.space()):
+        assert held.issuperset(families.binaries(instance, Call.of(problem), H100)), instance
 
 
 def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():

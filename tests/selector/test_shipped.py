@@ -66,11 +66,11 @@ def test_no_audit_shape_of_the_h200_was_trained_on(bundled):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float8_e4m3fn"])
-def test_the_h200_has_its_own_picks_for_bfloat16_alone(dtype):
+def test_the_h200_has_its_own_picks_for_every_dtype(dtype):
     problems = sample(300, 7, [dtype])
     selectors = map(shipped, ("h100", "h200"))
     h100, h200 = ([one.ranking(each)[0].name for each in problems] for one in selectors)
-    assert (h100 != h200) == (dtype == "bfloat16")
+    assert h100 != h200
 
 
 @pytest.mark.filterwarnings("error")
