@@ -18,6 +18,7 @@ from pathlib import Path
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import numpy as np
+from replaying import widely_timed
 
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.replay import ReplaySource
@@ -122,6 +123,7 @@ def datasets(path):
 
     bundled = load([BUNDLED])
     replayed = part(load([path]) if path else bundled, lambda p: bool(path) or p.layout == "rc")
+    replayed = widely_timed(replayed)
     shapes = {problem[:3] for problem in replayed.problems}
     return part(bundled, lambda problem: problem[:3] not in shapes), replayed
 

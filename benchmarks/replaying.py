@@ -4,14 +4,24 @@ import argparse
 import random
 from pathlib import Path
 
+import numpy as np
+
+from gemmpick.collect.collector import contenders
 from gemmpick.dataset import BUNDLED, Dataset, Setup, load
+
+
+def widely_timed(dataset: Dataset) -> Dataset:
+    """The problems on which most legal instances were timed. Guided collection times only a few."""
+    legal = np.array([len(contenders(x, dataset.instances.values())) for x in dataset.problems])
+    rows = dataset.rows["problem"].to_numpy()
+    return dataset.where((np.bincount(rows) >= 0.75 * legal)[rows])
 
 
 def dataset_to_replay(description: str, problems: int) -> Dataset:
     """Problems drawn from the dataset on the command line, as if the present code had made it."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("dataset", nargs="?", type=Path, default=BUNDLED)
-    whole = load([parser.parse_args().dataset])
+    whole = widely_timed(load([parser.parse_args().dataset]))
     drawn = random.Random(0).sample(list(whole.sweeps()), min(problems, len(whole.problems)))
     undated = (
         each._replace(measurements=tuple(row._replace(digest="") for row in each.measurements))

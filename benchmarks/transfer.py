@@ -2,7 +2,7 @@
 
     python benchmarks/transfer.py
 
-They hold 12 instances of each problem, so efficiency is against the best of those.
+They hold 5 to 12 instances of each problem, so efficiency is against the best of those.
 """
 
 import math

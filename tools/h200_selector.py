@@ -2,8 +2,7 @@
 
     python tools/h200_selector.py
 
-This is the training that ends `gemmpick tune`, with no limit on its time. Dtypes that were not
-timed on the H200 get the picks of the H100's selector.
+This is the training that ends `gemmpick tune`, with no limit on its time.
 """
 
 import time
@@ -31,7 +30,7 @@ def main() -> None:
     prior = tuning.prior_for(request, audit.gpu)
     measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path = Path(SHIPPED_FOLDER, "h200.json")
-    path.unlink(missing_ok=True)  # or the other dtypes' picks would come from the old file
+    path.unlink(missing_ok=True)  # or what the audit set lacks would be picked as in the old file
     user_selectors.write(candidate(measured, request).file, path)
 
 
