@@ -10,6 +10,8 @@ from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.kernels.dense.features import features_for
 from gemmpick.models import portfolio
 from gemmpick.models import timings as timings_module
+from gemmpick.models.fitting import fit
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.models.tree import synthetic
@@ -39,6 +41,32 @@ def test_waves_and_waste():
     assert (found["tiles_m"], found["tiles_n"], found["waves"], found["k_steps"]) == (8, 17, 2, 10)
     assert found["wave_fill"] == pytest.approx(136 / 264)
     assert found["used_m"] == 1000 / 1024
+
+
+@pytest.mark.parametrize(
+    ("tile", "blocks"),
+    [({"block_m": 16, "block_n": 16, "entries": 4}, 251), ({"block_n": 256, "cells": 1}, 137)],
+)
+def test_a_block_can_span_batch_entries(tile, blocks):
+    assert features(Problem(7, 5, 16, 1001), **tile)["blocks_per_sm"] == pytest.approx(blocks / 132)
+
+
+@pytest.mark.parametrize(("timed", "is_trusted"), [(20, False), (220, True)])
+def test_an_instance_timed_on_few_of_many_problems_is_trusted_if_those_are_enough(
+    timed, is_trusted
+):
+    problems, twin = simulated.problems(500), simulated.tiled(64, 64)._replace(name="twin")
+
+    def measure(problem, instance):
+        row = simulated.measured(problem, instance)
+        if instance != twin:
+            return row
+        return row._replace(time_us=2 * row.time_us) if problem in problems[:timed] else None
+
+    timings = Timings.of(simulated.dataset(problems, measure, (*simulated.INSTANCES, twin)))
+    settings = TrainingSettings(rounds=2, network_steps=0)
+    [model] = fit(timings, timings, H100, settings).file.models
+    assert (model.costs.shortlist_scales[timings.instances.index(twin)] == 1) == is_trusted
 
 
 @pytest.mark.parametrize(

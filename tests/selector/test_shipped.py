@@ -55,7 +55,7 @@ def test_the_datasets_were_measured_on_todays_kernels(bundled):
 
 def test_the_dataset_covers_both_16_bit_types_in_every_layout(bundled):
     halves = [each for each in bundled["h100"].problems if each.dtype in ("float16", "bfloat16")]
-    assert len(halves) >= 1200
+    assert len(halves) >= 1200 and len(bundled["h100"].problems) >= 16_000
     assert len({(each.layout, each.dtype) for each in halves}) == 2 * len(LAYOUTS)
 
 
