@@ -32,7 +32,7 @@ def main() -> None:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:.2f}\N{MULTIPLICATION SIGN}"))
     axes.tick_params(axis="y", length=0, labelsize=9)
     axes.grid(axis="x", color=GREY, linewidth=0.6)
-    axes.margins(x=0.07)
+    axes.margins(x=0.1)
     axes.set_axisbelow(True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")

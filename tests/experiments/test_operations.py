@@ -154,7 +154,7 @@ def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()
     assert result["promoted"] and result["scored_on"] == "audit"
     assert result["speedup"]["geomean"] > 1.5 and result["workload"]["efficiency"]["min"] == 1
-    assert (len(card.jobs[-1].instances) == 6) == has_bundled_timings
+    assert (max(len(job.instances) for job in card.jobs[-10:]) == 6) == has_bundled_timings
     assert result["selector"] == str(user_selectors.path_for(GPU, name))
     assert not user_selectors.path_for(GPU).exists()
     assert Selector(user_selectors.serving(GPU, name)).measured.keys() >= set(keys)

@@ -7,10 +7,13 @@ import pytest
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.legality import Legality
 from gemmpick.core.problem import LAYOUTS, MAX_SIZE, Problem
+from gemmpick.selector import load
 from gemmpick.selector.cards import H100
 from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import SelectorFile, Tree
+from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.selector.picking import PickOptions
+from gemmpick.tune.candidate import overlaid
 
 DTYPES = ("bfloat16", "float16", "float32", "float8_e4m3fn")
 BOUNDS = (
@@ -131,3 +134,10 @@ def compiled(tmp_path):
         return tmp_path / "program"
 
     return build
+
+
+@pytest.fixture(scope="session")
+def two_cards():
+    """What `tune` leaves on an H200 for bfloat16: other dtypes keep the H100's model."""
+    h100, h200 = (load(f"{SHIPPED_FOLDER}/{card}.json").file for card in ("h100", "h200"))
+    return overlaid(h100._replace(gpu=h200.gpu), h200, [(x, "bfloat16") for x in LAYOUTS])

@@ -128,8 +128,8 @@ def test_a_tree_is_identical_on_10000_problems(exported, large_file, requests):
 @pytest.mark.parametrize(
     ("language", "count"), [("in_python", 50), ("in_c", 700)], ids=["python", "c"]
 )
-def test_the_shipped_models_and_winners_pick_alike(request, requests, language, count):
-    file = load(f"{SHIPPED_FOLDER}/h200.json").file
+def test_the_shipped_models_and_winners_pick_alike(request, requests, two_cards, language, count):
+    file = two_cards
     assert len(file.models) == 2
     usual = sample(count, 5, ["bfloat16", "float16", "float32", "float8_e4m3fn"])
     measured = random.Random(0).sample(list(file.measured), count)

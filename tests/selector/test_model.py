@@ -89,8 +89,8 @@ def test_no_time_is_made_up_where_there_is_no_model(h100, small_file):
         stranger.predict(8, 8, 8)
 
 
-def test_times_from_another_card_come_with_a_warning():
-    h200 = selector.load(f"{SHIPPED_FOLDER}/h200.json")
+def test_times_from_another_card_come_with_a_warning(two_cards):
+    h200 = Selector(two_cards)
     faster = h200.predict(8, 8192, 8192)
     with pytest.warns(UserWarning, match="float16 on NVIDIA H200 are those of NVIDIA H100"):
         assert faster < h200.predict(8, 8192, 8192, dtype="float16")
