@@ -14,9 +14,7 @@ class Job(NamedTuple):
     problem: Problem
     instances: tuple[Instance, ...]
     finalists: tuple[str, ...] = ()  # timed again and scored, whatever their first timing
-    rounds: int | None = (
-        None  # for each of a finalist's two times; by default, by the call's length
-    )
+    rounds: int | None = None  # for each of a finalist's two times; None: by the call's length
 
 
 class TimingSource(Protocol):

@@ -39,7 +39,6 @@ def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
     binaries = set()
     variants = {default_variant(dtype)._replace(tf32=x) for x in (False, dtype == "float32")}
     for (m, n, k, batch), bias, variant in product(_SIZES, (False, True), variants):
-        batch = batch if variant.scale == "none" else 1
         problem = Problem.checked(m, n, k, batch, layout, dtype, bias, None, variant)
         if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not vendor_refusal(problem):
             for instance in families.space():

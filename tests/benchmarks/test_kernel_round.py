@@ -23,7 +23,8 @@ ROUNDS = kernel_round.ROUNDS
 
 
 @pytest.mark.parametrize(
-    ("name", "family"), [("small", "simt"), ("last-wave", "cublaslt"), ("fp8", "preshuffled")]
+    ("name", "family"),
+    [("small", "simt"), ("few-rows", "gemv"), ("last-wave", "cublaslt"), ("fp8", "preshuffled")],
 )
 def test_each_candidate_gets_problems_that_no_test_set_has(name, family):
     candidates = kernel_round.candidates_named([family])[-2:]

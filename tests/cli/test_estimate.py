@@ -30,6 +30,7 @@ def test_the_text_says_what_is_counted_in_any_locale(cli):
     assert [line.split()[0] for line in lines[3:8]] == ["1", "8", "64", "512", "4096"]
     assert "GEMM time only" in done.stdout
     assert "the selector of experts is" not in done.stdout  # it has its own
+    assert "no selector covers" not in done.stdout
 
 
 @pytest.mark.parametrize(("tokens", "cause"), [("1k", "whole numbers"), ("4,096", "thousands")])

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from gemmpick.bench.peers.isolation import environment
+
 # Ray reads these when it is imported, and its nodes inherit them.
 SETTINGS = {
     # Despite its name, on any system this makes a node's address the loopback. Otherwise Ray
@@ -27,19 +29,6 @@ NODE = {
 
 
 @contextmanager
-def _environment(**variables):
-    """Restores only what changed. `patch.dict` rewrites all, while Ray's threads call getenv."""
-    before = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before.items() - os.environ.items())
-
-
-@contextmanager
 def local_cluster(*gpus_per_node):
     """Yields the cluster, and its nodes other than the head. The GPUs need not exist."""
     from ray._private import node, ray_constants
@@ -49,7 +38,7 @@ def local_cluster(*gpus_per_node):
     paths = filter(None, (str(Path(__file__).parents[2]), os.getenv("PYTHONPATH")))
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        _environment(RAY_TMPDIR=folder, PYTHONPATH=os.pathsep.join(paths)),
+        environment(RAY_TMPDIR=folder, PYTHONPATH=os.pathsep.join(paths)),
         # Even with the dashboard and usage statistics off, this server queries cloud metadata.
         mock.patch.object(node.Node, "start_api_server"),
     ):

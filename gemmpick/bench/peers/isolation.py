@@ -9,17 +9,29 @@ import triton
 
 
 @contextmanager
+def environment(**variables: str) -> Iterator[None]:
+    """Afterwards, only what changed is put back: other threads may be calling getenv."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+
+@contextmanager
 def isolated(cache: str | None = None) -> Iterator[None]:
     """The caches on disk are in `cache`, or start empty. The environment is put back afterwards."""
-    before = dict(os.environ)
-    with TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as folder:
-        os.environ["TRITON_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache or folder
-        # Left unset, Inductor's workers take torch's assembler. Their kernels would then miss the
-        # cache of this process, which has named Triton's in its keys, and be compiled twice.
-        os.environ["TRITON_PTXAS_PATH"] = triton.knobs.nvidia.ptxas.path
-        try:
-            yield
-        finally:
-            for name in os.environ.keys() - before.keys():
-                del os.environ[name]
-            os.environ.update(before)
+    with (
+        TemporaryDirectory(prefix="gemmpick-", ignore_cleanup_errors=True) as folder,
+        environment(
+            TRITON_CACHE_DIR=cache or folder,
+            TORCHINDUCTOR_CACHE_DIR=cache or folder,
+            # Left unset, Inductor's workers take torch's assembler. Their kernels would then miss
+            # the cache of this process, which has named Triton's in its keys, and compile twice.
+            TRITON_PTXAS_PATH=triton.knobs.nvidia.ptxas.path,
+        ),
+    ):
+        yield

@@ -63,7 +63,7 @@ class Family(NamedTuple):
     # As `bind`, for a caller in C, on the device of this index.
     prepare: Callable[[Params, Call, int], Prepared] | None = None
     # Imports and gives the function that `plan` calls, where that is imported on first use.
-    planner: Callable[[], Callable[[Params, Call, Gpu], Plan] | None] | None = None
+    planner: Callable[[], Callable[[Params, Call, Gpu], Plan]] | None = None
 
 
 def tiles(rows: str, **common: int) -> list[Params]:

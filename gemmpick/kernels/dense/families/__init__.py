@@ -54,10 +54,14 @@ def is_available(instance: Instance) -> bool:
 
 
 def family_digests() -> dict[str, str]:
-    return {
-        name: digest_of(family.planner() if family.planner else family.plan or family.bind)
-        for name, family in FAMILIES.items()
-    }
+    return {name: digest_of(_code_of(family)) for name, family in FAMILIES.items()}
+
+
+def _code_of(family: Family) -> Callable[..., object] | None:
+    try:
+        return family.planner() if family.planner else family.plan or family.bind
+    except (ImportError, AttributeError):  # this Triton cannot import it, and the others still run
+        return None
 
 
 def digest_of(plan: Callable[..., object] | None) -> str:

@@ -22,17 +22,10 @@ def _planner() -> Callable[[Params, Call, Gpu], Plan]:
     return plan
 
 
-def _planner_if_any() -> Callable[[Params, Call, Gpu], Plan] | None:
-    try:
-        return _planner()
-    except (ImportError, AttributeError):
-        return None
-
-
 FAMILY = Family(
     "warp_specialised",
     instances("warp_specialised", _TILES, _BOUNDS, _EITHER_ORDER),
     lambda params, call, gpu: _planner()(params, call, gpu),
     is_available=lambda: not triton.knobs.runtime.interpret,
-    planner=_planner_if_any,
+    planner=_planner,
 )
