@@ -8,7 +8,7 @@ A winner is chosen on one stored timing and scored on the other, where there are
 import numpy as np
 
 from gemmpick.dataset import BUNDLED, load
-from gemmpick.experiments.evaluation import scored_part
+from gemmpick.models.evaluation import scored_part
 from gemmpick.models.scoring import Scores
 from gemmpick.tune import user_selectors
 from gemmpick.tune.shortlists import FIRST, WIDER, Shortlists

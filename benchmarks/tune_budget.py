@@ -15,8 +15,8 @@ from tempfile import TemporaryDirectory
 from guided_replay import AUDIT_SHARE, datasets
 
 from gemmpick.collect.replay import ReplaySource
-from gemmpick.experiments import promotion
-from gemmpick.experiments.registry import Registry, open_store
+from gemmpick.experiments.tracking import promotion
+from gemmpick.experiments.tracking.registry import Registry, open_store
 from gemmpick.models.split import Split
 from gemmpick.tune import candidate, tuning
 from gemmpick.tune.budget import Budget

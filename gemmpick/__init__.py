@@ -42,7 +42,7 @@ else:
             module = __import__(f"gemmpick.{home}", fromlist=[name])
         except ModuleNotFoundError as error:
             if error.name in ("torch", "triton"):
-                from gemmpick.experiments.extras import install_command
+                from gemmpick.extras import install_command
 
                 error.msg = f"gemmpick.{name} needs {error.name}. Run: {install_command('gpu')}"
             raise

@@ -9,11 +9,11 @@ from typing import Any, cast
 
 from triton import Config, __version__
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import File, within
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import TrainResult

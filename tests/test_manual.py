@@ -17,8 +17,8 @@ from gemmpick.cli.commands import collect, train
 from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import timings
+from gemmpick.estimate import steps
 from gemmpick.experiments.api.tune import MOST_MINUTES
-from gemmpick.experiments.estimation import steps
 from gemmpick.models.timings import MAX_PAIRS
 from gemmpick.selector import file as selector_file
 from gemmpick.selector.installed import SHIPPED_FOLDER

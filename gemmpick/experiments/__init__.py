@@ -3,6 +3,7 @@
 Importing this needs no extra. A function loads what it needs when it is called.
 """
 
+from gemmpick.estimate.result import Estimate
 from gemmpick.experiments.api.bench import bench
 from gemmpick.experiments.api.collect import collect
 from gemmpick.experiments.api.estimate import estimate
@@ -20,7 +21,6 @@ from gemmpick.experiments.api.results import (
 )
 from gemmpick.experiments.api.train import train
 from gemmpick.experiments.api.tune import tune
-from gemmpick.experiments.estimation.result import Estimate
 
 __all__ = [
     "BenchResult",

@@ -16,13 +16,13 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.loading import stored_at
-from gemmpick.experiments import training
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
-from gemmpick.experiments.registry import open_store
+from gemmpick.experiments.tracking.registry import open_store
 from gemmpick.kernels.user.identity import digest_of, instance_of
 from gemmpick.kernels.user.pickling import pickled
 from gemmpick.kernels.user.tuner import StoringAutotuner
+from gemmpick.models import training
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.selector import Selector

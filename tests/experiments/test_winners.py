@@ -7,10 +7,10 @@ pytest.importorskip("xgboost")
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import load
-from gemmpick.experiments.evaluation import evaluate
-from gemmpick.experiments.training import train
+from gemmpick.models.evaluation import evaluate
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
+from gemmpick.models.training import train
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from tests.models import simulated

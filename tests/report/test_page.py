@@ -12,12 +12,11 @@ from gemmpick.bench.comparisons import peer
 from gemmpick.bench.running import BenchScope, bench
 from gemmpick.core.instance import Instance
 from gemmpick.dataset import Outcome, load
-from gemmpick.experiments import reporting
-from gemmpick.experiments.evaluation import evaluate
-from gemmpick.experiments.training import train
+from gemmpick.models.evaluation import evaluate
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.report import live
+from gemmpick.models.training import train
+from gemmpick.report import live, stored
 from gemmpick.report.page import write
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -57,9 +56,7 @@ def show(page, tmp_path):
 def show_table(show, tmp_path):
     def opened(rows, file):
         dataset = load([table(tmp_path / "timings.csv", rows)])
-        show(
-            reporting.of_evaluation(dataset, file, evaluate(dataset, file), {"file": "\udcff.csv"})
-        )
+        show(stored.of_evaluation(dataset, file, evaluate(dataset, file), {"file": "\udcff.csv"}))
 
     return opened
 
@@ -84,9 +81,9 @@ def test_the_training_dataset_fills_every_section(page, show, command):
     )
     report = trained.report
     if command == "train":
-        show(reporting.of_training(trained))
+        show(stored.of_training(trained))
     else:
-        show(reporting.of_evaluation(dataset, trained.file, evaluate(dataset, trained.file), {}))
+        show(stored.of_evaluation(dataset, trained.file, evaluate(dataset, trained.file), {}))
     assert page.each("h2")[:3] == [
         "How close to tuned",
         "How much faster than torch",

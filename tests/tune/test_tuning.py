@@ -20,8 +20,8 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Outcome, load, save
-from gemmpick.experiments import promotion
-from gemmpick.experiments.registry import Registry, open_store
+from gemmpick.experiments.tracking import promotion
+from gemmpick.experiments.tracking.registry import Registry, open_store
 from gemmpick.kernels.dense import families, sampling
 from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Selector

@@ -6,7 +6,7 @@ from typer import Option
 
 from gemmpick.cli.output import remarks
 from gemmpick.core.errors import InputError
-from gemmpick.experiments.extras import require
+from gemmpick.extras import require
 
 
 def command(

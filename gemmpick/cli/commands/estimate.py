@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from gemmpick.experiments.estimation.result import Estimate
+    from gemmpick.estimate.result import Estimate
 
 _LAYERS_SHOWN = 3  # of each step
 _PROBLEMS_SHOWN = 10  # of a workload
@@ -65,7 +65,7 @@ def command(
 
 def _print(estimate: Estimate) -> None:
     from gemmpick.cli.output import print_table, results
-    from gemmpick.experiments.estimation import wording
+    from gemmpick.estimate import wording
 
     steps = map(wording.step_cells, estimate.steps)
     print_table(wording.title(estimate), wording.STEP_COLUMNS, steps)

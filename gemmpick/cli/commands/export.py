@@ -61,8 +61,8 @@ def command(
 
 
 def _compacted(file: "SelectorFile") -> "SelectorFile":
+    from gemmpick import extras
     from gemmpick.cli.output import remarks
-    from gemmpick.experiments import extras
 
     if file.keys:
         raise InputError("--compact is for dense GEMM: leave it out for a selector of keys")

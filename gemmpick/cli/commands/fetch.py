@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
+from gemmpick import extras
 from gemmpick.cli.options import Card, ModelName, OperationName, TrackingUri
 from gemmpick.cli.output import results
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.files import check_destination
 from gemmpick.kernels import DENSE
 
@@ -26,7 +26,7 @@ def command(
     Example: gemmpick fetch --gpu H200 --tracking-uri http://localhost:5000
     """
     extras.require("train")
-    from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.experiments.tracking.registry import Registry, open_store
     from gemmpick.tune import user_selectors
 
     if out:

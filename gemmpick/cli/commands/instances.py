@@ -38,7 +38,7 @@ def command(
 
 
 def _own_space(operation: str, column_each: bool) -> tuple[list[str], list[list[object]]]:
-    from gemmpick.experiments import extras
+    from gemmpick import extras
 
     extras.require("gpu")
     instances = operation_named(operation).space.instances()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gemmpick.experiments import extras
+from gemmpick import extras
 
 
 def command(

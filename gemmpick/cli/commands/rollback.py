@@ -1,7 +1,7 @@
+from gemmpick import extras
 from gemmpick.cli.options import Card, ModelName, OperationName, TrackingUri
 from gemmpick.cli.output import results
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.kernels import DENSE, operation_in
 
 
@@ -16,7 +16,7 @@ def command(
     Example: gemmpick rollback --gpu H200
     """
     extras.require("train")
-    from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.experiments.tracking.registry import Registry, open_store
     from gemmpick.tune import user_selectors
 
     registry = Registry.found(open_store(tracking_uri), gpu, name, operation)

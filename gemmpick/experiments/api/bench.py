@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gemmpick import extras
 from gemmpick.bench import peers as known_peers
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
     Names,

@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
     Names,

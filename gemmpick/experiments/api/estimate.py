@@ -7,6 +7,7 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
+from gemmpick.estimate.result import Estimate
 from gemmpick.experiments.api.inputs import (
     File,
     SelectorLike,
@@ -17,7 +18,6 @@ from gemmpick.experiments.api.inputs import (
     selector_of,
 )
 from gemmpick.experiments.api.progress import NoteCollector
-from gemmpick.experiments.estimation.result import Estimate
 from gemmpick.files import check_destination
 
 
@@ -35,8 +35,8 @@ def estimate(
 
     `model` is a Hugging Face config (its file, its folder, or `config.to_dict()`) or a workload.
     """
-    from gemmpick.experiments.estimation import page, steps
-    from gemmpick.experiments.estimation.times import LayerTimes
+    from gemmpick.estimate import page, steps
+    from gemmpick.estimate.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
     from gemmpick.workloads.json_files import config_at, file_or_config
     from gemmpick.workloads.model_config import TOKENS

@@ -3,8 +3,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
     SelectorLike,
@@ -32,7 +32,7 @@ def evaluate(
     """
     extras.require("train")
     from gemmpick.dataset import BUNDLED
-    from gemmpick.experiments import evaluation
+    from gemmpick.models import evaluation
     from gemmpick.selector.installed import SHIPPED_FOLDER
 
     given: dict[str, Any] = {
@@ -50,9 +50,8 @@ def evaluate(
             if result.efficiency is None:
                 raise InputError("--report needs several timings of a problem, not only winners")
             progress.say(f"Writing {report} ...")
-            from gemmpick.experiments import reporting
-            from gemmpick.report import page
+            from gemmpick.report import page, stored
 
             sources = {role: path.name for role in given for path in files_among([given[role]])}
-            page.write(reporting.of_evaluation(timings, file, figures, sources), Path(report))
+            page.write(stored.of_evaluation(timings, file, figures, sources), Path(report))
     return result

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import SelectorLike, selector_of
 from gemmpick.experiments.api.results import Registration
 from gemmpick.kernels import DENSE
@@ -15,7 +15,7 @@ def register(
     With no `name`, the model is that of the selector's card and operation, as in `tune`.
     """
     extras.require("train")
-    from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.experiments.tracking.registry import Registry, open_store
     from gemmpick.kernels import operation_in
 
     file = selector_of(selector).file

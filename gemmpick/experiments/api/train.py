@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     File,
     TimingsLike,
@@ -49,8 +49,8 @@ def train(
     within("--search", search, 0, MOST_TRIES)
     extras.require("train")
     from gemmpick.dataset import BUNDLED
-    from gemmpick.experiments import training
-    from gemmpick.experiments.tracking import Tracker
+    from gemmpick.experiments.tracking.tracker import Tracker
+    from gemmpick.models import training
     from gemmpick.models.settings import THOROUGH, TrainingSettings
     from gemmpick.models.split import Split
     from gemmpick.selector import Selector

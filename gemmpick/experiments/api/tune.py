@@ -4,8 +4,8 @@ import os
 import time
 from typing import Any
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 from gemmpick.experiments.api.inputs import (
     Names,
     WorkloadLike,
@@ -51,8 +51,8 @@ def tune(
     from gemmpick.collect import opening
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import bundled_for
-    from gemmpick.experiments import promotion
-    from gemmpick.experiments.registry import Registry, open_store
+    from gemmpick.experiments.tracking import promotion
+    from gemmpick.experiments.tracking.registry import Registry, open_store
     from gemmpick.selector import Selector
     from gemmpick.tune import candidate, shortlists, tuning, user_selectors
     from gemmpick.tune.budget import Budget

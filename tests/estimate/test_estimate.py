@@ -7,8 +7,8 @@ import pytest
 
 from gemmpick import Problem, experiments, selector
 from gemmpick.core.errors import InputError
-from gemmpick.experiments.estimation import steps, wording
-from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
+from gemmpick.estimate import steps, wording
+from gemmpick.estimate.result import Estimate, LayerEstimate, Step
 from gemmpick.selector import installed
 from gemmpick.workloads import read_workload
 from tests.conftest import ROOT

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gemmpick.experiments.evaluation import Report
-from gemmpick.experiments.registry import Registry
+from gemmpick.experiments.tracking.registry import Registry
+from gemmpick.models.evaluation import Report
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 from gemmpick.selector.file import SelectorFile

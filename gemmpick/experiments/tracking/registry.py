@@ -10,7 +10,7 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.experiments.tracking import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
+from gemmpick.experiments.tracking.tracker import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
 from gemmpick.kernels import DENSE, operation_named
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, read

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.experiments.registry import Registry, open_store
-from gemmpick.experiments.tracking import Tracker
+from gemmpick.experiments.tracking.registry import Registry, open_store
+from gemmpick.experiments.tracking.tracker import Tracker
 from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import VENDOR_ONLY
 from tests.conftest import PYTHONPATH
@@ -66,7 +66,7 @@ def test_a_second_run_waits_while_the_first_makes_the_stores_tables(tmp_path, mo
 
 KILLED_IN = """
 import os, sys
-from gemmpick.experiments.tracking import Tracker
+from gemmpick.experiments.tracking.tracker import Tracker
 from gemmpick.selector.installed import VENDOR_ONLY
 from unittest.mock import patch
 

@@ -7,8 +7,8 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.experiments.evaluation import evaluate
 from gemmpick.kernels.dense.groups import shape_class
+from gemmpick.models.evaluation import evaluate
 from gemmpick.models.scoring import quantile
 from gemmpick.report.wording import scope
 from gemmpick.selector.cards import H100, named

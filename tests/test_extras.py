@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from gemmpick import extras
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import extras
 
 
 @pytest.mark.parametrize("installed", [True, False])
@@ -18,6 +18,6 @@ def test_the_line_installs_every_extra_into_this_environment(monkeypatch, instal
     with pytest.raises(InputError, match=r"needs torch, ray\. Run: ") as refusal:
         extras.require("gpu", "cluster")
     # A copy that pip does not know is named by its folder: the name would be looked up on PyPI.
-    source = "gemmpick" if installed else Path(__file__).parents[2]
+    source = "gemmpick" if installed else Path(__file__).parents[1]
     line = shlex.split(str(refusal.value).partition("Run: ")[2])
     assert line == [sys.executable, "-m", "pip", "install", f"{source}[gpu,cluster]"]

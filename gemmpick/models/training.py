@@ -8,13 +8,13 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
-from gemmpick.experiments.baselines import score_baselines
-from gemmpick.experiments.evaluation import Report, comparable, prediction_error, report
-from gemmpick.experiments.search import SearchTrial, search, settings_near
 from gemmpick.experiments.winners import better_method, has_only_winners, hit_report, learnt
+from gemmpick.models.baselines import score_baselines
+from gemmpick.models.evaluation import Report, comparable, prediction_error, report
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
+from gemmpick.models.search import SearchTrial, search, settings_near
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings

@@ -13,13 +13,13 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
-from gemmpick.experiments.baselines import hindsight_baselines, score_baselines
-from gemmpick.experiments.evaluation import Report, scored_part
-from gemmpick.experiments.training import Trained
+from gemmpick.models.baselines import hindsight_baselines, score_baselines
+from gemmpick.models.evaluation import Report, scored_part
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
+from gemmpick.models.training import Trained
 from gemmpick.report.findings import (
     Distribution,
     Findings,

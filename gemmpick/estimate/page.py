@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from gemmpick.experiments.estimation import wording
-from gemmpick.experiments.estimation.result import Estimate, Step
+from gemmpick.estimate import wording
+from gemmpick.estimate.result import Estimate, Step
 from gemmpick.files import replacing
 
 _LAYERS_SHOWN = 50

@@ -7,9 +7,8 @@ pytest.importorskip("xgboost")
 
 from gemmpick import selector
 from gemmpick.dataset import BUNDLED, load
-from gemmpick.experiments import reporting
-from gemmpick.experiments.evaluation import evaluate
-from gemmpick.report import page
+from gemmpick.models.evaluation import evaluate
+from gemmpick.report import page, stored
 from gemmpick.selector.installed import SHIPPED_FOLDER
 
 
@@ -17,8 +16,8 @@ from gemmpick.selector.installed import SHIPPED_FOLDER
 def found():
     dataset, file = load([BUNDLED]), selector.load(Path(SHIPPED_FOLDER, "h100.json")).file
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(reporting.Regressor, "fit")  # the file has the model
-        return reporting.of_evaluation(dataset, file, evaluate(dataset, file), {})
+        patch.delattr(stored.Regressor, "fit")  # the file has the model
+        return stored.of_evaluation(dataset, file, evaluate(dataset, file), {})
 
 
 def test_speedups_over_torch_count_only_like_work(found):

@@ -1,6 +1,6 @@
 """The sentences and table cells that the terminal and the page share."""
 
-from gemmpick.experiments.estimation.result import WORTHWHILE, Estimate, LayerEstimate, Step
+from gemmpick.estimate.result import WORTHWHILE, Estimate, LayerEstimate, Step
 
 SCOPE = (
     "These are predictions of GEMM time only. Attention, norms, communication and host time are "

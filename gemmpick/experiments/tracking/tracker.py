@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import pyfunc
-from gemmpick.experiments.database import prepared
+from gemmpick.experiments.tracking.database import prepared
 from gemmpick.selector.file import SelectorFile
 
 if TYPE_CHECKING:
     from xgboost import Booster
 
-    from gemmpick.experiments.training import Trained
+    from gemmpick.models.training import Trained
 
 EXPERIMENT = "gemmpick"
 SELECTOR_ARTIFACT, MODEL_ARTIFACT = "selector.json", "model"
@@ -145,10 +145,9 @@ class Tracker:
 
     def _log_page(self, run: str, trained: Trained, booster: Booster) -> None:
         # Slow to import, and only training draws.
-        from gemmpick.experiments import reporting
-        from gemmpick.report import charts, page
+        from gemmpick.report import charts, page, stored
 
-        findings = reporting.of_training(trained)
+        findings = stored.of_training(trained)
         figures = {
             "efficiency": charts.efficiency(findings),
             "predicted": findings.predictions and charts.predicted(findings.predictions),

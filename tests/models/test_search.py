@@ -5,10 +5,10 @@ import pytest
 pytest.importorskip("xgboost")
 
 from gemmpick.core.errors import InputError
-from gemmpick.experiments import search, training
-from gemmpick.experiments.training import train
+from gemmpick.models import search, training
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
+from gemmpick.models.training import train
 from gemmpick.selector.cards import H100
 from tests.models import simulated
 

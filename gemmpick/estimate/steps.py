@@ -7,8 +7,8 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
-from gemmpick.experiments.estimation.result import Estimate, LayerEstimate, Step
-from gemmpick.experiments.estimation.times import LayerTimes
+from gemmpick.estimate.result import Estimate, LayerEstimate, Step
+from gemmpick.estimate.times import LayerTimes
 from gemmpick.selector import cards
 from gemmpick.workloads.model_config import LayerProduct, ProductKind, read_model
 

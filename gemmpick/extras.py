@@ -29,5 +29,5 @@ def install_command(*extras: str) -> str:
 
     # gemmpick is not on PyPI. This environment's pip adds extras to the installed copy, wherever
     # that came from; any other pip would look the name up.
-    source = "gemmpick" if any(distributions(name="gemmpick")) else Path(__file__).parents[2]
+    source = "gemmpick" if any(distributions(name="gemmpick")) else Path(__file__).parents[1]
     return shlex.join([sys.executable, "-m", "pip", "install", f"{source}[{','.join(extras)}]"])
