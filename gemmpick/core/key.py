@@ -6,8 +6,11 @@ from binascii import crc32
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from gemmpick.core.bounded import factors_of as factors_of
+from gemmpick.core.bounded import value_of
 from gemmpick.core.errors import InputError
 
+DENSE = "dense"
 MAX_KEY_VALUE = 2**53
 UNLIKE = 4  # a difference of category or alignment counts as this many doublings of a size
 
@@ -28,6 +31,21 @@ class Key(NamedTuple):
 
     def as_dict(self) -> dict[str, Param]:
         return dict(zip(self.names, self.values, strict=True))
+
+    @property
+    def operation(self) -> str | None:
+        """None for a user's kernel or table that names none. A key is never dense GEMM's."""
+        name = self.as_dict().get("operation")
+        return name if isinstance(name, str) and name != DENSE else None
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def numbers(self) -> Mapping[str, float]:
+        """What a bound can be set on."""
+        return self.sizes_by_name
 
     @property
     def sizes_by_name(self) -> dict[str, float]:
@@ -51,19 +69,10 @@ class Key(NamedTuple):
         return found
 
     def quantity(self, name: str) -> float:
-        """A size, or a ratio of products of sizes, such as `tokens*top_k/experts`."""
-        named = self.as_dict()
-        above, below = (math.prod(float(named[x]) for x in side) for side in factors_of(name))
-        return above / below if below else math.inf
+        return value_of(name, self.as_dict())
 
     def __str__(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.as_dict().items())
-
-
-def factors_of(quantity: str) -> tuple[list[str], list[str]]:
-    """The names above and below the line."""
-    above, _, below = quantity.partition("/")
-    return above.split("*"), below.split("*") if below else []
 
 
 def _value(name: str, value: Any) -> Param:

@@ -127,7 +127,7 @@ class BuiltInOperation(Operation):
 
 def key_names(problems: Iterable[AnyProblem]) -> tuple[str, ...]:
     """Empty for dense GEMM. Refuses problems of several operations."""
-    found = {problem.names if isinstance(problem, Key) else () for problem in problems}
+    found = {problem.key_names for problem in problems}
     if len(found) > 1:
         one, other, *_ = (", ".join(names) or "m, n, k" for names in sorted(found))
         raise InputError(f"timings with the keys {one} cannot be joined to those with {other}")

@@ -1,15 +1,18 @@
 """A problem of dense GEMM: `C[m,n] = A[m,k] @ B[k,n]`, with C row-major."""
 
+import math
 import operator
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gemmpick.core.dtypes import ITEM_BYTES, alignment_of, dtype_name
+from gemmpick.core.bounded import value_of
+from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES, alignment_of, dtype_name
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import DENSE, UNLIKE
+from gemmpick.core.quantities import SCALES, quantities
 
 LAYOUTS = ("rc", "rr", "cr", "cc")
-# Selector files depend on the order: add at the end.
-SCALES = ("none", "tensor", "row")
 MAX_SIZE = 2**40
 PANEL = 128  # elements of K in each part of a preshuffled weight: the widest row that TMA swizzles
 
@@ -87,6 +90,34 @@ class Problem(NamedTuple):
         return self.m, self.n, self.k, self.batch
 
     @property
+    def operation(self) -> str:
+        return DENSE
+
+    @property
+    def key_names(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def sizes_by_name(self) -> dict[str, float]:
+        return {"m": self.m, "n": self.n, "k": self.k, "batch": self.batch}
+
+    @property
+    def numbers(self) -> Mapping[str, float]:
+        """What a bound can be set on."""
+        return _numbers_of(self)
+
+    def quantity(self, name: str) -> float:
+        return value_of(name, self.numbers)
+
+    @property
+    def coordinates(self) -> list[float]:
+        """In which problems that run alike lie close. A unit is a doubling."""
+        numbers = quantities(self)
+        aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
+        traits = [*(side == "r" for side in self.layout), ITEM_BYTES[self.dtype], *aligned]
+        return [math.log2(size or 1) for size in self.sizes] + [UNLIKE * x for x in traits]
+
+    @property
     def kind(self) -> tuple[str, str]:
         """An instance is trusted only on the kinds of problem that it was timed on."""
         return self.layout, self.dtype
@@ -129,6 +160,11 @@ class Problem(NamedTuple):
             if value != plain:
                 words.append(field if value is True else f"{field}={value}")
         return " ".join(words)
+
+
+@lru_cache(64)  # every instance is asked about a problem in turn
+def _numbers_of(problem: Problem) -> Mapping[str, float]:
+    return quantities(problem)._asdict()
 
 
 def _size(name: str, value: Any) -> int:

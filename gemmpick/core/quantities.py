@@ -1,10 +1,11 @@
 """The numbers of a dense problem that legality and features are written in."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemmpick.core.dtypes import ITEM_BYTES
-from gemmpick.core.problem import SCALES, Problem
 
+# Selector files depend on the order: add at the end.
+SCALES = ("none", "tensor", "row")
 _DTYPE_CODES = {name: code for code, name in enumerate(ITEM_BYTES)}
 
 
@@ -53,7 +54,7 @@ class Form(NamedTuple):
     preshuffled: int
 
 
-def form_of(problem: Problem) -> tuple[int, ...]:
+def form_of(problem: tuple[Any, ...]) -> tuple[int, ...]:
     """The fields of `Form`, in a plain tuple because that unpacks faster."""
     _, _, _, _, layout, dtype, bias, alignment, variant = problem
     scale, out_dtype, fast_accum, tf32, preshuffled = variant
@@ -95,5 +96,6 @@ def quantity_values(m: int, n: int, k: int, batch: int, form: tuple[int, ...]) -
     )  # fmt: skip
 
 
-def quantities(problem: Problem) -> Quantities:
-    return Quantities._make(quantity_values(*problem.sizes, form_of(problem)))
+def quantities(problem: tuple[Any, ...]) -> Quantities:
+    m, n, k, batch = problem[:4]
+    return Quantities._make(quantity_values(m, n, k, batch, form_of(problem)))
