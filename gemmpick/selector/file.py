@@ -52,6 +52,10 @@ class Tree(NamedTuple):
     right: tuple[int, ...] = ()
     names: tuple[str, ...] = NAMES
 
+    @classmethod
+    def of_dense(cls, *splits: Any, names: tuple[str, ...]) -> "Tree":
+        return cls(*splits, names)
+
 
 class _Rankings(Sequence[tuple[int, ...]]):
     """Cut from their array as they are asked for: cutting them all would slow the first pick."""

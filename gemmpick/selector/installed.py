@@ -95,5 +95,11 @@ INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)
 
 @cache
 def of_operation(name: str) -> Installed:
+    if name == "dense":
+        return INSTALLED
+    return Installed(*(folder_of(name, root) for root in (user_folder(), SHIPPED_FOLDER)))
+
+
+def folder_of(operation: str, root: str) -> str:
     """Each operation but dense GEMM keeps its selectors in a subfolder of its name."""
-    return Installed(os.path.join(user_folder(), name), os.path.join(SHIPPED_FOLDER, name))
+    return root if operation == "dense" else os.path.join(root, operation)

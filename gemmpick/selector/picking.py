@@ -174,6 +174,7 @@ class Picker:
                 raise LookupError(f"{reason}, and no vendor instance to pick. {_ADVICE}") from None
             self._warn_unserved(str(reason))
             return PickPlan(self._unmatched, problem, None)
+        require_dense(tables.file)
         if tables.vendor is not None:
             self._warn_if_uncovered(tables, problem)
         return PickPlan(tables, problem, card)
@@ -228,13 +229,22 @@ class Selector(Picker):
         self.tables = Tables(file)
         super().__init__(self.tables)
 
-    def ranking(self, problem: Problem, gpu: Gpu | None = None) -> list[Instance]:
+    def ranking(
+        self, problem: Any, gpu: Gpu | None = None, top: int | None = None
+    ) -> list[Instance]:
         """Every legal instance, best first, with no match rule, warning or last resort."""
         if self.file.instances == (VENDOR,) and not isinstance(problem, Problem):
             return [VENDOR]  # torch runs every operation
         if keyed := self._keyed_plan(problem):
-            return keyed.legal(problem, gpu or self.file.gpu)
-        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem.sizes)
+            return keyed.legal(problem, gpu or self.file.gpu)[:top]
+        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem.sizes)[:top]
+
+    def explain(self, problem: Any, gpu: Gpu | None = None) -> Any:
+        from gemmpick.selector.explain import Explanation, explain
+
+        if not isinstance(problem, Problem):
+            return Explanation([], {})
+        return explain(self.tables, problem, gpu or self.file.gpu)
 
     def predicted_us(
         self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
@@ -290,7 +300,6 @@ class Selector(Picker):
         return {problem: self.file.instances[at] for problem, at in self.file.measured.items()}
 
     def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
-        require_dense(self.file)
         card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
         return self.tables, card
 
