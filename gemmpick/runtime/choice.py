@@ -18,8 +18,8 @@ from gemmpick.kernels.card import describe
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import hook, settings
+from gemmpick.runtime.hook.product import Product
 from gemmpick.runtime.notices import log, warn_once
-from gemmpick.runtime.product import Product
 from gemmpick.runtime.versions import warn_if_stale
 from gemmpick.selector import Selector, installed, selector_for
 from gemmpick.selector.cards import H100, best_match

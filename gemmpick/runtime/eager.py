@@ -13,7 +13,7 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.kernels.dense.panels import is_preshuffled
 from gemmpick.runtime import block_scales, hook, settings
-from gemmpick.runtime.product import FUNCTION
+from gemmpick.runtime.hook.product import FUNCTION
 
 _DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
 

@@ -18,8 +18,8 @@ from gemmpick.kernels.block_scaled.vendor import quantised
 from gemmpick.kernels.launch import INTERPRETED, Runner, plan_runner
 from gemmpick.kernels.plan import ceil_div
 from gemmpick.runtime import block_scales, choice, eager, hook, keyed, ops, routes
+from gemmpick.runtime.hook.product import FUNCTION
 from gemmpick.runtime.notices import report_failure
-from gemmpick.runtime.product import FUNCTION
 
 _FP8 = torch.float8_e4m3fn
 _INPUTS = torch.bfloat16, torch.float16

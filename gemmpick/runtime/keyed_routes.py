@@ -18,8 +18,8 @@ from gemmpick.kernels.launch import INTERPRETED, Prepared, prepared_plan
 from gemmpick.kernels.plan import Descriptor, Plan, Pointer
 from gemmpick.runtime import choice, keyed, settings
 from gemmpick.runtime.hook import Decision, Lasts
+from gemmpick.runtime.hook.product import OFFSETS, Product
 from gemmpick.runtime.notices import log, warn_once
-from gemmpick.runtime.product import OFFSETS, Product
 
 
 def decide(product: Product, key: Key) -> Decision:

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from gemmpick.runtime import experts_layers, fp8_layers, hook
+from gemmpick.runtime.hook.product import SWITCH
 from gemmpick.runtime.notices import log
-from gemmpick.runtime.product import SWITCH
 
 _MARK = "_gemmpick"
 _LEAST_SHARE = 0.5  # of a model's matrix weights, below which `patch` warns

@@ -18,7 +18,7 @@ from gemmpick.kernels import operation_of
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import choice, eager, hook, keyed, keyed_routes, routes
-from gemmpick.runtime.product import FUNCTION, Product
+from gemmpick.runtime.hook.product import FUNCTION, Product
 from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN
 from gemmpick.workloads.listing import COLUMNS, listing_rows
 from gemmpick.workloads.record import LeadingDims

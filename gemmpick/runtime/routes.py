@@ -19,8 +19,8 @@ from gemmpick.kernels.dense.operands import operands_for, vendor_refusal
 from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import choice, self_check, settings
 from gemmpick.runtime.hook import DEVICE, Decision, Lasts
+from gemmpick.runtime.hook.product import FUNCTION, SHIFTED_BIAS, Product
 from gemmpick.runtime.notices import log, report_failure, warn_once
-from gemmpick.runtime.product import FUNCTION, SHIFTED_BIAS, Product
 
 Work = Callable[[], object]
 

@@ -15,8 +15,8 @@ from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import DENSE, OPERATIONS, operation_in, operation_named
 from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
+from gemmpick.runtime.hook.product import FUNCTION
 from gemmpick.runtime.notices import flag
-from gemmpick.runtime.product import FUNCTION
 from gemmpick.selector import Selector, load
 from gemmpick.selector.file import require_dense
 

@@ -24,10 +24,10 @@ from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
 from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import choice, experts_layers, fp8_layers, hook, keyed, settings
+from gemmpick.runtime.hook.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.runtime.patching import is_conv1d
-from gemmpick.runtime.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.workloads import Workload, read_workload
 
 _USUAL_M, _MOST_M = 16, 2**17

@@ -16,8 +16,8 @@ from gemmpick.core.instance import Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import launcher, native
 from gemmpick.kernels.launch import INTERPRETED
+from gemmpick.runtime.hook.product import Product
 from gemmpick.runtime.notices import report_failure
-from gemmpick.runtime.product import Product
 
 DEVICE = "cpu" if INTERPRETED else "cuda"  # whose products may run on our kernels
 BACKEND = DEVICE.upper()
@@ -37,12 +37,22 @@ class Decision(NamedTuple):
     launch: Any = None  # `Prepared` for the hook, or a `Runner` for a caller in Python
 
 
+# Takes a product, the sizes at the end of its range, and its calls, which are 0 when warming up.
+Decide = Callable[[Product, tuple[int, ...], int], Decision]
+
+_decide: Decide
 switches = SimpleNamespace(paused=False, enabled=False, linears=False)
 counts: Counter[tuple[AnyProblem, Instance | None, str]] = Counter()
 decided_in_python: dict[tuple[object, ...], Decision] = {}  # for calls that do not pass the hook
 times_collected = 0  # calls of `collect_counts`, as by `coverage` and on each change of settings
 _hooked: set[str] = set()
 _lock = threading.RLock()
+
+
+def decide_with(decide: Decide) -> None:
+    """Name the function that decides each new product. Call this before the hook is loaded."""
+    global _decide
+    _decide = decide
 
 
 def build() -> Path:
@@ -63,19 +73,12 @@ def build() -> Path:
 @cache
 def module() -> Any:
     """Raises BuildError or ImportError."""
-    from gemmpick.runtime import keyed_routes, routes
-
-    def decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> Decision:
-        if key := product.key:
-            return keyed_routes.decide(product, key)
-        return routes.decide(product, typical_sizes, calls)
-
     loaded, stream = native.imported(build()), None
     frames: Any = torch._C._dynamo.eval_frame
     if torch.version.cuda:
         library = ctypes.CDLL(f"{_TORCH}/lib/libtorch_cuda.so")
         stream = ctypes.cast(library.aoti_torch_get_current_cuda_stream, ctypes.c_void_p).value
-    loaded.connect(decide, frames.set_eval_frame, Product, stream or 0)
+    loaded.connect(_decide, frames.set_eval_frame, Product, stream or 0)
     return loaded
 
 
