@@ -15,8 +15,8 @@ from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.compiling import CompilePool
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 
 PROBLEMS = (Problem(1, 4096, 4096), Problem(2048, 4096, 4096), Problem(512, 4095, 4095))

@@ -25,7 +25,7 @@ from transformers import GPT2LMHeadModel, LlamaForCausalLM  # noqa: F401, or `de
 from transformers.pytorch_utils import Conv1D
 
 from gemmpick import enable, warm_up
-from gemmpick.kernels.binary import compiled
+from gemmpick.kernels.backends.binary import compiled
 from gemmpick.runtime import hook
 
 MODELS = "GPT-2", "Llama-3-8B", "Llama-3-8B, fp8"

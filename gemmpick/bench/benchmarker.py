@@ -16,7 +16,7 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.core.operation import Work
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.trial import DenseTrial
 

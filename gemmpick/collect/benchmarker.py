@@ -20,7 +20,7 @@ from gemmpick.core.errors import InputError, UnavailableError
 from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
 from gemmpick.kernels import operation_of
-from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.backends.binary import Binary, compiled
 from gemmpick.kernels.card import describe
 from gemmpick.kernels.space import KernelSpace
 from gemmpick.kernels.versions import library_versions

@@ -14,7 +14,7 @@ import triton
 from gemmpick.collect.worker import Worker, WorkerLostError
 from gemmpick.collect.worker_pool import WorkerPool
 from gemmpick.dataset import Outcome
-from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.backends.binary import Binary
 
 Failure = WorkerLostError | None
 _LEAST_FREE_BYTES = 16 * 2**20

@@ -17,11 +17,19 @@ from gemmpick.core.dtypes import ITEM_BYTES
 # gave them, which datasets, selectors and the names of timings folders hold. The tiled kernel keeps
 # its digest although it now rounds TF32 inputs, because a new one would drop every dtype's timings.
 _RELEASED_AS = {
-    "fad1b6ae70fd8666": "1a99687fe4466a08",  # tiled, and the families that share its plan
-    "5d1524664a27992f": "f3f30478517bdfb3",  # persistent_tma
-    "c21c5884cb722461": "1b6d567e9ec54a2f",  # repacked
-    "86a8077d4545cb64": "652d3d7db5f44c23",  # gemv
-    "dc3993d8a8d1b77e": "f52baeef48aa84ac",  # cublaslt
+    "14624d9bcb274b58": "e3b0c44298fc1c14",
+    "dac53ac04f2dd1d5": "1a99687fe4466a08",
+    "90b915de4b52b11c": "f3f30478517bdfb3",
+    "aa3974a74d67a7da": "1b6d567e9ec54a2f",
+    "4c2ceab4d22864ea": "652d3d7db5f44c23",
+    "8346252b3cafb64e": "f52baeef48aa84ac",
+    "cecb72e12d89e127": "3e575222337520a8",
+    "bf608ea36f3b1152": "a7f36e186340d991",
+    "3b9806fd70dc6073": "7c17a1384c585c8f",
+    "be441dc3e28a59db": "db7f982f14ea0dbc",
+    "6e89b0644c52e601": "79d489aced2a83fe",
+    "3595d12669437581": "de7328b263ea15b6",
+    "6e3ba3090d6f85e8": "363e49566375ad98",
 }
 _NOT_BEHAVIOUR = {"annotation", "returns", "type_comment", "type_params", "ctx", "kind"}
 _parsing = threading.Lock()  # Python 3.11's parser can fail when two threads are in it

@@ -1,15 +1,15 @@
 """What the measuring process asks of an operation's kernels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import torch
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.launch import INTERPRETED, Runner, plan_runner
-from gemmpick.kernels.plan import Plan
+from gemmpick.core.instance import Instance
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.plan import INTERPRETED, Plan, Runner
 
 
 class Trial(Protocol):
@@ -47,29 +47,34 @@ class KernelSpace:
     def trial(self, problem: Any, copies: int, device: torch.device) -> Trial:
         raise NotImplementedError
 
-    def plan(self, instance: Instance, problem: Any, gpu: Gpu) -> Plan | None:
-        """On a trial's operands. None for torch's kernel, or a library's."""
-        raise NotImplementedError
-
-    def vendor_runner(self, problem: Any) -> Runner:
-        """It is captured in a CUDA graph, so it may not wait for the card."""
+    def plan(self, instance: Instance, problem: Any, gpu: Gpu, form: Any = None) -> Plan:
+        """`form` is what it depends on beside the problem, such as strides. None is a trial's."""
         raise NotImplementedError
 
     def runner(self, instance: Instance, problem: Any, gpu: Gpu) -> Runner:
-        plan = None if instance == VENDOR else self.plan(instance, problem, gpu)
-        return plan_runner(plan, gpu) if plan else self.vendor_runner(problem)
+        return self.plan(instance, problem, gpu).runner(gpu)
 
     def binaries(self, instance: Instance, problem: Any, gpu: Gpu) -> list[Binary]:
-        plan = None if instance == VENDOR else self.plan(instance, problem, gpu)
-        return [Binary.of(launch, gpu.capability) for launch in plan.launches] if plan else []
+        return self.plan(instance, problem, gpu).binaries(gpu)
+
+    @cached_property
+    def families(self) -> Collection[str]:
+        return {each.family for each in self.instances()}
+
+    def instance_named(self, name: str) -> Instance | None:
+        return next((each for each in self.instances() if each.name == name), None)
 
     def binary_class(self, problem: Any) -> object:
         """Problems that agree on this share nearly all their binaries."""
         return problem.kind
 
+    def obstacle(self, instance: Instance, form: Any = None) -> str | None:
+        """Why the instance cannot run here, even on a problem that its legality admits."""
+        is_gluon = instance.family.endswith("warp_specialised")
+        return "Gluon needs a card" if INTERPRETED and is_gluon else None
+
     def is_available(self, instance: Instance) -> bool:
-        """False where its family needs a package that is missing, or Gluon and a card."""
-        return not (INTERPRETED and instance.family.endswith("warp_specialised"))
+        return not self.obstacle(instance)
 
     def as_run(self, problem: Any, pick: Callable[[Any], Instance]) -> Any:
         """The problem that a program would run in its place, given these picks."""

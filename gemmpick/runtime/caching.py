@@ -8,10 +8,10 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.kernels import launcher
-from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.backends import launcher
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.operands import vendor_refusal
 from gemmpick.runtime import choice, hook, self_check, settings, warming
 

@@ -13,10 +13,10 @@ from gemmpick.core.key import Key, factors_of
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
 from gemmpick.kernels import DENSE, operation_of
-from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.card import describe
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import hook, settings
 from gemmpick.runtime.hook.product import Product
 from gemmpick.runtime.notices import log, warn_once

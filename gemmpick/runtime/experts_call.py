@@ -10,9 +10,9 @@ from torch.compiler import is_dynamo_compiling
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
-from gemmpick.kernels.launch import Runner
 from gemmpick.runtime import keyed, settings
 from gemmpick.runtime.experts_tensors import (
     Tensors,

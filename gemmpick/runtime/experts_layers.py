@@ -15,10 +15,10 @@ from torch.compiler import is_dynamo_compiling
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.experts.by_torch import ACTIVATE
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
-from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import hook, keyed
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
 from gemmpick.runtime.experts_tensors import FP8, Tensors, keys_for, mistake, obstacle

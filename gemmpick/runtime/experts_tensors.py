@@ -8,11 +8,11 @@ from torch import Tensor
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.experts.operation import OPERATION, SIZES
 from gemmpick.kernels.experts.problem import GEMMS
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
-from gemmpick.kernels.launch import INTERPRETED
-from gemmpick.kernels.plan import ceil_div
 from gemmpick.runtime import eager, hook, ops
 
 FP8 = torch.float8_e4m3fn

@@ -11,12 +11,12 @@ from torch.compiler import is_dynamo_compiling
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
-from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.plan import INTERPRETED, Runner, plan_runner
 from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, as_dense, key_of
 from gemmpick.kernels.block_scaled.vendor import quantised
-from gemmpick.kernels.launch import INTERPRETED, Runner, plan_runner
-from gemmpick.kernels.plan import ceil_div
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.runtime import block_scales, choice, eager, hook, keyed, ops, routes
 from gemmpick.runtime.hook.product import FUNCTION
 from gemmpick.runtime.notices import report_failure

@@ -13,9 +13,9 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
 from gemmpick.kernels import operation_of
-from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.launch import Runner, plan_runner
-from gemmpick.kernels.plan import Plan
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.plan import Runner, plan_runner
+from gemmpick.kernels.backends.triton_plan import TritonPlan as Plan
 from gemmpick.runtime import choice, hook, routes, settings
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.notices import log, warn_once

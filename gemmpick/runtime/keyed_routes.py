@@ -12,10 +12,11 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import Key
 from gemmpick.kernels import operation_of
-from gemmpick.kernels.binary import Binary
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.launch import Descriptor, Pointer
+from gemmpick.kernels.backends.plan import INTERPRETED, Prepared, prepared_plan
+from gemmpick.kernels.backends.triton_plan import TritonPlan as Plan
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
-from gemmpick.kernels.launch import INTERPRETED, Prepared, prepared_plan
-from gemmpick.kernels.plan import Descriptor, Plan, Pointer
 from gemmpick.runtime import choice, keyed, settings
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.hook.product import OFFSETS, Product

@@ -15,8 +15,8 @@ from gemmpick.core.key import Key
 from gemmpick.core.problem import SCALES, Problem
 from gemmpick.files import replacing
 from gemmpick.kernels import operation_of
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import choice, eager, hook, keyed, keyed_routes, routes
 from gemmpick.runtime.hook.product import FUNCTION, Product
 from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN

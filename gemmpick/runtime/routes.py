@@ -12,11 +12,11 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.launch import prepared, runner
 from gemmpick.kernels.dense.operands import operands_for, vendor_refusal
-from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import choice, self_check, settings
 from gemmpick.runtime.hook import DEVICE, Decision, Lasts
 from gemmpick.runtime.hook.product import FUNCTION, SHIFTED_BIAS, Product

@@ -8,7 +8,7 @@ import triton
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.launch import INTERPRETED
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.runtime import hook, settings
 from gemmpick.runtime.notices import report_failure
 

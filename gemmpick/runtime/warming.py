@@ -19,10 +19,10 @@ from gemmpick.core.key import Key
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import operation_of
-from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.backends.binary import Binary, compiled
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
-from gemmpick.kernels.launch import INTERPRETED
 from gemmpick.runtime import choice, experts_layers, fp8_layers, hook, keyed, settings
 from gemmpick.runtime.hook.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
 from gemmpick.runtime.notices import report_failure, warn_once

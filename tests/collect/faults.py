@@ -16,11 +16,12 @@ import triton.language as tl
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.core.instance import Instance
 from gemmpick.dataset import Setup
+from gemmpick.kernels.backends.launch import Launch, Pointer
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Slot
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Slot
 from gemmpick.kernels.dense.families import tiled
 from gemmpick.kernels.dense.family import Family
-from gemmpick.kernels.plan import Launch, Plan, Pointer
 from gemmpick.selector.cards import H100
 from tests.conftest import HAS_GPU
 
@@ -65,7 +66,7 @@ def plan(params, call, gpu):
         os._exit(9)
     if fault == "hangs_in_launch" and measuring:
         hang()
-    return Plan((launch,))
+    return TritonPlan((launch,))
 
 
 def note_folder():

@@ -9,8 +9,8 @@ from pathlib import Path
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.compiling import CompilePool
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 
 PROCESSES = 4

@@ -13,9 +13,9 @@ import triton
 
 from gemmpick.collect.collector import contenders
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.kernels.binary import compiled
+from gemmpick.kernels.backends.binary import compiled
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 from tests.kinds import one_of_each_kind
 

@@ -16,9 +16,9 @@ from triton import JITFunction
 from triton.experimental.gluon.language import constexpr
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.experts.by_torch import ACTIVATE
-from gemmpick.kernels.launch import INTERPRETED, _interpreted, plan_runner
-from gemmpick.kernels.plan import ceil_div
 
 _DEADLOCK_SECONDS = 20
 _own = threading.local()
@@ -252,9 +252,9 @@ def run_on_cpu(plan, operands):
         x._replace(kernel=_StandIn(x.kernel)) if isinstance(x.kernel, JITFunction) else x
         for x in plan.launches
     )
-    _interpreted(plan._replace(launches=tuple(launches)))(operands)
+    plan._replace(launches=tuple(launches)).interpret(operands)
 
 
 def runner(plan, gpu):
-    """As `plan_runner`, and for Gluon kernels with no card too."""
-    return partial(run_on_cpu, plan) if INTERPRETED else plan_runner(plan, gpu)
+    """As `plan.runner`, and for Gluon kernels with no card too."""
+    return partial(run_on_cpu, plan) if INTERPRETED else plan.runner(gpu)

@@ -20,12 +20,12 @@ from triton.experimental.gluon.nvidia import hopper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.collect.collector import contenders
-from gemmpick.kernels.binary import compiled
+from gemmpick.kernels.backends.binary import compiled
+from gemmpick.kernels.backends.launch import Descriptor, Pointer, Size, Stride
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.trial import DenseTrial
-from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride
 from gemmpick.selector.cards import H100
 from tests.kernels.compile_report import PROBLEMS
 from tests.kinds import one_of_each_kind

@@ -8,7 +8,7 @@ from pkgutil import walk_packages
 import triton
 
 from gemmpick import kernels
-from gemmpick.kernels.binary import source_key
+from gemmpick.kernels.backends.binary import source_key
 
 if __name__ == "__main__":
     found = walk_packages(kernels.__path__, "gemmpick.kernels.")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 from tests.bench.peers.problems import PROBLEMS
 
@@ -18,7 +18,7 @@ try:
     lt.get_version()
 except RuntimeError as error:
     pytest.skip(f"cuBLASLt cannot be loaded: {error}", allow_module_level=True)
-cublaslt = import_module("gemmpick.kernels.dense.cublaslt")
+cublaslt = import_module("gemmpick.kernels.backends.cublaslt")
 
 # The codes of library_types.h and cublas_api.h.
 DTYPES = {0: torch.float32, 2: torch.float16, 14: torch.bfloat16, 28: torch.float8_e4m3fn}
@@ -95,7 +95,7 @@ def heuristic(monkeypatch):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_the_descriptors_describe_the_product(problem, heuristic):
     call = Call.of(problem)
-    product, trial = cublaslt.Matmul(call), DenseTrial(call, 2, torch.device("cpu"))
+    product, trial = cublaslt.Matmul(*call), DenseTrial(call, 2, torch.device("cpu"))
     [algorithm] = product.suggestions(trial.sets[1], 8)
     assert trial.is_right(partial(product.run, algorithm))
     assert heuristic.compute == (FAST_TF32 if problem.variant.tf32 else FLOAT32)
@@ -106,7 +106,7 @@ def test_a_suggestion_and_what_it_was_asked_for(heuristic):
     call = Call.of(PROBLEMS[0])
     [operands] = DenseTrial(call, 1, torch.device("cpu")).sets
     shifted = torch.empty(4096, dtype=torch.float16)[2:]
-    [algorithm] = cublaslt.Matmul(call).suggestions(operands._replace(a=shifted), 8)
+    [algorithm] = cublaslt.Matmul(*call).suggestions(operands._replace(a=shifted), 8)
     assert heuristic.workspace == 2**25 and heuristic.alignment[1] == 4 < heuristic.alignment[0]
     assert (algorithm.workspace_bytes, algorithm.waves) == (4096, 0.5)
     configuration = algorithm.configuration()
@@ -117,7 +117,7 @@ def test_a_suggestion_and_what_it_was_asked_for(heuristic):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_every_suggestion_on_a_card(problem):
     call = Call.of(problem)
-    product, trial = cublaslt.Matmul(call), DenseTrial(call, 1, torch.device("cuda"))
+    product, trial = cublaslt.Matmul(*call), DenseTrial(call, 1, torch.device("cuda"))
     algorithms = product.suggestions(trial.sets[0], 8)
     assert algorithms or problem.alignment
     for each in algorithms:

@@ -11,30 +11,27 @@ import gemmpick
 from gemmpick.collect.collector import contenders
 from gemmpick.core.errors import UnavailableError
 from gemmpick.core.problem import LAYOUTS, Problem
-from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.families import cublaslt as family
-from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.trial import DenseTrial
+from gemmpick.kernels.backends import cublaslt_plan
+from gemmpick.kernels.dense.operands import DenseForm
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
-from tests.products import DEVICE, exact, matrix, operands
+from tests.products import exact, matrix, operands
 
 NAME = "cublaslt_144x128x64_c2x1_o3"
+INSTANCE = SPACE.instance_named(NAME)
 PROBLEM = Problem(600, 520, 72, dtype="float16", bias=True)
-needs_library = pytest.mark.skipif(not family.is_available(), reason="needs nvmath-python")
+needs_library = pytest.mark.skipif(not cublaslt_plan.is_available(), reason="needs nvmath-python")
 
 
 def set_available(monkeypatch, answer):
-    monkeypatch.setattr(family, "is_available", lambda: answer)
-    changed = family.FAMILY._replace(is_available=family.is_available)
-    monkeypatch.setitem(families.FAMILIES, "cublaslt", changed)
+    monkeypatch.setattr(cublaslt_plan, "is_available", lambda: answer)
 
 
 @pytest.fixture
 def library(monkeypatch):
     """Stands in for a library that has `kernel`, and lists what it is asked to do."""
     pytest.importorskip("nvmath")
-    binding = import_module("gemmpick.kernels.dense.cublaslt")
+    binding = import_module("gemmpick.kernels.backends.cublaslt")
     state = SimpleNamespace(kernel="found", asked=[], ran=[])
 
     def configured(algorithm, **attributes):
@@ -42,14 +39,14 @@ def library(monkeypatch):
         return state.kernel
 
     matmul = SimpleNamespace(configured=configured, run=lambda *args: state.ran.append(args))
-    monkeypatch.setattr(binding, "Matmul", lambda call: matmul)
+    monkeypatch.setattr(binding, "Matmul", lambda *call: matmul)
     monkeypatch.setattr(binding.lt, "get_version", lambda: 140000)
     set_available(monkeypatch, True)
     return state
 
 
 def test_the_library_is_asked_for_the_transposed_tile(library):
-    runner(families.named()[NAME], Call.of(PROBLEM), H100)
+    SPACE.plan(INSTANCE, PROBLEM, H100).runner(H100)
     [asked] = library.asked
     assert (asked["tile_id"], asked["cluster_shape_id"]) == ("TILE_128x144", "SHAPE_1x2x1")
     assert (asked["custom_option"], asked["splitk_num"]) == (3, 1)
@@ -58,33 +55,23 @@ def test_the_library_is_asked_for_the_transposed_tile(library):
 def test_a_version_without_the_kernel_is_named(library):
     library.kernel = None
     with pytest.raises(UnavailableError, match="cuBLASLt 140000 has no such kernel for 600x520x72"):
-        runner(families.named()[NAME], Call.of(PROBLEM), H100)
+        SPACE.plan(INSTANCE, PROBLEM, H100).runner(H100)
 
 
-def test_a_shifted_bias_goes_to_torch(library):
-    call = Call.of(PROBLEM)
-    trial, run = (
-        DenseTrial(call, 1, torch.device(DEVICE)),
-        runner(families.named()[NAME], call, H100),
-    )
-    [usual] = trial.sets
-    run(usual)
-    shifted = torch.cat([usual.bias[:1], usual.bias])[1:]
-    assert trial.is_right(lambda each: run(each._replace(bias=shifted)), rounds_once=False)
-    assert len(library.ran) == 1
+def test_a_shifted_bias_is_an_obstacle(library):
+    assert SPACE.obstacle(INSTANCE) is None
+    assert "16 bytes" in SPACE.obstacle(INSTANCE, DenseForm(is_bias_aligned=False))
 
 
-def test_with_no_binding_it_is_not_measured_and_torch_runs_for_its_name(monkeypatch):
+def test_with_no_binding_it_is_not_measured(monkeypatch):
     set_available(monkeypatch, False)
-    instance, call = families.named()[NAME], Call.of(PROBLEM)
-    assert instance.legality.admits(PROBLEM)
-    assert instance not in contenders(PROBLEM, families.space())
-    with pytest.warns(UserWarning, match="need nvmath-python"):
-        run = runner(instance, call, H100)
-    assert DenseTrial(call, 1, torch.device(DEVICE)).is_right(run, rounds_once=False)
+    assert INSTANCE.legality.admits(PROBLEM)
+    assert INSTANCE not in contenders(PROBLEM, SPACE.instances())
+    with pytest.raises(UnavailableError, match="need nvmath-python"):
+        SPACE.plan(INSTANCE, PROBLEM, H100).runner(H100)
 
 
-@pytest.mark.filterwarnings("ignore:.*need nvmath-python")
+@pytest.mark.filterwarnings("ignore:.*needs? nvmath-python")
 @pytest.mark.parametrize("cause", ["a shifted bias", "no binding"])
 @pytest.mark.parametrize(("batch", "n"), [((), 512), ((2,), 520)])
 def test_torch_in_its_place_takes_the_arguments_of_linear(cause, batch, n, library, monkeypatch):
@@ -127,7 +114,7 @@ def test_batches(shared):
 @pytest.mark.gpu
 @needs_library
 def test_the_library_can_start_during_a_capture():
-    import_module("gemmpick.kernels.dense.cublaslt").handle.cache_clear()
+    import_module("gemmpick.kernels.backends.cublaslt").handle.cache_clear()
     a, b = operands(608, 528, 80)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         out = gemmpick.matmul(a, b, instance=NAME)

@@ -8,7 +8,9 @@ import pytest
 from gemmpick import dataset
 from gemmpick.collect.collector import collect
 from gemmpick.collect.replay import ReplaySource
-from gemmpick.kernels.dense import call, families
+from gemmpick.kernels.backends import launch
+from gemmpick.kernels.common import call
+from gemmpick.kernels.dense import families
 from gemmpick.kernels.digest import code_digest
 
 SOURCE = """
@@ -103,7 +105,7 @@ def test_other_alignment_classes_change_every_family_of_ours(monkeypatch):
 
 def test_a_constant_that_only_a_method_reads_counts(monkeypatch):
     before = families.family_digests()["tiled"]
-    monkeypatch.setattr(call, "_NEAR_ROWS", 1)
+    monkeypatch.setattr(launch, "_NEAR_ROWS", 1)
     assert families.family_digests()["tiled"] != before
 
 

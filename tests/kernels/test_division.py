@@ -1,7 +1,7 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gemmpick.kernels.dense.device.division import reciprocal
+from gemmpick.kernels.common.division import reciprocal
 
 LARGEST = 2**31 - 1
 

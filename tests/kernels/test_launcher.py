@@ -17,7 +17,9 @@ def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
     subprocess.run(["gcc", *options, source, "-o", library], check=True)
     report = report_of("tests.kernels.launch_report", TRITON_LIBCUDA_PATH=str(tmp_path))
     launched = report["families"]
-    planned = {name for name, family in families.FAMILIES.items() if family.plan}
+    planned = {
+        name for name, family in families.FAMILIES.items() if name not in ("vendor", "cublaslt")
+    }
     assert set(launched) == planned | {"tf32"}
     # Triton 3.6 has no maps that round: the element type, in a map's 17th byte, is TF32 (11).
     for _, parameters in launched["tf32"]["tritons"]:

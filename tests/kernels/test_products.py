@@ -5,8 +5,8 @@ import torch
 
 import gemmpick
 from gemmpick.core.problem import LAYOUTS, Problem
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.panels import shuffled

@@ -7,8 +7,8 @@ from gemmpick.collect.collector import contenders
 from gemmpick.core.dtypes import alignment_of
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.selector.cards import H100
 
 

@@ -8,7 +8,7 @@ from gemmpick.collect.collector import contenders
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import LAYOUTS, Problem, Variant
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import space
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.panels import stand_in, unshuffled

@@ -5,10 +5,10 @@ import torch
 
 import gemmpick
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.backends.plan import INTERPRETED, plan_runner
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families.warp_specialised import FAMILY
 from gemmpick.kernels.dense.trial import DenseTrial
-from gemmpick.kernels.launch import INTERPRETED, plan_runner
 from gemmpick.selector.cards import H100
 from tests.kernels.gluon_stand_in import run_on_cpu
 

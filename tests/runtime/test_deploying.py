@@ -12,8 +12,8 @@ from gemmpick import selector
 from gemmpick.collect.collector import contenders
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.block_scaled.problem import key_of
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
 from gemmpick.runtime import caching
 from gemmpick.selector.cards import H100
 from tests.conftest import PYTHONPATH, ROOT

@@ -14,7 +14,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import gemmpick
 from gemmpick.core.problem import Problem
-from gemmpick.kernels import binary
+from gemmpick.kernels.backends import binary
 from gemmpick.runtime import routes
 from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix

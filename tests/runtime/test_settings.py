@@ -9,8 +9,8 @@ import torch
 import gemmpick
 from gemmpick.core.errors import UnavailableError
 from gemmpick.core.problem import Problem
+from gemmpick.kernels.backends.plan import Prepared
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.launch import Prepared
 from gemmpick.runtime import choice, routes, self_check, settings
 from gemmpick.selector import Selector, cards
 from tests.products import DEVICE, FP8, operands

@@ -10,10 +10,10 @@ from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.family import tiles
 from gemmpick.kernels.dense.operands import Operands
-from gemmpick.kernels.plan import ceil_div
 
 # By the bytes of an element: from the largest tiles that fit down to those for a few rows.
 _TILES = {

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from gemmpick.kernels.launch import Runner
+from gemmpick.kernels.backends.plan import Runner
 
 CardLock = Callable[[], AbstractContextManager[None]]  # gives exclusive use of the card
 

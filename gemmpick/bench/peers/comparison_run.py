@@ -21,11 +21,11 @@ from gemmpick.collect.worker import heartbeat
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.backends.plan import Runner
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.trial import DenseTrial
-from gemmpick.kernels.launch import Runner
 
 _UNFIT = UnfitError, triton.OutOfResources, torch.OutOfMemoryError
 

@@ -14,7 +14,7 @@ from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import split_k, tiled
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.operands import Operands

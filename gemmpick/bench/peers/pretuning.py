@@ -24,7 +24,7 @@ from gemmpick.collect.source import Job
 from gemmpick.collect.worker import WorkerLostError, heartbeat
 from gemmpick.collect.worker_pool import WorkerPool
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 
 

@@ -5,11 +5,11 @@ from importlib import metadata
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.operands import Operands
 
 try:
-    from gemmpick.kernels.dense import cublaslt
+    from gemmpick.kernels.backends import cublaslt
 except ImportError as error:
     raise UnfitError(f"{error}: run `pip install nvmath-python`") from None
 
@@ -23,7 +23,7 @@ def start() -> str:
 
 
 def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
-    matmul, candidates = cublaslt.Matmul(call), []
+    matmul, candidates = cublaslt.Matmul(*call), []
     for each in matmul.suggestions(example, _COUNT):
         needs = {"workspace_bytes": each.workspace_bytes, "waves": round(each.waves, 3)}
         candidates.append(PeerKernel(partial(matmul.run, each), each.configuration() | needs))

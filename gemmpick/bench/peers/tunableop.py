@@ -12,7 +12,7 @@ from torch.cuda import tunable
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.operands import Operands, vendor_product
 
 

@@ -16,8 +16,8 @@ from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.kernels.block_scaled import sampling
 from gemmpick.kernels.block_scaled.features import block_features
 from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, NAME, TORCH_MULTIPLE, as_dense, key_of
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.features import usual_flops
-from gemmpick.kernels.plan import ceil_div
 
 
 def _rows(key: Key) -> str:

@@ -7,6 +7,7 @@ import torch
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import Plan, TorchPlan
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm, block_plan
 from gemmpick.kernels.block_scaled.families import INSTANCES
 from gemmpick.kernels.block_scaled.problem import as_dense
@@ -15,8 +16,6 @@ from gemmpick.kernels.block_scaled.vendor import torch_product
 from gemmpick.kernels.dense.trial import memory_needed
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.grouped.gluon import specialised_planner
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _LARGE_FLOPS = 1e11  # from which, with many rows, a small tile only takes time to measure
@@ -48,10 +47,9 @@ class BlockScaledSpace(KernelSpace):
     def plan(
         self, instance: Instance, problem: Key, gpu: Gpu, form: BlockForm | None = None
     ) -> Plan:
+        if instance == VENDOR:
+            return TorchPlan(lambda operands: torch_product(*operands))
         return block_plan(instance.params, problem, gpu, form or BlockForm.of(problem))
-
-    def vendor_runner(self, problem: Key) -> Runner:
-        return lambda operands: torch_product(*operands)
 
     def contenders(self, problem: Key, instances: Iterable[Instance]) -> list[Instance]:
         legal, dense = super().contenders(problem, instances), as_dense(problem)

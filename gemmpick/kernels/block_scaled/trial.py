@@ -9,10 +9,10 @@ from gemmpick.core.key import Key
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.problem import BLOCK, as_dense
 from gemmpick.kernels.block_scaled.vendor import dequantised
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.trial import Bounds, DenseTrial
-from gemmpick.kernels.plan import ceil_div
 
 
 class BlockTrial(DenseTrial):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.kernels.block_scaled.problem import BLOCK, LARGEST, LEAST_SCALE, TORCH_MULTIPLE
-from gemmpick.kernels.plan import ceil_div, round_up
+from gemmpick.kernels.common.rounding import ceil_div, round_up
 
 _RECIPE_A, _RECIPE_B = [F.ScalingType.BlockWise1x128.value], [F.ScalingType.BlockWise128x128.value]
 

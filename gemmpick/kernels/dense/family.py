@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.legality import UNBOUNDED, Legality
 from gemmpick.core.problem import LAYOUTS
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.plan import Plan
-
-if TYPE_CHECKING:
-    from gemmpick.kernels.launch import Prepared, Runner
+from gemmpick.kernels.backends.plan import Plan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.dense.operands import DenseForm
 
 Params = dict[str, Any]
 Bounds = dict[str, tuple[int, int]]
@@ -54,16 +52,19 @@ FP8 = Elements("fp8", ("rc",), ("float8_e4m3fn",), 89, _SCALED)
 class Family(NamedTuple):
     name: str
     instances: tuple[Instance, ...]
-    # None for a library's kernels. The vendor's call is torch's own, and any other has a `bind`.
-    plan: Callable[[Params, Call, Gpu], Plan] | None
+    plan: Callable[[Params, Call, Gpu], Plan]
     # Makes instances of tiles from elsewhere, in the families that take any tile.
     adopt: Callable[[Iterable[Params]], tuple[Instance, ...]] | None = None
-    bind: Callable[[Params, Call, Gpu], Runner] | None = None
-    is_available: Callable[[], bool] = lambda: True
-    # As `bind`, for a caller in C, on the device of this index.
-    prepare: Callable[[Params, Call, int], Prepared] | None = None
+    obstacle: Callable[[Any], str | None] = lambda form: None
     # Imports and gives the function that `plan` calls, where that is imported on first use.
     planner: Callable[[], Callable[[Params, Call, Gpu], Plan]] | None = None
+
+    @property
+    def prepare(self) -> bool:
+        return self.name == "cublaslt"
+
+    def is_available(self) -> bool:
+        return not self.obstacle(DenseForm())
 
 
 def tiles(rows: str, **common: int) -> list[Params]:

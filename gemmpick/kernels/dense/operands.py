@@ -9,7 +9,8 @@ from torch import Tensor
 
 from gemmpick.core.problem import PANEL, PLAIN, Problem
 from gemmpick.core.quantities import quantities
-from gemmpick.kernels.dense.call import Call, Matrix, Slot
+from gemmpick.kernels.backends.launch import Matrix
+from gemmpick.kernels.common.call import Call, Slot, Strides
 from gemmpick.kernels.dense.panels import unshuffled
 
 _FP8 = "float8_e4m3fn"
@@ -24,6 +25,13 @@ class Operands(NamedTuple):
     bias: Tensor | None = None
     scale_a: Tensor | None = None
     scale_b: Tensor | None = None
+
+
+class DenseForm(NamedTuple):
+    """What a plan depends on beside the problem."""
+
+    strides: Strides | None = None  # None: the tightest ones
+    is_bias_aligned: bool = True
 
 
 def operands_for(call: Call, make: Callable[[Slot, int, torch.dtype], Tensor]) -> Operands:

@@ -8,16 +8,14 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.core.quantities import quantities
+from gemmpick.kernels.backends.plan import Plan
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.operands import DenseForm, vendor_refusal
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.panels import is_worth_shuffling
 from gemmpick.kernels.dense.sampling import GIANT
 from gemmpick.kernels.dense.trial import DenseTrial, memory_needed
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _SHORTLIST_TILE = 128 * 128
@@ -41,19 +39,22 @@ class DenseSpace(KernelSpace):
         torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
         return DenseTrial(Call.of(problem), copies, device)
 
-    def plan(self, instance: Instance, problem: Problem, gpu: Gpu) -> Plan | None:
-        planner = families.FAMILIES[instance.family].plan
-        return planner(instance.params, Call.of(problem), gpu) if planner else None
+    def plan(
+        self, instance: Instance, problem: Problem, gpu: Gpu, form: DenseForm | None = None
+    ) -> Plan:
+        call = Call.of(problem, form.strides if form else None)
+        return families.FAMILIES[instance.family].plan(instance.params, call, gpu)
 
-    def runner(self, instance: Instance, problem: Problem, gpu: Gpu) -> Runner:
-        return runner(instance, Call.of(problem), gpu)
+    def instance_named(self, name: str) -> Instance | None:
+        return families.named().get(name)
 
     def binary_class(self, problem: Problem) -> object:
         call = Call.of(problem)
         return problem.kind, call.a.pointer, call.b.pointer, call.c.pointer
 
-    def is_available(self, instance: Instance) -> bool:
-        return families.is_available(instance)
+    def obstacle(self, instance: Instance, form: DenseForm | None = None) -> str | None:
+        family = families.FAMILIES.get(instance.family)
+        return family.obstacle(form or DenseForm()) if family else None
 
     def as_run(self, problem: Problem, pick: Callable[[Problem], Instance]) -> Problem:
         """`preshuffle` leaves a weight plain where the picks would gain nothing."""

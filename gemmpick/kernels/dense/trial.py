@@ -7,11 +7,12 @@ import torch
 
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.call import Call, Matrix
+from gemmpick.kernels.backends.launch import Matrix
+from gemmpick.kernels.backends.plan import Runner
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.rounding import round_up
 from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.panels import shuffled, unshuffled
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.plan import round_up
 
 Bounds = tuple[torch.Tensor, torch.Tensor]
 

@@ -5,8 +5,10 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer
+from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.device.packing import packing_launch
-from gemmpick.kernels.dense.call import Matrix
+from gemmpick.kernels.common.rounding import round_up
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.experts.device.gemv import gemv_launch
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES
@@ -19,7 +21,6 @@ from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_ti
 from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
 from gemmpick.kernels.grouped.sizes import beyond_kernels
-from gemmpick.kernels.plan import Launch, Plan, Pointer, round_up
 
 GEMV = "experts_gemv"
 _SCRATCH_ALIGNMENT = 256
@@ -44,7 +45,7 @@ def refusal(key: Key) -> str | None:
     return beyond_kernels(gemm.pairs, gemm.experts, gemm.n, gemm.k, multiple)
 
 
-def plan(instance: Instance, key: Key, gpu: Gpu, form: ExpertsForm) -> Plan:
+def plan(instance: Instance, key: Key, gpu: Gpu, form: ExpertsForm) -> TritonPlan:
     if reason := refusal(key):
         raise InputError(f"{instance} cannot run {key}: {reason}")
     gemm, params = ExpertsGemm.of(key), instance.params
@@ -57,12 +58,12 @@ def plan(instance: Instance, key: Key, gpu: Gpu, form: ExpertsForm) -> Plan:
         Pointer(ExpertsSlot.B, gemm.dtype, FULL_ALIGNMENT), gemm.matrix_rows, gemm.k, b_row, b_batch
     )
     if instance.family == GEMV:
-        return Plan((gemv_launch(params, gemm, form, a, b, c, gpu),))
+        return TritonPlan((gemv_launch(params, gemm, form, a, b, c, gpu),))
     scratch, product = _Scratch(), GroupedProduct(gemm.pairs, gemm.n, gemm.k, gemm.experts, a, b, c)
     launches = (_gate_up if gemm.gemm == GATE_UP else _down)(
         params, gemm, form, product, scratch, gpu
     )
-    return Plan(tuple(launches), scratch.bytes)
+    return TritonPlan(tuple(launches), scratch.bytes)
 
 
 def _with_strides(form: ExpertsForm, gemm: ExpertsGemm) -> ExpertsForm:

@@ -7,6 +7,7 @@ import torch
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import Plan, TorchPlan
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.instances import FAMILIES, every_instance
@@ -14,8 +15,6 @@ from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.experts.trial import ExpertsTrial, memory_needed
 from gemmpick.kernels.grouped.gluon import specialised_planner
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _OF_A_TRIAL = ExpertsForm()
@@ -55,12 +54,13 @@ class ExpertsSpace(KernelSpace):
         return ExpertsTrial(ExpertsGemm.of(problem), copies, device)
 
     def plan(
-        self, instance: Instance, problem: Key, gpu: Gpu, form: ExpertsForm = _OF_A_TRIAL
+        self, instance: Instance, problem: Key, gpu: Gpu, form: ExpertsForm | None = None
     ) -> Plan:
-        return plans.plan(instance, problem, gpu, form)
-
-    def vendor_runner(self, problem: Key) -> Runner:
-        return _torchs_gate_up if ExpertsGemm.of(problem).gemm == GATE_UP else _torchs_down
+        if instance == VENDOR:
+            return TorchPlan(
+                _torchs_gate_up if ExpertsGemm.of(problem).gemm == GATE_UP else _torchs_down
+            )
+        return plans.plan(instance, problem, gpu, form or _OF_A_TRIAL)
 
 
 SPACE = ExpertsSpace()

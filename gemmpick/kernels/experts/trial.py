@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.grouped.routing import routings, weight_copies
 from gemmpick.kernels.grouped.trial import is_within, sum_slack
-from gemmpick.kernels.launch import Runner
 
 _FP8_SLACK = 2**-7  # the matrix unit keeps about 14 bits of an fp8 sum
 _POISON = -2

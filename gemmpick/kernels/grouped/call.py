@@ -9,12 +9,13 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
-from gemmpick.kernels.dense.call import Matrix, Slot
+from gemmpick.kernels.backends.launch import Matrix, Pointer
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Slot
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.operation import sizes_of
 from gemmpick.kernels.grouped.product import GroupedProduct
 from gemmpick.kernels.grouped.sizes import beyond_kernels
-from gemmpick.kernels.plan import Plan, Pointer
 
 _VECTOR = FULL_ALIGNMENT // 2
 
@@ -44,7 +45,9 @@ def refusal(key: Key) -> str | None:
     return beyond_kernels(rows, groups, n, k, _VECTOR)
 
 
-def plan(instance: Instance, key: Key, gpu: Gpu, strides: tuple[int, ...] | None = None) -> Plan:
+def plan(
+    instance: Instance, key: Key, gpu: Gpu, strides: tuple[int, ...] | None = None
+) -> TritonPlan:
     """With no `Strides`, for packed matrices. Rows of C after the last offset become zeros."""
     if reason := refusal(key):
         raise InputError(f"{instance} cannot run {key}: {reason}")
@@ -63,4 +66,4 @@ def plan(instance: Instance, key: Key, gpu: Gpu, strides: tuple[int, ...] | None
         along_k,
     )  # fmt: skip
     grouping = Grouping(Pointer(Slot.BIAS, "int32", 4), clears=True)
-    return Plan((grouped_launch(instance.params, product, grouping, gpu),))
+    return TritonPlan((grouped_launch(instance.params, product, grouping, gpu),))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gemmpick.kernels.plan import Launch
+from gemmpick.kernels.backends.launch import Launch
 
 
 def specialised_planner() -> Callable[..., Launch]:

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from gemmpick.kernels.dense.call import Matrix
-from gemmpick.kernels.plan import Pointer
+from gemmpick.kernels.backends.launch import Matrix, Pointer
 
 SCALE_BLOCK = 128
 

@@ -7,6 +7,7 @@ import torch
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import Plan, TorchPlan
 from gemmpick.kernels.dense.family import Params, tiles
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.grouped import call
@@ -22,8 +23,6 @@ from gemmpick.kernels.grouped.tiles import (
     worth_trying,
 )
 from gemmpick.kernels.grouped.trial import GroupedTrial
-from gemmpick.kernels.launch import Runner
-from gemmpick.kernels.plan import Plan
 from gemmpick.kernels.space import KernelSpace
 
 _FAMILIES = {
@@ -73,12 +72,13 @@ class GroupedSpace(KernelSpace):
     def plan(
         self, instance: Instance, problem: Key, gpu: Gpu, strides: tuple[int, ...] | None = None
     ) -> Plan:
+        if instance == VENDOR:
+            return TorchPlan(
+                lambda given: capturable_grouped_mm(
+                    given.a, given.b, given.offsets, given.offsets_on_host
+                )
+            )
         return call.plan(instance, problem, gpu, strides)
-
-    def vendor_runner(self, problem: Key) -> Runner:
-        return lambda given: capturable_grouped_mm(
-            given.a, given.b, given.offsets, given.offsets_on_host
-        )
 
 
 SPACE = GroupedSpace()

@@ -6,11 +6,11 @@ from functools import cached_property
 import torch
 
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.grouped.by_torch import runs_of
 from gemmpick.kernels.grouped.call import GroupedOperands
 from gemmpick.kernels.grouped.operation import sizes_of
 from gemmpick.kernels.grouped.routing import offsets_of, routings, weight_copies
-from gemmpick.kernels.launch import Runner
 
 
 def sum_slack(k: int) -> float:

@@ -14,8 +14,9 @@ import torch
 
 from gemmpick.core.instance import Instance
 from gemmpick.core.operation import AnyProblem
-from gemmpick.kernels import launcher, native
-from gemmpick.kernels.launch import INTERPRETED
+from gemmpick.kernels import native
+from gemmpick.kernels.backends import launcher
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.runtime.hook.product import Product
 from gemmpick.runtime.notices import report_failure
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.key import Key
 from gemmpick.core.problem import SCALES, Problem, Variant
-from gemmpick.kernels.dense.call import Call, Strides
+from gemmpick.kernels.common.call import Call, Strides
 
 SWITCH, FUNCTION = 1, 2  # callers. Those above are functions that name an instance.
 SHIFTED_BIAS = 2  # one that does not start on 16 bytes

@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 
 from gemmpick.bench.peers.autotuned import arguments, configs, gemm
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 
 

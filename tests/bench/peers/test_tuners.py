@@ -15,7 +15,7 @@ from gemmpick.bench.running import BenchScope, bench
 from gemmpick.bench.source import BenchSource
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.selector.cards import H100
 from tests.bench.peers.problems import PROBLEMS

@@ -3,7 +3,7 @@
 import torch
 
 from gemmpick.kernels.block_scaled.families import INSTANCES
-from gemmpick.kernels.plan import ceil_div
+from gemmpick.kernels.common.rounding import ceil_div
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands
 

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from gemmpick.kernels.binary import Binary, compiled
+from gemmpick.kernels.backends.binary import Binary, compiled
 from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE

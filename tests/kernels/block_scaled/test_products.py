@@ -2,13 +2,13 @@ import pytest
 import torch
 
 from gemmpick.core.instance import VENDOR
+from gemmpick.kernels.backends.plan import plan_runner
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.space import SPACE
 from gemmpick.kernels.block_scaled.vendor import torch_product
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.launch import plan_runner
 from gemmpick.selector.cards import H100
 from tests.conftest import HAS_GPU
 from tests.kernels.block_scaled.cases import (

@@ -7,14 +7,15 @@ import torch
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
+from gemmpick.kernels.backends.launch import Pointer
+from gemmpick.kernels.backends.plan import plan_runner
+from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.device import sorting
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import FP8, GEMMS, ExpertsGemm
 from gemmpick.kernels.experts.space import SPACE
-from gemmpick.kernels.launch import plan_runner
-from gemmpick.kernels.plan import Plan, Pointer
 from tests.kernels.experts.layers import exact_fp8, layer  # noqa: F401
 from tests.kernels.gluon_stand_in import runner
 from tests.kernels.grouped.samples import GPU, one_of_each_path
@@ -90,7 +91,7 @@ def test_pairs_are_sorted_stably_and_ids_of_no_expert_get_no_place(tokens, exper
         for size in (gemm.pairs, gemm.pairs, experts)
     )
     operands = ExpertsOperands(rows, None, None, None, ids, None, places, offsets)
-    plan_runner(Plan(tuple(launches), scratch.bytes), GPU)(operands)
+    plan_runner(TritonPlan(tuple(launches), scratch.bytes), GPU)(operands)
 
     listed = ids.flatten().tolist()
     order = sorted((at for at, x in enumerate(listed) if 0 <= x < experts), key=listed.__getitem__)

@@ -4,7 +4,7 @@ import json
 import sys
 
 from gemmpick.kernels import operation_named
-from gemmpick.kernels.binary import compiled
+from gemmpick.kernels.backends.binary import compiled
 from gemmpick.selector.cards import H100
 from tests.kernels.compile_report import stack_bytes
 

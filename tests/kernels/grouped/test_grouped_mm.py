@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
+from gemmpick.kernels.backends.plan import plan_runner
 from gemmpick.kernels.grouped.call import GroupedOperands, Strides
 from gemmpick.kernels.grouped.operation import OPERATION
 from gemmpick.kernels.grouped.space import SPACE
-from gemmpick.kernels.launch import plan_runner
 from tests.kernels.grouped.samples import GPU, one_of_each_path
 from tests.products import DEVICE, exact, matrix
 

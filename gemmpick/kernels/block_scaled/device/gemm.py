@@ -10,15 +10,17 @@ import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
+from gemmpick.kernels.backends.launch import Pointer, Size, Stride
+from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
-from gemmpick.kernels.dense.call import Call, Slot
-from gemmpick.kernels.dense.device.split import tile_plan
-from gemmpick.kernels.dense.device.steps import block_of, steps_of
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
+from gemmpick.kernels.common.call import Call, Slot
+from gemmpick.kernels.common.rounding import ceil_div, round_up
+from gemmpick.kernels.common.split import tile_plan
+from gemmpick.kernels.common.steps import block_of, steps_of
+from gemmpick.kernels.common.tile import await_inputs, load_bias, locate, store
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
-from gemmpick.kernels.plan import Plan, Pointer, Size, Stride, ceil_div, round_up
 
 _BLOCK = tl.constexpr(BLOCK)
 
@@ -85,7 +87,7 @@ def block_scaled_gemm(
     store(total, c + share * c_batch, c_row, row, column, m, c_n)
 
 
-def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
+def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> TritonPlan:
     """Dense GEMM's plan for the same tile, split or not, with this kernel in place of its own."""
     call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
     if params.get("persistent"):
@@ -102,7 +104,7 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> Plan:
     return plan._replace(launches=(first, *others))
 
 
-def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> Plan:
+def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> TritonPlan:
     """As a grouped product with one group."""
     of_a, of_b = (Pointer(slot, "float32") for slot in (Slot.SCALE_A, Slot.SCALE_B))
     scales = BlockScales(of_a, form.scale_a, of_b, (0, *form.scale_b[::-1]))
@@ -110,4 +112,4 @@ def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> 
     product = GroupedProduct(m, n, k, 1, call.a, call.b, call.c, scales=scales)
     launch = specialised_planner()(params, product, None, None, gpu)
     arguments = launch.arguments | {"bias": bias, "bias_n": Size(n if form.bias else 0)}
-    return Plan((launch._replace(arguments=arguments),))
+    return TritonPlan((launch._replace(arguments=arguments),))

@@ -5,11 +5,12 @@ import triton.language as tl
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer, Size, Stride
+from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, LARGEST, LEAST_SCALE
-from gemmpick.kernels.dense.call import Matrix
-from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
-from gemmpick.kernels.plan import Launch, Plan, Pointer, Size, Stride, ceil_div
+from gemmpick.kernels.common.division import divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import await_inputs, overlaps
 
 _BY_LARGEST, _LEAST_SCALE = tl.constexpr(1 / LARGEST), tl.constexpr(LEAST_SCALE)
 _ROWS, _BLOCK = tl.constexpr(16), tl.constexpr(BLOCK)
@@ -75,8 +76,8 @@ def packing_launch(
     return Launch(pack_rows, (ceil_div(a.rows, _ROWS.value) * blocks, 1), arguments, _WARPS)
 
 
-def quantise_plan(m: int, k: int, row_stride: int, dtype: str, gpu: Gpu) -> Plan:
+def quantise_plan(m: int, k: int, row_stride: int, dtype: str, gpu: Gpu) -> TritonPlan:
     """On x, its fp8 copy and that copy's scales. Rows start and end on 16 bytes."""
     x = Matrix(Pointer(0, dtype, FULL_ALIGNMENT), m, k, row_stride, 0)
     copy = Matrix(Pointer(1, FP8, FULL_ALIGNMENT), m, k, k, 0)
-    return Plan((packing_launch(x, copy, Pointer(2, "float32"), None, gpu),))
+    return TritonPlan((packing_launch(x, copy, Pointer(2, "float32"), None, gpu),))

@@ -5,9 +5,10 @@ import triton.language as tl
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.division import blocks_in
-from gemmpick.kernels.dense.device.tile import (
+from gemmpick.kernels.backends.launch import Launch, Size
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.division import blocks_in
+from gemmpick.kernels.common.tile import (
     await_inputs,
     load_bias,
     load_scales,
@@ -17,9 +18,8 @@ from gemmpick.kernels.dense.device.tile import (
     tile_arguments,
     tile_count,
 )
-from gemmpick.kernels.dense.device.tma import fetch, tma_arguments
+from gemmpick.kernels.common.tma import fetch, tma_arguments
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Launch, Size
 
 
 @triton.jit

@@ -13,8 +13,11 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import PANEL
-from gemmpick.kernels.dense.call import Call, Matrix
-from gemmpick.kernels.dense.device.stages import (
+from gemmpick.kernels.backends.launch import Descriptor, Launch, Matrix, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.stages import (
     advanced,
     group_barrier,
     previous,
@@ -22,7 +25,7 @@ from gemmpick.kernels.dense.device.stages import (
     tma_load,
     tma_store,
 )
-from gemmpick.kernels.dense.device.tile import (
+from gemmpick.kernels.common.tile import (
     await_inputs,
     load_bias,
     load_scales,
@@ -32,7 +35,6 @@ from gemmpick.kernels.dense.device.tile import (
     tile_count,
 )
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Descriptor, Launch, Plan, Size, ceil_div
 
 _PART_M, _PART_N, _STEP = gl.constexpr(64), gl.constexpr(128), gl.constexpr(PANEL)
 _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)
@@ -209,7 +211,7 @@ def _descriptor(matrix: Matrix, block: tuple[int, int]) -> Descriptor:
     return Descriptor(matrix.pointer, (matrix.rows, matrix.length), (matrix.row_stride, 1), block)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     problem, a, b, c = call
     steps, tiles = ceil_div(problem.k, PANEL), tile_count(params, problem)
     preshuffled = problem.variant.preshuffled
@@ -230,4 +232,4 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
         "FAST": problem.variant.fast_accum,
     }
     grid = min(tiles, gpu.sms), 1
-    return Plan((Launch(warp_specialised_gemm, grid, arguments, _GROUP_WARPS.value),))
+    return TritonPlan((Launch(warp_specialised_gemm, grid, arguments, _GROUP_WARPS.value),))

@@ -6,8 +6,8 @@ from importlib import import_module
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.kernels.binary import Binary
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.family import Family, Params
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.kernels.digest import code_digest
@@ -59,7 +59,7 @@ def family_digests() -> dict[str, str]:
 
 def _code_of(family: Family) -> Callable[..., object] | None:
     try:
-        return family.planner() if family.planner else family.plan or family.bind
+        return family.planner() if family.planner else family.plan
     except (ImportError, AttributeError):  # this Triton cannot import it, and the others still run
         return None
 
@@ -69,6 +69,4 @@ def digest_of(plan: Callable[..., object] | None) -> str:
 
 
 def binaries(instance: Instance, call: Call, gpu: Gpu) -> list[Binary]:
-    planner = FAMILIES[instance.family].plan
-    launches = planner(instance.params, call, gpu).launches if planner else ()
-    return [Binary.of(launch, gpu.capability) for launch in launches]
+    return FAMILIES[instance.family].plan(instance.params, call, gpu).binaries(gpu)

@@ -5,23 +5,14 @@ list of suggestions. So it is the same kernel on every shape, and the library th
 asked whether it has that kernel each time one is bound.
 """
 
-import warnings
-from functools import cache, partial
-from importlib.util import find_spec
-from typing import TYPE_CHECKING
-
-import triton
-
-from gemmpick.core.errors import UnavailableError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.legality import Legality
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.backends import cublaslt_plan
+from gemmpick.kernels.backends.cublaslt_plan import CublasLtPlan
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.family import HALF, Family, Params, intersect
-
-if TYPE_CHECKING:
-    from gemmpick.kernels.dense.cublaslt import Algorithm, Matmul
-    from gemmpick.kernels.launch import Prepared, Runner
+from gemmpick.kernels.dense.operands import DenseForm
 
 # block_m x block_n / cluster_m x cluster_n / the library's "custom option". None splits K:
 # cuBLAS 13.1's split kernels gave wrong sums for 512x520x5249 in layout cr.
@@ -59,59 +50,25 @@ def _instance(row: str, takes_bias: bool) -> Instance:
     return Instance(name, "cublaslt", (*params.items(), ("block_k", 64), ("tma", 1)), legality)
 
 
-@cache
-def is_available() -> bool:
-    return find_spec("nvmath") is not None and not triton.knobs.runtime.interpret
-
-
-def _configured(params: Params, call: Call) -> "tuple[Matmul, Algorithm]":
-    from gemmpick.kernels.dense import cublaslt
-
-    matmul = cublaslt.Matmul(call)
+def plan(params: Params, call: Call, gpu: Gpu) -> CublasLtPlan:
     # The library's first side is our N.
-    algorithm = matmul.configured(
-        _ALGORITHM,
-        tile_id=f"TILE_{params['block_n']}x{params['block_m']}",
-        stages_id="STAGES_64xAUTO",
-        cluster_shape_id=f"SHAPE_{params['cluster_n']}x{params['cluster_m']}x1",
-        custom_option=params["option"],
-        splitk_num=1,
-        reduction_scheme="NONE",
-    )
-    if algorithm is None:
-        version = cublaslt.lt.get_version()
-        raise UnavailableError(f"cuBLASLt {version} has no such kernel for {call.problem}")
-    return matmul, algorithm
+    attributes = {
+        "tile_id": f"TILE_{params['block_n']}x{params['block_m']}",
+        "stages_id": "STAGES_64xAUTO",
+        "cluster_shape_id": f"SHAPE_{params['cluster_n']}x{params['cluster_m']}x1",
+        "custom_option": params["option"],
+        "splitk_num": 1,
+        "reduction_scheme": "NONE",
+    }
+    return CublasLtPlan(call.problem, call[1:], _ALGORITHM, attributes)
 
 
-def prepare(params: Params, call: Call, device: int) -> "Prepared":
-    matmul, algorithm = _configured(params, call)
-    return matmul.prepared(algorithm, device)
-
-
-def bind(params: Params, call: Call, gpu: Gpu) -> "Runner":
-    from gemmpick.kernels.dense.operands import Operands, vendor_product
-
-    by_torch = partial(vendor_product, fast_accum=False)
-    if not is_available():
-        warnings.warn(
-            "gemmpick: cuBLASLt's instances need nvmath-python, so torch runs", stacklevel=1
-        )
-        return by_torch
-    matmul, algorithm = _configured(params, call)
-
-    def run(operands: Operands) -> None:
-        # Legality does not see the bias's address, which the library takes to be aligned.
-        if operands.bias is not None and operands.bias.data_ptr() % 16:
-            by_torch(operands)
-        else:
-            matmul.run(algorithm, operands)
-
-    return run
+def _obstacle(form: DenseForm) -> str | None:
+    if not cublaslt_plan.is_available():
+        return "it needs nvmath-python"
+    return None if form.is_bias_aligned else "it needs a bias that starts on 16 bytes"
 
 
 _INSTANCES = [_instance(row, takes_bias=True) for row in _KERNELS.split()]
 _INSTANCES += [_instance(row, takes_bias=False) for row in _KERNELS_WITH_NO_BIAS.split()]
-FAMILY = Family(
-    "cublaslt", tuple(_INSTANCES), None, bind=bind, is_available=is_available, prepare=prepare
-)
+FAMILY = Family("cublaslt", tuple(_INSTANCES), plan, obstacle=_obstacle)

@@ -4,11 +4,13 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.division import blocks_in, divide, reciprocal
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, output_arguments
+from gemmpick.kernels.backends.launch import Launch, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments
 from gemmpick.kernels.dense.family import HALF, WIDE_LOADS, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Launch, Plan, Size, ceil_div
 
 _TILES = tiles("1x2x2048/1/4 1x4x1024/1/4 1x4x2048/1/4 1x8x1024/1/4 1x8x2048/1/8")
 
@@ -38,7 +40,7 @@ def gemv(
     tl.store(c + entry * c_batch + columns, sums, columns < c_n)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     problem = call.problem
     blocks = ceil_div(problem.n, params["block_n"])
     arguments = {
@@ -50,7 +52,7 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
         "BLOCK_N": params["block_n"],
         "BLOCK_K": params["block_k"],
     }
-    return Plan((Launch(gemv, (problem.batch * blocks, 1), arguments, params["warps"]),))
+    return TritonPlan((Launch(gemv, (problem.batch * blocks, 1), arguments, params["warps"]),))
 
 
 _BOUNDS = WIDE_LOADS | {"m": (1, 1), "outputs": (1, 2**30)}

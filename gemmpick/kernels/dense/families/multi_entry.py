@@ -8,9 +8,12 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.pointer import pointer_arguments
-from gemmpick.kernels.dense.device.tile import (
+from gemmpick.kernels.backends.launch import Launch, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.pointer import pointer_arguments
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import (
     await_inputs,
     load_bias,
     locate,
@@ -19,7 +22,6 @@ from gemmpick.kernels.dense.device.tile import (
     tile_count,
 )
 from gemmpick.kernels.dense.family import Bounds, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Launch, Plan, Size, ceil_div
 
 _TILES = tiles("16x16x16/1/4", entries=8)
 _TILES += tiles("16x16x16/1/4 16x32x16/1/4 32x16x16/1/4", entries=4)
@@ -67,12 +69,12 @@ def multi_entry_gemm(
     tl.store(in_c, total.to(c.dtype.element_ty), present & (rows < m) & (columns < c_n))
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     problem, entries = call.problem, params["entries"]
     arguments = pointer_arguments(call) | output_arguments(call, gpu) | tile_arguments(params, call)
     arguments |= {"batch": Size(problem.batch), "ENTRIES": entries}
     blocks = tile_count(params, problem._replace(batch=ceil_div(problem.batch, entries)))
-    return Plan(
+    return TritonPlan(
         (Launch(multi_entry_gemm, (blocks, 1), arguments, params["warps"], params["stages"]),)
     )
 

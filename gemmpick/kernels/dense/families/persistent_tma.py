@@ -1,10 +1,10 @@
 """Resident blocks that walk the tiles, with TMA loads, and TMA stores where C allows them."""
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.device.persistent import persistent_launch
 from gemmpick.kernels.dense.family import FP8, TMA_LOADS, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Plan
 
 _TILES = (
     tiles("128x256x64/3/8 128x128x64/5/4 64x256x64/4/4", tma=1, persistent=1, subtiles=1)
@@ -22,8 +22,8 @@ _FP8 = (
 )
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
-    return Plan((persistent_launch(params, call, gpu),))
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
+    return TritonPlan((persistent_launch(params, call, gpu),))
 
 
 FAMILY = Family(

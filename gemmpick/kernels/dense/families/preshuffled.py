@@ -1,6 +1,6 @@
 """fp8 with TMA loads, on a weight that is in panels."""
 
-from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.common.split import tile_plan
 from gemmpick.kernels.dense.family import FP8, TMA_LOADS, Family, instances, tiles
 
 # A step is one panel: with two products in a step, Triton waits for each before the next.

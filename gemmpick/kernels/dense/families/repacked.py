@@ -9,15 +9,17 @@ import triton.language as tl
 from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.quantities import quantities
-from gemmpick.kernels.dense.call import Call, Matrix, Slot
-from gemmpick.kernels.dense.device.division import blocks_in, divide, reciprocal
-from gemmpick.kernels.dense.device.gemm import tile_launch
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call, Slot
+from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.common.gemm import tile_launch
+from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.rounding import ceil_div, round_up
+from gemmpick.kernels.common.split import split_plan
+from gemmpick.kernels.common.tile import await_inputs, overlaps, store
 from gemmpick.kernels.dense.device.persistent import persistent_launch
-from gemmpick.kernels.dense.device.pointer import load
-from gemmpick.kernels.dense.device.split import split_plan
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps, store
 from gemmpick.kernels.dense.family import Family, Params, instances, tiles
-from gemmpick.kernels.plan import Launch, Plan, Pointer, Size, ceil_div, round_up
 
 _TILES = (
     tiles("64x32x128/8/4 64x64x64/4/4 64x64x128/6/4 128x64x64/4/4 128x128x64/3/4 128x128x64/6/8")
@@ -71,7 +73,7 @@ def _copy(source: Matrix, entries: int, offset: int, gpu: Gpu) -> tuple[Matrix, 
     return copy, Launch(repack, (entries * down * across, 1), arguments, warps=4)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     problem = call.problem
     numbers = quantities(problem)
     copies: list[Launch] = []
@@ -90,8 +92,8 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
         product = split_plan(params, call, gpu, used)
     else:
         gemm = persistent_launch if "persistent" in params else tile_launch
-        product = Plan((gemm(params, call, gpu),), used)
-    return Plan((*copies, *product.launches), product.scratch_bytes)
+        product = TritonPlan((gemm(params, call, gpu),), used)
+    return TritonPlan((*copies, *product.launches), product.scratch_bytes)
 
 
 _COPYING = [params | {"tma": 1, "repack": 1} for params in _TILES]

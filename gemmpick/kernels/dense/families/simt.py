@@ -7,12 +7,14 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.pointer import pointer_arguments
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, output_arguments
+from gemmpick.kernels.backends.launch import Launch, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.division import divide, reciprocal
+from gemmpick.kernels.common.pointer import pointer_arguments
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments
 from gemmpick.kernels.dense.family import HALF, Family, Params, instances, tiles
-from gemmpick.kernels.plan import Launch, Plan, Size, ceil_div
 
 
 @triton.jit
@@ -44,7 +46,7 @@ def simt_gemm(
     tl.store(c + entries * c_batch + (rows * c_row + columns), sums, wanted < outputs)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     (m, n, _, batch), layout = call.problem.sizes, call.problem.layout
     outputs = batch * m * n
     # A thread stores one cell, so the output's alignment needs no binary of its own.
@@ -60,7 +62,7 @@ def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
         "B_ALONG_K": layout[1] == "c",
     }
     grid = ceil_div(outputs, params["block_n"]), 1
-    return Plan((Launch(simt_gemm, grid, arguments, params["warps"]),))
+    return TritonPlan((Launch(simt_gemm, grid, arguments, params["warps"]),))
 
 
 _MANY = {"batch": (256, 2**30), "outputs": (1, 2**30)}

@@ -8,12 +8,12 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.gemm import tile_launch
-from gemmpick.kernels.dense.device.pointer import load
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, locate, store
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.gemm import tile_launch
+from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.tile import await_inputs, load_bias, locate, store
 from gemmpick.kernels.dense.family import Family, Params, instances, tiles
-from gemmpick.kernels.plan import Plan
 
 _TILES = tiles("""
     16x16x16/1/1 32x64x16/1/2 64x64x16/1/4 64x128x16/1/4
@@ -43,10 +43,10 @@ def single_step_gemm(
     store(total, c + entry * c_batch, c_row, row, column, m, c_n)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     launch = tile_launch(params, call, gpu)
     arguments = launch.arguments if call.problem.bias else launch.arguments | {"bias": None}
-    return Plan((launch._replace(kernel=single_step_gemm, arguments=arguments),))
+    return TritonPlan((launch._replace(kernel=single_step_gemm, arguments=arguments),))
 
 
 _INSTANCES = tuple(instances("single_step", [x], {"k": (1, x["block_k"])})[0] for x in _TILES)

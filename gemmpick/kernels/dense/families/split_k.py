@@ -1,6 +1,6 @@
 """Ordinary loads with K split over blocks, for outputs too small to fill the card."""
 
-from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.common.split import tile_plan
 from gemmpick.kernels.dense.family import FP8, FP32, WIDE_LOADS, Family, instances, tiles
 
 _ANY_ALIGNMENT = (

@@ -1,6 +1,6 @@
 """C transposed, as B'A'. For small M, this lets N fill the 64 rows of the matrix unit."""
 
-from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.common.split import tile_plan
 from gemmpick.kernels.dense.family import FP8, WIDE_LOADS, Family, instances, tiles
 
 _ANY_ALIGNMENT = tiles("16x64x64/4/4 16x128x32/3/4 32x64x64/4/4", swap=1)

@@ -1,6 +1,6 @@
 """One block for each tile of C, with TMA loads. C may have any alignment."""
 
-from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.common.split import tile_plan
 from gemmpick.kernels.dense.family import FP8, FP32, TMA_LOADS, Family, instances, tiles
 
 _TILES = tiles(

@@ -1,6 +1,6 @@
 """TMA loads with K split over blocks."""
 
-from gemmpick.kernels.dense.device.split import tile_plan
+from gemmpick.kernels.common.split import tile_plan
 from gemmpick.kernels.dense.family import FP8, TMA_LOADS, Family, instances, tiles
 
 _ONE_TO_AN_SM = "64x32x128/8/4 64x64x128/6/4 64x128x64/8/4 128x64x64/8/4 128x128x64/6/8"

@@ -7,10 +7,11 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer, Size, Stride
 from gemmpick.kernels.block_scaled.device.packing import fitted_to_fp8
-from gemmpick.kernels.dense.call import Matrix
-from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
+from gemmpick.kernels.common.division import divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import await_inputs, overlaps
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.experts.device.inputs import (
     OFFSETS,
@@ -25,7 +26,6 @@ from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.tile import activate
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
-from gemmpick.kernels.plan import Launch, Pointer, Size, Stride, ceil_div
 
 MOST_PAIRS, MOST_TOP_K = 64, 16
 _MOST_PAIRS, _SCALE_BLOCK = tl.constexpr(MOST_PAIRS), tl.constexpr(SCALE_BLOCK)

@@ -8,9 +8,9 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from gemmpick.kernels.backends.launch import Pointer, Size
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
 from gemmpick.kernels.experts.problem import ExpertsGemm
-from gemmpick.kernels.plan import Pointer, Size
 
 _CACHED = tl.constexpr("")
 PLACES = Pointer(ExpertsSlot.PLACES, "int32", 4)

@@ -6,12 +6,13 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
+from gemmpick.kernels.backends.launch import Launch, Pointer, Size
+from gemmpick.kernels.common.division import divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div, round_up
+from gemmpick.kernels.common.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES, id_arguments, load_ids
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
-from gemmpick.kernels.plan import Launch, Pointer, Size, ceil_div, round_up
 
 MOST_RANKED = 2560  # pairs, up to which each is compared with all the others, in one launch
 _RANKED_BY_A_BLOCK, _COMPARED_AT_ONCE = tl.constexpr(8), tl.constexpr(512)

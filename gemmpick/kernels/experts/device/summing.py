@@ -4,12 +4,12 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Matrix
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
+from gemmpick.kernels.backends.launch import Launch, Matrix, Size
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import await_inputs, overlaps
 from gemmpick.kernels.experts.device.inputs import PLACES, load_either, weight_arguments
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import ExpertsGemm
-from gemmpick.kernels.plan import Launch, Size, ceil_div
 
 _ROWS_AT_ONCE, _COLUMNS = tl.constexpr(8), tl.constexpr(1024)
 _WARPS = 4

@@ -6,8 +6,9 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import reciprocal
-from gemmpick.kernels.dense.device.tile import await_inputs
+from gemmpick.kernels.backends.launch import Launch, Pointer, Size
+from gemmpick.kernels.common.division import reciprocal
+from gemmpick.kernels.common.tile import await_inputs
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.schedule import (
     end_of,
@@ -25,7 +26,6 @@ from gemmpick.kernels.grouped.device.tile import (
     write_rows,
 )
 from gemmpick.kernels.grouped.product import GroupedProduct
-from gemmpick.kernels.plan import Launch, Pointer, Size
 
 _CLEARED = tl.constexpr(1024)
 

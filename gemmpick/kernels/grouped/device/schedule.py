@@ -8,10 +8,10 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import blocks_in, divide
-from gemmpick.kernels.dense.device.tile import await_inputs, overlaps
+from gemmpick.kernels.backends.launch import Launch, Pointer, Size
+from gemmpick.kernels.common.division import blocks_in, divide
+from gemmpick.kernels.common.tile import await_inputs, overlaps
 from gemmpick.kernels.grouped.product import GroupedProduct
-from gemmpick.kernels.plan import Launch, Pointer, Size
 
 _CACHED = tl.constexpr("")
 _USUAL_LANES = 512  # one binary serves up to this many groups

@@ -6,13 +6,14 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import blocks_in
-from gemmpick.kernels.dense.device.pointer import load
-from gemmpick.kernels.dense.device.tile import overlaps
-from gemmpick.kernels.dense.device.tma import fetch
+from gemmpick.kernels.backends.launch import Descriptor, Size, Stride
+from gemmpick.kernels.common.division import blocks_in
+from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.tile import overlaps
+from gemmpick.kernels.common.tma import fetch
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, GroupedProduct
-from gemmpick.kernels.plan import Descriptor, Size, Stride, ceil_div
 
 _SCALE_BLOCK = tl.constexpr(SCALE_BLOCK)
 

@@ -11,14 +11,15 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.device.division import divide, reciprocal
-from gemmpick.kernels.dense.device.stages import advanced, copy_async, release, tma_load
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, overlaps
+from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
+from gemmpick.kernels.common.division import divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.stages import advanced, copy_async, release, tma_load
+from gemmpick.kernels.common.tile import await_inputs, load_bias, overlaps
 from gemmpick.kernels.dense.family import Params
 from gemmpick.kernels.grouped.device.schedule import most_row_tiles, place_in, place_of
 from gemmpick.kernels.grouped.device.tile import activate, column_tiles, scale_arguments
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, GroupedProduct
-from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride, ceil_div
 
 _PART_M, _PART_N = gl.constexpr(64), gl.constexpr(SCALE_BLOCK)
 _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)

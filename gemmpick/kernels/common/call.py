@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
 from gemmpick.core.problem import Problem
 from gemmpick.core.quantities import Quantities, quantities
-from gemmpick.kernels.plan import Descriptor, Pointer, Size, Stride, round_up
-
-_NEAR_ROWS = 2**31 // 512  # a tile has at most 512 rows
+from gemmpick.kernels.backends.launch import Matrix, Pointer
+from gemmpick.kernels.common.rounding import round_up
 
 
 class Slot(IntEnum):
@@ -23,36 +22,6 @@ class Slot(IntEnum):
     SCALE_A = 4
     SCALE_B = 5
     SCRATCH = 6
-
-
-class Matrix(NamedTuple):
-    """A batch of matrices as it lies in memory: `rows` runs of `length` adjacent elements."""
-
-    pointer: Pointer  # every row starts and ends on its alignment
-    rows: int
-    length: int
-    row_stride: int
-    batch_stride: int
-
-    @property
-    def vector(self) -> int:
-        """Elements that one access may take."""
-        return max(1, self.pointer.alignment // ITEM_BYTES[self.pointer.dtype])
-
-    def arguments(self, name: str) -> dict[str, Any]:
-        # Offsets inside a tile take the width of this stride, and 32 bits need half the work.
-        row = Size if self.row_stride < _NEAR_ROWS else Stride
-        return {
-            name: self.pointer,
-            f"{name}_row": row(self.row_stride, self.vector),
-            f"{name}_batch": Stride(self.batch_stride, self.vector),
-        }
-
-    def descriptor(self, batch: int, block: tuple[int, int]) -> Descriptor:
-        # TMA has no stride of zero, so a matrix that the batch shares is a batch of one.
-        entries = batch if self.batch_stride else 1
-        strides = (self.batch_stride or self.row_stride, self.row_stride, 1)
-        return Descriptor(self.pointer, (entries, self.rows, self.length), strides, (1, *block))
 
 
 # Elements from row to row and from batch entry to batch entry, for each of A, B and C.

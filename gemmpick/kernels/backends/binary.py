@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gemmpick.kernels.plan import Descriptor, Launch, Pointer, Size, Stride
+from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
 
 _TRITON_TYPES = {
     "bfloat16": "bf16",

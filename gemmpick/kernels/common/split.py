@@ -5,12 +5,14 @@ import triton.language as tl
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call, Matrix, Slot
-from gemmpick.kernels.dense.device.division import blocks_in, divide, reciprocal
-from gemmpick.kernels.dense.device.gemm import tile_launch
-from gemmpick.kernels.dense.device.tile import await_inputs, load_bias, output_arguments, tile_count
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer, Size
+from gemmpick.kernels.backends.triton_plan import TritonPlan
+from gemmpick.kernels.common.call import Call, Slot
+from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.common.gemm import tile_launch
+from gemmpick.kernels.common.rounding import ceil_div, round_up
+from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments, tile_count
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Launch, Plan, Pointer, Size, ceil_div, round_up
 
 _THREADS = 128
 _LOADS = 16  # that one thread has in flight
@@ -41,7 +43,7 @@ def add_partials(
     tl.store(c, sums, (cells < area) & (columns < c_n))
 
 
-def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> Plan:
+def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> TritonPlan:
     """Split until there are `fill` blocks for each SM, within `split_k` and the steps of K."""
     problem = call.problem
     splits = split_count(params, call, gpu)
@@ -69,7 +71,7 @@ def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> P
     }
     adding = Launch(add_partials, (problem.batch * blocks, 1), arguments, _THREADS // 32)
     launches = tile_launch(params, partial, gpu, splits), adding
-    return Plan(launches, scratch_used + 4 * problem.batch * splits * area)
+    return TritonPlan(launches, scratch_used + 4 * problem.batch * splits * area)
 
 
 def split_count(params: Params, call: Call, gpu: Gpu) -> int:
@@ -77,8 +79,8 @@ def split_count(params: Params, call: Call, gpu: Gpu) -> int:
     return min(wanted, params["split_k"], ceil_div(call.problem.k, params["block_k"]))
 
 
-def tile_plan(params: Params, call: Call, gpu: Gpu) -> Plan:
+def tile_plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     """The plan of every family that has one block for each tile, split or not."""
     if "split_k" in params:
         return split_plan(params, call, gpu)
-    return Plan((tile_launch(params, call, gpu),))
+    return TritonPlan((tile_launch(params, call, gpu),))

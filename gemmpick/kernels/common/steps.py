@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.dense.device.pointer import load
-from gemmpick.kernels.dense.device.tma import fetch
+from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.tma import fetch
 
 
 @triton.jit

@@ -18,8 +18,8 @@ from triton.backends.nvidia import driver as nvidia
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels import native
-from gemmpick.kernels.binary import Binary, compiled
-from gemmpick.kernels.plan import Descriptor, Launch, Plan, Pointer, Size, Stride
+from gemmpick.kernels.backends.binary import Binary, compiled
+from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
 
 _WARP = 32
 _TENSOR_MEMORY_COLUMNS = 512
@@ -42,10 +42,10 @@ def module() -> Any:
     return native.imported(build())
 
 
-def layout(plan: Plan, binaries: Sequence[Binary], gpu: Gpu, device: int) -> bytes:
+def layout(launches: Sequence[Launch], gpu: Gpu, device: int) -> bytes:
     words: list[int] = []
-    for launch, binary in zip(plan.launches, binaries, strict=True):
-        function, metadata = _loaded(binary, gpu.shared_bytes, device)
+    for launch in launches:
+        function, metadata = _loaded(Binary.of(launch, gpu.capability), gpu.shared_bytes, device)
         parameters = list(_parameters(launch, metadata))
         words += function, device, *launch.grid, _WARP * metadata.num_warps
         words += metadata.shared, bool(metadata.launch_pdl), len(parameters)

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.problem import PANEL
-from gemmpick.kernels.dense.call import Call, Matrix
+from gemmpick.kernels.backends.launch import Matrix, Size
+from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Size
 
 
 @triton.jit

@@ -7,7 +7,7 @@ import ctypes
 import threading
 import weakref
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -15,10 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gemmpick.kernels import launcher
-from gemmpick.kernels.dense.call import Call, Matrix
-from gemmpick.kernels.dense.operands import Operands
-from gemmpick.kernels.launch import Prepared, allocator
+from gemmpick.core.problem import Problem
+from gemmpick.kernels.backends import launcher
+from gemmpick.kernels.backends.launch import Matrix
+from gemmpick.kernels.backends.plan import Prepared, allocator
 
 lt = import_module("nvmath.bindings.cublasLt")
 _cublas, _nvmath = import_module("nvmath.bindings.cublas"), import_module("nvmath")
@@ -69,10 +69,10 @@ class Algorithm(NamedTuple):
 
 
 class Matmul:
-    """The descriptors of one call."""
+    """The descriptors of one call, whose `matrices` are A, B and C."""
 
-    def __init__(self, call: Call) -> None:
-        problem, variant = call.problem, call.problem.variant
+    def __init__(self, problem: Problem, *matrices: Matrix) -> None:
+        variant = problem.variant
         self._lock, self._bias_address = threading.Lock(), 0
         kinds, operations = _cublas.ComputeType, _cublas.Operation
         is_tf32 = variant.tf32 and problem.dtype == "float32"
@@ -92,12 +92,13 @@ class Matmul:
         if variant.scale == "row":
             vectors = lt.MatmulMatrixScale.OUTER_VEC_32F
             self._set(A_SCALE_MODE=vectors, B_SCALE_MODE=vectors)
-        self._a, self._b, self._c = (self._layout(each, problem.batch) for each in call[1:])
+        self._a, self._b, self._c = (self._layout(each, problem.batch) for each in matrices)
         self._layouts = self._b, self._a, self._c, self._c
 
-    def suggestions(self, operands: Operands, count: int) -> list[Algorithm]:
+    def suggestions(self, operands: Sequence[Any], count: int) -> list[Algorithm]:
         """Best first, for tensors as aligned as these. Empty where it cannot run the call."""
         self._point_at(operands)
+        a, b, c = operands[:3]
         results = np.zeros(count, lt.matmul_heuristic_result_dtype)
         found = np.zeros(1, np.int32)
         preference = lt.matmul_preference_create()
@@ -105,13 +106,13 @@ class Matmul:
             _set_preference(
                 preference,
                 MAX_WORKSPACE_BYTES=_WORKSPACE_BYTES,
-                MIN_ALIGNMENT_A_BYTES=_alignment(operands.b),
-                MIN_ALIGNMENT_B_BYTES=_alignment(operands.a),
-                MIN_ALIGNMENT_C_BYTES=_alignment(operands.c),
-                MIN_ALIGNMENT_D_BYTES=_alignment(operands.c),
+                MIN_ALIGNMENT_A_BYTES=_alignment(b),
+                MIN_ALIGNMENT_B_BYTES=_alignment(a),
+                MIN_ALIGNMENT_C_BYTES=_alignment(c),
+                MIN_ALIGNMENT_D_BYTES=_alignment(c),
             )
             lt.matmul_algo_get_heuristic(
-                handle(operands.c.get_device()), self._operation, *self._layouts,
+                handle(c.get_device()), self._operation, *self._layouts,
                 preference, count, results.ctypes.data, found.ctypes.data,
             )  # fmt: skip
         except lt.cuBLASLtError as error:
@@ -138,7 +139,7 @@ class Matmul:
             return None
         return None if checked[0]["state"] else Algorithm.of(checked[0], algorithm[0]["algo"])
 
-    def run(self, algorithm: Algorithm, operands: Operands) -> None:
+    def run(self, algorithm: Algorithm, operands: Sequence[Any]) -> None:
         a, b, c = operands[:3]
         device = c.get_device()
         # From torch's allocator on each call, which makes it safe across streams and graphs.
@@ -162,7 +163,7 @@ class Matmul:
         start = launcher.module().START_LIBRARY
         return Prepared(start, layout, algorithm.workspace_bytes, (self, algorithm))
 
-    def _point_at(self, operands: Operands) -> None:
+    def _point_at(self, operands: Sequence[Any]) -> None:
         *_, bias, scale_a, scale_b = operands
         if bias is not None and (address := bias.data_ptr()) != self._bias_address:
             self._set(BIAS_POINTER=address)

@@ -5,8 +5,8 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.plan import Size
+from gemmpick.kernels.backends.launch import Size
+from gemmpick.kernels.common.call import Call
 
 
 @triton.jit

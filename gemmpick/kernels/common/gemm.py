@@ -4,10 +4,12 @@ import triton
 import triton.language as tl
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.dense.call import Call
-from gemmpick.kernels.dense.device.pointer import load, pointer_arguments
-from gemmpick.kernels.dense.device.steps import steps_of
-from gemmpick.kernels.dense.device.tile import (
+from gemmpick.kernels.backends.launch import Launch, Size
+from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.pointer import load, pointer_arguments
+from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.common.steps import steps_of
+from gemmpick.kernels.common.tile import (
     await_inputs,
     load_bias,
     load_scales,
@@ -17,9 +19,8 @@ from gemmpick.kernels.dense.device.tile import (
     tile_arguments,
     tile_count,
 )
-from gemmpick.kernels.dense.device.tma import fetch, tma_arguments
+from gemmpick.kernels.common.tma import fetch, tma_arguments
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Launch, Size, ceil_div
 
 
 @triton.jit

@@ -8,10 +8,11 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.dense.call import Call, Slot
-from gemmpick.kernels.dense.device.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.backends.launch import Pointer, Size
+from gemmpick.kernels.common.call import Call, Slot
+from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
+from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.plan import Pointer, Size, ceil_div
 
 
 @triton.jit

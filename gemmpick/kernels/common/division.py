@@ -7,7 +7,7 @@ would wait for four of those before its first load.
 import triton
 import triton.language as tl
 
-from gemmpick.kernels.plan import Stride
+from gemmpick.kernels.backends.launch import Stride
 
 
 def reciprocal(divisor: int) -> Stride:

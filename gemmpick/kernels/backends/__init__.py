@@ -1,0 +1,1 @@
+"""Compiling and launching. Each backend has one kind of `Plan`."""

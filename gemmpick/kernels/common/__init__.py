@@ -1,0 +1,1 @@
+"""What several operations share: the parts of a kernel, its tiles, and its operands."""
