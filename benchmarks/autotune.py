@@ -29,12 +29,12 @@ import torch
 import triton
 
 from gemmpick import dataset, experiments
-from gemmpick.collect.user_benchmarker import SampleCall
-from gemmpick.collect.user_collector import UserKernelCollector
-from gemmpick.kernels.user.identity import instance_of
-from gemmpick.kernels.user.pickling import pickled
-from gemmpick.kernels.user.sampling import samples
-from gemmpick.kernels.user.tuner import intercepted
+from gemmpick.autotuning.identity import instance_of
+from gemmpick.autotuning.learning.benchmarker import SampleCall
+from gemmpick.autotuning.learning.collector import UserKernelCollector
+from gemmpick.autotuning.learning.pickling import pickled
+from gemmpick.autotuning.learning.sampling import samples
+from gemmpick.autotuning.tuner import intercepted
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 

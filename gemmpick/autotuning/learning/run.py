@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gemmpick.collect.user_benchmarker import SampleCall
-from gemmpick.collect.user_collector import UNSAFE, UserKernelCollector
+from gemmpick.autotuning.learning.benchmarker import SampleCall
+from gemmpick.autotuning.learning.collector import UNSAFE, UserKernelCollector
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
@@ -19,9 +19,9 @@ from gemmpick.dataset.loading import stored_at
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
 from gemmpick.experiments.tracking.registry import open_store
-from gemmpick.kernels.user.identity import digest_of, instance_of
-from gemmpick.kernels.user.pickling import pickled
-from gemmpick.kernels.user.tuner import StoringAutotuner
+from gemmpick.autotuning.identity import digest_of, instance_of
+from gemmpick.autotuning.learning.pickling import pickled
+from gemmpick.autotuning.tuner import StoringAutotuner
 from gemmpick.models import training
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split

@@ -11,8 +11,8 @@ import triton.language as tl
 from torch.utils import _triton
 
 import gemmpick
-from gemmpick.kernels.user import tuner
-from gemmpick.kernels.user.identity import source_digest
+from gemmpick.autotuning import tuner
+from gemmpick.autotuning.identity import source_digest
 from tests.conftest import HAS_GPU
 
 DEVICE = "cuda" if HAS_GPU else "cpu"

@@ -13,12 +13,12 @@ from typing import Any
 from gemmpick.collect.benchmarker import ask_of
 from gemmpick.collect.live import opened, sweep_in_worker
 from gemmpick.collect.source import GRACE_SECONDS, Job
-from gemmpick.collect.user_benchmarker import SampleCall, UserKernelBenchmarker
+from gemmpick.autotuning.learning.benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.collect.worker import OutOfTimeError, Worker, WorkerLostError
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
 from gemmpick.dataset import Outcome, Recorder, Setup, Sweep
-from gemmpick.kernels.user.identity import FAMILY
+from gemmpick.autotuning.identity import FAMILY
 
 UNSAFE = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 _MOST_FIRST_FAILURES = 8  # with no success, the function is broken at any size

@@ -23,9 +23,9 @@ from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
-from gemmpick.kernels.user.checking import Output, OutputCheck, output_of
-from gemmpick.kernels.user.identity import instance_of
-from gemmpick.kernels.user.tuner import (
+from gemmpick.autotuning.learning.checking import Output, OutputCheck, output_of
+from gemmpick.autotuning.identity import instance_of
+from gemmpick.autotuning.tuner import (
     INTERPRETER,
     Arguments,
     Keywords,

@@ -15,14 +15,14 @@ import triton.language as tl
 
 import gemmpick
 from gemmpick import dataset, experiments, selector
+from gemmpick.autotuning import tuner
+from gemmpick.autotuning.identity import instance_of
+from gemmpick.autotuning.learning.benchmarker import SampleCall, UserKernelBenchmarker
+from gemmpick.autotuning.learning.checking import OutputCheck
+from gemmpick.autotuning.learning.pickling import pickled
+from gemmpick.autotuning.learning.sampling import samples
 from gemmpick.collect.source import Job
-from gemmpick.collect.user_benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.core.errors import InputError
-from gemmpick.kernels.user import tuner
-from gemmpick.kernels.user.checking import OutputCheck
-from gemmpick.kernels.user.identity import instance_of
-from gemmpick.kernels.user.pickling import pickled
-from gemmpick.kernels.user.sampling import samples
 from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 
 DEVICE = "cuda" if HAS_GPU else "cpu"
@@ -44,7 +44,7 @@ def untracked(monkeypatch):
         def log(self, trained, path):
             return "run"
 
-    monkeypatch.setattr("gemmpick.experiments.learning.open_store", lambda uri: Store())
+    monkeypatch.setattr("gemmpick.autotuning.learning.run.open_store", lambda uri: Store())
 
 
 @triton.jit
@@ -135,7 +135,7 @@ def test_after_learn_new_keys_run_the_best_config_with_no_timing(tmp_path, monke
     warns_once_and_tunes("other configs", (128, ""), selector=result.path)
     warns_once_and_tunes("No such file", selector=tmp_path / "absent.json")
     other = tuner.INTERPRETER._replace(name="other")
-    monkeypatch.setattr("gemmpick.autotuning.current_gpu", lambda: other)
+    monkeypatch.setattr("gemmpick.autotuning.decorator.current_gpu", lambda: other)
     warns_once_and_tunes("is for the", selector=result.path)
 
 

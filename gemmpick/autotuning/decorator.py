@@ -10,6 +10,9 @@ from typing import Any, cast
 from triton import Config, __version__
 
 from gemmpick import extras
+from gemmpick.autotuning.identity import FAMILY, instance_of
+from gemmpick.autotuning.learning.sampling import ArgumentValues, samples
+from gemmpick.autotuning.tuner import StoringAutotuner, current_gpu
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
@@ -20,9 +23,6 @@ from gemmpick.experiments.api.results import TrainResult
 from gemmpick.experiments.api.train import MOST_SEED
 from gemmpick.experiments.api.tune import MOST_MINUTES
 from gemmpick.files import check_destination
-from gemmpick.kernels.user.identity import FAMILY, instance_of
-from gemmpick.kernels.user.sampling import ArgumentValues, samples
-from gemmpick.kernels.user.tuner import StoringAutotuner, current_gpu
 from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.installed import data_folder
 from gemmpick.tune.user_selectors import card_key
@@ -92,7 +92,7 @@ class AutotunedKernel(StoringAutotuner):
             check_destination("out", path, [])
         arguments = samples(values, seed)
         extras.require("gpu", "train")
-        from gemmpick.experiments import learning
+        from gemmpick.autotuning.learning import run as learning
 
         request = learning.LearningRequest(
             call, reference, tolerance, arguments, 60 * minutes, timeout, seed, tracking_uri

@@ -19,12 +19,12 @@ from triton import Config
 from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner
 
+from gemmpick.autotuning import stored_timings
+from gemmpick.autotuning.identity import digest_of, instance_of, key_of, source_digest
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.user import stored_timings
-from gemmpick.kernels.user.identity import digest_of, instance_of, key_of, source_digest
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gemmpick.core.key import Key
 from gemmpick.files import replacing
-from gemmpick.kernels.user.identity import digest_of
+from gemmpick.autotuning.identity import digest_of
 
 Milliseconds = list[float]  # the median first; infinite for a config that cannot run
 
