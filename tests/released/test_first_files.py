@@ -1,4 +1,4 @@
-"""Files that 0.1.0 wrote in format version 1. Every later release must open them whole.
+"""The first dataset and selector, of format version 1. Every release must open them whole.
 
 Never write them again. The dataset is a part of the bundled one, with made-up counts and four
 made-up failures. The journal holds its first six problems, and the selector was trained on it.
@@ -6,31 +6,14 @@ made-up failures. The journal holds its first six problems, and the selector was
 
 import json
 import runpy
-from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 
 from gemmpick import dataset, selector
+from tests.released.stored import HERE, assert_nothing_lost, json_lines, kept
 
-HERE = Path(__file__).parent
 DATASET, SELECTOR = HERE / "dataset.parquet", HERE / "selector.json"
-PICKS = list(map(json.loads, (HERE / "picks.jsonl").read_text().splitlines()))
-
-
-def kept(old, new):
-    """`new`, less the keys that a later release has added."""
-    if isinstance(old, dict):
-        return {key: kept(old[key], new[key]) for key in old}
-    if isinstance(old, list):
-        return [kept(*pair) for pair in zip(old, new, strict=True)]
-    return new
-
-
-def stored(path):
-    header = json.loads(pq.read_metadata(path).metadata[b"gemmpick"])
-    del header["version"]
-    return [header, pq.read_table(path).to_pylist()]
+PICKS = json_lines(HERE / "picks.jsonl")
 
 
 def test_the_dataset_is_read_as_it_was():
@@ -43,7 +26,7 @@ def test_the_dataset_is_read_as_it_was():
 
 def test_the_dataset_loses_nothing_when_saved_again(tmp_path):
     dataset.save(dataset.load([DATASET]), tmp_path / "again.parquet")
-    assert kept(stored(DATASET), stored(tmp_path / "again.parquet")) == stored(DATASET)
+    assert_nothing_lost(DATASET, tmp_path / "again.parquet")
 
 
 def test_an_unfinished_run_is_read():
