@@ -1,0 +1,70 @@
+"""How well each shipped selector picks, on bundled timings that it was not trained on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+pytest.importorskip("xgboost")
+
+from gemmpick import dataset, experiments, selector
+from gemmpick.selector.installed import SHIPPED_FOLDER
+from tests.released.stored import HERE as RELEASED
+
+
+class Floor(NamedTuple):
+    """Just under the measured figures. Raise it when a selector improves."""
+
+    problems: int
+    mean: float
+    p10: float
+    share_slower: float  # at most, of picks that are over 5% slower than torch
+
+
+FLOORS = {
+    "h100": Floor(567, 0.980, 0.935, 0.010),
+    "h200": Floor(299, 0.976, 0.937, 0.018),
+    "block_scaled_mm/h100": Floor(66, 0.995, 0.988, 0),
+    "block_scaled_mm/h200": Floor(57, 0.994, 0.976, 0),
+    "experts/h100": Floor(158, 0.988, 0.965, 0),
+    "experts/h200": Floor(47, 0.976, 0.940, 0),
+    "grouped_mm/h100": Floor(107, 0.988, 0.961, 0.010),
+    "grouped_mm/h200": Floor(57, 0.984, 0.964, 0),
+}
+# `tune` made this selector, and holds out an audit set in place of a share of its dataset.
+AUDIT_SETS = {"h200": "h200_audit"}
+
+
+def timings_of(name):
+    return dataset.BUNDLED.parent / f"{AUDIT_SETS.get(name, name)}.parquet"
+
+
+def shortfalls(result, floor):
+    is_met = {
+        "problems": result.problems >= floor.problems,
+        "mean": result.efficiency.mean >= floor.mean,
+        "p10": result.efficiency.p10 >= floor.p10,
+        "share_slower": result.speedup.share_slower <= floor.share_slower,
+    }
+    return [figure for figure, met in is_met.items() if not met]
+
+
+def test_every_shipped_selector_has_a_floor():
+    paths = Path(SHIPPED_FOLDER).rglob("*.json")
+    assert {str(path.relative_to(SHIPPED_FOLDER).with_suffix("")) for path in paths} == set(FLOORS)
+
+
+@pytest.mark.parametrize("name", FLOORS)
+def test_it_picks_well_on_problems_that_it_never_saw(name):
+    shipped = selector.load(Path(SHIPPED_FOLDER, f"{name}.json"))
+    result = experiments.evaluate(timings_of(name), shipped, held_out=name not in AUDIT_SETS)
+    assert shortfalls(result, FLOORS[name]) == [], result
+    # Or else the pick would be scored by the time of the next instance in its ranking.
+    assert result.as_dict()["first_choice_untimed"] == 0
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("name", "poor"), [("h200", "dense"), ("grouped_mm/h200", "grouped_mm")])
+def test_a_selector_trained_on_few_timings_falls_short(name, poor):
+    result = experiments.evaluate(timings_of(name), RELEASED / f"selectors/{poor}.json")
+    assert {"mean", "p10"} <= set(shortfalls(result, FLOORS[name])), result
