@@ -3,11 +3,18 @@
 import os
 import sys
 
-_TYPES = ("Gpu", "Instance", "Problem", "Variant")
 _RUNTIME = (
     *("enable", "disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
     *("configure", "patch", "record", "unpatch", "warm_up", "experts", "grouped_mm"),
 )
+_MODULE_OF = {
+    "Gpu": "gemmpick.core.gpu",
+    "Instance": "gemmpick.core.instance",
+    "Problem": "gemmpick.core.problem",
+    "Variant": "gemmpick.core.problem",
+    "autotune": "gemmpick.autotuning",
+    **dict.fromkeys(_RUNTIME, "gemmpick.runtime"),
+}
 __all__ = ["Gpu", "Instance", "Problem", "Variant"]
 
 
@@ -18,7 +25,8 @@ def _on_importing_torch() -> None:
     if not os.environ.get("TRITON_INTERPRET"):
         # Only once CUDA starts, which it never does in most of a program's helper processes.
         sys.modules["torch"].cuda._lazy_call(lambda: __import__("gemmpick.runtime"))
-    elif "gemmpick.kernels" not in sys.modules:  # or else they are what is importing torch
+    # If the kernels are what is importing torch, the runtime would find them half imported.
+    elif "gemmpick.kernels" not in sys.modules:
         __import__("gemmpick.runtime")
 
 
@@ -32,19 +40,15 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in (*_TYPES, "problem"):
-            problem = __import__("gemmpick.problem", fromlist=_TYPES)
-            return globals().setdefault(name, getattr(problem, name, problem))
-        if name not in (*_RUNTIME, "autotune"):
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'gemmpick' has no attribute {name!r}")
         try:
-            home = "autotuning" if name == "autotune" else "runtime"
-            module = __import__(f"gemmpick.{home}", fromlist=[name])
+            module = __import__(_MODULE_OF[name], fromlist=[name])
         except ModuleNotFoundError as error:
             if error.name in ("torch", "triton"):
                 from gemmpick.extras import install_command
 
                 error.msg = f"gemmpick.{name} needs {error.name}. Run: {install_command('gpu')}"
             raise
-        globals()[name] = function = getattr(module, name)
-        return function
+        globals()[name] = found = getattr(module, name)
+        return found

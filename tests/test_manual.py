@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from gemmpick import dataset, problem
+from gemmpick import dataset
 from gemmpick.cli import build_app
 from gemmpick.cli.commands import collect, train
+from gemmpick.core import problem
 from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import timings
