@@ -41,6 +41,7 @@ from gemmpick.collect.benchmarker import calls_for, rounds_for
 from gemmpick.collect.race import race
 from gemmpick.collect.timing import SpacedTimer
 from gemmpick.core.key import Key
+from gemmpick.kernels.common.trial import RandomTensors
 from gemmpick.kernels.experts.problem import FP8, ExpertsGemm
 from gemmpick.kernels.experts.trial import random_matrices
 from gemmpick.kernels.grouped.routing import routings
@@ -215,9 +216,8 @@ def run_suite(options: Any, results: Results) -> None:
     print(f"{'':22} tokens   gemmpick µs" + "".join(f"{side:>14}" for side in SIDES))
     for name, layer in layers.items():
         gemms = map(ExpertsGemm.of, keys_of(layer, 1, dtype))
-        weights = Weights(
-            *(x for gemm in gemms for x in random_matrices(gemm, torch.device(DEVICE)))
-        )
+        drawn = RandomTensors(torch.device(DEVICE))
+        weights = Weights(*(x for gemm in gemms for x in random_matrices(gemm, drawn)))
         for tokens in counts:
             keys = keys_of(layer, tokens, dtype, options.skew)
             if not CUDA and dtype == FP8:  # the interpreter has no bfloat16

@@ -45,7 +45,7 @@ class ComparingBenchmarker(Benchmarker):
             began = time.monotonic()
             call, calls = Call.of(plain_twin(job.problem)), len(trial.sets)
             if call.problem != job.problem:
-                trial = DenseTrial(call, calls, self.device)
+                trial = DenseTrial(call.problem, calls, self.device)
             for step in range(len(own), len(job.instances)):
                 runs.append(ComparisonRun(job.instances[step], step, trial))
                 runs[-1].prepare(call, self.setup.gpu, self.timer)
@@ -78,7 +78,7 @@ class ComparingBenchmarker(Benchmarker):
             variant = Variant("tensor", "bfloat16", work.fast_accum)
         call = Call.of(Problem(self.square, self.square, self.square, dtype=dtype, variant=variant))
         torch.backends.cuda.matmul.allow_tf32 = variant.tf32
-        [operands] = DenseTrial(call, 1, self.device).sets
+        [operands] = DenseTrial(call.problem, 1, self.device).sets
         product = partial(runner(VENDOR, call, self.setup.gpu), operands)
         return call.problem.flops / self._least_us(product) / 1e6
 

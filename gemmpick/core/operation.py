@@ -83,6 +83,11 @@ class BuiltInOperation(Operation):
 
     name: str
     dtypes: tuple[str, ...]  # that are sampled when none is named
+    rows: str  # the name of the size that follows a program's input
+
+    def refusal(self, problem: Any) -> str | None:
+        """Why no kernel of gemmpick's runs the problem, on any card."""
+        raise NotImplementedError
 
     def problem(self, **named: Any) -> Any:
         """From a user's values, with defaults. An `InputError` names the one that is wrong."""

@@ -1,33 +1,23 @@
 """What the measuring process asks of an operation's kernels."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.backends.plan import INTERPRETED, Plan, Runner
-
-
-class Trial(Protocol):
-    """Operands for one problem, and the check of a result against a wider reference."""
-
-    @property
-    def sets(self) -> Sequence[Any]:
-        """Of operands. They share no memory, so that no call finds its inputs in the cache."""
-
-    def prepare(self) -> None:
-        """Makes the references that the first check would."""
-
-    def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
-        """Whether `run` writes all of its output, and right. torch may round more than once."""
+from gemmpick.kernels.common.trial import Trial
 
 
 class KernelSpace:
     """Each method takes problems of this operation. `VENDOR` stands for torch's way to run one."""
+
+    trial_type: type[Trial]
 
     def instances(self) -> tuple[Instance, ...]:
         raise NotImplementedError
@@ -37,15 +27,13 @@ class KernelSpace:
         raise NotImplementedError
 
     def refusal(self, problem: Any) -> str | None:
-        """Why the problem cannot be measured on any card."""
-        raise NotImplementedError
+        return operation_of(problem).refusal(problem)
 
     def memory_needed(self, problem: Any) -> int:
-        """Bytes, for a trial of one set."""
-        raise NotImplementedError
+        return self.trial_type.memory_needed(problem)
 
     def trial(self, problem: Any, copies: int, device: torch.device) -> Trial:
-        raise NotImplementedError
+        return self.trial_type(problem, copies, device)
 
     def plan(self, instance: Instance, problem: Any, gpu: Gpu, form: Any = None) -> Plan:
         """`form` is what it depends on beside the problem, such as strides. None is a trial's."""

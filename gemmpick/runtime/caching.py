@@ -12,7 +12,7 @@ from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.operation import vendor_refusal
 from gemmpick.runtime import choice, hook, self_check, settings, warming
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.

@@ -16,7 +16,8 @@ from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.launch import prepared, runner
-from gemmpick.kernels.dense.operands import operands_for, vendor_refusal
+from gemmpick.kernels.dense.operands import operands_for
+from gemmpick.kernels.dense.operation import vendor_refusal
 from gemmpick.runtime import choice, self_check, settings
 from gemmpick.runtime.hook import DEVICE, Decision, Lasts
 from gemmpick.runtime.hook.product import FUNCTION, SHIFTED_BIAS, Product

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.operation import vendor_refusal
 from gemmpick.kernels.dense.panels import is_preshuffled, is_worth_shuffling, shuffled
 from gemmpick.runtime import choice
 from gemmpick.runtime.eager import serves

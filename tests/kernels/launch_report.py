@@ -47,7 +47,7 @@ class Case:
         call = Call.of(problem)
         self.plan = families.FAMILIES[instance.family].plan(instance.params, call, H100)
         self.binaries = families.binaries(instance, call, H100)
-        self.sets = DenseTrial(call, 2, torch.device("cpu")).sets
+        self.sets = DenseTrial(call.problem, 2, torch.device("cpu")).sets
         self.scratch = torch.empty(self.plan.scratch_bytes, dtype=torch.uint8)
 
         def allocate(shape, strides, dtype):

@@ -95,7 +95,7 @@ def heuristic(monkeypatch):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_the_descriptors_describe_the_product(problem, heuristic):
     call = Call.of(problem)
-    product, trial = cublaslt.Matmul(*call), DenseTrial(call, 2, torch.device("cpu"))
+    product, trial = cublaslt.Matmul(*call), DenseTrial(call.problem, 2, torch.device("cpu"))
     [algorithm] = product.suggestions(trial.sets[1], 8)
     assert trial.is_right(partial(product.run, algorithm))
     assert heuristic.compute == (FAST_TF32 if problem.variant.tf32 else FLOAT32)
@@ -104,7 +104,7 @@ def test_the_descriptors_describe_the_product(problem, heuristic):
 
 def test_a_suggestion_and_what_it_was_asked_for(heuristic):
     call = Call.of(PROBLEMS[0])
-    [operands] = DenseTrial(call, 1, torch.device("cpu")).sets
+    [operands] = DenseTrial(call.problem, 1, torch.device("cpu")).sets
     shifted = torch.empty(4096, dtype=torch.float16)[2:]
     [algorithm] = cublaslt.Matmul(*call).suggestions(operands._replace(a=shifted), 8)
     assert heuristic.workspace == 2**25 and heuristic.alignment[1] == 4 < heuristic.alignment[0]
@@ -117,7 +117,7 @@ def test_a_suggestion_and_what_it_was_asked_for(heuristic):
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_every_suggestion_on_a_card(problem):
     call = Call.of(problem)
-    product, trial = cublaslt.Matmul(*call), DenseTrial(call, 1, torch.device("cuda"))
+    product, trial = cublaslt.Matmul(*call), DenseTrial(call.problem, 1, torch.device("cuda"))
     algorithms = product.suggestions(trial.sets[0], 8)
     assert algorithms or problem.alignment
     for each in algorithms:

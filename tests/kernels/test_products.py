@@ -6,9 +6,9 @@ import torch
 import gemmpick
 from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.panels import shuffled
 from gemmpick.kernels.dense.retired import RETIRED
 from gemmpick.runtime.choice import card_of

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from gemmpick.core.problem import LAYOUTS, Problem
-from gemmpick.kernels.dense.operands import vendor_refusal
+from gemmpick.kernels.dense.operation import vendor_refusal
 from gemmpick.kernels.dense.sampling import MAX_SIDE, sample
 from gemmpick.kernels.dense.space import is_giant
 

@@ -7,6 +7,7 @@ import torch
 from gemmpick.collect.collector import contenders
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import LAYOUTS, Problem, Variant
+from gemmpick.kernels import operation_named, operation_of
 from gemmpick.kernels.card import describe
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import space
@@ -16,8 +17,7 @@ from gemmpick.kernels.dense.trial import DenseTrial
 
 
 def trial_of(problem, copies=1):
-    torch.manual_seed(0)
-    return DenseTrial(Call.of(problem), copies, torch.device("cpu"))
+    return DenseTrial(problem, copies, torch.device("cpu"))
 
 
 def exact(operands):
@@ -60,6 +60,7 @@ def test_a_preshuffled_weight_must_be_read_in_its_order(read, right):
 
 
 FAST_FP8 = {"dtype": "float8_e4m3fn", "variant": Variant("row", "bfloat16", fast_accum=True)}
+LAYER = {"tokens": 3, "top_k": 2, "experts": 4, "hidden": 128, "intermediate": 128}
 KINDS = [
     FAST_FP8,
     {"dtype": "float8_e4m3fn", "variant": Variant("tensor", "float16", True), "bias": True},
@@ -148,13 +149,44 @@ def test_operand_sets_share_no_memory(problem):
     assert all(end <= start for (_, end), (start, _) in pairwise(extents))
 
 
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(8, 16, 32, dtype="float32", bias=True, variant=Variant(tf32=True)),
+        Problem(8, 16, 2048, **FAST_FP8),
+        operation_named("block_scaled_mm").problem(m=4, n=128, k=256),
+        operation_named("grouped_mm").problem(rows=9, groups=3, n=16, k=32, skew=1),
+        operation_named("experts").problem(**LAYER, dtype="float8_e4m3fn", gemm="gate_up"),
+        operation_named("experts").problem(**LAYER, dtype="float16", gemm="down"),
+    ],
+    ids=str,
+)
+def test_a_trial_neither_reads_nor_changes_a_programs_state(problem):
+    def recorded():
+        trial, given = operation_of(problem).space.trial(problem, 2, torch.device("cpu")), []
+        trial.prepare()
+        assert not trial.is_right(given.append)
+        return [(x.dtype, x.double().nan_to_num().tolist()) for x in given[0] if x is not None]
+
+    usual = recorded()
+    state, precision = torch.get_rng_state(), torch.backends.cuda.matmul.fp32_precision
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        with torch.autocast("cpu"):
+            assert recorded() == usual
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.backends.cuda.matmul.fp32_precision == precision
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind["dtype"])
 def test_the_cards_own_sums_pass_at_a_long_k(kind):
     """Its matrix units and cuBLAS's partial sums must be exact on the exact operands."""
     call, gpu = Call.of(Problem(16, 4096, 28672, **kind)), describe(0)
     torch.backends.cuda.matmul.allow_tf32 = call.problem.variant.tf32
-    trial = DenseTrial(call, 1, torch.device("cuda"))
+    trial = DenseTrial(call.problem, 1, torch.device("cuda"))
     legal = [each for each in contenders(call.problem, space()) if each.legality.fits(gpu)]
     try:
         for instance in {each.family: each for each in legal}.values():

@@ -28,7 +28,7 @@ def test_two_blocks_walk_tiles_that_overhang_every_side(instance, case, device):
     assert instance.legality.admits(call.problem)
     plan = FAMILY.plan(instance.params, call, H100._replace(sms=2))
     run = partial(run_on_cpu, plan) if device == "cpu" else plan_runner(plan, H100)
-    assert DenseTrial(call, 1, torch.device(device)).is_right(run)
+    assert DenseTrial(call.problem, 1, torch.device(device)).is_right(run)
 
 
 @pytest.mark.skipif(not INTERPRETED, reason="a card runs it")

@@ -11,9 +11,9 @@ from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.family import tiles
-from gemmpick.kernels.dense.operands import Operands
 
 # By the bytes of an element: from the largest tiles that fit down to those for a few rows.
 _TILES = {

@@ -23,8 +23,8 @@ from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.operands import Operands
 from gemmpick.kernels.dense.trial import DenseTrial
 
 _UNFIT = UnfitError, triton.OutOfResources, torch.OutOfMemoryError
@@ -103,7 +103,7 @@ class ComparisonRun:
         tuner, _ = started(self._comparison.params["name"])
         heartbeat(self._step)
         # Other numbers than it is checked on, so that freed memory holds no right result.
-        [example] = DenseTrial(call, 1, self._device).sets
+        [example] = DenseTrial(call.problem, 1, self._device, seed=1).sets
         self._wait_for_the_card()
         with isolated(self._comparison.params["cache"]):
             began = time.perf_counter()

@@ -15,9 +15,9 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
 from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense.families import split_k, tiled
 from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.operands import Operands
 
 _PACKAGE = "nvidia-matmul-heuristics"
 _LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", "float8_e4m3fn": "Q"}

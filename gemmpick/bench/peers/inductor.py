@@ -18,7 +18,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_d
 from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.operands import Operands
+from gemmpick.kernels.common.product_trial import Operands
 
 _MODE = "max-autotune-no-cudagraphs"  # the race makes the graphs
 

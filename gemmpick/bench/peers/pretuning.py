@@ -67,7 +67,7 @@ def _work(name: str, problem: Problem, cache: str, benchmarker: Benchmarker) -> 
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
-        [example] = DenseTrial(call, 1, benchmarker.device).sets
+        [example] = DenseTrial(call.problem, 1, benchmarker.device).sets
     with isolated(cache):
         began = time.perf_counter()
         tuner.work_ahead(call, benchmarker.setup.gpu, example, card)

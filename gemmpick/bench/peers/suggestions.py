@@ -6,7 +6,7 @@ from importlib import metadata
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.operands import Operands
+from gemmpick.kernels.common.product_trial import Operands
 
 try:
     from gemmpick.kernels.backends import cublaslt

@@ -13,7 +13,8 @@ from torch.cuda import tunable
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.operands import Operands, vendor_product
+from gemmpick.kernels.common.product_trial import Operands
+from gemmpick.kernels.dense.operands import vendor_product
 
 
 def start() -> str:

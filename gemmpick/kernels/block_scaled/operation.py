@@ -28,6 +28,7 @@ def _rows(key: Key) -> str:
 class BlockScaledGemm(BuiltInOperation):
     name = NAME
     dtypes = (FP8,)
+    rows = "m"
     incomparable = "padded"
     groupings = MappingProxyType({"rows": _rows, "out_dtype": lambda key: as_dense(key).out_dtype})
 
@@ -39,6 +40,12 @@ class BlockScaledGemm(BuiltInOperation):
         if missing := {"m", "n", "k"} - named.keys():
             raise InputError(f"{NAME} needs {', '.join(sorted(missing))}")
         return key_of(**named)
+
+    def refusal(self, problem: Key) -> str | None:
+        m, n, k = as_dense(problem)[:3]
+        if not (m and n and k):
+            return "an empty product runs no kernel"
+        return "block scales need N and K to be multiples of 16" if n % 16 or k % 16 else None
 
     def shape(self, problem: Key, split_by: str = "mnk") -> object:
         return tuple(problem.as_dict()[side] for side in split_by)

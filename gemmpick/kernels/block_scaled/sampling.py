@@ -6,8 +6,8 @@ from typing import Any
 
 from gemmpick.core.key import Key
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, key_of
+from gemmpick.kernels.common import shape_sources as sources
 from gemmpick.kernels.common.rounding import round_up
-from gemmpick.kernels.dense import shape_sources as sources
 
 _USUAL_WORK, _MOST_WORK = 1e11, 2e12  # m * n * k
 _LARGE_SHARE = 0.04  # of the sample that may pass the usual work, since those take most of the time

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-import torch
-
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
@@ -13,7 +11,6 @@ from gemmpick.kernels.block_scaled.families import INSTANCES
 from gemmpick.kernels.block_scaled.problem import as_dense
 from gemmpick.kernels.block_scaled.trial import BlockTrial
 from gemmpick.kernels.block_scaled.vendor import torch_product
-from gemmpick.kernels.dense.trial import memory_needed
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.space import KernelSpace
@@ -23,26 +20,14 @@ _MANY_ROWS, _LARGE_TILE = 512, 64 * 128
 
 
 class BlockScaledSpace(KernelSpace):
+    trial_type = BlockTrial
+
     def instances(self) -> tuple[Instance, ...]:
         return INSTANCES
 
     def digests(self) -> dict[str, str]:
         ours = code_digest(block_plan, BlockForm.of, specialised_planner())
         return {x.family: code_digest(torch_product) if x == VENDOR else ours for x in INSTANCES}
-
-    def refusal(self, problem: Key) -> str | None:
-        m, n, k = as_dense(problem)[:3]
-        if not (m and n and k):
-            return "an empty product runs no kernel"
-        return "block scales need N and K to be multiples of 16" if n % 16 or k % 16 else None
-
-    def memory_needed(self, problem: Key) -> int:
-        """The reference also holds a float32 scale for each element of A and B."""
-        dense = as_dense(problem)
-        return memory_needed(dense) + 4 * (dense.m + dense.n) * dense.k
-
-    def trial(self, problem: Key, copies: int, device: torch.device) -> BlockTrial:
-        return BlockTrial(problem, copies, device)
 
     def plan(
         self, instance: Instance, problem: Key, gpu: Gpu, form: BlockForm | None = None

@@ -7,24 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gemmpick.core.problem import PANEL, PLAIN, Problem
-from gemmpick.core.quantities import quantities
+from gemmpick.core.problem import PANEL
 from gemmpick.kernels.backends.launch import Matrix
 from gemmpick.kernels.common.call import Call, Slot, Strides
+from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense.panels import unshuffled
-
-_FP8 = "float8_e4m3fn"
-
-
-class Operands(NamedTuple):
-    """In the order of `Slot`."""
-
-    a: Tensor
-    b: Tensor
-    c: Tensor
-    bias: Tensor | None = None
-    scale_a: Tensor | None = None
-    scale_b: Tensor | None = None
 
 
 class DenseForm(NamedTuple):
@@ -92,22 +79,3 @@ def vendor_product(operands: Operands, fast_accum: bool) -> Tensor:
     if a.dim() == 2:
         return torch.mm(a, b, out=c) if bias is None else torch.addmm(bias, a, b, out=c)
     return torch.bmm(a, b, out=c) if bias is None else torch.baddbmm(bias, a, b, out=c)
-
-
-def vendor_refusal(problem: Problem) -> str | None:
-    """Why `vendor_product`, which all else is measured against, cannot run the problem."""
-    variant = problem.variant
-    if problem.dtype not in ("bfloat16", "float16", "float32", _FP8):
-        return f"there are no kernels for {problem.dtype}"
-    if variant.preshuffled and (problem.dtype != _FP8 or problem.k % PANEL):
-        return f"only fp8 weights with K a multiple of {PANEL} are preshuffled"
-    if problem.dtype != _FP8:
-        plain = variant._replace(tf32=False) == PLAIN
-        return None if plain else "only fp8 takes scales, fast accumulation or another output dtype"
-    if variant.scale == "none" or problem.out_dtype not in ("bfloat16", "float16", "float32"):
-        return "fp8 needs scales, and an output of 16 or 32 bits"
-    numbers = quantities(problem)
-    aligned = numbers.vector_inputs == numbers.start_c == 16 and problem.n % 16 == 0
-    if problem.layout != "rc" or problem.batch != 1 or not aligned:
-        return "torch takes fp8 only unbatched, in layout rc, with N and K multiples of 16"
-    return None

@@ -6,8 +6,8 @@ from itertools import islice
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.problem import LAYOUTS, PANEL, Problem, Variant
-from gemmpick.kernels.dense import shape_sources as sources
-from gemmpick.kernels.dense.shape_sources import MAX_SIDE
+from gemmpick.kernels.common import shape_sources as sources
+from gemmpick.kernels.common.shape_sources import MAX_SIDE
 
 GIANT = 3e11  # batch * m * n * k, above which a problem is rationed and timed on a shortlist
 _MOST_WORK = 4e12

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterable
 
-import torch
-
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
@@ -11,33 +9,24 @@ from gemmpick.core.quantities import quantities
 from gemmpick.kernels.backends.plan import Plan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.operands import DenseForm, vendor_refusal
+from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.panels import is_worth_shuffling
 from gemmpick.kernels.dense.sampling import GIANT
-from gemmpick.kernels.dense.trial import DenseTrial, memory_needed
+from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.kernels.space import KernelSpace
 
 _SHORTLIST_TILE = 128 * 128
 
 
 class DenseSpace(KernelSpace):
+    trial_type = DenseTrial
+
     def instances(self) -> tuple[Instance, ...]:
         return families.space()
 
     def digests(self) -> dict[str, str]:
         return families.family_digests()
-
-    def refusal(self, problem: Problem) -> str | None:
-        empty = "an empty product runs no kernel" if problem.flops == 0 else None
-        return vendor_refusal(problem) or empty
-
-    def memory_needed(self, problem: Problem) -> int:
-        return memory_needed(problem)
-
-    def trial(self, problem: Problem, copies: int, device: torch.device) -> DenseTrial:
-        torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
-        return DenseTrial(Call.of(problem), copies, device)
 
     def plan(
         self, instance: Instance, problem: Problem, gpu: Gpu, form: DenseForm | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
 from gemmpick.core.features import Features
 from gemmpick.core.formulas import Formula, most, where
 from gemmpick.core.gpu import Gpu
@@ -15,10 +15,17 @@ from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
 from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.core.steps import KEY
+from gemmpick.kernels.block_scaled.problem import BLOCK
 from gemmpick.kernels.experts.problem import DOWN, FP8, GEMMS, ExpertsGemm
 from gemmpick.kernels.grouped.features import Sizes, grouped_features
 from gemmpick.kernels.grouped.sampling import draws
-from gemmpick.kernels.grouped.sizes import checked_key, groups_used, routing_class, rows_class
+from gemmpick.kernels.grouped.sizes import (
+    beyond_kernels,
+    checked_key,
+    groups_used,
+    routing_class,
+    rows_class,
+)
 
 SIZES = ExpertsGemm._fields[:5]
 HALVES = "bfloat16", "float16"
@@ -28,6 +35,7 @@ ROWS_PER_EXPERT = "tokens*top_k/experts"
 class Experts(BuiltInOperation):
     name = "experts"
     dtypes = (*HALVES, FP8)
+    rows = "tokens"
     groupings = MappingProxyType(
         {
             "gemm": lambda key: key.as_dict()["gemm"],
@@ -43,6 +51,11 @@ class Experts(BuiltInOperation):
         return checked_key(
             self.name, named, SIZES, gemm=GEMMS, dtype=self.dtypes, out_dtype=outputs
         )
+
+    def refusal(self, problem: Key) -> str | None:
+        gemm = ExpertsGemm.of(problem)
+        multiple = BLOCK if gemm.is_scaled else FULL_ALIGNMENT // 2
+        return beyond_kernels(gemm.pairs, gemm.experts, gemm.n, gemm.k, multiple)
 
     def shape(self, problem: Key, split_by: str = "mnk") -> object:
         """The layer, so that both its GEMMs are held out or excluded at every count of tokens."""

@@ -13,7 +13,7 @@ from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.instances import FAMILIES, every_instance
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
-from gemmpick.kernels.experts.trial import ExpertsTrial, memory_needed
+from gemmpick.kernels.experts.trial import ExpertsTrial
 from gemmpick.kernels.grouped.gluon import specialised_planner
 from gemmpick.kernels.space import KernelSpace
 
@@ -36,22 +36,14 @@ def _torchs_down(given: ExpertsOperands) -> tuple[torch.Tensor, ...]:
 
 
 class ExpertsSpace(KernelSpace):
+    trial_type = ExpertsTrial
+
     def instances(self) -> tuple[Instance, ...]:
         return _instances()
 
     def digests(self) -> dict[str, str]:
         ours = dict.fromkeys(FAMILIES, code_digest(plans.plan, specialised_planner()))
         return {VENDOR.family: code_digest(_torchs_gate_up, _torchs_down)} | ours
-
-    def refusal(self, problem: Key) -> str | None:
-        return plans.refusal(problem)
-
-    def memory_needed(self, problem: Key) -> int:
-        return memory_needed(ExpertsGemm.of(problem))
-
-    def trial(self, problem: Key, copies: int, device: torch.device) -> ExpertsTrial:
-        torch.backends.cuda.matmul.allow_tf32 = False  # for the reference
-        return ExpertsTrial(ExpertsGemm.of(problem), copies, device)
 
     def plan(
         self, instance: Instance, problem: Key, gpu: Gpu, form: ExpertsForm | None = None

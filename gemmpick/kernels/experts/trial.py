@@ -7,51 +7,51 @@ import torch
 from torch import Tensor
 
 from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.key import Key
 from gemmpick.kernels.backends.plan import Runner
+from gemmpick.kernels.common.trial import RandomTensors, Trial, is_within, slack
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.grouped.routing import routings, weight_copies
-from gemmpick.kernels.grouped.trial import is_within, sum_slack
 
-_FP8_SLACK = 2**-7  # the matrix unit keeps about 14 bits of an fp8 sum
 _POISON = -2
 
 
-def random_matrices(gemm: ExpertsGemm, device: torch.device) -> tuple[Tensor, Tensor | None]:
-    """With their scales. A row of normal values gives sums of about 1."""
-    dtype, spread = getattr(torch, gemm.dtype), gemm.k**-0.5
-    shape = gemm.experts, gemm.matrix_rows, gemm.k
+def random_matrices(gemm: ExpertsGemm, random: RandomTensors) -> tuple[Tensor, Tensor | None]:
+    """The experts' matrices and their scales. A row of normal values gives sums of about 1."""
+    shape, spread = (gemm.experts, gemm.matrix_rows, gemm.k), gemm.k**-0.5
     if not gemm.is_scaled:
-        return torch.empty(shape, dtype=dtype, device=device).normal_(0, spread), None
-    scale = torch.empty(gemm.experts, *(side // SCALE_BLOCK for side in shape[1:]), device=device)
-    b = torch.randn(shape, dtype=torch.bfloat16, device=device).to(dtype)  # torch cannot draw fp8
-    return b, scale.uniform_(0.5 * spread, 1.5 * spread)
+        return random.normal(shape, gemm.dtype, spread), None
+    blocks = gemm.experts, *(side // SCALE_BLOCK for side in shape[1:])
+    return random.normal(shape, gemm.dtype), random.uniform(blocks, 0.5 * spread, 1.5 * spread)
 
 
-def memory_needed(gemm: ExpertsGemm) -> int:
-    matrix = gemm.matrix_rows * gemm.k
-    rows = gemm.pairs * (20 * gemm.k + 24 * gemm.matrix_rows) + 12 * gemm.tokens * gemm.experts
-    return (3 if gemm.is_scaled else 2) * gemm.experts * matrix + 16 * matrix + rows
-
-
-class ExpertsTrial:
-    def __init__(self, gemm: ExpertsGemm, copies: int, device: torch.device) -> None:
-        self._gemm, dtype = gemm, getattr(torch, gemm.out_dtype)
+class ExpertsTrial(Trial):
+    def __init__(self, key: Key, copies: int, device: torch.device, seed: int = 0) -> None:
+        super().__init__(key, copies, device, seed)
+        self._gemm = gemm = ExpertsGemm.of(key)
         size = gemm.experts * gemm.matrix_rows * gemm.k * ITEM_BYTES[gemm.dtype]
-        matrices = [random_matrices(gemm, device) for _ in range(weight_copies(size, copies))]
+        matrices = [random_matrices(gemm, self._random) for _ in range(weight_copies(size, copies))]
         rows = (gemm.tokens, gemm.pairs) if gemm.gemm == GATE_UP else (gemm.pairs, gemm.tokens)
         self.sets = []
         for copy, ids in enumerate(routings(*gemm[:3], gemm.skew, copies, device)):
-            a = torch.randn(rows[0], gemm.k, dtype=dtype, device=device)
+            a = self._random.normal((rows[0], gemm.k), gemm.out_dtype)
             c, (b, scale) = a.new_empty(rows[1], gemm.n), matrices[copy % len(matrices)]
-            weights = torch.randn(ids.shape, device=device).softmax(1)
+            weights = self._random.normal(ids.shape, "float32").softmax(1)
             _, places, offsets = by_torch.sort_pairs(ids, gemm.experts)
             on_host = offsets.to("cpu", copy=True)
             self.sets.append(
                 ExpertsOperands(a, b, c, scale, ids, weights, places, offsets, on_host)
             )
+
+    @staticmethod
+    def memory_needed(problem: Key) -> int:
+        gemm = ExpertsGemm.of(problem)
+        matrix = gemm.matrix_rows * gemm.k
+        rows = gemm.pairs * (20 * gemm.k + 24 * gemm.matrix_rows) + 12 * gemm.tokens * gemm.experts
+        return (3 if gemm.is_scaled else 2) * gemm.experts * matrix + 16 * matrix + rows
 
     def prepare(self) -> None:
         self._reference  # noqa: B018
@@ -68,14 +68,11 @@ class ExpertsTrial:
         given = run(operands)
         if not isinstance(given, tuple):
             given = operands.c, operands.places, operands.offsets
-        epsilon = torch.finfo(operands.c.dtype).eps
-        slack = (
-            sum_slack(gemm.k) + _FP8_SLACK * gemm.is_scaled + (0 if rounds_once else 8 * epsilon)
-        )
+        allowed = slack(gemm.k, gemm.dtype, operands.c.dtype, rounds_once)
         if gemm.gemm != GATE_UP:  # each row is rounded before the sum
-            slack += epsilon / 2
+            allowed += torch.finfo(operands.c.dtype).eps / 2
         is_sorted = all(map(torch.equal, given[1:], routing))
-        return is_sorted and is_within(given[0], exact, slack * reach)
+        return is_sorted and is_within(given[0], exact, allowed * reach)
 
     @cached_property
     def _reference(self) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gemmpick.core.dtypes import FULL_ALIGNMENT, HALF_DTYPES
 from gemmpick.core.errors import InputError
 from gemmpick.core.features import Features
 from gemmpick.core.formulas import Formula, most
@@ -17,7 +18,13 @@ from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.core.steps import KEY
 from gemmpick.kernels.grouped.features import Sizes, grouped_features
 from gemmpick.kernels.grouped.sampling import draws
-from gemmpick.kernels.grouped.sizes import checked_key, groups_used, routing_class, rows_class
+from gemmpick.kernels.grouped.sizes import (
+    beyond_kernels,
+    checked_key,
+    groups_used,
+    routing_class,
+    rows_class,
+)
 
 SIZES = "rows", "groups", "n", "k"
 _LAYOUT_WEIGHTS = {"rc": 2, "rr": 1}
@@ -31,7 +38,8 @@ def sizes_of(key: Key) -> tuple[int, ...]:
 
 class GroupedGemm(BuiltInOperation):
     name = "grouped_mm"
-    dtypes = "bfloat16", "float16"
+    dtypes = HALF_DTYPES
+    rows = "rows"
     groupings = MappingProxyType(
         {
             "layout": lambda key: key.as_dict()["layout"],
@@ -43,6 +51,10 @@ class GroupedGemm(BuiltInOperation):
 
     def problem(self, **named: Any) -> Key:
         return checked_key(self.name, named, SIZES, dtype=self.dtypes, layout=LAYOUTS)
+
+    def refusal(self, problem: Key) -> str | None:
+        rows, groups, n, k = sizes_of(problem)
+        return beyond_kernels(rows, groups, n, k, FULL_ALIGNMENT // 2)
 
     def shape(self, problem: Key, split_by: str = "mnk") -> object:
         """The weights, transposed or not, so that they are held out at every count of rows."""

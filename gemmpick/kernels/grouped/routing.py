@@ -15,16 +15,12 @@ def routings(
     The copies differ only in the experts' numbers, and each goes on to experts not yet used.
     """
     generator = torch.Generator(device).manual_seed(tokens * experts + top_k)
-    weights = torch.arange(1.0, experts + 1, device=device) ** -skew
+    weights = torch.arange(1, experts + 1, dtype=torch.float32, device=device) ** -skew
     rows = weights.expand(tokens, experts)
     drawn = torch.multinomial(rows, top_k, top_k > experts, generator=generator)
     used, ranks = drawn.unique(return_inverse=True)
     numbers = torch.randperm(experts, generator=generator, device=device)
     return [numbers[(ranks + copy * len(used)) % experts] for copy in range(copies)]
-
-
-def offsets_of(ids: torch.Tensor, experts: int) -> torch.Tensor:
-    return ids.flatten().bincount(minlength=experts).cumsum(0).int()
 
 
 def weight_copies(weight_bytes: int, copies: int) -> int:

@@ -2,8 +2,6 @@
 
 from functools import cache
 
-import torch
-
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
@@ -12,7 +10,7 @@ from gemmpick.kernels.dense.family import Params, tiles
 from gemmpick.kernels.digest import code_digest
 from gemmpick.kernels.grouped import call
 from gemmpick.kernels.grouped.by_torch import capturable_grouped_mm
-from gemmpick.kernels.grouped.operation import LAYOUTS, OPERATION, sizes_of
+from gemmpick.kernels.grouped.operation import LAYOUTS, OPERATION
 from gemmpick.kernels.grouped.tiles import (
     GENERAL,
     PERSISTENT,
@@ -51,23 +49,14 @@ def _instances() -> tuple[Instance, ...]:
 
 
 class GroupedSpace(KernelSpace):
+    trial_type = GroupedTrial
+
     def instances(self) -> tuple[Instance, ...]:
         return _instances()
 
     def digests(self) -> dict[str, str]:
         ours = dict.fromkeys(_FAMILIES, code_digest(call.plan))
         return {VENDOR.family: code_digest(capturable_grouped_mm)} | ours
-
-    def refusal(self, problem: Key) -> str | None:
-        return call.refusal(problem)
-
-    def memory_needed(self, problem: Key) -> int:
-        rows, groups, n, k = sizes_of(problem)
-        return 2 * groups * n * k + 4 * n * k + rows * (6 * k + 20 * n + 8 * groups)
-
-    def trial(self, problem: Key, copies: int, device: torch.device) -> GroupedTrial:
-        torch.backends.cuda.matmul.allow_tf32 = False  # for the reference
-        return GroupedTrial(problem, copies, device)
 
     def plan(
         self, instance: Instance, problem: Key, gpu: Gpu, strides: tuple[int, ...] | None = None

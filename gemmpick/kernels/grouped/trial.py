@@ -1,45 +1,39 @@
 """Random operands for `grouped_mm`, and the check of a result against a float32 reference."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
 from gemmpick.core.key import Key
 from gemmpick.kernels.backends.plan import Runner
+from gemmpick.kernels.common.trial import Trial, is_within, slack
 from gemmpick.kernels.grouped.by_torch import runs_of
 from gemmpick.kernels.grouped.call import GroupedOperands
 from gemmpick.kernels.grouped.operation import sizes_of
-from gemmpick.kernels.grouped.routing import offsets_of, routings, weight_copies
+from gemmpick.kernels.grouped.routing import routings, weight_copies
 
 
-def sum_slack(k: int) -> float:
-    """The error of a float32 sum in any order, truncated, relative to a typical sum."""
-    return 2**-14 + k * 2**-25
-
-
-def is_within(result: torch.Tensor, exact: torch.Tensor, margin: torch.Tensor | float) -> bool:
-    """Rounding keeps order, so a value within the margin rounds to within these. NaN is not."""
-    least, most = (exact - margin).to(result.dtype), (exact + margin).to(result.dtype)
-    return torch.equal(result.clamp(least, most), result)
-
-
-class GroupedTrial:
-    def __init__(self, key: Key, copies: int, device: torch.device) -> None:
+class GroupedTrial(Trial):
+    def __init__(self, key: Key, copies: int, device: torch.device, seed: int = 0) -> None:
+        super().__init__(key, copies, device, seed)
         named, (rows, groups, n, k) = key.as_dict(), sizes_of(key)
-        dtype = getattr(torch, str(named["dtype"]))
-
-        def normal(*shape: int) -> torch.Tensor:
-            return torch.randn(shape, dtype=dtype, device=device)
-
+        self._dtype = str(named["dtype"])
+        normal = partial(self._random.normal, dtype=self._dtype)
         weights = [
-            normal(groups, n, k).mT if named["layout"] == "rc" else normal(groups, k, n)
+            normal((groups, n, k)).mT if named["layout"] == "rc" else normal((groups, k, n))
             for _ in range(weight_copies(2 * groups * n * k, copies))
         ]
         self.sets = []
         for copy, ids in enumerate(routings(rows, 1, groups, float(named["skew"]), copies, device)):
-            a, b, offsets = normal(rows, k), weights[copy % len(weights)], offsets_of(ids, groups)
+            a, b = normal((rows, k)), weights[copy % len(weights)]
+            offsets = ids.flatten().bincount(minlength=groups).cumsum(0).int()
             self.sets.append(GroupedOperands(a, b, a.new_empty(rows, n), offsets, offsets.cpu()))
+
+    @staticmethod
+    def memory_needed(problem: Key) -> int:
+        rows, groups, n, k = sizes_of(problem)
+        return 2 * groups * n * k + 4 * n * k + rows * (6 * k + 20 * n + 8 * groups)
 
     def prepare(self) -> None:
         self._exact  # noqa: B018
@@ -50,8 +44,8 @@ class GroupedTrial:
         operands.c.fill_(math.nan)
         given = run(operands)
         result, k = given if isinstance(given, torch.Tensor) else operands.c, operands.a.shape[1]
-        slack = sum_slack(k) + (0 if rounds_once else 8 * torch.finfo(result.dtype).eps)
-        return is_within(result, self._exact, slack * math.sqrt(k))
+        allowed = slack(k, self._dtype, result.dtype, rounds_once)
+        return is_within(result, self._exact, allowed * math.sqrt(k))
 
     @cached_property
     def _exact(self) -> torch.Tensor:

@@ -9,7 +9,6 @@ from triton.backends.compiler import GPUTarget
 
 from gemmpick.bench.peers.autotuned import arguments, configs, gemm
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
@@ -20,7 +19,7 @@ def compile_for_hopper(problem, config):
         get_current_target=lambda: GPUTarget("cuda", 90, 32),
     )
     triton.runtime.driver.set_active(driver)
-    [operands] = DenseTrial(Call.of(problem), 1, torch.device("cpu")).sets
+    [operands] = DenseTrial(problem, 1, torch.device("cpu")).sets
     return gemm.warmup(*arguments(problem, operands), grid=(1,), **config.all_kwargs())
 
 

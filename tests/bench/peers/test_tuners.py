@@ -29,8 +29,8 @@ without_a_card = pytest.mark.skipif(HAS_GPU, reason="test_on_a_card covers it")
 def tuned(tuner, problem):
     call = Call.of(problem)
     with isolated():
-        [candidate] = tuner.tune(call, H100, DenseTrial(call, 1, CPU).sets[0]).candidates
-    return candidate, DenseTrial(call, 1, CPU)
+        [candidate] = tuner.tune(call, H100, DenseTrial(call.problem, 1, CPU).sets[0]).candidates
+    return candidate, DenseTrial(call.problem, 1, CPU)
 
 
 @without_a_card
@@ -69,7 +69,7 @@ def test_inductor_compiles_once_and_leaves_no_setting():
     problem = Problem(24, 40, 72, 1, "rc", "float32", bias=True).aligned((4, 8, 16))
     before = dict(os.environ), config.get_config_copy()
     candidate, _ = tuned(inductor, problem)
-    trial = DenseTrial(Call.of(problem), 2, CPU)
+    trial = DenseTrial(problem, 2, CPU)
     with torch.compiler.set_stance("fail_on_recompile"):
         candidate.run(trial.sets[1])
         assert trial.is_right(lambda operands: operands.c.copy_(candidate.run(operands)))
@@ -87,7 +87,7 @@ def test_inductor_finds_what_it_tuned_ahead(tmp_path):
     for work in (partial(inductor.work_ahead, card=nullcontext), inductor.tune):
         counters.clear()
         with isolated(str(tmp_path)):
-            work(call, H100, DenseTrial(call, 1, CPU).sets[0])
+            work(call, H100, DenseTrial(call.problem, 1, CPU).sets[0])
         hits.append(counters["inductor"]["fxgraph_cache_hit"])
     assert hits == [0, 1]
 
@@ -95,7 +95,7 @@ def test_inductor_finds_what_it_tuned_ahead(tmp_path):
 @without_a_card
 def test_the_autotuned_kernel_runs_nothing_ahead():
     call = Call.of(PROBLEMS[0])
-    [example] = DenseTrial(call, 1, CPU).sets
+    [example] = DenseTrial(call.problem, 1, CPU).sets
     before = example.c.clone()
     autotuned.work_ahead(call, H100, example, nullcontext)
     assert torch.equal(example.c, before)
