@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 from gemmpick.core.errors import InputError
@@ -33,12 +34,14 @@ def load(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) 
 
 def load_whole(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
     """As `load`, with the outdated rows."""
-    paths = [Path(path) for path in paths]
-    foreign = [path for path in paths if _is_foreign(path)]
-    datasets = {str(path): _read(path) for path in paths if path not in foreign}
-    if foreign:
-        datasets[", ".join(map(str, foreign))] = read_timings(foreign, gpu, sms)
-    return merge(list(datasets.values()), list(datasets))
+    named = []  # in the order given, because later rows replace earlier ones
+    for is_foreign, group in groupby(map(Path, paths), _is_foreign):
+        files = list(group)
+        if is_foreign:
+            named.append((", ".join(map(str, files)), read_timings(files, gpu, sms)))
+        else:
+            named += [(str(path), _read(path)) for path in files]
+    return merge([dataset for _, dataset in named], [name for name, _ in named])
 
 
 def stored_at(path: Path) -> Dataset | None:

@@ -115,5 +115,8 @@ def _instances(datasets: Sequence[Dataset]) -> dict[str, Instance]:
                     f"the instance {name!r} has the parameters {earlier.params} in one dataset "
                     f"and {instance.params} in another: give different kernels different names"
                 )
+            if dataset.method == EXTERNAL:  # the bounds that any of the tables stated
+                bounds = tuple(sorted({*earlier.legality.bounds, *instance.legality.bounds}))
+                instance = instance._replace(legality=instance.legality._replace(bounds=bounds))
             instances[name] = instance
     return instances

@@ -12,7 +12,7 @@ from gemmpick.core.key import Param
 from gemmpick.core.problem import LAYOUTS
 from gemmpick.workloads.record import known_dtype
 from gemmpick.workloads.spreadsheet import Row, find_table, without_formula_escape
-from gemmpick.workloads.text import open_lines, quoted
+from gemmpick.workloads.text import numbered_lines, open_bytes, quoted
 
 MAX_TABLE_CHARS = 16 * 2**20
 
@@ -57,8 +57,8 @@ class TableInstance(NamedTuple):
 
 def read_instance_table(path: Path) -> list[TableInstance]:
     """From the C++ source, even with its newlines lost, or from a table of the tiles."""
-    with open_lines(Path(path), MAX_TABLE_CHARS) as stream:
-        lines = list(stream)
+    with open_bytes(Path(path)) as stream:
+        lines = list(numbered_lines(stream, MAX_TABLE_CHARS))
         if table := find_table(iter(lines), _TILE):
             instances = list(_from_rows(table.rows()))
         else:

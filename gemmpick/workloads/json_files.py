@@ -9,9 +9,13 @@ from gemmpick.core.errors import InputError
 from gemmpick.workloads.text import HEAD_BYTES, open_bytes
 
 MAX_CONFIG_BYTES = HEAD_BYTES
+MAX_CONFIG_DEPTH = 100
 
+_TOO_DEEP = f"the config is nested past the limit of {MAX_CONFIG_DEPTH} levels"
 _TRACE = re.compile(rb'\s*+\{.*?"(?:traceEvents|deviceProperties)"\s*:', re.DOTALL)
-_BARE_TRACE = re.compile(rb'\s*+\[\s*+\{.{0,2000}?"ph"\s*:', re.DOTALL)
+_BARE_TRACE = re.compile(
+    rb'\s*+\[\s*+\{.{0,2000}?"ph"\s*:', re.DOTALL
+)  # the older form: only events
 _CONFIG = re.compile(rb'\s*+\{.*?"(?:model_type|architectures)"\s*:', re.DOTALL)
 
 
@@ -25,12 +29,7 @@ def file_or_config(path: Path) -> Path:
 
 
 def is_trace(head: bytes) -> bool:
-    return bool(_TRACE.match(head)) or is_bare_trace(head)
-
-
-def is_bare_trace(head: bytes) -> bool:
-    """The older form, a list of events with nothing round it."""
-    return bool(_BARE_TRACE.match(head))
+    return bool(_TRACE.match(head) or _BARE_TRACE.match(head))
 
 
 def config_in(head: bytes) -> dict[str, Any] | None:
@@ -40,12 +39,24 @@ def config_in(head: bytes) -> dict[str, Any] | None:
     text = head.decode(errors="replace").lstrip()
     try:
         values, end = json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError as error:
         if len(head) >= MAX_CONFIG_BYTES:
             raise InputError(f"a config is limited to {MAX_CONFIG_BYTES >> 20} MiB") from None
         raise InputError(f"the config is not valid JSON: {error}") from None
+    _check_depth(values)
     is_whole = not text[end:].strip()  # a log may have an object on its first line
     return values if is_whole and values.keys() & {"model_type", "architectures"} else None
+
+
+def _check_depth(config: object) -> None:
+    level = [config]
+    for _ in range(MAX_CONFIG_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for values in inner for each in values if isinstance(each, dict | list)]
+    if level:
+        raise InputError(_TOO_DEEP)
 
 
 def config_at(path: Path) -> dict[str, Any] | None:

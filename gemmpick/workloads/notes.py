@@ -1,10 +1,13 @@
 """What the user is told about how a file was read."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gemmpick.core.problem import Problem
 from gemmpick.workloads.record import FileGemm, Skipped
+from gemmpick.workloads.text import quoted
 
 
 class FileNotes:
@@ -20,9 +23,20 @@ class FileNotes:
     def add(self, text: str) -> None:
         self._notes[text] = None
 
+    def unread(self, columns: Iterable[str]) -> None:
+        if names := ", ".join(map(quoted, columns)):
+            self.add(f"columns not read: {names}")
+
     def skip(self, place: int, skipped: Skipped) -> None:
         self._skipped[skipped.reason] += 1
         self._first_skipped.setdefault(skipped.reason, f"{self.unit} {place}: {skipped}")
+
+    @contextmanager
+    def skipping(self, place: int) -> Iterator[None]:
+        try:
+            yield
+        except Skipped as skipped:
+            self.skip(place, skipped)
 
     def skip_other_line(self, line: int, text: str) -> None:
         self.skip(line, Skipped("the line is not a row of the table", text))

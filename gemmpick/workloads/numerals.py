@@ -12,6 +12,7 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d*)?"),
 }
 _NUMBER = re.compile(r"[+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})(?:[eE][+-]?\d{1,3})?")
+_GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NOT_FINITE = ("inf", "+inf", "-inf", "infinity", "nan")
 
 
@@ -46,6 +47,11 @@ def real_number(text: str, delimiter: str) -> tuple[float, str]:
     if not _NUMBER.fullmatch(plain):
         raise ValueError("which is not a number")
     return float(plain), mark
+
+
+def may_be_either(text: str) -> bool:
+    """Whether a number such as 1.024 may have a decimal mark or a thousands separator."""
+    return bool(_GROUPED_OR_DECIMAL.fullmatch(as_ascii(text)))
 
 
 def _may_be_grouped(text: str, mark: str) -> bool:

@@ -1,11 +1,13 @@
 """The Chrome trace that `torch.profiler` exports, read one event at a time."""
 
+import io
 import math
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
+from gemmpick.workloads.json_stream import list_items
 from gemmpick.workloads.record import (
     BLOCK_SCALES,
     FileGemm,
@@ -18,6 +20,8 @@ from gemmpick.workloads.record import (
 
 MAX_TRACE_BYTES = 8 * 2**30  # after decompression
 MAX_THREADS = 10_000
+_MOST_DIMENSIONS = 64  # of a tensor in torch
+_NO_SHAPES = "the event's shapes are missing or not understood"
 
 _SCALED = ("aten::_scaled_mm", "aten::_scaled_mm_v2")
 _BATCHED = ("aten::bmm", "aten::baddbmm", "aten::baddbmm_")
@@ -46,10 +50,10 @@ class _TracedCall(NamedTuple):
         return self.start <= other.start and middle < self.end
 
 
-def records(stream: IO[bytes], is_bare_list: bool) -> Iterator[tuple[int, Record | Key | Skipped]]:
+def records(stream: io.BufferedReader) -> Iterator[tuple[int, Record | Key | Skipped]]:
     """Each product once, with its event's number."""
     found = with_shapes = False
-    for call in _innermost(_events(stream, "item" if is_bare_list else "traceEvents.item")):
+    for call in _innermost(list_items(stream, "traceEvents")):
         found = True
         with_shapes |= "Input Dims" in call.arguments
         try:
@@ -57,24 +61,14 @@ def records(stream: IO[bytes], is_bare_list: bool) -> Iterator[tuple[int, Record
             yield call.number, problem if isinstance(problem, Key) else Record(problem)
         except Skipped as skipped:
             yield call.number, skipped
-        except (LookupError, TypeError, ValueError, AttributeError):
-            yield call.number, Skipped("the event's shapes are missing or not understood")
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            yield call.number, Skipped(_NO_SHAPES)
     if not with_shapes:
         cause = "has no shapes" if found else "has no product such as aten::mm"
         raise InputError(
             f"the trace {cause}: profile with record_shapes=True, with ProfilerActivity.CPU among "
             "the activities, and outside CUDA graphs"
         )
-
-
-def _events(stream: IO[bytes], place: str) -> Iterator[Any]:
-    import ijson
-
-    try:
-        yield from ijson.items(stream, place, use_float=True)
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        cause = str(error).removeprefix("b'").replace("\\n", "\n").partition("\n")[0]
-        raise InputError(f"the trace is cut off or is not valid JSON ({cause})") from None
 
 
 def _innermost(events: Iterator[Any]) -> Iterator[_TracedCall]:
@@ -92,7 +86,7 @@ def _innermost(events: Iterator[Any]) -> Iterator[_TracedCall]:
             start = float(event["ts"])
             end = start + float(event["dur"])
             call = _TracedCall(number, event["name"], start, end, dict(event.get("args", {})))
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, OverflowError, TypeError, ValueError):
             continue
         thread = f"{event.get('pid')} {event.get('tid')}"
         earlier = latest.get(thread)
@@ -117,6 +111,8 @@ def _call_to_count(outer: _TracedCall, inner: _TracedCall) -> _TracedCall:
 def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
     first = _FIRST_OPERAND[name]
     dims, types = arguments["Input Dims"], arguments["Input type"]
+    if any(len(shape) > _MOST_DIMENSIONS for shape in dims):
+        raise Skipped(_NO_SHAPES)
     strides = arguments.get("Input Strides") or [None] * len(dims)  # older versions have none
     if name in _GROUPED:
         return _grouped(name, dims, types, strides)

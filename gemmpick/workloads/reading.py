@@ -13,7 +13,13 @@ from gemmpick.core.problem import Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.builder import Entries, WorkloadBuilder
 from gemmpick.workloads.gemm_table import GemmTable
-from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN, is_keyed, workload_key
+from gemmpick.workloads.key_table import (
+    KEY_PREFIX,
+    OPERATION_COLUMN,
+    ValueColumns,
+    is_keyed,
+    workload_key,
+)
 from gemmpick.workloads.logs import LogReader, joined_lines
 from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model
 from gemmpick.workloads.numerals import as_ascii
@@ -35,6 +41,7 @@ _FORMATS = (
     "tables with the columns m, n and k or with key_* columns, Hugging Face configs and PyTorch "
     "profiler traces"
 )
+_TABLES = ("m", "n", "k"), (f"{KEY_PREFIX}*", OPERATION_COLUMN)
 _HEAD_LINES = 50
 
 
@@ -97,9 +104,8 @@ def _add_model(
 
 
 def _add_trace(builder: WorkloadBuilder, stream: io.BufferedReader) -> list[str]:
-    is_bare_list = json_files.is_bare_trace(stream.peek(HEAD_BYTES))
     check_length(stream, profiler_trace.MAX_TRACE_BYTES)
-    for event, found in profiler_trace.records(stream, is_bare_list):
+    for event, found in profiler_trace.records(stream):
         if isinstance(found, Key):
             builder.add_key(found, 1)
         else:
@@ -116,13 +122,12 @@ class _TextReader:
         self._builder = builder
         self._table: Table | None = None
         self._gemm_table: GemmTable | None = None
+        self._values = ValueColumns()
         self._head: list[str] = []
         self._unread_columns: dict[str, None] = {}
 
     def read(self, lines: Iterator[Line]) -> list[str]:
-        self._table = find_table(
-            self._read_log_lines(lines), or_prefix=KEY_PREFIX, beside=OPERATION_COLUMN
-        )
+        self._table = find_table(self._read_log_lines(lines), *_TABLES)
         on_other_line = self._builder.file_notes.skip_other_line
         for row in self._table.rows(on_other_line) if self._table else ():
             try:
@@ -130,6 +135,7 @@ class _TextReader:
                     self._builder.add(row.line, record)
             except Skipped as skipped:
                 self._builder.add(row.line, skipped)
+        self._values.check()
         notes = self._builder.notes()
         if not self._builder.has_gemms:
             causes = notes or [
@@ -164,7 +170,7 @@ class _TextReader:
         # Beside the columns of dense problems, a row with no operation is one of those.
         has_keys = OPERATION_COLUMN in row.header
         if has_keys and (is_keyed(row.header) or row.text(OPERATION_COLUMN)):
-            self._builder.add_key(*workload_key(row), row.line)
+            self._builder.add_key(*workload_key(row, self._values), row.line)
             if is_keyed(row.header):
                 self._note_unread([x for x in row.header.names if x not in ("", "count")], has_keys)
             return

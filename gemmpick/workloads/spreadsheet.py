@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import fnmatch
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -120,7 +121,7 @@ class Table:
         required: Sequence[str],
         lines: Iterator[Line],
         has_page_markup: bool,
-        alternatives: Sequence[str] = (),
+        alternatives: Sequence[str],
     ) -> None:
         """A row may have its numbers in the `alternatives`, and none in the `required`."""
         self.header = header  # replaced if another header follows further down
@@ -131,8 +132,8 @@ class Table:
 
     def rows(self, on_other_line: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
         """Empty rows are dropped; comments, footers and totals go to `on_other_line`."""
-        for line, cells in self._cells():
-            row = Row(self.header, cells, line)
+        for row in self.every_row():
+            line, cells = row.line, row.cells
             is_plain = row.text(self._required[0]).isdecimal() and not _NOT_DATA.match(cells[0])
             if is_plain or self._is_data(row, on_other_line):
                 width = len(self.header.names)
@@ -167,7 +168,7 @@ class Table:
             return False
         return True
 
-    def _cells(self) -> Iterator[tuple[int, list[str]]]:
+    def every_row(self) -> Iterator[Row]:
         try:
             for cells in _reader(self._texts(), self.header.delimiter):
                 line, self._line = self._line, 0
@@ -175,7 +176,7 @@ class Table:
                     inner_lines = (inner for cell in cells for inner in cell.split("\n")[1:])
                     if any(map(self.has_row_in, inner_lines)):
                         raise InputError(f"line {line}: a quote is not closed before the next row")
-                yield line, cells or [""]
+                yield Row(self.header, cells or [""], line)
         except csv.Error as error:
             raise InputError(
                 f"line {self._line}: a quote is never closed, or a cell is too long ({error})"
@@ -202,21 +203,14 @@ def _check_spacing(row: Row) -> None:
         )
 
 
-def find_table(
-    lines: Iterator[Line],
-    required: Sequence[str] = ("m", "n", "k"),
-    or_prefix: str = "",
-    beside: str = "time",
-) -> Table | None:
-    """Read up to the first line that names all the `required` columns, which hold numbers.
+def find_table(lines: Iterator[Line], *forms: Sequence[str]) -> Table | None:
+    """Read up to the first line that has every column of one of the `forms`.
 
-    With `or_prefix`, columns whose names start so will do, `beside` one whose name starts so.
+    A form names the columns that show a line to be a row. One that ends in * is a prefix.
     """
-    words = ("[ _-]".join(map(re.escape, name.split("_"))) for name in required)
-    mentions = [re.compile(rf"\b{word}\b", re.IGNORECASE).search for word in words]
+    mentions = [[_mention_of(column) for column in form] for form in forms]
     for text in _possible_headers(lines):
-        has_prefix = or_prefix and or_prefix in text.lower()
-        if not (has_prefix or all(mention(text) for mention in mentions)):
+        if not any(all(mention.search(text) for mention in each) for each in mentions):
             continue
         for delimiter in _DELIMITERS:
             # Bars at the edges are a Markdown table's own cells, or else a web page's frame.
@@ -228,20 +222,19 @@ def find_table(
             except csv.Error:  # with this delimiter, a line break is outside the quotes
                 continue
             header = TableHeader(cells, delimiter)
-            is_prose = delimiter == " " and header.names[0] not in required
-            prefixed = [name for name in header.names if has_prefix and name.startswith(or_prefix)]
-            if all(name in header for name in required) and not is_prose:
-                return Table(header, required, lines, has_page_markup, prefixed)
-            others = [name for name in header.names if name.startswith(beside)]
-            is_split = len(header.names) > 1  # or else this is not the line's delimiter
-            if (
-                prefixed
-                and others
-                and is_split
-                and (delimiter != " " or header.names[0] in prefixed)
-            ):
-                return Table(header, prefixed + others, lines, has_page_markup)
+            found = [[fnmatch.filter(header.names, column) for column in form] for form in forms]
+            for columns in filter(all, found):
+                required = list(chain(*columns))
+                if delimiter != " " or header.names[0] in required:  # or else the line is prose
+                    alternatives = [name for first, *_ in found for name in first]
+                    return Table(header, required, lines, has_page_markup, alternatives)
     return None
+
+
+def _mention_of(column: str) -> re.Pattern[str]:
+    """A quick test, which spares most lines of a log from being split."""
+    words = column.replace("_", "[ _-]")
+    return re.compile(rf"\b{words[:-1]}" if words[-1] == "*" else rf"\b{words}\b", re.IGNORECASE)
 
 
 def _possible_headers(lines: Iterator[Line]) -> Iterator[str]:

@@ -24,28 +24,26 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 
 @contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
-    """Yield the file's content, whose `peek` gives `HEAD_BYTES` of it.
-
-    An `InputError` raised inside the block gains the file's name.
-    """
+def errors_naming(place: object) -> Iterator[None]:
+    """An `InputError` raised inside the block starts with `place`, such as a file's name."""
     try:
-        with path.open("rb") as file:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """Yield the file's content, whose `peek` gives `HEAD_BYTES` of it. Errors name the file."""
+    with errors_naming(path), path.open("rb") as file:
+        try:
             content = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_MAGIC else file
             stream = io.BufferedReader(cast(Any, content), HEAD_BYTES)
             if stream.peek(HEAD_BYTES).startswith(codecs.BOM_UTF8):
                 stream.read(len(codecs.BOM_UTF8))
             yield stream
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: the gzip data is damaged or cut off ({error})") from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-
-
-@contextmanager
-def open_lines(path: Path, limit: int | None = None) -> Iterator[Iterator[Line]]:
-    with open_bytes(path) as stream:
-        yield numbered_lines(stream, limit)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"the gzip data is damaged or cut off ({error})") from None
 
 
 def check_length(stream: io.BufferedReader, limit: int) -> None:

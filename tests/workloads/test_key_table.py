@@ -49,6 +49,8 @@ def test_a_default_that_fills_in_is_noted(read):
     [
         ("key_rows,key_n\n1,2\n", "there is no column key_operation"),
         ("key_operation,key_rows,key_n\n,1,2\n", "line 2: key_operation is empty"),
+        ("key_operation;key_rows\na;1.000\n", "line 2: key_rows is '1.000', which is ambiguous"),
+        ("key_operation,key_rows,key_n\na,1,2\na,n/a,2\n", "line 3: key_rows is 'n/a'"),
         (f"key_operation,key_rows\na,{2**54}\n", "line 2: the key rows must be"),
     ],
 )

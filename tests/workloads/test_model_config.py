@@ -10,6 +10,7 @@ from gemmpick.workloads import read_workload
 from gemmpick.workloads.model_config import read_model
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE
 
+QWEN_MOE = MOE | {"model_type": "qwen3_moe", "moe_intermediate_size": 64}
 TEXT = json.dumps(DENSE, indent=2)
 EIGHT_BITS = {"type": "float", "num_bits": 8}
 
@@ -115,6 +116,8 @@ def test_fp8_layers_have_their_scale_mode_and_the_head_stays(values, scale):
         ("re:.*self_attn", 12),
         ("model.layers.*.mlp.gate", 0),
         ("*mlp*", 9),
+        (r"re:model\.layers\.(\d)+\.mlp.*", 9),
+        ("re:(?!.*mlp)", 12),
         ("vision_tower.encoder.layers.0.self_attn.q_proj", 0),
     ],
 )
@@ -136,6 +139,7 @@ def test_listed_layers_are_not_quantised(name, left_out):
         quantised("modelopt", quant_algo="NVFP4"),
         compressed("channel", None),
         compressed("channel", "token", ignore=["re:(.*)*x"]),
+        compressed("channel", "token", ignore=["re:(unclosed"]),
     ],
 )
 def test_what_is_not_known_points_to_record(read, values):
@@ -152,9 +156,14 @@ def test_what_is_not_known_points_to_record(read, values):
         (json.dumps(DENSE | {"hidden_size": 4}), "q_proj with no weights"),
         (json.dumps(DENSE | {"mlp_bias": "no"}), "true or false"),
         (json.dumps(DENSE | {"num_hidden_layers": 10**6}), "limit of 1,000 layers"),
+        (json.dumps(QWEN_MOE | {"mlp_only_layers": [0] * 10**6}), "limit of 1,000 layers"),
+        (json.dumps(quantised("fp8", ignore=["re:" + ".?" * 40 + "X"])), "limit of 2 s"),
+        ('{"model_type": ' + "[" * 900 + "]" * 900 + "}", "limit of 100 levels"),
+        ('{"model_type": ' + "[" * 40_000, "limit of 100 levels"),
         (json.dumps(MOE | {"num_experts_per_tok": 17}), "at most the number of experts"),
         ('{"do_sample": true}', "neither a config's model_type nor"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_damaged_config_gets_its_cause(read, text, cause):
     with pytest.raises(InputError, match=cause):

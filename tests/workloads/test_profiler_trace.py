@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads import profiler_trace, read_workload
+from gemmpick.workloads import json_stream, profiler_trace, read_workload
 
 HALF = "8x16x32 rc float16"
 
@@ -129,6 +129,28 @@ def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
 def test_a_trace_that_gives_nothing_says_why(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize("value", ["NaN", "-Infinity", "inf", "-nan", str(2**64 - 1), "1.5e+300"])
+@pytest.mark.parametrize("chunk", [1, 2**16])
+def test_any_number_that_torch_writes_is_read(read, monkeypatch, value, chunk):
+    monkeypatch.setattr(json_stream, "_CHUNK_CHARS", chunk)
+    text = '{"loss": "?", ' + trace(event(rate="?"), event(start=10))[1:]
+    assert counts(read(text.replace('"?"', value))) == {HALF: 2}
+
+
+def test_deep_nesting_and_huge_values_are_refused(read, monkeypatch):
+    with pytest.raises(InputError, match="nested past"):
+        read('{"traceEvents": ' + "[" * 40_000 + "]" * 40_000 + "}")
+    monkeypatch.setattr(json_stream, "MAX_VALUE_CHARS", 2**17)
+    with pytest.raises(InputError, match="one value is over the limit"):
+        read(trace(event(padding="x" * 2**18)))
+
+
+def test_absurd_shapes_are_skipped(read):
+    shapes = [[9] * 100_000, [32, 16]], [[float("inf"), 32], [32, 16]], [[10**400, 32], [32, 16]]
+    absurd = (event(start=10 * at, **{"Input Dims": dims}) for at, dims in enumerate(shapes, 1))
+    assert counts(read(trace(event(), *absurd))) == {HALF: 1}
 
 
 def test_a_trace_past_the_limit_is_refused(read, monkeypatch):

@@ -135,7 +135,8 @@ def test_real_numbers(text, delimiter, value):
 
 
 def test_a_table_has_one_decimal_mark():
-    first, second = find_table(enumerate(["m;n;k;t", "1;1;1;0,5", "1;1;1;1.234"], 1)).rows()
+    lines = enumerate(["m;n;k;t", "1;1;1;0,5", "1;1;1;1.234"], 1)
+    first, second = find_table(lines, ("m", "n", "k")).rows()
     assert first.number("t") == 0.5
     with pytest.raises(InputError, match="decimal mark"):
         second.number("t")

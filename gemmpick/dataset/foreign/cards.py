@@ -27,10 +27,11 @@ class TimedCard(NamedTuple):
         return " ".join(options + [f"--sms {self.sms}"] * bool(self.sms))
 
 
-def card_of(row: Row) -> TimedCard:
+def card_of(row: Row) -> TimedCard | None:
     name = row.text("gfx") or row.text("gpu")
     # A number under `gpu` is a device's index.
-    return TimedCard("" if name.isdecimal() else name, row.integer("cu_num", 0, least=0))
+    card = TimedCard("" if name.isdecimal() else name, row.integer("cu_num", 0, least=0))
+    return card if any(card) else None
 
 
 def choose_card(cards: Collection[TimedCard], gpu: str | None, sms: int | None) -> TimedCard:

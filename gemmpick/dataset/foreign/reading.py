@@ -1,7 +1,7 @@
 """Recognising each file by its content, and handing it to the reader of its format."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from pathlib import Path
@@ -10,15 +10,10 @@ from typing import Any
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import parquet
 from gemmpick.dataset.content import Dataset
-from gemmpick.dataset.foreign import cards
+from gemmpick.dataset.foreign import cards, requirements
 from gemmpick.dataset.foreign.ckprofiler import CkProfilerOutput
 from gemmpick.dataset.foreign.cutlass import CutlassReport
-from gemmpick.dataset.foreign.table import (
-    KeyedTable,
-    TimingsTable,
-    is_keyed,
-    missing_column,
-)
+from gemmpick.dataset.foreign.table import TimingsTable, missing_column
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, TimingsBuilder
 from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
 from gemmpick.workloads import tunableop
@@ -27,8 +22,15 @@ from gemmpick.workloads.key_table import KEY_PREFIX
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import as_ascii
 from gemmpick.workloads.record import Skipped
-from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table
-from gemmpick.workloads.text import MAX_FILE_BYTES, Line, open_lines
+from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table, without_formula_escape
+from gemmpick.workloads.text import (
+    HEAD_BYTES,
+    MAX_FILE_BYTES,
+    Line,
+    errors_naming,
+    numbered_lines,
+    open_bytes,
+)
 
 MAX_LINES = 2 * MAX_TIMINGS
 
@@ -37,12 +39,18 @@ _FORMATS = (
     "profiler reports, aiter's tuned tables, TunableOp's results, ckProfiler's output, and the "
     "caches of Kernel Tuner and triton-dejavu"
 )
+_TABLES = (
+    ("m", "n", "k"),
+    (f"{KEY_PREFIX}*", "time*"),
+    (f"{KEY_PREFIX}*", "instance"),
+    (requirements.COLUMN, "instance"),
+)
 _REMEMBERED_SPELLINGS = 100_000
 _PARQUET_BATCH = 4096
 
 
 def read_timings(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
-    """The files are pooled, so that repeats in different ones count towards one median.
+    """Repeats within a file give their median, and a later file's timing replaces an earlier's.
 
     Where the rows name several cards, `gpu` and `sms` choose one.
     """
@@ -66,78 +74,121 @@ def _read(
     paths: Sequence[Path], card: cards.TimedCard | None = None
 ) -> tuple[TimingsBuilder, list[FileNotes]]:
     timings, notes = TimingsBuilder(card), [FileNotes(path) for path in paths]
-    for path, each in zip(paths, notes, strict=True):
-        if parquet.is_parquet(path):
-            _read_parquet(path, timings, each)
-        elif is_cache(path):
-            read_cache(path, timings)
-        else:
-            _read_text(path, timings, each)
+    for each in notes:
+        _FileReader(timings, each).read()
+        timings.file += 1
     return timings, notes
 
 
-def _read_text(path: Path, timings: TimingsBuilder, notes: FileNotes) -> None:
-    before, has_winners = len(timings), False
-    profiler: CkProfilerOutput | None = CkProfilerOutput(timings, notes)
-    cause = "the file is empty"
+class _FileReader:
+    def __init__(self, timings: TimingsBuilder, notes: FileNotes) -> None:
+        self._timings, self._notes = timings, notes
+        self._profiler = CkProfilerOutput(timings, notes)
+        self._has_table = self._has_content = False
+        self._cause = ""  # why the file may give no timings
 
-    def read_tool_lines(lines: Iterator[Line]) -> Iterator[Line]:
+    def read(self) -> None:
+        before = len(self._timings)
+        if parquet.is_parquet(self._notes.path):
+            with parquet.opened(self._notes.path) as file, errors_naming(self._notes.path):
+                header = TableHeader(file.schema_arrow.names, ",")
+                self._read_table(header, _parquet_rows(file, header))
+        else:
+            with open_bytes(self._notes.path) as stream:
+                if is_cache(stream.peek(HEAD_BYTES)):
+                    read_cache(numbered_lines(stream), self._timings)
+                else:
+                    self._read_text(numbered_lines(stream))
+        if not (len(self._timings) > before or self._has_content or self._timings.card):
+            cause = "; ".join(self._notes.skipped()) or self._cause or "the file is empty"
+            raise InputError(
+                f"{self._notes.path}: no timings found: {cause}. Known formats: {_FORMATS}"
+            )
+
+    def _read_text(self, lines: Iterator[Line]) -> None:
+        lines = self._read_tool_lines(lines)
+        while table := find_table(lines, *_TABLES):
+            if requirements.is_their_table(table.header):
+                self._has_table = self._has_content = True
+                for row in table.every_row():
+                    name = without_formula_escape(row.text("instance"))
+                    self._timings.requirements.add(name, row, self._notes.path)
+            else:
+                self._read_table(table.header, table.rows(self._notes.skip_other_line))
+        if not self._has_table:
+            self._profiler.finish()
+            if self._profiler.has_summaries:
+                self._cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
+
+    def _read_tool_lines(self, lines: Iterator[Line]) -> Iterator[Line]:
         """Until a table begins, any line may be the profiler's or TunableOp's."""
-        nonlocal cause, has_winners
         for number, text in lines:
             if number > MAX_LINES:
                 raise InputError(f"more than the limit of {MAX_LINES:,} lines")
-            if profiler and text.strip():
-                profiler.read(number, as_ascii(text))
+            if not self._has_table and text.strip():
+                self._cause = self._cause or "no line names the columns m, n and k"
+                self._profiler.read(number, as_ascii(text))
                 if "TunableOp_" in text:
-                    has_winners |= _read_tunableop(number, as_ascii(text), timings, notes)
-                if cause == "the file is empty":
-                    cause = "no line names the columns m, n and k"
+                    self._read_winners(number, as_ascii(text))
             yield number, text
 
-    with open_lines(path) as numbered:
-        lines = read_tool_lines(numbered)
-        while table := find_table(lines, or_prefix=KEY_PREFIX):
-            cause = "" if is_report(table.header) else missing_column(table.header)
-            if not cause:
-                profiler, cause = None, "the table has no rows"
-                _read_rows(table.rows(notes.skip_other_line), timings, notes)
-        if profiler:
-            profiler.finish()
-            if profiler.has_summaries:
-                cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
-        if len(timings) == before and not (timings.card or has_winners):
-            raise _nothing_found(notes, cause)
+    def _read_winners(self, number: int, line: str) -> None:
+        """The rows of TunableOp's untuned files have none."""
+        timings, notes = self._timings, self._notes
+        for solution, record in tunableop.solutions(line):
+            with notes.skipping(number):
+                if isinstance(record, Skipped):
+                    raise record
+                if record.time_us is not None:
+                    self._has_content = True
+                    problem = timings.problem(notes.problem_with_defaults(record.gemm))
+                    if timings.add_winner(problem, timings.kernel(solution, {}), record.time_us):
+                        notes.add("where a problem was tuned again, the last winner is used")
 
+    def _read_table(self, header: TableHeader, rows: Iterator[Row]) -> None:
+        missing = "" if is_report(header) else missing_column(header)
+        self._cause = missing or "the table has no rows"
+        if not missing:
+            self._has_table = True
+            for later_header, rows_under_it in groupby(rows, attrgetter("header")):
+                self._read_timings(later_header, rows_under_it)
+            self._timings.values.check()
 
-def _read_tunableop(number: int, line: str, timings: TimingsBuilder, notes: FileNotes) -> bool:
-    """Whether the line has a winning solution. An untuned file's rows have none."""
-    found = False
-    for solution, record in tunableop.solutions(line):
-        try:
-            if isinstance(record, Skipped):
-                raise record
-            if record.time_us is not None:
-                found, problem = True, timings.problem(notes.problem_with_defaults(record.gemm))
-                if timings.add_winner(problem, timings.kernel(solution, {}), record.time_us):
-                    notes.add("where a problem was tuned more than once, the last winner is used")
-        except Skipped as skipped:
-            notes.skip(number, skipped)
-    return found
-
-
-def _read_parquet(path: Path, timings: TimingsBuilder, notes: FileNotes) -> None:
-    before = len(timings)
-    with parquet.opened(path) as file:
-        try:
-            header = TableHeader(file.schema_arrow.names, ",")
-            cause = "" if is_report(header) else missing_column(header)
-            if not cause:
-                _read_rows(_parquet_rows(file, header), timings, notes)
-            if len(timings) == before and not timings.card:
-                raise _nothing_found(notes, cause or "the table has no rows")
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+    def _read_timings(self, header: TableHeader, rows: Iterator[Row]) -> None:
+        """Problems and kernels recur, so each spelling of one is read once."""
+        timings, notes = self._timings, self._notes
+        table = (
+            CutlassReport(notes)
+            if is_report(header)
+            else TimingsTable(header, notes, timings.values)
+        )
+        problem_cells = _cells_of(header, table.problem_columns)
+        kernel_cells = _cells_of(header, (*table.kernel_columns, requirements.COLUMN))
+        problems: dict[object, int] = {}
+        kernels: dict[object, int] = {}
+        names_cards = any(column in header for column in cards.COLUMNS)
+        for row in rows:
+            row.cells += [""] * (len(header.names) - len(row.cells))
+            card = cards.card_of(row) if names_cards else None
+            if card and timings.card not in (None, card):
+                continue
+            problem, kernel = problem_cells(row.cells), kernel_cells(row.cells)
+            try:
+                if problem not in problems:
+                    if len(problems) >= _REMEMBERED_SPELLINGS:
+                        problems.clear()
+                    problems[problem] = timings.problem(*table.problem(row))
+                if kernel not in kernels:
+                    name, params = table.kernel(row)
+                    kernels[kernel] = timings.kernel(name, params)
+                    timings.requirements.add(name, row, notes.path)
+                timings.add(problems[problem], kernels[kernel], *table.timing(row))
+                if card:
+                    timings.cards[card] += 1
+            except Skipped as skipped:
+                notes.skip(row.line, skipped)
+        if isinstance(table, TimingsTable):
+            table.finish()
 
 
 def _parquet_rows(file: Any, header: TableHeader) -> Iterator[Row]:
@@ -150,53 +201,6 @@ def _parquet_rows(file: Any, header: TableHeader) -> Iterator[Row]:
     columns = ([each.to_pylist() for each in batch] for batch in file.iter_batches(_PARQUET_BATCH))
     for line, cells in enumerate((row for each in columns for row in zip(*each, strict=True)), 1):
         yield Row(header, ["" if cell is None else str(cell) for cell in cells], line)
-
-
-def _nothing_found(notes: FileNotes, cause: str) -> InputError:
-    cause = "; ".join(notes.skipped()) or cause
-    return InputError(f"no timings found: {cause}. Known formats: {_FORMATS}")
-
-
-def _read_rows(rows: Iterable[Row], timings: TimingsBuilder, notes: FileNotes) -> None:
-    for header, rows_under_it in groupby(rows, attrgetter("header")):
-        table = _TableReader(header, timings, notes)
-        for row in rows_under_it:
-            try:
-                table.add(row)
-            except Skipped as skipped:
-                notes.skip(row.line, skipped)
-        if isinstance(table.reader, TimingsTable):
-            table.reader.note_ambiguous_time()
-
-
-class _TableReader:
-    """The rows under one header. Problems and kernels recur, so each spelling is read once."""
-
-    def __init__(self, header: TableHeader, timings: TimingsBuilder, notes: FileNotes) -> None:
-        table = KeyedTable if is_keyed(header) else TimingsTable
-        self.reader = CutlassReport(notes) if is_report(header) else table(header, notes)
-        self._timings = timings
-        self._problem_cells = _cells_of(header, self.reader.problem_columns)
-        self._kernel_cells = _cells_of(header, self.reader.kernel_columns)
-        self._names_cards = any(column in header for column in cards.COLUMNS)
-        self._problems: dict[object, int] = {}
-        self._kernels: dict[object, int] = {}
-
-    def add(self, row: Row) -> None:
-        row.cells += [""] * (len(row.header.names) - len(row.cells))
-        card = cards.card_of(row) if self._names_cards else None
-        if card and any(card) and self._timings.card not in (None, card):
-            return
-        problem, kernel = self._problem_cells(row.cells), self._kernel_cells(row.cells)
-        if problem not in self._problems:
-            if len(self._problems) >= _REMEMBERED_SPELLINGS:
-                self._problems.clear()
-            self._problems[problem] = self._timings.problem(*self.reader.problem(row))
-        if kernel not in self._kernels:
-            self._kernels[kernel] = self._timings.kernel(*self.reader.kernel(row))
-        self._timings.add(self._problems[problem], self._kernels[kernel], *self.reader.timing(row))
-        if card and any(card):
-            self._timings.cards[card] += 1
 
 
 def _cells_of(header: TableHeader, columns: Sequence[str]) -> itemgetter:

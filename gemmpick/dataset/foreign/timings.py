@@ -14,12 +14,15 @@ import pandas as pd
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.core.key import Key, Param
+from gemmpick.core.legality import Legality
 from gemmpick.core.operation import key_names
 from gemmpick.core.problem import Problem
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
 from gemmpick.dataset.foreign.cards import TimedCard
+from gemmpick.dataset.foreign.requirements import Requirements
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.dataset.records import Outcome
+from gemmpick.workloads.key_table import ValueColumns
 
 MAX_TIMINGS = 10_000_000
 MAX_PROBLEMS = 500_000
@@ -47,13 +50,16 @@ class TimingsBuilder:
 
     def __init__(self, card: TimedCard | None = None) -> None:
         self.card = card  # rows that name another are left out; None: all are taken
+        self.file = 0  # the number of the one that is being read
         self.cards: Counter[TimedCard] = Counter()  # the rows that name each
         self._problems: dict[Any, int] = {}
         self._counts: dict[int, int] = {}
         self._kernels: dict[tuple[str, Settings], int] = {}
-        self._numbers = array("i")  # problem, kernel and rank of each timing
+        self._numbers = array("i")  # file, problem, kernel and rank of each timing
         self._times = array("d")
-        self._winners: dict[int, tuple[int, float]] = {}  # kernel and time, by problem
+        self._winners: dict[int, tuple[int, int, float]] = {}  # file, kernel and time, by problem
+        self.requirements = Requirements()
+        self.values = ValueColumns()
 
     def __len__(self) -> int:
         return len(self._times) + len(self._winners)
@@ -74,31 +80,36 @@ class TimingsBuilder:
         """A time that no run can have taken makes the outcome a failure."""
         if outcome is Outcome.OK and not _SHORTEST_US < time_us < _LONGEST_US:
             outcome = Outcome.CRASHED
-        self._numbers.extend((problem, kernel, _RANKS[outcome]))
+        self._numbers.extend((self.file, problem, kernel, _RANKS[outcome]))
         self._times.append(time_us if outcome is Outcome.OK else math.nan)
         _check_limit(len(self._times), MAX_TIMINGS, "timings")
 
     def add_winner(self, problem: int, kernel: int, time_us: float) -> bool:
         """Whether it replaces an earlier one: the times of two tunings cannot be compared."""
         replaces = problem in self._winners
-        self._winners[problem] = kernel, time_us
+        self._winners[problem] = self.file, kernel, time_us
         return replaces
 
     def dataset(self, source: str) -> Dataset:
         """`source` names the files, for messages."""
-        for problem, winner in self._winners.items():
-            self.add(problem, *winner)
+        for problem, (file, kernel, time_us) in self._winners.items():
+            self.file = file
+            self.add(problem, kernel, time_us)
         problems = list(self._problems)
         given = pd.DataFrame(
-            np.array(self._numbers).reshape(-1, 3), columns=["problem", "kernel", "rank"]
+            np.array(self._numbers).reshape(-1, 4), columns=["file", "problem", "kernel", "rank"]
         ).assign(time_us=np.array(self._times))
+        if given.empty:
+            raise InputError(f"{source}: there are no timings, only what instances require")
         failures = int((given["rank"] != _RANKS[Outcome.OK]).sum())
         if failures == len(given):
             raise InputError(
                 f"{source}: none of the {len(given):,} timings is usable: each is {_FAILED}"
             )
         instances, given["instance"] = self._instances(given, source)
-        pairs = given.groupby(["problem", "instance"], observed=True, as_index=False)
+        last_file = given.groupby(["problem", "instance"], observed=True)["file"].transform("max")
+        newest = given[given["file"] == last_file]
+        pairs = newest.groupby(["problem", "instance"], observed=True, as_index=False)
         rows = pairs.agg(time_us=("time_us", "median"), rank=("rank", "min"))
         rows["outcome"] = pd.Categorical.from_codes(rows["rank"], list(map(str, _PRECEDENCE)))
         blank = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), [""])
@@ -109,7 +120,7 @@ class TimingsBuilder:
                 f"{_FAILED}",
                 stacklevel=2,
             )
-        if repeats := len(given) - len(rows):
+        if repeats := len(newest) - len(rows):
             warnings.warn(
                 f"{source}: {repeats:,} of {len(given):,} timings repeat a problem and an "
                 "instance; the median is used",
@@ -153,9 +164,14 @@ class TimingsBuilder:
                 f"which is therefore added to the names, as in {example!r}",
                 stacklevel=2,
             )
+        given_name = {name: use[0] for name, use in zip(names, uses, strict=True)}
+        bounds = self.requirements.bounds(set(given_name.values()), list(problems[0].sizes_by_name))
         instances = {
             name: Instance(
-                name, VENDOR_FAMILY if VENDOR_CALL.fullmatch(name) else EXTERNAL, (*own.items(),)
+                name,
+                VENDOR_FAMILY if VENDOR_CALL.fullmatch(name) else EXTERNAL,
+                tuple(own.items()),
+                Legality(bounds=tuple(bounds.get(given_name[name], ()))),
             )
             for name, own in params.items()
         }

@@ -3,8 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gemmpick.core.errors import InputError
@@ -13,37 +12,43 @@ from gemmpick.dataset.foreign.cards import TimedCard
 from gemmpick.dataset.foreign.timings import TimingsBuilder
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads.key_table import parameter_value
-from gemmpick.workloads.text import HEAD_BYTES, open_bytes, open_lines
+from gemmpick.workloads.text import Line
 
 _MARK = re.compile(rb'\s*\{.*?"(tune_params_keys|total_bench_time_s)"\s*:', re.DOTALL)
 _CANNOT_RUN = ("InvalidConfig", "CompilationFailedConfig")
 _TUPLE_ITEM = re.compile(r"'([^']*)'|([^(),\s][^(),]*)")
-_SETTING = re.compile(r"(\w+): (.*?)(?=, \w+: |$)")
+_SETTING = re.compile(r"\b(\w++): (.*?)(?=, \w++: |$)", re.DOTALL)
 
 
-def is_cache(path: Path) -> bool:
-    if not path.is_file():  # looking into a pipe would consume its first bytes
-        return False
-    with open_bytes(path) as stream:
-        return bool(_MARK.match(stream.peek(HEAD_BYTES)[:HEAD_BYTES]))
+def is_cache(head: bytes) -> bool:
+    return bool(_MARK.match(head))
 
 
-def read_cache(path: Path, timings: TimingsBuilder) -> None:
-    with open_lines(path) as lines:
-        text = "".join(line for _, line in lines).rstrip()
-        try:
-            # Kernel Tuner leaves the file open after a comma until its run ends.
-            data = json.loads(text[:-1] + "}}" if text.endswith(",") else text)
-            if not data["cache"]:
-                raise InputError("the cache has no timings")
-            (_kernel_tuner if "tune_params_keys" in data else _dejavu)(data, timings)
-        except InputError:
-            raise
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else error
-            raise InputError(
-                f"not a whole cache of Kernel Tuner or triton-dejavu: {cause}"
-            ) from None
+def read_cache(lines: Iterator[Line], timings: TimingsBuilder) -> None:
+    try:
+        data = _parsed("".join(line for _, line in lines).rstrip())
+        if not data["cache"]:
+            raise InputError("the cache has no timings")
+        (_kernel_tuner if "tune_params_keys" in data else _dejavu)(data, timings)
+    except InputError:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"not a whole cache of Kernel Tuner or triton-dejavu: {cause}") from None
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError:  # Kernel Tuner closes the file's two objects when its run ends
+        return json.loads(text.removesuffix(",") + "}}")
 
 
 def _kernel_tuner(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
@@ -57,8 +62,9 @@ def _kernel_tuner(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
     names = ("size_x", "size_y", "size_z")[: len(sides)]
     named = dict(zip(names, sides, strict=True)) | {"kernel": data["kernel_name"]}
     problem = timings.problem(Key.checked(named))
+    parameters = dict.fromkeys(data["tune_params_keys"])
     for entry in data["cache"].values():
-        kernel = _kernel({name: entry[name] for name in data["tune_params_keys"]}, timings)
+        kernel = _kernel({name: entry[name] for name in parameters}, timings)
         # Older versions put an error in place of the objective.
         error = entry.get("__error__") or entry.get(data.get("objective", "time"))
         time_ms = entry.get("time")

@@ -45,7 +45,7 @@ def latent(config: ModelConfig, index: int) -> Layers:
 
 def hybrid(config: ModelConfig, index: int, *, fused: bool = False) -> Layers:
     """Gated attention in some layers, and a gated delta network in the rest."""
-    if kinds := config.items("layer_types", str):
+    if kinds := config.layer_items("layer_types", str):
         if len(kinds) <= index or kinds[index] not in ("full_attention", "linear_attention"):
             raise UnknownModelError(f"layer_types names no known attention for layer {index}")
         is_full = kinds[index] == "full_attention"

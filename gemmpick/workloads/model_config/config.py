@@ -56,6 +56,12 @@ class ModelConfig:
             raise self.error(name, f"a list of {'names' if kind is str else 'numbers'}")
         return values
 
+    def layer_items(self, name: str, kind: type) -> list[Any]:
+        """A list with at most one item for each layer."""
+        if len(values := self.items(name, kind)) > MAX_LAYERS:
+            raise InputError(f"{name} lists more than the limit of {MAX_LAYERS:,} layers")
+        return values
+
     def per_gpu(self, size: int, what: str) -> int:
         """One GPU's part of a size that tensor parallelism splits."""
         if size % self.tensor_parallel:

@@ -33,7 +33,7 @@ def routed(
 def qwen_experts(config: ModelConfig, index: int, *, shared: bool = False) -> Layers:
     step = config.size("decoder_sparse_step", default=1)
     has_experts = config.size(*_EXPERT_COUNTS, least=0) and (index + 1) % step == 0
-    if not has_experts or index in config.items("mlp_only_layers", int):
+    if not has_experts or index in config.layer_items("mlp_only_layers", int):
         yield from dense(config, index)
         return
     yield from routed(config, index, size="moe_intermediate_size")

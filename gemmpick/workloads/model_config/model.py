@@ -103,7 +103,7 @@ def read_model(
         raise InputError(f"a model runs in {', '.join(_FLOATS)}, not {dtype}")
 
     quantisation = values.get("quantization_config") or text.get("quantization_config")
-    fp8 = Fp8Quantisation(quantisation) if quantisation else None
+    fp8 = Fp8Quantisation(quantisation, (each.name for each in layers)) if quantisation else None
     counts = Counter(_product(layer, dtype, fp8) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
     return TransformerModel(model_type, dtype, products, tuple(notes))

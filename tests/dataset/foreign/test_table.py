@@ -78,10 +78,24 @@ def test_a_failed_time_gives_no_legality(read, remarks, time):
     assert "1 of 2 timings count as failures" in remarks[0]
 
 
-def test_repeats_across_files_give_one_median(read, remarks):
-    data = read(f"{HEAD}{ROW}a,1\n{ROW}a,2\n{ROW}a,inf\n", f"{HEAD}{ROW}a,90\n")
+def test_repeats_within_a_file_give_one_median(read, remarks):
+    data = read(f"{HEAD}{ROW}a,1\n{ROW}a,2\n{ROW}a,inf\n{ROW}a,90\n")
     assert results(data) == {(PROBLEM, "a"): 2}
     assert "the median is used" in remarks[-1]
+
+
+def test_a_later_files_timing_replaces_an_earlier_ones(read):
+    old, new = f"{HEAD}{ROW}a,10\n{ROW}a,10\n{ROW}b,14\n", f"{HEAD}{ROW}a,17\n"
+    assert results(read(old, new)) == {(PROBLEM, "a"): 17, (PROBLEM, "b"): 14}
+    assert results(read(new, old))[PROBLEM, "a"] == 10
+    assert results(read(old, f"{HEAD}{ROW}a,failed\n"))[PROBLEM, "a"] == "crashed"
+
+
+def test_the_order_of_files_holds_between_tables_winners_and_saved_datasets(read, tmp_path):
+    winner, table = "GemmTunableOp_Half_TN,tn_2_1_3,a,0.25\n", f"{HEAD}{ROW}a,17\n"
+    assert results(read(winner, table)) == {(PROBLEM, "a"): 17}
+    save(read(table, winner), tmp_path / "saved.parquet")
+    assert results(read(table, (tmp_path / "saved.parquet").read_bytes())) == {(PROBLEM, "a"): 250}
 
 
 def test_one_wrong_result_outweighs_good_ones(read):
@@ -116,9 +130,47 @@ def test_a_name_that_each_layout_uses(read, remarks):
     assert "differ with the layout" in remarks[0]
 
 
-def test_a_doubtful_mark_is_reported(read, remarks):
-    read((HEAD + f"{ROW}a,950\n{ROW}b,1.234\n").replace(",", ";"))
-    assert "1.234 is read as 1.234" in remarks[0]
+def test_a_time_that_may_be_the_faster_or_the_slower_is_refused(read):
+    table = (HEAD + f"{ROW}a,950\n{ROW}b,1.234\n").replace(",", ";")
+    with pytest.raises(InputError, match=r"line 3: time_us is '1\.234', which is ambiguous"):
+        read(table)
+    assert results(read(table.replace("950", "9.5")))[PROBLEM, "b"] == 1.234
+
+
+def keyed(*cells, delimiter=";"):
+    rows = [("key_rows", "instance", "time_us"), *((cell, "a", "14") for cell in cells)]
+    return "".join(delimiter.join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("table", "values"),
+    [
+        (keyed("64", "1.024", "2.000.000", "'7"), [7, 64, 1024, 2_000_000]),
+        (keyed('"1,000"', "64", delimiter=","), [64, 1000]),
+        (keyed("1.125", "0.5", delimiter=","), [0.5, 1.125]),
+        (keyed("relu", "n/a"), ["n/a", "relu"]),
+    ],
+)
+def test_a_keys_cell_is_read_like_the_rest_of_its_column(read, table, values):
+    assert [key.as_dict()["rows"] for key in read(table).problems] == values
+
+
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ([keyed("64", "1.000")], "line 3: key_rows is '1.000', which is ambiguous"),
+        ([keyed("1.024", delimiter=",")], "line 2: key_rows is '1.024', which is ambiguous"),
+        ([keyed("1.125", "0.5")], "line 2: key_rows is '1.125', which is ambiguous"),
+        ([keyed("64", "1.31E+05")], "line 3: .* may have been rounded"),
+        ([keyed("64", "n/a", "128")], "line 3: key_rows is 'n/a', but .* the number 64"),
+        ([keyed("n/a", "64")], "line 2: key_rows is 'n/a'"),
+        ([keyed("64"), keyed("n/a")], "timings1.txt: line 2: key_rows is 'n/a'"),
+        (["m;n;k;instance;param_x;us\n1;2;3;a;1.000;4\n"], "param_x is '1.000', which is ambig"),
+    ],
+)
+def test_a_keys_cell_is_never_guessed(read, tables, cause):
+    with pytest.raises(InputError, match=cause):
+        read(*tables)
 
 
 def test_skipped_rows_are_reported(read, remarks):

@@ -8,7 +8,7 @@ from gemmpick import dataset
 from gemmpick.core.errors import InputError
 
 
-def kernel_tuner(path, size=(512, 64), device="NVIDIA A100", closed=True):
+def kernel_tuner(path, size=(512, 64), device="NVIDIA A100", ending="}\n}"):
     head = {
         "device_name": device,
         "kernel_name": "blur",
@@ -24,7 +24,7 @@ def kernel_tuner(path, size=(512, 64), device="NVIDIA A100", closed=True):
     )
     lines = "".join(f'\n"{each["block_size_x"]},1": {json.dumps(each)},' for each in entries)
     text = json.dumps(head, indent="")[:-3] + lines
-    path.write_text(text[:-1] + "}\n}" if closed else text)
+    path.write_text(text[:-1] + ending)
     return path
 
 
@@ -37,10 +37,10 @@ def rows(*paths, **options):
 
 
 @pytest.mark.filterwarnings("ignore:.*count as failures")
-@pytest.mark.parametrize("closed", [True, False])
-def test_kernel_tuners_times_and_failures_are_read_also_from_an_unfinished_run(tmp_path, closed):
+@pytest.mark.parametrize("ending", ["}\n}", ",", ",\n", "", "\n"])
+def test_kernel_tuners_times_and_failures_are_read_also_from_an_unfinished_run(tmp_path, ending):
     key = "kernel=blur size_x=512 size_y=64"
-    assert rows(kernel_tuner(tmp_path / "a.json", closed=closed)) == [
+    assert rows(kernel_tuner(tmp_path / "a.json", ending=ending)) == [
         (key, "block_size_x=2048 UNROLL=0", "infeasible", None),
         (key, "block_size_x=32 UNROLL=1", "ok", 250),
         (key, "block_size_x=64 UNROLL=1", "crashed", None),
