@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
+from gemmpick.core.bounded import factors_of, modulus_of, value_of
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
-from gemmpick.core.key import Key
-from gemmpick.core.legality import unknown_quantities
+from gemmpick.core.legality import Legality, unknown_quantities
 from gemmpick.core.problem import Problem
-from gemmpick.core.quantities import Quantities, quantities
 from gemmpick.dataset import Dataset, Outcome
 from gemmpick.dataset.kinds import kinds_of, legal_where_timed
 from gemmpick.kernels import operation_of
+from gemmpick.models.shown_bounds import with_shown_bounds
+from gemmpick.selector.file import SelectorFile
 
 MAX_PAIRS = 50_000_000
 
@@ -26,11 +27,12 @@ MAX_PAIRS = 50_000_000
 @dataclass(frozen=True, eq=False)
 class Timings:
     problems: list[Problem]
-    instances: list[Instance]  # legal only for the layouts and dtypes on which they ran
+    instances: list[Instance]  # legal only on the kinds of problem that they ran
     counts: np.ndarray
     time_us: np.ndarray  # chooses winners; infinite where there is no time
     score_us: np.ndarray  # scores them
     failed: np.ndarray
+    table: Timings | None = None  # of timings from elsewhere: all of them, just as they were listed
 
     @classmethod
     def of(cls, dataset: Dataset) -> Timings:
@@ -62,13 +64,57 @@ class Timings:
         if VENDOR in instances:  # torch's own call is the last resort, so it is not narrowed
             column = instances.index(VENDOR)
             legal[column] = instances[column]
-        return cls(problems, legal, np.asarray(dataset.counts), time_us, score_us, failed)
+        timings = cls(problems, legal, np.asarray(dataset.counts), time_us, score_us, failed)
+        return timings
+
+    def _within_shown_bounds(self) -> Timings:
+        """Of someone else's kernel we know only where it ran, and what its user states.
+
+        A pair that a table leaves out, outside those bounds, counts as failed. So a pick there is
+        reported, as it would be had the table listed the failure.
+        """
+        timed, listed = self.timed, self.timed | self.failed
+        # Beside an instance that is listed everywhere, the others are not there as winners.
+        has_reference = listed.all(axis=0).any() and not self.has_one_instance.all()
+        are_winners = self.usable().has_one_instance.mean() > 0.5 and not has_reference
+        admitted = legal_pairs(self.problems, self.instances)
+        instances = with_shown_bounds(
+            self.instances, self.problems, timed, self.failed, admitted, are_winners
+        )
+        failed = self.failed
+        if not are_winners:
+            failed = failed | (_outside_bounds(self.problems, instances) & admitted & ~timed)
+        return replace(self, instances=instances, failed=failed, table=self)
+
+    def as_if_unseen(self, file: SelectorFile) -> SelectorFile:
+        """`file` as it would be had its table not shown what can run these held-out problems.
+
+        This is the file to score. The user's own keeps the bounds of every row, which are safer.
+        """
+        if self.table is None:
+            return file
+        unseen = set(self.problems)
+        seen = self.table.where(np.array([each not in unseen for each in self.table.problems]))
+        learnt = compress(seen._within_shown_bounds().instances, seen.timed.any(axis=0))
+        bounds = {instance.name: instance.legality.bounds for instance in learnt}
+
+        def rebounded(instance: Instance) -> Instance:
+            if instance.name not in bounds:
+                return instance._replace(legality=Legality(kinds=()))
+            return instance._replace(
+                legality=instance.legality._replace(bounds=bounds[instance.name])
+            )
+
+        measured = {problem: at for problem, at in file.measured.items() if problem not in unseen}
+        return file._replace(instances=tuple(map(rebounded, file.instances)), measured=measured)
 
     def where(self, keep: np.ndarray) -> Timings:
         """The problems that the boolean `keep` marks."""
-        matrices = (self.counts, self.time_us, self.score_us, self.failed)
+        counts, time_us, score_us, failed = (
+            matrix[keep] for matrix in (self.counts, self.time_us, self.score_us, self.failed)
+        )
         problems = list(compress(self.problems, keep))
-        return Timings(problems, self.instances, *(matrix[keep] for matrix in matrices))
+        return Timings(problems, self.instances, counts, time_us, score_us, failed, self.table)
 
     def usable(self) -> Timings:
         """The problems on which something was timed."""
@@ -122,19 +168,27 @@ def is_vendor(instances: Sequence[Instance]) -> np.ndarray:
 
 def legal_pairs(problems: Sequence[Problem], instances: Sequence[Instance]) -> np.ndarray:
     """`Legality.admits` for every pair at once."""
-    values = _bounded_quantities(problems, instances)
     kinds, kind_of = kinds_of(problems)
-    legal = np.ones((len(instances), len(problems)), bool)
+    legal = ~_outside_bounds(problems, instances).T
     for admitted, instance in zip(legal, instances, strict=True):
         if (allowed := instance.legality.kinds) is not None:
-            admitted &= np.array([kind in allowed for kind in kinds])[kind_of]
-        for name, least, most in instance.legality.bounds:
-            admitted &= (least <= values[name]) & (values[name] <= most)
+            admitted &= np.array([kind in allowed for kind in kinds], bool)[kind_of]
     return legal.T
 
 
-def _bounded_quantities(problems: Sequence[Any], instances: Sequence[Instance]) -> dict[str, Any]:
-    if all(isinstance(problem, Key) for problem in problems):
-        names = {name for instance in instances for name, _, _ in instance.legality.bounds}
-        return {name: np.array([key.quantity(name) for key in problems]) for name in names}
-    return dict(zip(Quantities._fields, np.array(list(map(quantities, problems))).T, strict=True))
+def _outside_bounds(problems: Sequence[Problem], instances: Sequence[Instance]) -> np.ndarray:
+    numbers = [problem.numbers for problem in problems]
+
+    @cache
+    def values(quantity: str) -> np.ndarray:
+        if modulus := modulus_of(quantity):
+            return values(quantity.rpartition("%")[0]) % modulus
+        if factors_of(quantity) == ((quantity,), ()):
+            return np.array([own[quantity] for own in numbers])
+        return np.array([value_of(quantity, own) for own in numbers])
+
+    outside = np.zeros((len(instances), len(problems)), bool)
+    for broken, instance in zip(outside, instances, strict=True):
+        for quantity, least, most in instance.legality.bounds:
+            broken |= ~((least <= values(quantity)) & (values(quantity) <= most))
+    return outside.T
