@@ -16,9 +16,9 @@ from pathlib import Path
 from replaying import dataset_to_replay
 
 from gemmpick.collect.collector import collect
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, journal, load
 from gemmpick.kernels import operation_of
+from tests.collect.replay import ReplaySource
 
 KILLS = 20
 REPLAY_SECONDS = 20  # of a whole run, so that work remains at the last kill

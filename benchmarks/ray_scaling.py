@@ -12,9 +12,9 @@ from replaying import dataset_to_replay
 
 from gemmpick.collect.collector import collect
 from gemmpick.collect.opening import on_cluster
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, load
 from tests.collect.local_ray import local_cluster
+from tests.collect.replay import ReplaySource
 
 TARGET = 3.5
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -27,9 +27,10 @@ from gemmpick.kernels.versions import library_versions
 
 _GRAPH_US = 200  # enough calls for the events' resolution not to matter
 _MOST_CALLS = 10
-_LONG_US = 500  # from here on, fewer rounds
+_LONG_US = 500  # a longer call is timed in fewer rounds
+_LAUNCH_US = 3  # no call takes less, however small its problem
 
-# Takes the trial.
+# From a problem's trial, makes more stopwatches, by name.
 Comparisons = Callable[[Any], Mapping[str, Callable[[], float]]]
 
 
@@ -47,7 +48,8 @@ class Benchmarker:
         if triton.knobs.runtime.interpret:
             raise InputError("TRITON_INTERPRET is set, and interpreted kernels cannot be timed")
         self._nvml = nvml.handle_of(str(torch.cuda.get_device_properties(0).uuid))
-        self.setup = Setup(describe(0), _versions(), METHOD)
+        versions = {"driver": nvml.driver_version(), "cuda": str(torch.version.cuda)}
+        self.setup = Setup(describe(0), library_versions() | versions, METHOD)
         self.timer = SpacedTimer(self.setup.gpu)
 
     @staticmethod
@@ -71,8 +73,9 @@ class Benchmarker:
         space: KernelSpace = operation.space
         if torch.cuda.memory_reserved() + space.memory_needed(problem) > gpu.memory_bytes / 2:
             torch.cuda.empty_cache()
-        floor_us = operation.roofline_us(problem, gpu) + 3
+        floor_us = operation.roofline_us(problem, gpu) + _LAUNCH_US
         calls = calls_for(floor_us)
+        torch.backends.cuda.matmul.allow_tf32 = operation.work(problem).tf32
         trial = space.trial(problem, calls, self.device)
         trial.prepare()  # now, so that running out of memory is not recorded against an instance
         self.timer.calibrate(calls)
@@ -80,7 +83,7 @@ class Benchmarker:
         for step, instance in enumerate(job.instances):
             heartbeat(step)
             try:
-                run = space.runner(instance, problem, gpu)
+                run = space.plan(instance, problem, gpu).runner(gpu)
                 right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
             except (triton.OutOfResources, torch.OutOfMemoryError, UnavailableError) as error:
                 detail = str(error).partition(". ")[0]
@@ -104,10 +107,12 @@ class Benchmarker:
 
 
 def calls_for(least_us: float) -> int:
+    """How many calls one timed graph holds."""
     return min(_MOST_CALLS, max(1, round(_GRAPH_US / least_us)))
 
 
 def rounds_for(least_us: float) -> int:
+    """How many timings of a finalist give one median."""
     return 3 if least_us > _LONG_US else 5
 
 
@@ -116,15 +121,11 @@ def with_heartbeat(step: int, stopwatch: Callable[[], float]) -> float:
     return stopwatch()
 
 
-def _versions() -> dict[str, str]:
-    return library_versions() | {"driver": nvml.driver_version(), "cuda": str(torch.version.cuda)}
-
-
-_benchmarkers: dict[type[Benchmarker], Benchmarker] = {}
+@cache
+def _in_this_process(kind: type[Benchmarker]) -> Benchmarker:
+    return kind()
 
 
 def ask_of(kind: type[Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
     """Runs in a worker, on that process's one benchmarker of this class."""
-    if kind not in _benchmarkers:
-        _benchmarkers[kind] = kind()
-    return question(_benchmarkers[kind])
+    return question(_in_this_process(kind))

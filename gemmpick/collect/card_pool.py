@@ -6,11 +6,11 @@ import math
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import Protocol
 
 from gemmpick.collect.live import compile_order
 from gemmpick.collect.source import Job, TimingSource
@@ -18,45 +18,44 @@ from gemmpick.dataset import Setup, Sweep
 from gemmpick.dataset.merging import check_comparable, versions_of
 
 
-class PoolMember(NamedTuple):
-    name: str
-    source: TimingSource
-    halt: Callable[[], None]  # makes a `measure` in another thread return soon
+class CardSource(TimingSource, Protocol):
+    def halt(self) -> None:
+        """Makes a `measure` in another thread return soon."""
 
 
 class PooledSource:
     """Each job goes whole to one card. If a card raises OSError, the others take its jobs."""
 
-    def __init__(self, cards: Sequence[PoolMember]) -> None:
-        first, setups = cards[0], [card.source.setup for card in cards]
-        for card in cards[1:]:
-            check_comparable(first.source.setup, card.source.setup, (first.name, card.name))
-        self.setup: Setup = setups[0]._replace(versions=versions_of(setups))
-        self._threads = {card: ThreadPoolExecutor(1) for card in cards}
-        self._working = list(cards)
-        self._closed = False
+    def __init__(self, cards: Mapping[str, CardSource]) -> None:
+        first, *others = self._working = list(cards)
+        for name in others:
+            check_comparable(cards[first].setup, cards[name].setup, (first, name))
+        versions = versions_of([card.setup for card in cards.values()])
+        self.setup: Setup = cards[first].setup._replace(versions=versions)
+        self._cards, self._closed = cards, False
+        self._threads = {name: ThreadPoolExecutor(1) for name in cards}
 
     def close(self) -> None:
         self._closed = True
-        for card in self._threads:
+        for card in self._cards.values():
             card.halt()
         for thread in self._threads.values():
             thread.shutdown()
 
     def measure(self, jobs: Sequence[Job], deadline: float) -> Iterator[Sweep]:
         waiting = [jobs[index] for index in compile_order(jobs)]
-        shares: dict[PoolMember, list[Job]] = {}  # each busy card's unfinished jobs
-        events: SimpleQueue[tuple[PoolMember, Sweep | Future[None]]] = SimpleQueue()
+        shares: dict[str, list[Job]] = {}  # each busy card's unfinished jobs
+        events: SimpleQueue[tuple[str, Sweep | Future[None]]] = SimpleQueue()
         stopping = threading.Event()
 
-        def work(card: PoolMember, share: Sequence[Job]) -> None:
-            for sweep in card.source.measure(share, deadline):
+        def work(card: str, share: Sequence[Job]) -> None:
+            for sweep in self._cards[card].measure(share, deadline):
                 events.put((card, sweep))
                 if stopping.is_set():
                     return
 
-        def assign(card: PoolMember) -> None:
-            # A long share lets a card compile ahead, and short ones at the end finish together.
+        def assign(card: str) -> None:
+            # Long shares let a card compile ahead. They shrink, so that the cards end together.
             size = math.ceil(len(waiting) / (2 * len(self._working)))
             shares[card], waiting[:size] = waiting[:size], []
             ending = self._threads[card].submit(work, card, tuple(shares[card]))
@@ -81,24 +80,19 @@ class PooledSource:
         finally:
             stopping.set()
 
-    def _drop(self, card: PoolMember, error: BaseException) -> None:
+    def _drop(self, card: str, error: BaseException) -> None:
         if not isinstance(error, OSError) or len(self._working) == 1:
             raise error
         self._working.remove(card)
-        warnings.warn(f"{card.name} is left out, and others do its work: {error}", stacklevel=2)
+        warnings.warn(f"{card} is left out, and others do its work: {error}", stacklevel=2)
 
 
 @contextmanager
-def pooled(cards: Sequence[PoolMember]) -> Iterator[list[TimingSource]]:
-    """A source for each GPU model, the most numerous first."""
-    models: dict[tuple[str, int], list[PoolMember]] = {}
-    for card in cards:
-        gpu = card.source.setup.gpu
-        models.setdefault((gpu.name, gpu.sms), []).append(card)
+def pooled(cards: Mapping[str, CardSource]) -> Iterator[list[TimingSource]]:
+    """A source for each GPU model among the named cards, the most numerous first."""
+    models: dict[tuple[str, int], dict[str, CardSource]] = {}
+    for name, card in cards.items():
+        models.setdefault((card.setup.gpu.name, card.setup.gpu.sms), {})[name] = card
     order = sorted(models, key=lambda model: (-len(models[model]), model))
-    pools = [PooledSource(models[model]) for model in order]
-    try:
-        yield list(pools)
-    finally:
-        for pool in pools:
-            pool.close()
+    with ExitStack() as stack:
+        yield [stack.enter_context(closing(PooledSource(models[model]))) for model in order]

@@ -19,14 +19,14 @@ from gemmpick.collect.source import GRACE_SECONDS, Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import Setup, Sweep
 
-Opener = Callable[[int], TimingSource]  # runs on a node, and is told how many cards share its cores
+Opener = Callable[[int], TimingSource]  # runs on a node, and is given its number of cards
 
 _CONNECT_SECONDS = 10.0
 _PLACEMENT_SECONDS = 30.0
 
 
 class _GpuActor:
-    """Its worker processes end when it does, so it is never closed."""
+    """Holds one GPU's source, which needs no closing: its workers end when the actor does."""
 
     def place(self) -> tuple[str, int]:
         """The card's name, and the number of cards on its node."""

@@ -63,10 +63,10 @@ def measurable(problems: Iterable[Problem], gpu: Gpu) -> list[Problem]:
 
 
 def _obstacle(problem: Problem, gpu: Gpu) -> str | None:
-    space = operation_of(problem).space
-    if refusal := space.refusal(problem):
+    operation = operation_of(problem)
+    if refusal := operation.refusal(problem):
         return refusal
-    if space.memory_needed(problem) > 0.9 * gpu.memory_bytes:
+    if operation.space.memory_needed(problem) > 0.9 * gpu.memory_bytes:
         size = f"{gpu.memory_bytes / 2**30:.0f} GiB"
         return f"with its reference, it is too large for the {size} of the {gpu.name}"
     return None

@@ -33,7 +33,7 @@ Builds = dict[Instance, list[Future[Failure]]]
 class LiveSource:
     """A context manager. A compile, check or timing that takes `timeout` seconds has failed.
 
-    `card` is a value for CUDA_VISIBLE_DEVICES, and `cards` sources share this machine's cores.
+    `card` is a value for CUDA_VISIBLE_DEVICES. `cards` counts the sources that share the cores.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class LiveSource:
                     remaining -= 1
                     if sweep := self._sweep(jobs[index], builds.pop(index), deadline):
                         yield sweep
-                        self._watch(deadline)
+                        self._warn_if_shared(deadline)
         finally:
             stopping.set()
             feeder.join()
@@ -86,6 +86,7 @@ class LiveSource:
         ready: queue.PriorityQueue[int],
         stopping: threading.Event,
     ) -> None:
+        """Starts each job's compiles, and puts its position into `ready` once they have ended."""
         for index in compile_order(jobs):
             if stopping.is_set():
                 return
@@ -98,8 +99,8 @@ class LiveSource:
         if not instance.legality.fits(self.setup.gpu):
             return [_failed(Outcome.INFEASIBLE, "needs more shared memory or a newer card")]
         try:
-            binaries = operation_of(problem).space.binaries(instance, problem, self.setup.gpu)
-            return list(map(self._pool.submit, binaries))
+            plan = operation_of(problem).space.plan(instance, problem, self.setup.gpu)
+            return list(map(self._pool.submit, plan.binaries(self.setup.gpu)))
         except Exception as error:  # an error in a family is recorded as a crash
             return [_failed(Outcome.CRASHED, f"{type(error).__name__}: {error}")]
 
@@ -120,7 +121,7 @@ class LiveSource:
             warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
             return None
 
-    def _watch(self, deadline: float) -> None:
+    def _warn_if_shared(self, deadline: float) -> None:
         if time.monotonic() < self._next_watch:
             return
         self._next_watch = time.monotonic() + _WATCH_SECONDS
@@ -168,7 +169,7 @@ def sweep_in_worker(
 
 
 def compile_order(jobs: Sequence[Job]) -> list[int]:
-    """Positions in `jobs`. What the most jobs share comes first, so that the card is soon busy."""
+    """Positions in `jobs`. The most widely shared binaries come first, to keep the card busy."""
     kinds = [operation_of(job.problem).space.binary_class(job.problem) for job in jobs]
     order = {kind: rank for rank, (kind, _) in enumerate(Counter(kinds).most_common())}
     return sorted(range(len(jobs)), key=lambda index: order[kinds[index]])

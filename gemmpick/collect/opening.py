@@ -10,13 +10,13 @@ from typing import TypeVar
 
 import torch
 
-from gemmpick.collect.card_pool import PoolMember, pooled
+from gemmpick.collect.card_pool import CardSource, pooled
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import TimingSource
 from gemmpick.core.errors import InputError
-from gemmpick.kernels import DENSE, OPERATIONS, operation_named
+from gemmpick.kernels import OPERATIONS, operation_named
 
-Opened = TypeVar("Opened")
+Opened = TypeVar("Opened", bound=CardSource)
 
 
 @contextmanager
@@ -51,8 +51,7 @@ def _on_this_machine(timeout: float) -> Iterator[list[TimingSource]]:
     }
     with ExitStack() as stack:
         sources = {name: stack.enter_context(source) for name, source in _opened(openers).items()}
-        cards = [PoolMember(name, source, source.halt) for name, source in sources.items()]
-        yield stack.enter_context(pooled(cards))
+        yield stack.enter_context(pooled(sources))
 
 
 def _visible_ids() -> list[str]:
@@ -64,20 +63,18 @@ def _visible_ids() -> list[str]:
 
 @contextmanager
 def on_cluster(address: str, opener: Callable[[int], TimingSource]) -> Iterator[list[TimingSource]]:
-    """`opener` runs beside each GPU, and is told how many its node has."""
+    """`opener` runs on each GPU's node, and is given the number of GPUs on that node."""
     from gemmpick.collect.cluster import remote_sources
 
     with remote_sources(address) as remote:
         sources = _opened({source.name: partial(source.open, opener) for source in remote})
-        with pooled(
-            [PoolMember(name, source, source.halt) for name, source in sources.items()]
-        ) as pools:
+        with pooled(sources) as pools:
             yield pools
 
 
 def _family_digests() -> dict[str, str]:
     return {
-        family if name == DENSE else f"{name} {family}": digest
+        f"{name} {family}": digest
         for name in OPERATIONS
         for family, digest in operation_named(name).space.digests().items()
     }

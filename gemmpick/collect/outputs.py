@@ -9,7 +9,10 @@ from gemmpick.dataset import journal
 
 
 def dataset_paths(out: Path, models: Sequence[Gpu]) -> list[Path]:
-    """`out` for a lone model, unless it began a dataset of its own beside other models."""
+    """With several models, each one's name is added to `out`.
+
+    A single model gets `out` itself, unless an earlier run with several began a dataset for it.
+    """
     names = [gpu.name for gpu in models]
     paths = []
     for gpu in models:

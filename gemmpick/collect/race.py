@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 _CLOSE = 1.35  # within this factor of the best, one timing is not enough to rule a contender out
-_FAR = 4  # times that limit
+_FAR = 4  # a finalist that is this many times past that limit gets only one more timing
 _FINALISTS = 8
-_LONGEST_STALL_US = 1000  # a contender that is out by more than this is not timed again
+_LONGEST_STALL_US = 1000  # missing the limit by more than this cannot be due to a stall
 _AGREEING = 1.05  # of two timings further apart than this, one may have stalled
 
 
@@ -41,7 +41,7 @@ def race(
 
     times = timed(stopwatches, 1)
     limit = _CLOSE * min(times.values(), default=0.0)
-    # One timing does not show whether it stalled. A stall only adds time, so the lesser counts.
+    # One timing may have stalled. A stall only adds time, so the lesser of two counts.
     to_repeat = [name for name in times if limit < times[name] <= limit + _LONGEST_STALL_US]
     times |= {name: min(times[name], again) for name, again in timed(to_repeat, 1).items()}
     times |= timed([name for name in times if times[name] <= limit], 2)

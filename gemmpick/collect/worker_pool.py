@@ -1,4 +1,4 @@
-"""Worker processes that take tasks in turn, and leave no orphan."""
+"""Worker processes that take tasks in turn, and all end when the pool is closed."""
 
 import math
 import queue
@@ -12,7 +12,7 @@ Result = TypeVar("Result")
 
 
 class WorkerPool:
-    """A process starts with its first task, and one that is running is preferred."""
+    """A process starts with its first task. Idle ones that have started are used first."""
 
     def __init__(self, size: int) -> None:
         self._workers = [Worker() for _ in range(size)]

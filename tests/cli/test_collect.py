@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 from gemmpick.cli import build_app
 from gemmpick.collect import opening
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.dataset import journal, load
 from gemmpick.kernels.dense import families
+from tests.collect.replay import ReplaySource
 from tests.collect.replayed import TILE, timings
 from tests.conftest import ROOT
 from tests.dataset.samples import results

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 from functools import cache, partial
 
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
 from gemmpick.kernels.dense import families, sampling
+from tests.collect.replay import ReplaySource
 from tests.dataset.samples import SETUP
 
 PROBLEMS = sampling.sample(20, 0, ("bfloat16", "float16"))  # those of `collect --sample 20`

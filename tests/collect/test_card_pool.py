@@ -8,14 +8,14 @@ from functools import partial
 import pytest
 
 from gemmpick.collect import opening
-from gemmpick.collect.card_pool import PoolMember, pooled
+from gemmpick.collect.card_pool import pooled
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.outputs import dataset_paths
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.collect.source import Job
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from tests.collect.faults import FaultyBenchmarker
+from tests.collect.replay import ReplaySource
 from tests.dataset.samples import GPU, INSTANCES, SETUP, dataset, problem, sweep
 
 JOBS = [Job(problem(m), INSTANCES) for m in range(1, 41)]
@@ -29,6 +29,9 @@ class Bench(ReplaySource):
         super().__init__(dataset(*(sweep(m, seconds=0.002) for m in range(1, 41)), setup=setup), 1)
         self.error, self.done = error, []
 
+    def halt(self):
+        """Its sweeps are short, so it has nothing to cut off."""
+
     def measure(self, jobs, deadline):
         for each in super().measure(jobs, deadline):
             if self.error and len(self.done) == 2:
@@ -38,7 +41,7 @@ class Bench(ReplaySource):
 
 
 def pools(*benches):
-    return pooled([PoolMember(f"GPU {i}", bench, lambda: None) for i, bench in enumerate(benches)])
+    return pooled({f"GPU {i}": bench for i, bench in enumerate(benches)})
 
 
 def test_each_problem_is_measured_whole_on_one_card():
@@ -72,9 +75,8 @@ def test_losing_every_card_is_an_error_after_what_was_measured():
 def test_closing_halts_a_card_that_is_stuck():
     halted, stuck = threading.Event(), Bench()
     stuck.measure = lambda jobs, deadline: iter(()) if halted.wait(60) else None
-    with pooled(
-        [PoolMember("stuck", stuck, halted.set), PoolMember("well", Bench(), lambda: None)]
-    ) as [source]:
+    stuck.halt = halted.set
+    with pools(stuck, Bench()) as [source]:
         next(source.measure(JOBS, math.inf))
         assert not halted.is_set()
     assert halted.is_set()

@@ -11,7 +11,6 @@ import pytest
 from gemmpick.collect import opening
 from gemmpick.collect.collector import collect
 from gemmpick.collect.live import LiveSource
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.collect.source import Job
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
@@ -20,6 +19,7 @@ from gemmpick.dataset import load
 from gemmpick.kernels.dense import families
 from tests.collect.faults import GOOD, CrowdedBenchmarker
 from tests.collect.local_ray import local_cluster
+from tests.collect.replay import ReplaySource
 from tests.collect.replayed import COUNTS, timings
 from tests.conftest import HAS_GPU
 from tests.dataset.samples import GPU, SETUP, dataset, results
@@ -101,8 +101,8 @@ def test_collect_through_ray_on_the_card(cli, tmp_path):
 
 
 def test_a_node_with_other_kernels_is_refused():
-    with pytest.raises(InputError, match="other code of the tma kernels"):
-        opening._open_on_node(60, opening._family_digests() | {"tma": "older"}, 1)
+    with pytest.raises(InputError, match="other code of the dense tma kernels"):
+        opening._open_on_node(60, opening._family_digests() | {"dense tma": "older"}, 1)
 
 
 @pytest.mark.parametrize(

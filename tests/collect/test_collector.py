@@ -3,14 +3,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gemmpick.collect import replay
 from gemmpick.collect.collector import collect, contenders
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import load
 from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
+from tests.collect import replay
+from tests.collect.replay import ReplaySource
 from tests.collect.replayed import COUNTS, PROBLEMS, timings
 from tests.dataset.samples import results
 
@@ -35,14 +36,14 @@ def test_everything_is_measured_once(out):
     saved = load([out])
     assert results(saved) == results(timings())
     assert saved.counts[saved.problems.index(PROBLEMS[0])] == 7
-    assert saved.code.items() <= families.family_digests().items()
+    assert saved.code.items() <= SPACE.digests().items()
     assert run(out) == []
 
 
 def test_a_changed_family_alone_is_measured_again(out, monkeypatch):
     run(out)
-    changed = families.family_digests() | {"swapped": "changed"}
-    monkeypatch.setattr(families, "family_digests", lambda: changed)
+    changed = SPACE.digests() | {"swapped": "changed"}
+    monkeypatch.setattr(SPACE, "digests", lambda: changed)
     assert {each.family for job in run(out) for each in job.instances} == {"swapped"}
     assert results(load([out])) == results(timings())
     assert run(out) == []

@@ -15,13 +15,13 @@ from typer.testing import CliRunner
 from gemmpick import Problem, experiments, selector
 from gemmpick.cli import build_app
 from gemmpick.collect import opening
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import load
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from tests.collect.replay import ReplaySource
 from tests.collect.replayed import timings
 from tests.conftest import PYTHONPATH, ROOT
 from tests.models import simulated

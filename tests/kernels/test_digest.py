@@ -7,11 +7,11 @@ import pytest
 
 from gemmpick import dataset
 from gemmpick.collect.collector import collect
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.kernels.backends import launch
 from gemmpick.kernels.common import call
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.digest import code_digest
+from tests.collect.replay import ReplaySource
 
 SOURCE = """
 from functools import cache, partial

@@ -8,6 +8,7 @@ from gemmpick import dataset, selector
 from gemmpick.core.problem import LAYOUTS
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.sampling import sample
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.workloads import read_workload
 
@@ -31,7 +32,7 @@ def shapes(problems):
 def test_it_was_measured_on_todays_kernels(path):
     file, space = selector.load(path).file, {each.name: each for each in families.space()}
     measured = file.about["family_digests"]
-    assert measured.items() <= families.family_digests().items()
+    assert measured.items() <= SPACE.digests().items()
     for instance in file.instances:
         assert instance.family in measured
         assert instance == space[instance.name]
@@ -50,7 +51,7 @@ def test_it_came_from_its_bundled_dataset(path, bundled):
 def test_the_datasets_were_measured_on_todays_kernels(bundled):
     assert set(bundled) == {"h100", "h200", "h200_audit"}
     for each in bundled.values():
-        assert each.family_digests().items() <= families.family_digests().items()
+        assert each.family_digests().items() <= SPACE.digests().items()
 
 
 def test_the_dataset_covers_both_16_bit_types_in_every_layout(bundled):

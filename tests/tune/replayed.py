@@ -5,11 +5,11 @@ import json
 from gemmpick.bench.comparisons import peer
 from gemmpick.bench.roofline import Roofline
 from gemmpick.collect.collector import contenders
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
 from gemmpick.kernels.dense import families
+from tests.collect.replay import ReplaySource
 from tests.models.simulated import SETUP
 
 GAIN, LOSS = Problem(16, 512, 256), Problem(256, 512, 256)

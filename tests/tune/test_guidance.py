@@ -5,7 +5,6 @@ import pytest
 
 pytest.importorskip("xgboost")
 
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.instance import VENDOR
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
@@ -13,6 +12,7 @@ from gemmpick.models.transfer import AdaptedRegressor, on_columns
 from gemmpick.selector.cards import H100
 from gemmpick.tune.guidance import GuidedSampler, starting_model
 from gemmpick.tune.sweep_store import timings_of
+from tests.collect.replay import ReplaySource
 from tests.models import simulated
 
 SIDES = (16, 32, 64, 128, 256)

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from gemmpick import selector
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, load
@@ -18,6 +17,7 @@ from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import shortlists
 from gemmpick.tune.budget import Budget
 from gemmpick.tune.sweep_store import InstanceSpace
+from tests.collect.replay import ReplaySource
 
 SHIPPED = selector.load(Path(SHIPPED_FOLDER, "h100.json"))
 

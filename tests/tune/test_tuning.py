@@ -15,13 +15,13 @@ pytest.importorskip("mlflow")
 from gemmpick import dataset, experiments
 from gemmpick.cli import build_app
 from gemmpick.collect import opening
-from gemmpick.collect.replay import ReplaySource
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Outcome, load, save
 from gemmpick.experiments.tracking import promotion
 from gemmpick.experiments.tracking.registry import Registry, open_store
+from gemmpick.kernels import operation_named
 from gemmpick.kernels.dense import families, sampling
 from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Selector
@@ -29,6 +29,7 @@ from gemmpick.tune import budget, shortlists, tuning, user_selectors
 from gemmpick.tune.budget import Budget
 from gemmpick.tune.candidate import candidate
 from gemmpick.tune.sweep_store import InstanceSpace
+from tests.collect.replay import ReplaySource
 from tests.models import simulated
 
 CARD = cards.named("A100")
@@ -273,7 +274,7 @@ def on_the_card(monkeypatch, tmp_path):
     monkeypatch.setattr(opening, "open_source", lambda *_: nullcontext(Card()))
     monkeypatch.setattr(sampling, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
     monkeypatch.setattr(families, "space", lambda: SPACE.instances)
-    monkeypatch.setattr(families, "family_digests", lambda: SPACE.digests)
+    monkeypatch.setattr(operation_named("dense").space, "digests", lambda: SPACE.digests)
 
 
 def test_the_command_installs_a_selector_that_pick_finds(on_the_card, cli):
