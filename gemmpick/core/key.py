@@ -68,6 +68,10 @@ class Key(NamedTuple):
                 found += math.log2(1 + abs(value)), value % 16 == 0
         return found
 
+    def resized(self, **sizes: Any) -> "Key":
+        """With other sizes, which are not checked."""
+        return self._replace(values=tuple(map(sizes.get, self.names, self.values)))
+
     def quantity(self, name: str) -> float:
         return value_of(name, self.as_dict())
 

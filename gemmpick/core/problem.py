@@ -106,6 +106,10 @@ class Problem(NamedTuple):
         """What a bound can be set on."""
         return _numbers_of(self)
 
+    def resized(self, **sizes: Any) -> "Problem":
+        """With other sizes, which are not checked."""
+        return self._replace(**sizes)
+
     def quantity(self, name: str) -> float:
         return value_of(name, self.numbers)
 

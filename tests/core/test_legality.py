@@ -29,3 +29,8 @@ def test_bounds_on_what_a_problem_lacks_are_found(with_k):
 def test_a_key_is_never_taken_for_dense_gemm():
     operations = [Key.checked({"operation": x}).operation for x in ("dense", "experts", 3)]
     assert (Problem(1, 1, 1).operation, operations) == ("dense", [None, "experts", None])
+
+
+@pytest.mark.parametrize("with_k", KINDS_OF_PROBLEM)
+def test_resizing_changes_only_the_named_sizes(with_k):
+    assert with_k(1).resized(k=7) == with_k(7)
