@@ -105,9 +105,9 @@ def _call_times(kernel: Any, call: Callable[..., Any], keys: list[dict[str, int]
     seen: dict[str, list[float]] = {name: [] for name in tuners}
     for key in keys:
         launches: list[Any] = []
-        with intercepted(kernel.digest, lambda _, *given, into=launches: into.append(given)):
+        with intercepted(kernel.digest, launches.append):
             call(**key)
-        [(args, kwargs)] = launches
+        [(args, kwargs)] = [(each.args, each.kwargs) for each in launches]
         kernel.warmup(*args, **{name: x for name, x in kwargs.items() if name != "warmup"})
         runs = {name: partial(tuner.run, *args, **kwargs) for name, tuner in tuners.items()}
         for name, run in runs.items():

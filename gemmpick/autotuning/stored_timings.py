@@ -3,33 +3,51 @@
 import json
 import math
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from gemmpick.autotuning.call import Milliseconds
+from gemmpick.autotuning.fingerprint import Fingerprint
+from gemmpick.autotuning.identity import digest_of
 from gemmpick.core.key import Key
 from gemmpick.files import replacing
-from gemmpick.autotuning.identity import digest_of
 
-Milliseconds = list[float]  # the median first; infinite for a config that cannot run
+# What reading JSON of the wrong form can raise.
+DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def read(folder: Path, key: Key) -> dict[str, Milliseconds]:
-    """By the name of the config. A damaged file counts as absent, so the key is timed again."""
+class KeyTimings(NamedTuple):
+    milliseconds: dict[str, Milliseconds]  # by the config's name
+    fingerprint: Fingerprint | None  # of the call that was timed
+
+
+def read(folder: Path, key: Key) -> KeyTimings | None:
+    """A damaged file counts as absent, so the key is timed again."""
     try:
-        stored = json.loads(_path(folder, key).read_bytes())["milliseconds"]
-        return {name: [float(ms) for ms in own or [math.inf]] for name, own in stored.items()}
-    except (AttributeError, KeyError, OSError, TypeError, ValueError):
-        return {}
+        stored = json.loads(_path(folder, key).read_bytes())
+        times = {name: _checked(own) for name, own in stored["milliseconds"].items()}
+        return KeyTimings(times, Fingerprint.from_json(stored.get("fingerprint")))
+    except (OSError, *DAMAGE):
+        return None
 
 
-def write(folder: Path, key: Key, timings: Mapping[str, Milliseconds]) -> None:
-    finite = {name: own if math.isfinite(own[0]) else None for name, own in timings.items()}
+def write(folder: Path, key: Key, timings: KeyTimings) -> None:
+    finite = {name: x if math.isfinite(x[0]) else None for name, x in timings.milliseconds.items()}
+    content = {"key": key.as_dict(), "milliseconds": finite, "fingerprint": timings.fingerprint}
     try:
         with replacing(_path(folder, key)) as draft:
-            draft.write_text(json.dumps({"key": key.as_dict(), "milliseconds": finite}))
+            draft.write_text(json.dumps(content))
     except OSError as error:
         message = f"gemmpick: timings cannot be stored in {folder}: {error.strerror}"
         warnings.warn(message, stacklevel=1)
+
+
+def _checked(times: Any) -> Milliseconds:
+    if times is None:
+        return [math.inf]
+    if not times or not all(type(ms) in (int, float) and 0 <= ms < math.inf for ms in times):
+        raise ValueError("these are not times")
+    return list(map(float, times))
 
 
 def _path(folder: Path, key: Key) -> Path:

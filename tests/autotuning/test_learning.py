@@ -1,5 +1,6 @@
 """`learn` from end to end, with a stand-in clock and the real worker."""
 
+import dataclasses
 import functools
 import os
 import subprocess
@@ -15,7 +16,8 @@ import triton.language as tl
 
 import gemmpick
 from gemmpick import dataset, experiments, selector
-from gemmpick.autotuning import tuner
+from gemmpick.autotuning import store
+from gemmpick.autotuning.call import KernelCall
 from gemmpick.autotuning.identity import instance_of
 from gemmpick.autotuning.learning.benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.autotuning.learning.checking import OutputCheck
@@ -28,12 +30,6 @@ from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 DEVICE = "cuda" if HAS_GPU else "cpu"
 SIZES = {"n": [*range(10, 1000, 45)]}
 FEW = [{"n": 100}, {"n": 700}]
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
 
 
 @pytest.fixture
@@ -80,7 +76,7 @@ def made(*extra, **options):
 
     pairs = [(64, ""), (256, ""), (1024, ""), *extra]
     configs = [triton.Config({"BLOCK": b, "FAULT": fault}, pre_hook=hook) for b, fault in pairs]
-    kernel = gemmpick.autotune(configs, ["n"], do_bench=clock, **options)(double)
+    kernel = gemmpick.autotune(configs, ["n"], **{"do_bench": clock} | options)(double)
 
     @functools.cache  # which pickle alone could not send to the worker
     def device():
@@ -134,8 +130,8 @@ def test_after_learn_new_keys_run_the_best_config_with_no_timing(tmp_path, monke
     assert block_at(kernel, call, 952) == 1024 and not timed
     warns_once_and_tunes("other configs", (128, ""), selector=result.path)
     warns_once_and_tunes("No such file", selector=tmp_path / "absent.json")
-    other = tuner.INTERPRETER._replace(name="other")
-    monkeypatch.setattr("gemmpick.autotuning.decorator.current_gpu", lambda: other)
+    other = store.INTERPRETER._replace(name="other")
+    monkeypatch.setattr("gemmpick.autotuning.store.current_gpu", lambda: other)
     warns_once_and_tunes("is for the", selector=result.path)
 
 
@@ -143,7 +139,7 @@ def test_configs_that_are_wrong_crash_or_hang_are_never_run_again(tmp_path, untr
     faults = (512, "skips"), (512, "exits"), (512, "hangs"), (48, "")
     kernel, call, _ = made(*faults)
     with pytest.warns(UserWarning) as caught:
-        result = kernel.learn(call, FEW, timeout=30 if HAS_GPU else 5)
+        result = kernel.learn(call, FEW, reference=reference, timeout=30 if HAS_GPU else 5)
     assert all(any(fault in str(each.message) for each in caught) for _, fault in faults[:3])
     stored = dataset.load(list(tmp_path.rglob("*.parquet")))
     assert len(stored.problems) == 2
@@ -152,6 +148,10 @@ def test_configs_that_are_wrong_crash_or_hang_are_never_run_again(tmp_path, untr
     assert [each.params["FAULT"] for each in result.selector.rank_for(n=99, top=9)] == [""] * 3
     with pytest.warns(UserWarning, match="saw no such key"):
         call(600, torch.float16)  # tuned, and the clock favours the faulty ones
+    assert kernel.best_config.kwargs["FAULT"] == ""
+    kernel, call, _ = made(*faults, (128, ""))
+    with pytest.warns(UserWarning, match="other configs"):
+        call(600)
     assert kernel.best_config.kwargs["FAULT"] == ""
 
 
@@ -170,6 +170,88 @@ def test_an_interrupted_run_goes_on_and_skips_a_call_that_fails(untracked):
         kernel.learn(call, [*FEW, {"n": -1}], progress=Watch())
     assert sorted(seen) == [100, 700]
     assert any("{'n': -1}: RuntimeError" in str(each.message) for each in caught)
+
+
+def test_a_wrong_majority_does_not_outvote_the_right_configs(tmp_path, untracked):
+    kernel, call, _ = made(*((block, "skips") for block in (32, 64, 128, 256)))
+    with pytest.raises(InputError, match=r"different outputs.*reference="):
+        kernel.learn(call, FEW)
+    assert not list(tmp_path.rglob("selector-*"))
+
+
+def edited(programs=triton.cdiv, **options):
+    """A kernel whose wrapper has this grid. The source of `call` is always the same."""
+    kernel, _, _ = made(**options)
+
+    def call(n, dtype):
+        y = torch.empty(n, device=DEVICE, dtype=dtype)
+        kernel[lambda meta: (programs(n, meta["BLOCK"]),)](torch.ones_like(y), y, n)
+        return y
+
+    def learn(*sizes):
+        def twos(n, dtype):
+            return torch.full((n,), 2, dtype=dtype)
+
+        values = {"n": sizes, "dtype": [torch.float16]}
+        ranked = kernel.learn(call, values, reference=twos).selector.rank_for(n=300, top=9)
+        return sorted(each.params["BLOCK"] for each in ranked)
+
+    return learn
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+def test_stored_keys_are_checked_again_so_a_ban_comes_and_goes_with_the_fault(untracked):
+    def drops_tail(n, block):
+        return max(1, n // block)
+
+    def fitting(configs, given, **_):
+        return [each for each in configs if each.kwargs["BLOCK"] != 256 or given["n"] % 256 == 0]
+
+    assert edited()(320) == [64, 256, 1024]
+    assert edited(drops_tail)(512) == [64, 1024]  # only the stored key shows the fault
+    assert edited()(512) == [64, 256, 1024]
+    assert edited(drops_tail)(320) == [64, 1024]
+    pruning = {"early_config_prune": fitting}
+    assert edited(drops_tail, prune_configs_by=pruning)(512) == [64, 256, 1024]
+
+
+def test_learning_again_times_a_stored_key_only_if_its_grid_changed(tmp_path, untracked):
+    def times_after(learn):
+        learn(320)
+        return dataset.load(list(tmp_path.rglob("*.parquet"))).rows["time_us"].tolist()
+
+    def taking(ms):
+        return {"do_bench": lambda launch, quantiles: ms}
+
+    assert times_after(edited(**taking(1))) == times_after(edited(**taking(2))) == [1000] * 3
+    assert times_after(edited(lambda n, block: n // block + 2, **taking(3))) == [3000] * 3
+
+
+def test_damaged_files_of_an_earlier_run_are_measured_again(tmp_path, untracked):
+    edited()(320)
+    [path] = tmp_path.rglob("*.parquet")
+    for each in path, path.with_suffix(".calls"):
+        each.write_bytes(each.read_bytes()[:50])
+    with pytest.warns(UserWarning, match="set aside"):
+        assert edited()(320) == [64, 256, 1024]
+
+
+def test_it_learns_configs_whose_hooks_are_not_functions(untracked):
+    class Hook:
+        def __call__(self, given, name=None):
+            pass
+
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Hook):
+        size: int
+
+    hooks = Hook(), Hook(), Hook().__call__, functools.partial(Hook(), name="y"), Frozen(1)
+    kernel, call, timed = made()
+    kernel.configs = [triton.Config({"BLOCK": 64, "FAULT": ""}, pre_hook=hook) for hook in hooks]
+    kernel.do_bench = lambda launch, quantiles: timed.append(launch) or 1.0
+    assert len(kernel.learn(call, FEW).selector.file.instances) == 5
+    call(5)
+    assert not timed
 
 
 def test_mistakes_in_the_functions_are_named(untracked):
@@ -197,33 +279,37 @@ def test_the_spaced_timer_gets_calls_with_operands_of_their_own(monkeypatch):
             return lambda: 50.0
 
     kernel, call, _ = made()
-    kernel.has_own_clock, inputs, trial = False, set(), type(kernel).trial
+    kernel.has_own_clock, inputs, trial = False, set(), KernelCall.trial
 
-    def watched(kernel, config, args, kwargs):
-        inputs.add(args[0].data_ptr())
-        return trial(kernel, config, args, kwargs)
+    def watched(call, config):
+        inputs.add(call.args[0].data_ptr())
+        return trial(call, config)
 
-    monkeypatch.setattr(type(kernel), "trial", watched)
+    monkeypatch.setattr(KernelCall, "trial", watched)
     benchmarker = UserKernelBenchmarker.__new__(UserKernelBenchmarker)
     benchmarker.timer, benchmarker.clock = Timer(), lambda: (0, False)
     sample = SampleCall(pickled((call, None)), kernel.digest, None, {"n": 9})
-    sweep = benchmarker.sweep_sample(sample, Job("key", tuple(map(instance_of, kernel.configs))))
+    job = Job("key", tuple(map(instance_of, kernel.configs)))
+    sweep = benchmarker.sweep_sample(sample, job, {})
     assert [each[1:4] for each in sweep.measurements] == [("ok", 50, 50)] * 3
     assert benchmarker.timer.calls == len(inputs) == 4
 
 
-def test_without_a_reference_a_majority_decides_and_unwritten_outputs_lose():
+def test_without_a_reference_every_output_must_agree():
     def right(*outputs):
         check = OutputCheck(None, None)
         for name, values in enumerate(outputs):
             check.add(str(name), [torch.tensor(values)])
         return "".join(check.right("key"))
 
-    assert right([1.0, 3.0], [1.0, 2.0], [1.0, 2.001]) == "12"
-    assert right([1.0, torch.nan], [1.0, torch.nan], [1.0, 2.0]) == "2"
-    assert right([1000], [1000], [1001]) == "01"
-    with pytest.raises(InputError, match="no majority"):
-        right([1.0], [2.0])
+    assert right([1.0, 2.0], [1.0, 2.001]) == "01"
+    for outputs in (
+        ([1.0, 3.0], [1.0, 2.0], [1.0, 2.001]),
+        ([1.0, torch.nan], [1.0, torch.nan], [1.0, 2.0]),
+        ([1000], [1000], [1001]),
+    ):
+        with pytest.raises(InputError, match="reference="):
+            right(*outputs)
 
 
 def test_samples_stay_in_their_ranges_and_cover_small_sizes():

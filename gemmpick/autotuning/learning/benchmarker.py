@@ -16,6 +16,12 @@ import numpy as np
 import torch
 import triton
 
+from gemmpick.autotuning.call import KernelCall, cannot_run, milliseconds
+from gemmpick.autotuning.fingerprint import Fingerprint, fingerprint_of
+from gemmpick.autotuning.identity import configs_by_name
+from gemmpick.autotuning.learning.checking import Output, OutputCheck, output_of
+from gemmpick.autotuning.store import INTERPRETER
+from gemmpick.autotuning.tuner import intercepted
 from gemmpick.collect.benchmarker import Benchmarker, calls_for, rounds_for, with_heartbeat
 from gemmpick.collect.race import race
 from gemmpick.collect.source import Job
@@ -23,16 +29,8 @@ from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
-from gemmpick.autotuning.learning.checking import Output, OutputCheck, output_of
-from gemmpick.autotuning.identity import instance_of
-from gemmpick.autotuning.tuner import (
-    INTERPRETER,
-    Arguments,
-    Keywords,
-    StoringAutotuner,
-    cannot_run,
-    intercepted,
-)
+
+Configs = Mapping[str, triton.Config]  # by name
 
 _functions = cache(pickle.loads)  # of what `learn` pickled; the kernels keep their binaries
 
@@ -46,10 +44,11 @@ class SampleCall(NamedTuple):
     arguments: Mapping[str, Any]
 
 
-class _Launch(NamedTuple):
-    kernel: StoringAutotuner
-    args: Arguments
-    kwargs: Keywords
+class Survey(NamedTuple):
+    """What a sample's call would launch."""
+
+    key: Key
+    fingerprint: Fingerprint  # its `launches` has the names of the configs that pruning leaves
 
 
 class _Reached(BaseException):
@@ -59,14 +58,14 @@ class _Reached(BaseException):
 class _BenchTimer:
     """The kernel's own `do_bench`, with the interface of the spaced timer."""
 
-    def __init__(self, kernel: StoringAutotuner) -> None:
-        self._kernel = kernel
+    def __init__(self, call: KernelCall) -> None:
+        self._tuner = call.tuner
 
     def calibrate(self, calls: int) -> None:
         pass
 
     def stopwatch(self, calls: Sequence[Callable[[], None]]) -> Callable[[], float]:
-        return lambda: 1000 * self._kernel.milliseconds(calls[0])[0]
+        return lambda: 1000 * milliseconds(self._tuner, calls[0])[0]
 
 
 class UserKernelBenchmarker(Benchmarker):
@@ -80,70 +79,83 @@ class UserKernelBenchmarker(Benchmarker):
     def clock(self) -> tuple[int, bool]:
         return (0, False) if self._is_interpreted else super().clock()
 
-    def survey(self, sample: SampleCall, compiles: bool) -> tuple[Key, list[str]]:
-        """The key, and the configs that pruning leaves. With `compiles`, they compile at once."""
-        kernel, args, kwargs = _launch_of(sample)
-        if (key := kernel.key_for(args, kwargs)) is None:
-            raise InputError(f"the keys of {kernel.name} must be numbers, text, None or dtypes")
-        configs = kernel.pruned(args, kwargs)
+    def survey(self, sample: SampleCall, compiles: bool) -> Survey:
+        """With `compiles`, the configs that pruning leaves are also compiled, all at once."""
+        call = _call_of(sample)
+        if (key := call.key()) is None:
+            raise InputError(f"the keys of {call.tuner.name} must be numbers, text, None or dtypes")
+        configs = configs_by_name(call.pruned(call.tuner.all_configs))
         if compiles:
+            warmup = KernelCall(call.tuner, call.args, call.kwargs | {"warmup": True})
             threads = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1))
             with threads, triton.AsyncCompileMode(threads, ignore_errors=True) as compiling:
-                for config in configs:
+                for config in configs.values():
                     with suppress(Exception):  # the sweep raises it again, and records it
-                        kernel.launch(config, args, kwargs | {"warmup": True})
+                        warmup.launch(config)
                 for _ in as_completed(compiling.raw_futures):
                     heartbeat()
-        return key, [instance_of(config).name for config in configs]
+        return Survey(key, fingerprint_of(call, configs))
 
-    def sweep_sample(self, sample: SampleCall, job: Job) -> Sweep:
-        began, first = time.monotonic(), _launch_of(sample)
-        by_name = {instance_of(each).name: each for each in first.kernel.configs}
-        configs = {each.name: by_name[each.name] for each in job.instances}
-        right, failures = self._checked(sample, configs, job.problem)
+    def sweep_sample(
+        self, sample: SampleCall, job: Job, stored: Mapping[str, Measurement]
+    ) -> Sweep:
+        """Checks each config. They are timed unless each right one has a time in `stored`."""
+        began, first = time.monotonic(), _call_of(sample)
+        pruned = configs_by_name(first.pruned(first.tuner.all_configs))
+        configs = {each.name: pruned[each.name] for each in job.instances}
+        right, failures = _checked(sample, configs, job.problem)
+        if all(name in stored for name in right):
+            timed = [stored[name] for name in right]
+        else:
+            timed = self._timed(sample, first, configs, right, job.problem)
+        return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
+
+    def _timed(
+        self, sample: SampleCall, first: KernelCall, configs: Configs, right: list[str], key: object
+    ) -> list[Measurement]:
         steps = {name: step for step, name in enumerate(configs) if name in right}
-        timer: Any = _BenchTimer(first.kernel) if first.kernel.has_own_clock else self.timer
+        timer: Any = _BenchTimer(first) if first.tuner.has_own_clock else self.timer
 
-        def stopwatch(name: str, launches: Sequence[_Launch]) -> Callable[[], float]:
+        def stopwatch(name: str, calls: Sequence[KernelCall]) -> Callable[[], float]:
             heartbeat(steps[name])
-            timing = timer.stopwatch([x.kernel.trial(configs[name], *x[1:]) for x in launches])
+            timing = timer.stopwatch([call.trial(configs[name]) for call in calls])
             timing()  # a graph's first replay stalls
             return partial(with_heartbeat, steps[name], timing)
 
         timer.calibrate(1)
-        rough_us = min((stopwatch(name, [first])() for name in list(steps)[:3]), default=1.0)
+        rough_us = min(stopwatch(name, [first])() for name in right[:3])
         heartbeat()
         # Each call has operands of its own, so that none finds its inputs in the cache.
-        calls = 1 if first.kernel.has_own_clock else calls_for(rough_us)
-        launches = [first, *(_launch_of(sample) for _ in range(calls - 1))]
-        timer.calibrate(calls)
-        stopwatches = {name: stopwatch(name, launches) for name in steps}
-        times, scores = race(stopwatches, (), rounds_for(rough_us), random.Random(str(job.problem)))
+        count = 1 if first.tuner.has_own_clock else calls_for(rough_us)
+        calls = [first, *(_call_of(sample) for _ in range(count - 1))]
+        timer.calibrate(count)
+        stopwatches = {name: stopwatch(name, calls) for name in right}
+        times, scores = race(stopwatches, (), rounds_for(rough_us), random.Random(str(key)))
         heartbeat()
-        timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
-        return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
+        return [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
 
-    def _checked(
-        self, sample: SampleCall, configs: Mapping[str, triton.Config], key: object
-    ) -> tuple[list[str], list[Measurement]]:
-        reference = _functions(sample.functions)[1]
-        expected = reference and output_of(_seeded(reference, sample), "reference")
-        check, failures = OutputCheck(expected, sample.tolerance), {}
-        for step, (name, config) in enumerate(configs.items()):
-            heartbeat(step)
-            try:
-                output = _output_with(config, sample)
-            except Exception as error:
-                if not (cannot_run(error) or isinstance(error, torch.OutOfMemoryError)):
-                    raise
-                detail = str(error)[-300:]
-                failures[name] = Measurement(name, Outcome.INFEASIBLE, None, detail=detail)
-                continue
-            heartbeat()
-            check.add(name, output)
-        right = check.right(key)
-        failed = (name for name in configs if name not in right)
-        return right, [failures.get(x) or Measurement(x, Outcome.WRONG, None) for x in failed]
+
+def _checked(
+    sample: SampleCall, configs: Configs, key: object
+) -> tuple[list[str], list[Measurement]]:
+    """The names of the right configs, and a row for each of the others."""
+    reference = _functions(sample.functions)[1]
+    expected = None if reference is None else output_of(_seeded(reference, sample), "reference")
+    check, failures = OutputCheck(expected, sample.tolerance), {}
+    for step, (name, config) in enumerate(configs.items()):
+        heartbeat(step)
+        try:
+            output = _output_with(config, sample)
+        except Exception as error:
+            if not (cannot_run(error) or isinstance(error, torch.OutOfMemoryError)):
+                raise
+            failures[name] = Measurement(name, Outcome.INFEASIBLE, None, detail=str(error)[-300:])
+            continue
+        heartbeat()
+        check.add(name, output)
+    right = check.right(key)
+    failed = (name for name in configs if name not in right)
+    return right, [failures.get(name) or Measurement(name, Outcome.WRONG, None) for name in failed]
 
 
 def _seeded(function: Callable[..., Any], sample: SampleCall) -> Any:
@@ -152,11 +164,11 @@ def _seeded(function: Callable[..., Any], sample: SampleCall) -> Any:
     return function(**sample.arguments)
 
 
-def _launch_of(sample: SampleCall) -> _Launch:
+def _call_of(sample: SampleCall) -> KernelCall:
     """Runs the user's function as far as the launch."""
 
-    def stop(*launch: Any) -> None:
-        raise _Reached(_Launch(*launch))
+    def stop(call: KernelCall) -> None:
+        raise _Reached(call)
 
     try:
         with intercepted(sample.digest, stop):
@@ -167,9 +179,7 @@ def _launch_of(sample: SampleCall) -> _Launch:
 
 
 def _output_with(config: triton.Config, sample: SampleCall) -> Output:
-    def launch(kernel: StoringAutotuner, args: Arguments, kwargs: Keywords) -> Any:
-        return kernel.launch_first(config, args, kwargs)
-
+    launch = partial(KernelCall.launch, config=config, resets=True)
     with intercepted(sample.digest, launch), _empty_tensors_filled():
         output = output_of(_seeded(_functions(sample.functions)[0], sample), "the function")
     if torch.cuda.is_initialized():
@@ -179,7 +189,7 @@ def _output_with(config: triton.Config, sample: SampleCall) -> Output:
 
 @contextmanager
 def _empty_tensors_filled() -> Iterator[None]:
-    """With NaN. Otherwise a config that skips a part could find the last one's output there."""
+    """Fills them with NaN, or a config that skips a part could find the last output there."""
     # The public function also imports the compiler, which takes seconds in each new worker.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:

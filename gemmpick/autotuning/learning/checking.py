@@ -9,10 +9,10 @@ from gemmpick.core.errors import InputError
 
 Output = list[torch.Tensor]
 
-# Relative to an element's size plus a typical one's. That of float32 allows for TF32.
+# Relative to an element's magnitude plus the mean magnitude. That of float32 allows for TF32.
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 _FP8_TOLERANCE = 0.25
-_AT_ONCE = 2**26  # elements
+_AT_ONCE = 2**26  # elements compared in one step, which bounds the memory that it takes
 
 
 def output_of(returned: Any, function: str) -> Output:
@@ -24,36 +24,34 @@ def output_of(returned: Any, function: str) -> Output:
 
 
 class OutputCheck:
-    """With no reference, the output that most configs give is right, unless it has more NaNs."""
+    """Compares each output with the reference or, if there is none, with the first config's."""
 
     def __init__(self, reference: Output | None, tolerance: float | None) -> None:
-        self._has_reference, self._tolerance = reference is not None, tolerance
-        self._groups: list[tuple[Output, list[str]]] = [(reference, [])] if reference else []
+        self._expected, self._tolerance = reference, tolerance
+        self._has_reference = reference is not None
+        self._agreeing: list[str] = []
+        self._differing: list[str] = []
 
     def add(self, name: str, output: Output) -> None:
-        for expected, names in self._groups:
-            if len(output) == len(expected) and all(map(self._agrees, output, expected)):
-                names.append(name)
-                return
-        self._groups.append(([] if self._has_reference else output, [name]))
+        expected = self._expected = self._expected or output
+        agrees = len(output) == len(expected) and all(map(self._agrees, output, expected))
+        (self._agreeing if agrees else self._differing).append(name)
 
     def right(self, key: object) -> list[str]:
-        """Raises InputError where no config can be trusted."""
+        """The names of the right configs. Raises InputError where none can be trusted."""
         seeding = "Draw inputs from the global generator of torch, NumPy or `random`"
-        if self._has_reference:
-            if len(self._groups) > 1 and not self._groups[0][1]:
-                raise InputError(
-                    f"no config agrees with the reference at {key}. {seeding}, in the same order "
-                    "in both functions, or raise `tolerance`"
-                )
-            return self._groups[0][1]
-        ranked = sorted((_nans(output), -len(names), names) for output, names in self._groups)
-        if len(ranked) > 1 and ranked[0][:2] == ranked[1][:2]:
+        # A majority proves nothing: configs with one block size share their faults.
+        if self._differing and not self._has_reference:
             raise InputError(
-                f"{ranked[0][2][0]} and {ranked[1][2][0]} give different outputs at {key}, and no "
-                f"majority says which is right. {seeding}, and pass `reference`"
+                f"{self._agreeing[0]} and {self._differing[0]} give different outputs at {key}. "
+                f"Pass `reference=`, a function that returns the right output. {seeding}"
             )
-        return ranked[0][2] if ranked else []
+        if self._differing and not self._agreeing:
+            raise InputError(
+                f"no config agrees with the reference at {key}. {seeding}, in the same order "
+                "in both functions, or raise `tolerance`"
+            )
+        return self._agreeing
 
     def _agrees(self, given: torch.Tensor, expected: torch.Tensor) -> bool:
         if given.shape != expected.shape:
@@ -74,7 +72,3 @@ class OutputCheck:
             if not torch.allclose(one.to(wide), other, tolerance, margin, equal_nan=True):
                 return False
         return True
-
-
-def _nans(output: Output) -> int:
-    return sum(int(each.isnan().sum()) for each in output)

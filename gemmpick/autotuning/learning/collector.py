@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
+from gemmpick.autotuning.identity import FAMILY
+from gemmpick.autotuning.learning.benchmarker import SampleCall, Survey, UserKernelBenchmarker
+from gemmpick.autotuning.learning.history import History
 from gemmpick.collect.benchmarker import ask_of
 from gemmpick.collect.live import opened, sweep_in_worker
 from gemmpick.collect.source import GRACE_SECONDS, Job
-from gemmpick.autotuning.learning.benchmarker import SampleCall, UserKernelBenchmarker
 from gemmpick.collect.worker import OutOfTimeError, Worker, WorkerLostError
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
-from gemmpick.dataset import Outcome, Recorder, Setup, Sweep
-from gemmpick.autotuning.identity import FAMILY
+from gemmpick.dataset import Measurement, Outcome, Recorder, Setup, Sweep
 
 UNSAFE = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 _MOST_FIRST_FAILURES = 8  # with no success, the function is broken at any size
@@ -43,54 +46,78 @@ class UserKernelCollector:
         seconds: float,
         on_sweep: Callable[[Sweep], None],
     ) -> None:
-        """Each sweep is saved as it arrives, and a key that `out` has is not measured again."""
-        deadline, skipped, has_worked = time.monotonic() + seconds, [], False
-        digests = {FAMILY: self._template.digest}
+        """Checks the keys in `out` again, and then measures new ones for `seconds`.
+
+        The code around the kernel may have changed, so no earlier verdict is trusted.
+        """
+        history, digests = History(out), {FAMILY: self._template.digest}
         with Recorder(out, self.setup, self._instances.values(), digests) as recorder:
+
+            def measure(arguments: Mapping[str, Any], survey: Survey, deadline: float) -> None:
+                if survey.key not in history.checked:
+                    sweep = self._sweep(arguments, survey, history, deadline)
+                    recorder.add(sweep)
+                    history.add(survey.key, arguments, survey.fingerprint)
+                    if survey.key not in history.rows:
+                        on_sweep(sweep)
+
+            for arguments in history.arguments():
+                try:
+                    survey = self._survey(arguments, math.inf)
+                except (InputError, WorkerLostError):  # the function no longer takes them
+                    continue
+                with suppress(WorkerLostError):
+                    measure(arguments, survey, math.inf)
+
+            deadline, skipped, has_worked = time.monotonic() + seconds, [], False
             for arguments in samples:
                 if time.monotonic() > deadline:
                     break
-                sample = self._template._replace(arguments=arguments)
                 try:
-                    sweep = self._measured(sample, recorder, deadline)
+                    measure(arguments, self._survey(arguments, deadline), deadline)
+                    has_worked = True
                 except OutOfTimeError:
                     break
                 except WorkerLostError as lost:
                     skipped.append(f"{dict(arguments)}: {lost}")
                     if not has_worked and len(skipped) >= _MOST_FIRST_FAILURES:
                         break
-                    continue
-                has_worked = True
-                if sweep:
-                    recorder.add(sweep)
-                    on_sweep(sweep)
         if skipped and not has_worked:
             raise InputError(f"nothing could be measured. With {skipped[0]}")
         if skipped:
             message = f"{len(skipped)} calls could not be measured, such as {skipped[0]}"
             warnings.warn(message, stacklevel=2)
 
-    def _measured(self, sample: SampleCall, recorder: Recorder, deadline: float) -> Sweep | None:
-        """None for a key that has been measured."""
-        key, names = self._surveyed(sample, deadline + GRACE_SECONDS)
-        if recorder.measured(key):
-            return None
-        if unknown := [name for name in names if name not in self._instances]:
+    def _sweep(
+        self, arguments: Mapping[str, Any], survey: Survey, history: History, deadline: float
+    ) -> Sweep:
+        key, names = survey.key, survey.fingerprint.launches.keys()
+        if unknown := sorted(names - self._instances.keys()):
             raise InputError(f"early_config_prune gives {unknown[0]}, which is not among `configs`")
+        sample = self._template._replace(arguments=arguments)
+        stored = history.valid_times(key, survey.fingerprint)
         job = Job(key, tuple(self._instances[name] for name in names if name not in self._unsafe))
-        sweep = sweep_in_worker(
-            self._worker, partial(_sweep_work, sample), job, {}, self._timeout, deadline
-        )
+
+        def work_for(left: Job) -> Callable[[], Sweep]:
+            return _work("sweep_sample", sample, left, stored)
+
+        sweep = sweep_in_worker(self._worker, work_for, job, {}, self._timeout, deadline)
         if not any(each.outcome is Outcome.OK for each in sweep.measurements):
             detail = next((each.detail for each in sweep.measurements), "each config has failed")
             raise WorkerLostError(Outcome.INFEASIBLE, 0, detail)
         self._unsafe |= {each.instance for each in sweep.measurements if each.outcome in UNSAFE}
-        return sweep
+        # A config that is now pruned here must lose an earlier verdict, which would still ban it.
+        pruned = [
+            Measurement(row.instance, Outcome.INFEASIBLE, None, detail="pruned")
+            for row in history.rows.get(key, ())
+            if row.instance not in names
+        ]
+        return sweep._replace(measurements=(*sweep.measurements, *pruned))
 
-    def _surveyed(self, sample: SampleCall, deadline: float) -> tuple[Any, list[str]]:
-        def ask(compiles: bool) -> Any:
-            work = partial(ask_of, UserKernelBenchmarker, methodcaller("survey", sample, compiles))
-            return self._worker.call(work, self._timeout, deadline)
+    def _survey(self, arguments: Mapping[str, Any], deadline: float) -> Survey:
+        def ask(compiles: bool) -> Survey:
+            work = _work("survey", self._template._replace(arguments=arguments), compiles)
+            return self._worker.call(work, self._timeout, deadline + GRACE_SECONDS)
 
         try:
             return ask(self._compiles_ahead)
@@ -98,10 +125,10 @@ class UserKernelCollector:
             if not self._compiles_ahead:
                 raise
         # If the compiler crashed, a sweep that compiles one by one finds which config caused it.
-        found = ask(False)
+        survey = ask(False)
         self._compiles_ahead = False
-        return found
+        return survey
 
 
-def _sweep_work(sample: SampleCall, job: Job) -> Callable[[], Sweep]:
-    return partial(ask_of, UserKernelBenchmarker, methodcaller("sweep_sample", sample, job))
+def _work(method: str, *arguments: Any) -> Callable[[], Any]:
+    return partial(ask_of, UserKernelBenchmarker, methodcaller(method, *arguments))

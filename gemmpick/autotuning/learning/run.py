@@ -10,8 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gemmpick.autotuning.identity import configs_by_instance, digest_of
 from gemmpick.autotuning.learning.benchmarker import SampleCall
 from gemmpick.autotuning.learning.collector import UNSAFE, UserKernelCollector
+from gemmpick.autotuning.learning.pickling import pickled
+from gemmpick.autotuning.tuner import StoringAutotuner
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
@@ -19,9 +22,6 @@ from gemmpick.dataset.loading import stored_at
 from gemmpick.experiments.api.progress import Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
 from gemmpick.experiments.tracking.registry import open_store
-from gemmpick.autotuning.identity import digest_of, instance_of
-from gemmpick.autotuning.learning.pickling import pickled
-from gemmpick.autotuning.tuner import StoringAutotuner
 from gemmpick.models import training
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
@@ -38,21 +38,18 @@ class LearningRequest(NamedTuple):
     timeout: float
     seed: int
     tracking_uri: str | None
+    copies: list[Path]  # of the selector
 
 
-def learn(
-    kernel: StoringAutotuner,
-    request: LearningRequest,
-    destinations: Callable[[Gpu], list[Path]],
-    progress: Progress,
-) -> TrainResult:
-    """The selector is written to each of `destinations`, and the result names the last."""
+def learn(kernel: StoringAutotuner, request: LearningRequest, progress: Progress) -> TrainResult:
+    """The result names the last copy of the selector, or else the installed file."""
     tracker = open_store(request.tracking_uri)
     gpu, dataset = _collected(kernel, request, progress)
     progress.say(f"Training on {len(dataset.problems):,} keys ...")
     split, settings = Split(seed=request.seed), TrainingSettings(seed=request.seed)
     trained = training.train(_trusted(dataset), gpu, split, settings)
-    *_, path = (user_selectors.write(trained.file, each) for each in destinations(gpu))
+    for path in kernel.store.selector_path(gpu), *request.copies:
+        user_selectors.write(trained.file, path)
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
     with kept_on_error(result):
         return replace(result, run_id=tracker.log(trained, path))
@@ -63,14 +60,14 @@ def _collected(
 ) -> tuple[Gpu, Dataset]:
     functions = request.call, request.reference
     template = SampleCall(pickled(functions), kernel.digest, request.tolerance, {})
-    instances = list(map(instance_of, kernel.configs))
+    instances = list(configs_by_instance(kernel.all_configs))
     with closing(UserKernelCollector(template, instances, request.timeout)) as collector:
         if kernel.has_own_clock:
             collector.setup = collector.setup._replace(method="do_bench")
-        # A later run goes on from this one, unless it would check or time in another way.
-        ways = [*map(_source, functions), repr(request.tolerance), repr(collector.setup)]
+        # A later run adds to this dataset, unless it would check or time in another way.
+        conditions = [*map(_source, functions), repr(request.tolerance), repr(collector.setup)]
         gpu = collector.setup.gpu
-        path = kernel.timings_folder(gpu) / f"learnt-{digest_of(ways)}.parquet"
+        path = kernel.store.timings_folder(gpu) / f"learnt-{digest_of(conditions)}.parquet"
         progress.say(f"Timing {kernel.name} on {gpu.name}, into {path} ...")
         collector.collect(request.samples, path, request.seconds, progress.advance)
     if (dataset := stored_at(path)) is None:
@@ -79,6 +76,7 @@ def _collected(
 
 
 def _source(function: Any) -> str:
+    """Only its type where there is no source, as for a partial or None."""
     with suppress(OSError, TypeError):
         return inspect.getsource(function)
     return type(function).__name__
