@@ -6,18 +6,22 @@ import os
 import shlex
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import triton
 
 from gemmpick.files import replacing
 
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+
 
 class BuildError(RuntimeError):
-    """A module is not in the cache, and cannot be compiled there."""
+    """A module cannot be compiled into the cache, or cannot be loaded from it."""
 
 
 def built(sources: Sequence[Path], flags: Sequence[str], version: str) -> Path:
@@ -39,13 +43,10 @@ def built(sources: Sequence[Path], flags: Sequence[str], version: str) -> Path:
     ]
     command += [f"-I{sysconfig.get_path('include')}", *flags]
     try:
-        if not module.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            with (folder / "lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # workers that start together compile once
-                if not module.exists():
-                    with replacing(module) as draft:
-                        subprocess.run([*command, "-o", draft], check=True, capture_output=True)
+        if not _is_intact(module):
+            with _locked(folder):  # workers that start together compile once
+                if not _is_intact(module):
+                    _compile(command, module)
     except subprocess.CalledProcessError as error:
         said = error.stderr.decode(errors="replace").strip()[-1000:]
         raise BuildError(f"{command[0]} could not compile {main.name}: {said}") from None
@@ -54,7 +55,42 @@ def built(sources: Sequence[Path], flags: Sequence[str], version: str) -> Path:
     return module
 
 
+def _is_intact(module: Path) -> bool:
+    """Loading a damaged module can kill the process, so each ends in a checksum of the rest."""
+    try:
+        content = module.read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_CHECKSUM_BYTES]).digest() == content[-_CHECKSUM_BYTES:]
+
+
+def _compile(command: list[str], module: Path) -> None:
+    with TemporaryDirectory() as scratch:
+        output = Path(scratch, "module")
+        subprocess.run([*command, "-o", output], check=True, capture_output=True)
+        content = output.read_bytes()
+    module.unlink(missing_ok=True)  # or the new file would take a damaged one's mode
+    with replacing(module) as draft:
+        draft.write_bytes(content + hashlib.sha256(content).digest())
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # closing alone would leave it held by a forked child
+                fcntl.flock(lock, fcntl.LOCK_UN)
+
+
 def imported(module: Path) -> Any:
     spec = spec_from_file_location(module.name.partition(".")[0], module)
     assert spec is not None
-    return module_from_spec(spec)  # which initialises an extension
+    try:
+        return module_from_spec(spec)  # which initialises an extension
+    except ImportError as error:
+        raise BuildError(f"{module.name} cannot be loaded: {error}") from None
