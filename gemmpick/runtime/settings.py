@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import count
@@ -17,6 +17,7 @@ from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
 from gemmpick.runtime.hook.product import FUNCTION
 from gemmpick.runtime.notices import flag
+from gemmpick.runtime.overrides import Overrides, Values
 from gemmpick.selector import Selector, load
 from gemmpick.selector.file import require_dense
 
@@ -54,21 +55,22 @@ def configure(
         selector = load(selector)
     changes: dict[str, Any] = {
         "enabled": enabled,
-        "selectors": selector and {**current.selectors, _operation_of(selector): selector},
         "pins": pins and {problem_of(key): instance_of(pin) for key, pin in pins.items()},
         "time_picks": time_picks,
         "batch_invariant": batch_invariant,
     }
-    undo = ExitStack()
-    undo.callback(_adopt, current)
-    _adopt(replace(current, **{name: x for name, x in changes.items() if x is not None}))
-    return undo
+    if selector:
+        changes[_operation_of(selector)] = selector
+    return overrides.add({name: x for name, x in changes.items() if x is not None})
 
 
-def _adopt(settings: Settings) -> None:
+def _adopt(changes: Values) -> None:
+    """`changes` names each setting by its field, and each selector by its operation."""
     global current
-    current = settings
-    hook.switch(paused=not settings.enabled)
+    selectors = {name: x for name, x in changes.items() if isinstance(x, Selector)}
+    fields = {name: x for name, x in changes.items() if name not in selectors}
+    current = replace(_initial, selectors={**_initial.selectors, **selectors}, **fields)
+    hook.switch(paused=not current.enabled, batch_invariant=current.batch_invariant)
     hook.collect_counts(forget=True)
 
 
@@ -128,5 +130,6 @@ def _from_environment() -> Settings:
     )
 
 
-current = Settings()
-_adopt(_from_environment())
+current = _initial = _from_environment()
+overrides = Overrides(_adopt)
+_adopt({})

@@ -1,6 +1,6 @@
 """The switch for a whole process, and the account of what ran."""
 
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from gemmpick.core.instance import VENDOR, Instance
@@ -8,6 +8,7 @@ from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
 from gemmpick.runtime import hook, keyed_routes, routes
 from gemmpick.runtime.hook.product import Product
+from gemmpick.runtime.overrides import Overrides
 
 
 def _decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> hook.Decision:
@@ -17,20 +18,18 @@ def _decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> hoo
 
 
 hook.decide_with(_decide)
+_overrides = Overrides(lambda values: hook.switch(enabled=values.get("enabled", False)))
 
 
 def enable() -> AbstractContextManager[object]:
     """Pick a kernel for every product, on any thread. As a `with` statement, until its end."""
     hook.is_ready()
-    undo = ExitStack()
-    undo.callback(hook.switch, enabled=hook.switches.enabled)
-    hook.switch(enabled=True)
-    return undo
+    return _overrides.add({"enabled": True})
 
 
 def disable() -> None:
     """Undo `enable`. Patched layers and gemmpick's own functions still pick."""
-    hook.switch(enabled=False)
+    _overrides.add({"enabled": False})
 
 
 class Covered(NamedTuple):

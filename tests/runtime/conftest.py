@@ -24,7 +24,7 @@ def forget():
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
     choice._serving.cache_clear()
-    settings._adopt(settings.Settings())
+    settings.overrides.clear()
     gemmpick.coverage(reset=True)
     for state in (choice.warmed, routes._failed, routes._fastest, notices._warned):
         state.clear()

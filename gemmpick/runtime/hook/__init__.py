@@ -1,6 +1,7 @@
 """Building hook.cpp, putting it under torch, and telling it which products to take."""
 
 import ctypes
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -23,6 +24,12 @@ from gemmpick.runtime.notices import report_failure
 DEVICE = "cpu" if INTERPRETED else "cuda"  # whose products may run on our kernels
 BACKEND = DEVICE.upper()
 _TORCH = Path(torch.__file__).parent
+_SOURCES = "hook.cpp", "routes.h", "product.h", "replaced.h", "torch_settings.h"
+_CUDA_FUNCTIONS = (  # of libtorch_cuda, in the order that `connect` takes them
+    "aoti_torch_get_current_cuda_stream",
+    "_ZN2at4cuda7tunable16getTuningContextEv",
+    "_ZNK2at4cuda7tunable13TuningContext18IsTunableOpEnabledEv",
+)
 
 
 class Lasts(IntEnum):
@@ -42,12 +49,14 @@ class Decision(NamedTuple):
 Decide = Callable[[Product, tuple[int, ...], int], Decision]
 
 _decide: Decide
-switches = SimpleNamespace(paused=False, enabled=False, linears=False)
+switches = SimpleNamespace(paused=False, enabled=False, linears=False, batch_invariant=False)
 counts: Counter[tuple[AnyProblem, Instance | None, str]] = Counter()
 decided_in_python: dict[tuple[object, ...], Decision] = {}  # for calls that do not pass the hook
 times_collected = 0  # calls of `collect_counts`, as by `coverage` and on each change of settings
 _hooked: set[str] = set()
-_lock = threading.RLock()
+lock = threading.RLock()
+# A child has only the thread that forked, so no other may hold the lock at that moment.
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def decide_with(decide: Decide) -> None:
@@ -57,7 +66,7 @@ def decide_with(decide: Decide) -> None:
 
 
 def build() -> Path:
-    sources = [Path(__file__).with_name(name) for name in ("hook.cpp", "routes.h", "product.h")]
+    sources = [Path(__file__).with_name(name) for name in _SOURCES]
     abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"
     flags = [
         "-std=c++20",
@@ -73,19 +82,26 @@ def build() -> Path:
 
 @cache
 def module() -> Any:
-    """Raises BuildError or ImportError."""
-    loaded, stream = native.imported(build()), None
+    """Raises BuildError."""
+    loaded = native.imported(build())
     frames: Any = torch._C._dynamo.eval_frame
-    if torch.version.cuda:
-        library = ctypes.CDLL(f"{_TORCH}/lib/libtorch_cuda.so")
-        stream = ctypes.cast(library.aoti_torch_get_current_cuda_stream, ctypes.c_void_p).value
-    loaded.connect(_decide, frames.set_eval_frame, Product, stream or 0)
+    loaded.connect(_decide, frames.set_eval_frame, Product, *_cuda_addresses())
     return loaded
+
+
+def _cuda_addresses() -> list[int | None]:
+    if not torch.version.cuda:
+        return [0] * len(_CUDA_FUNCTIONS)
+    library = ctypes.CDLL(f"{_TORCH}/lib/libtorch_cuda.so")
+    try:
+        return [ctypes.cast(library[name], ctypes.c_void_p).value for name in _CUDA_FUNCTIONS]
+    except AttributeError as error:
+        raise native.BuildError(f"the hook does not fit this torch: {error}") from None
 
 
 def install(backend: str) -> None:
     """For good: removing a kernel is not safe while other threads multiply."""
-    with _lock:
+    with lock:
         if backend not in _hooked:
             module().install(backend, backend == BACKEND)
             _hooked.add(backend)
@@ -122,7 +138,7 @@ def _starts() -> bool:
         install(BACKEND)
         if not INTERPRETED:
             launcher.build()
-    except (native.BuildError, ImportError) as error:
+    except native.BuildError as error:
         advice = "Install a C++ compiler, or run `gemmpick cache` where there is one"
         report_failure(f"{error}. {advice}", "torch's kernels run")
         switch(paused=True)
@@ -132,18 +148,18 @@ def _starts() -> bool:
 
 
 def switch(**changes: bool) -> None:
-    with _lock:
+    with lock:
         vars(switches).update(changes)
         if _hooked:
             matrices = switches.enabled or switches.linears
-            module().switch(switches.paused, matrices, switches.enabled)
+            module().switch(switches.batch_invariant, switches.paused, matrices, switches.enabled)
 
 
 def collect_counts(forget: bool = False) -> None:
     """Into `counts`. With `forget`, every product is decided again."""
     global times_collected
     is_loaded = module.cache_info().currsize
-    with _lock:
+    with lock:
         times_collected += 1
         if forget:
             decided_in_python.clear()

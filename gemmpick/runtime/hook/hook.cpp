@@ -2,8 +2,8 @@
 // our kernels, or goes on to the kernel that was replaced.
 #define PY_SSIZE_T_CLEAN
 #include "routes.h"
+#include "replaced.h"
 #include <ATen/EmptyTensor.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/_scaled_mm_ops.h>
 #include <ATen/ops/gelu_ops.h>
 #include <torch/csrc/autograd/function.h>
@@ -19,6 +19,7 @@ struct Recording {
 
 struct State {  // under `routes.lock`, but for the atomics
   std::atomic<bool> paused, takes_matrices, takes_batches, is_recording, has_compiled_weights;
+  std::atomic<bool> is_batch_invariant;
   int (*current_stream)(int32_t device, void** stream);
   std::list<Recording> recordings;
   std::set<std::pair<int64_t, int64_t>> compiled_weights;
@@ -28,6 +29,7 @@ struct State {  // under `routes.lock`, but for the atomics
 
 thread_local struct {
   int64_t caller, products;  // how many it has offered
+  int64_t launches;          // how many of those ran on our kernels
   uint64_t hash;             // of the arguments that are being boxed
   bool is_inside;            // the replaced kernel or a decision, whose own products are torch's
 } thread;
@@ -70,16 +72,17 @@ bool is_patched(const Product& p) {
 }
 
 struct Hook : c10::OperatorKernel {
-  c10::SafeKernelFunction replaced;
+  Replaced replaced;
   Signature at;
   c10::DispatchKey key;
   bool runs_kernels;  // or else it only records
+  TorchPath path;
 
   Hook(const c10::OperatorHandle& op, c10::DispatchKey key, bool runs_kernels)
-      : replaced(op.getComputedKernelForDispatchKey(key)),
-        at(op.schema()),
-        key(key),
-        runs_kernels(runs_kernels) {}
+      : replaced(op, key), at(op.schema()), key(key), runs_kernels(runs_kernels) {
+    bool is_ours = op.operator_name().getNamespace() != "aten";
+    path = is_ours ? TorchPath::CONVERTED : at.offsets >= 0 ? TorchPath::GROUPED : TorchPath::BLAS;
+  }
 
   bool is_switched() const { return at.dims == 2 ? state.takes_matrices : state.takes_batches; }
 
@@ -96,10 +99,17 @@ struct Hook : c10::OperatorKernel {
     return is_direct || is_switched();
   }
 
+  // A named instance and batch invariance are promises that torch's kernel would not keep.
+  const char* obstacle_in_settings(const Product& p) const {
+    if (p.caller > FUNCTION || state.is_batch_invariant) return nullptr;
+    return setting_that_needs_torch(at::ScalarType(p.dtype),
+                                    p.preshuffled ? TorchPath::CONVERTED : path);
+  }
+
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack* stack) {
     auto& own = thread;
     uint64_t hash = std::exchange(own.hash, 0);
-    if (own.is_inside) return replaced.callBoxed(op, keys, stack);
+    if (own.is_inside) return replaced.kernel().callBoxed(op, keys, stack);
     Setting inside(own.is_inside, true);
     Product p{};
     p.caller = own.caller ?: SWITCH;
@@ -107,22 +117,25 @@ struct Hook : c10::OperatorKernel {
     const Tensor* tensors[SLOTS] = {};
     bool may = may_take(own.caller);
     if (!(may || state.is_recording) || !describe(at, given, p, tensors))
-      return replaced.callBoxed(op, keys, stack);
+      return replaced.kernel().callBoxed(op, keys, stack);
 
     Tensor c;
     if (may && takes(p, own.caller, needs_gradient(*tensors[A], *tensors[B]))) {
       own.products++;
       // The hash leaves out the addresses, which may be the obstacle where there is an output.
       bool is_hashable = !p.preshuffled && !(p.obstacle && at.out >= 0);
+      // Only the route depends on the settings: a recording keeps the product as it was.
+      Setting obstacle(p.obstacle, p.obstacle ?: obstacle_in_settings(p));
       if (auto route = route_of(p, 1, is_hashable ? hash : 0)) c = run(*route, p, tensors);
     }
     if (c.defined()) {
+      own.launches++;
       stack->resize(stack->size() - at.count);
       stack->emplace_back(std::move(c));
     } else {
       if (p.preshuffled) given[at.a + 1] = unshuffled(*tensors[B]);
       if (p.bias == OFFSETS && may && own.caller) given[at.offsets] = bounded_offsets(p, tensors);
-      replaced.callBoxed(op, keys, stack);
+      replaced.kernel().callBoxed(op, keys, stack);
     }
     if (!state.is_recording) return;
     std::lock_guard guard(routes.lock);
@@ -178,17 +191,6 @@ struct Hook : c10::OperatorKernel {
   }
 };
 
-// torch offers only a boxed call of a replaced kernel. An explicit instantiation may name a private
-// member, and stops compiling if that changes.
-const c10::KernelFunction& kernel_of(const c10::SafeKernelFunction&);
-template <c10::KernelFunction c10::SafeKernelFunction::* member>
-struct KernelOf {
-  friend const c10::KernelFunction& kernel_of(const c10::SafeKernelFunction& x) {
-    return x.*member;
-  }
-};
-template struct KernelOf<&c10::SafeKernelFunction::kernel_>;
-
 // Boxing and describing a call take a microsecond. The usual operators skip both where torch runs.
 // Not _grouped_mm: torch may loop over `mm` in it, and only the boxed call keeps those from us.
 template <typename Result, typename... Args>
@@ -202,6 +204,8 @@ torch::CppFunction unboxed(std::unique_ptr<Hook> made, c10::OperatorHandle op,
     if (!is_torchs && !state.is_recording) {
       uint64_t hash = hook->at.count * 8 + hook->at.dims + ((own.caller ?: SWITCH) << 8);
       (mix(hash, arguments), ...);
+      auto dtype = std::get<0>(std::tie(arguments...)).scalar_type();
+      mix(hash, uint64_t(setting_that_needs_torch(dtype, hook->path)) * 2 + allows_tf32(dtype));
       Shortcut& shortcut = routes.shortcuts[hash % SHORTCUTS];
       is_torchs = shortcut.hash == hash;
       if (!is_torchs) {
@@ -211,7 +215,7 @@ torch::CppFunction unboxed(std::unique_ptr<Hook> made, c10::OperatorHandle op,
         own.products++;
       }
     }
-    return (is_torchs ? kernel_of(hook->replaced) : boxed)
+    return (is_torchs ? hook->replaced.kernel() : boxed)
         .template call<Result, Args...>(op, keys, arguments...);
   });
 }
@@ -238,11 +242,13 @@ void install(const char* backend, bool runs_kernels) {
       auto op = c10::Dispatcher::singleton().findSchema({"aten::" + name, overload});
       if (!op || !op->hasComputedKernelForDispatchKey(key) || (name == "mv" && overload != ""))
         continue;
+      if (!Signature(op->schema()).is_understood) continue;
       using namespace at::_ops;
       library->impl(
           (overload.empty() ? name : name + "." + overload).c_str(),
           kernel_for<mm, mm_out, addmm, addmm_out, bmm, bmm_out, _scaled_mm, _scaled_mm_out>(
-              std::make_unique<Hook>(*op, key, runs_kernels), *op));
+              std::make_unique<Hook>(*op, key, runs_kernels), *op)
+              .debug(std::string(HOOK_LABEL)));
     }
   auto own = c10::Dispatcher::singleton().findSchemaOrThrow("gemmpick::block_scaled_mm", "");
   auto hook = std::make_unique<Hook>(own, key, runs_kernels);
@@ -289,15 +295,15 @@ void take_compiled(int64_t rows, int64_t columns, bool takes) {
 PyObject* call_as(PyObject*, PyObject* const* given, Py_ssize_t count) {
   auto& own = thread;
   Setting<int64_t> caller(own.caller, PyLong_AsLongLong(given[0]));
-  Setting inside(own.is_inside, false);
+  Setting inside(own.is_inside, own.caller == UNSEEN);
   return PyObject_Vectorcall(given[1], given + 2, count - 2, nullptr);
 }
 
 // clang-format off
-// A function for hook.py. It takes objects `a` to `c` and integers `x` to `z`, as `parsed` says.
+// A function for __init__.py. It takes objects `a` to `c` and integers `w` to `z`, as in `parsed`.
 #define METHOD(name, parsed, ...) {name, [](PyObject*, PyObject* given) -> PyObject* { \
     PyObject *a, *b, *c; \
-    long long x = 0, y, z; \
+    long long w, x = 0, y, z; \
     if (!PyArg_ParseTuple parsed) return nullptr; \
     try { __VA_ARGS__; } catch (const c10::Error& error) { \
       return PyErr_Format(PyExc_RuntimeError, "%s", error.what_without_backtrace()); \
@@ -307,12 +313,14 @@ PyObject* call_as(PyObject*, PyObject* const* given, Py_ssize_t count) {
 
 PyMethodDef methods[] = {
     {"call_as", PyCFunction(call_as), METH_FASTCALL},
-    METHOD("connect", (given, "OOOL", &a, &b, &c, &x),
+    METHOD("connect", (given, "OOOLLL", &a, &b, &c, &x, &y, &z),
            decide = Py_NewRef(a); set_eval_frame = Py_NewRef(b); product_type = Py_NewRef(c);
-           state.current_stream = decltype(state.current_stream)(x)),
+           state.current_stream = decltype(state.current_stream)(x);
+           tuning_context = y ? reinterpret_cast<const void* (*)()>(y)() : nullptr;
+           is_tunable_op_enabled = decltype(is_tunable_op_enabled)(z)),
     METHOD("install", (given, "UL", &a, &x), install(PyUnicode_AsUTF8(a), x)),
     METHOD("uninstall", (given, ""), state.libraries.clear()),
-    METHOD("switch", (given, "LLL", &x, &y, &z),
+    METHOD("switch", (given, "LLLL", &w, &x, &y, &z), state.is_batch_invariant = w;
            state.paused = x; state.takes_matrices = y; state.takes_batches = z),
     METHOD("take_compiled", (given, "LLL", &x, &y, &z), take_compiled(x, y, z)),
     METHOD("prepare", (given, "O", &a), route_of(from_python(a), 0)),
@@ -320,10 +328,15 @@ PyMethodDef methods[] = {
     METHOD("take_counts", (given, "L", &x), return listed(take_counts(x))),
     METHOD("record", (given, "|L", &x), return record(reinterpret_cast<Recording*>(x))),
     METHOD("products", (given, ""), return PyLong_FromLongLong(thread.products)),
+    METHOD("launches", (given, ""), return PyLong_FromLongLong(thread.launches)),
     {}};
 // clang-format on
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hook", nullptr, -1, methods};
 
 }  // namespace gemmpick
 
-PyMODINIT_FUNC PyInit_hook() { return PyModule_Create(&gemmpick::definition); }
+PyMODINIT_FUNC PyInit_hook() {
+  static std::once_flag once;
+  std::call_once(once, gemmpick::hold_locks_across_forks);
+  return PyModule_Create(&gemmpick::definition);
+}

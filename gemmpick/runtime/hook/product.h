@@ -1,6 +1,6 @@
 // Reading the arguments of one of torch's products as a strided batch of matrices.
 #pragma once
-#include <ATen/Context.h>
+#include "torch_settings.h"
 #include <ATen/core/ivalue.h>
 #include <ATen/core/function_schema.h>
 #include <bit>
@@ -11,7 +11,7 @@ using at::Tensor;
 enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK, OTHER_SCALES };
 enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, OFFSETS };  // with offsets, `batch` counts groups
 enum Activation { LINEAR, RELU, GELU };
-enum Caller { SWITCH = 1, FUNCTION };  // and above these, a function with a named instance
+enum Caller { UNSEEN, SWITCH, FUNCTION };  // and above these, a function with a named instance
 enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
 
 // All that a kernel depends on but the addresses. `Product` in product.py has the same fields.
@@ -68,9 +68,15 @@ inline Product representative(Product p) {
 struct Signature {
   int count, added, a, out, alpha, beta, gelu, dtype, scale_a, scale_b, bias, fast_accum;
   int scale_result, recipe_a, recipe_b, swizzle_a, swizzle_b, contraction, offsets, dims;
+  bool is_understood;  // false if a later torch has added an argument, which we would ignore
 
   explicit Signature(const c10::FunctionSchema& schema) {
-    auto at = [&](const char* name) { return schema.argumentIndexWithName(name).value_or(-1); };
+    int named = 0;
+    auto at = [&](const char* name) {
+      auto position = schema.argumentIndexWithName(name);
+      named += position.has_value();
+      return position.value_or(-1);
+    };
     count = schema.arguments().size(), alpha = at("alpha"), beta = at("beta");
     added = beta < 0 ? -1 : 0, a = added + 1, out = schema.name().ends_with('_') ? 0 : at("out");
     gelu = at("use_gelu"), dtype = at("out_dtype"), bias = at("bias");
@@ -79,6 +85,7 @@ struct Signature {
     swizzle_a = at("swizzle_a"), swizzle_b = at("swizzle_b"), fast_accum = at("use_fast_accum");
     offsets = at("offs");
     dims = schema.name().find("bmm") == std::string::npos ? 2 : 3;
+    is_understood = a + 2 + named == count;
   }
 };
 
@@ -87,20 +94,13 @@ inline uint64_t address_of(const Tensor& t) {
   return uint64_t(t.storage().data_ptr().get()) + t.storage_offset() * t.itemsize();
 }
 
-inline bool allows_tf32(const Tensor& t) {
-  return t.scalar_type() == at::kFloat &&
-         at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-             at::Float32Precision::TF32;
-}
-
 // All that `describe` reads of an argument, but for where in memory it lies.
 inline void mix(uint64_t& hash, const Tensor& t) {
   if (!t.has_storage()) return;
   for (int64_t size : t.sizes()) mix(hash, size);
   for (int64_t stride : t.strides()) mix(hash, stride);
   mix(hash, t.key_set().raw_repr());
-  mix(hash,
-      address_of(t) % 16 | allows_tf32(t) << 4 | int(t.scalar_type()) << 8 | t.get_device() << 16);
+  mix(hash, address_of(t) % 16 | int(t.scalar_type()) << 8 | t.get_device() << 16);
 }
 inline void mix(uint64_t& hash, const c10::Scalar& x) { mix(hash, x.equal(1) + 2 * x.equal(0)); }
 inline void mix(uint64_t& hash, at::ScalarType x) { mix(hash, uint64_t(x)); }
@@ -264,6 +264,7 @@ inline void check_memory(Product& p, const Tensor** tensors) {
   p.refuse_if(b.scalar_type() != a.scalar_type() ||
                   (!given[at.dtype].isNone() && given[at.dtype].toScalarType() != a.scalar_type()),
               "the tensors differ in dtype");
+  p.refuse_if(at.out >= 0, "a grouped product is given its output");
   p.refuse_if(!offsets.is_contiguous(), "the offsets are not contiguous");
   tensors[A] = &a, tensors[B] = &b, tensors[BIAS] = &offsets;
   p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
@@ -317,7 +318,7 @@ inline Tensor bounded_offsets(const Product& p, const Tensor** tensors) {
                                     : a.scalar_type();
   p.dtype = int64_t(a.scalar_type()), p.out_dtype = int64_t(out_dtype),
   p.device = a.device().index();
-  p.tf32 = allows_tf32(a);
+  p.tf32 = allows_tf32(a.scalar_type());
   p.refuse_if(b.scalar_type() != a.scalar_type() || (c && c->scalar_type() != out_dtype),
               "the tensors differ in dtype");
   int64_t shape[] = {p.batch, p.m, p.n};

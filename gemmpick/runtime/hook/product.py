@@ -9,7 +9,8 @@ from gemmpick.core.key import Key
 from gemmpick.core.problem import SCALES, Problem, Variant
 from gemmpick.kernels.common.call import Call, Strides
 
-SWITCH, FUNCTION = 1, 2  # callers. Those above are functions that name an instance.
+# Callers. UNSEEN's products go straight to torch, and those above FUNCTION name an instance.
+UNSEEN, SWITCH, FUNCTION = range(3)
 SHIFTED_BIAS = 2  # one that does not start on 16 bytes
 OFFSETS = 3  # in the bias's place, which makes the product a grouped one
 BY_BLOCK = len(SCALES)

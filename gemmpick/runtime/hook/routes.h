@@ -1,7 +1,8 @@
-// The decisions that routes.py has made, kept so that a call that has been seen runs no Python.
+// The decisions that Python has made, kept so that a call that has been seen runs no Python.
 #pragma once
 #include <Python.h>
 #include <c10/core/DeviceGuard.h>
+#include <pthread.h>
 #include "product.h"
 
 namespace gemmpick {
@@ -10,7 +11,7 @@ enum Lasts { ONE_CALL, PRODUCT, RANGE };
 constexpr size_t MOST_PRODUCTS = 1 << 16, SHORTCUTS = 1 << 12;
 inline PyObject *decide, *set_eval_frame, *product_type;
 
-// A `Decision` of hook.py. With neither `start` nor `interpret`, torch runs.
+// A `Decision` of __init__.py. With neither `start` nor `interpret`, torch runs.
 struct Route {
   PyObject *decision, *interpret = nullptr;
   const char* (*start)(const char* layout, size_t, const uint64_t* addresses, void* stream) = {};
@@ -50,6 +51,12 @@ inline struct Routes {
 inline Route::~Route() {  // may run without the GIL
   std::lock_guard guard(routes.releasing);
   routes.released.push_back(decision);
+}
+
+// A child has only the thread that forked, so no other may hold a lock at that moment.
+inline void hold_locks_across_forks() {
+  auto unlock = [] { routes.releasing.unlock(), routes.lock.unlock(); };
+  pthread_atfork([] { routes.lock.lock(), routes.releasing.lock(); }, unlock, unlock);
 }
 
 struct InPython {
