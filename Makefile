@@ -25,7 +25,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/train.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[train]'
+	$(BIN)/pip install --quiet --editable '.[train]' xgboost-cpu
 	$(BIN)/python -m compileall -q gemmpick
 	touch $@
 
@@ -33,6 +33,6 @@ $(BIN)/python:
 .venv/test.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet triton==3.6.0
-	$(BIN)/pip install --quiet --editable '.[train,gpu,cluster,dev]'
+	$(BIN)/pip install --quiet --editable '.[train,gpu,cluster,dev]' xgboost-cpu
 	$(BIN)/python -m compileall -q gemmpick
 	touch $@

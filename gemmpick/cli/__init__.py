@@ -14,8 +14,8 @@ from typing import Any
 import typer
 
 from gemmpick.cli import commands
-from gemmpick.cli.output import printable
 from gemmpick.core.errors import InputError
+from gemmpick.report.text import printable
 
 _NAMES = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 _EXAMPLE = "Example: "

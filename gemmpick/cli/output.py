@@ -1,21 +1,14 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from gemmpick.report.text import printable
+
 if TYPE_CHECKING:
     from rich.console import Console
-
-# What a terminal would obey or fail on: control codes, overrides of direction, and surrogates.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """With control characters spelled out, as `\\x1b`, since names come from users' files."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 class _Stream:

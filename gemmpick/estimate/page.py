@@ -8,7 +8,7 @@ from string import Template
 
 from gemmpick.estimate import wording
 from gemmpick.estimate.result import Estimate, Step
-from gemmpick.files import replacing
+from gemmpick.report.text import write_html
 
 _LAYERS_SHOWN = 50
 
@@ -24,9 +24,7 @@ def write(estimate: Estimate, path: Path) -> None:
         notes="".join(f"<li>{escape(note)}</li>" for note in estimate.notes),
         layers="".join(map(_layers, estimate.steps)),
     )
-    with replacing(path) as draft:
-        # A file's name may hold bytes that are not UTF-8.
-        draft.write_text(html, encoding="utf-8", errors="backslashreplace")
+    write_html(html, path)
 
 
 def _step_row(step: Step) -> list[str]:

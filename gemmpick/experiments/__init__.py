@@ -9,11 +9,12 @@ from gemmpick.experiments.api.collect import collect
 from gemmpick.experiments.api.estimate import estimate
 from gemmpick.experiments.api.evaluate import evaluate
 from gemmpick.experiments.api.progress import Progress
-from gemmpick.experiments.api.register import register
+from gemmpick.experiments.api.registry import fetch, register, rollback
 from gemmpick.experiments.api.results import (
     BenchResult,
     CollectResult,
     Evaluation,
+    ModelVersion,
     Registration,
     Summary,
     TrainResult,
@@ -27,6 +28,7 @@ __all__ = [
     "CollectResult",
     "Estimate",
     "Evaluation",
+    "ModelVersion",
     "Progress",
     "Registration",
     "Summary",
@@ -36,7 +38,9 @@ __all__ = [
     "collect",
     "estimate",
     "evaluate",
+    "fetch",
     "register",
+    "rollback",
     "train",
     "tune",
 ]

@@ -1,4 +1,7 @@
-"""A selector as an MLflow model: its JSON file and gemmpick's source, with no pickle."""
+"""A selector as an MLflow model: its JSON file and gemmpick's source, with no pickle.
+
+Stored models import `SelectorModel` from this module, so neither can be renamed.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +29,7 @@ _KEYWORDS: dict[str, str | int | bool] = {
     **dict.fromkeys(("gpu", "alignment", "scale", "out_dtype"), ""),
     **dict.fromkeys(("bias", "fast_accum", "tf32", "preshuffled"), False),
 }
+_KEY_PREFIX = "key_"  # of a key's column in a table of timings
 _LOADER_MODULE = "gemmpick_loader"
 _LOADER = '''\
 """Loads the selector with the gemmpick that is installed, or else with the one that saved it."""
@@ -75,8 +79,8 @@ def _signature(keys: tuple[str, ...]) -> ModelSignature:
 
     picks = Schema([ColSpec("string", "instance"), ColSpec("double", "predicted_us")])
     if keys:
-        columns = [ColSpec(AnyType(), name, required=False) for name in keys]
-        return ModelSignature(Schema([*columns]), picks)
+        names = dict.fromkeys([*keys, *(_KEY_PREFIX + name for name in keys)])
+        return ModelSignature(Schema([ColSpec(AnyType(), n, required=False) for n in names]), picks)
     kinds = {str: "string", int: "long", bool: "boolean"}
     # With a stricter type, MLflow would refuse or convert the blank cells of a column.
     optional = [ColSpec(AnyType(), name, required=False) for name in _KEYWORDS]
@@ -95,6 +99,8 @@ class SelectorModel:
         """`params` fill in for blank cells. Where the selector has no model, the time is NaN."""
         from pandas import DataFrame
 
+        if table.columns.empty:  # MLflow has dropped every column that the signature lacks
+            raise _bad_request(f"the table needs the columns {', '.join(self.selector.file.keys)}")
         picks = []
         for label, row in zip(table.index, table.to_dict("records"), strict=True):
             cells = [*(params or {}).items(), *row.items()]
@@ -107,7 +113,9 @@ class SelectorModel:
 
     def _picked(self, row: Mapping[str, Any]) -> tuple[str, float]:
         names = self.selector.file.keys or (*_SIZES, *_KEYWORDS)
-        keywords = {name: row[name] for name in names if name in row}
+        columns = {name: name for name in names}
+        columns |= {name: _KEY_PREFIX + name for name in names if _KEY_PREFIX + name in row}
+        keywords = {name: row[column] for name, column in columns.items() if column in row}
         name = self.selector.pick_for(**keywords).name
         try:
             return name, self.selector.predict_for(**keywords)

@@ -1,4 +1,4 @@
-"""The figures. No name from a user's file is drawn: the page writes those, as text."""
+"""The figures. The names of users' kernels are not drawn: the page writes those, as text."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.kernels import operation_of
 from gemmpick.models.scoring import SLOWER
 from gemmpick.report.findings import Findings, Importance, Predictions, Result
+from gemmpick.report.text import printable
 from gemmpick.report.wording import METHODS
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -132,8 +133,7 @@ def features(importance: Importance) -> Figure:
     names = sorted(scores, key=scores.__getitem__)[-_FEATURES_SHOWN:]
     shares = np.array([scores[name] for name in names]) / sum(scores.values())
     axes.barh(range(len(names)), shares, color=_BLUE)
-    # The trainer has percent-encoded users' parameter names.
-    axes.set_yticks(range(len(names)), [name[:28] for name in names])
+    axes.set_yticks(range(len(names)), [printable(name)[:28] for name in names], parse_math=False)
     axes.set(xlabel=f"share of {importance.measure}")
     axes.xaxis.set_major_formatter(_percent)
     axes.grid(False, axis="y")

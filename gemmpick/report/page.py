@@ -12,11 +12,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from gemmpick.core.operation import BuiltInOperation
-from gemmpick.files import replacing
 from gemmpick.kernels import DENSE, operation_named, operation_of
 from gemmpick.models.scoring import SLOWER, efficiency_figures
 from gemmpick.report import charts
 from gemmpick.report.findings import Findings, Predictions, Result
+from gemmpick.report.text import write_html
 from gemmpick.report.wording import METHODS
 
 _WORST_BY_EACH = 25
@@ -32,13 +32,6 @@ class Totals(NamedTuple):
 
 
 def write(findings: Findings, path: Path) -> None:
-    html = _render(findings)
-    with replacing(path) as draft:
-        # A file's name may hold bytes that are not UTF-8.
-        draft.write_text(html, encoding="utf-8", errors="backslashreplace")
-
-
-def _render(findings: Findings) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -50,7 +43,7 @@ def _render(findings: Findings) -> str:
     results = findings.results
     operation = operation_of(results[0].problem) if results else operation_named(DENSE)
     is_gemm = isinstance(operation, BuiltInOperation)
-    return environment.get_template("page.html").render(
+    html = environment.get_template("page.html").render(
         found=findings,
         charts=charts,
         methods={METHODS[key]: each for key, each in findings.methods.items()},
@@ -63,6 +56,7 @@ def _render(findings: Findings) -> str:
         has_arithmetic=is_gemm and any(operation.work(each.problem).flops for each in results),
         class_of=operation.groupings.get("shape_class"),
     )
+    write_html(html, path)
 
 
 def _totals(results: Sequence[Result]) -> Totals:

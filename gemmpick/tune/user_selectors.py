@@ -1,10 +1,14 @@
 """The selectors in the user's data folder, one for each card and operation."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY
+from gemmpick.dataset.content import EXTERNAL
 from gemmpick.files import replacing
 from gemmpick.kernels import DENSE, operation_in
 from gemmpick.selector import installed
@@ -26,13 +30,46 @@ def write(file: SelectorFile, path: Path) -> Path:
     return path
 
 
-def install(file: SelectorFile) -> Path:
+def operation_served(file: SelectorFile) -> str | None:
+    """The operation that gemmpick can run by this selector. None if it picks others' kernels."""
+    families = {instance.family for instance in file.instances if instance != VENDOR}
+    return None if families & {EXTERNAL, VENDOR_FAMILY} else operation_in(file)
+
+
+def destination(file: SelectorFile) -> Path | None:
+    """Where it would be installed. Others' kernels never take the place of gemmpick's."""
     if (operation := operation_in(file)) is None:
+        return None
+    if not operation_served(file):
+        current = serving(file.gpu, operation)
+        if operation_served(current) and current.instances != (VENDOR,):
+            return None
+    return path_for(file.gpu, operation)
+
+
+@contextmanager
+def installing(file: SelectorFile) -> Iterator[Path]:
+    """The file is written before the block, and takes its place only if the block succeeds."""
+    if (path := destination(file)) is None:
         raise InputError(
-            f"a selector with the keys {', '.join(file.keys)} is for none of gemmpick's "
-            "operations, so it cannot be installed: write it to a file, and load that"
+            f"a selector of kernels that gemmpick cannot run, such as {file.instances[-1].name!r}, "
+            "cannot be installed: write it to a file with --out, and load that"
         )
-    return write(file, path_for(file.gpu, operation))
+    with replacing(path) as draft:
+        draft.write_bytes(file.to_json().encode())
+        yield path
+
+
+def install(file: SelectorFile) -> Path:
+    with installing(file) as path:
+        return path
+
+
+def installed_copy(file: SelectorFile) -> Path | None:
+    """The installed file that holds this selector, if one does."""
+    operation = operation_in(file)
+    is_installed = operation and serving(file.gpu, operation) == file
+    return destination(file) if is_installed else None
 
 
 def serving(gpu: Gpu, operation: str = DENSE) -> SelectorFile:

@@ -55,7 +55,9 @@ def script(source):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "collect", "tune", "bench", "register"])
+@pytest.mark.parametrize(
+    "name", ["train", "evaluate", "collect", "tune", "bench", "register", "fetch", "rollback"]
+)
 def test_a_function_takes_its_commands_options_with_their_defaults(name):
     parameters = inspect.signature(getattr(experiments, name)).parameters
     for option in get_command(build_app()).commands[name].params:

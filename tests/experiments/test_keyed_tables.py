@@ -86,8 +86,13 @@ def test_the_mlflow_model_picks_for_rows_of_keys(trained):
     import mlflow
 
     [model] = trained.path.parent.rglob("MLmodel")
+    predict = mlflow.pyfunc.load_model(str(model.parent)).predict
     asked = pd.DataFrame({"rows": [9000], "Cols": [1000]})
-    assert mlflow.pyfunc.load_model(str(model.parent)).predict(asked)["instance"][0] == "b1024"
+    assert predict(asked)["instance"][0] == "b1024"
+    assert predict(asked.add_prefix("key_").assign(time_us=1)).equals(predict(asked))
+    for unknown in (asked.add_prefix("size_"), asked.rename(columns={"rows": "key_row"})):
+        with pytest.raises(mlflow.MlflowException, match="rows"):
+            predict(unknown)
 
 
 def test_a_selector_whose_model_reads_other_keys_is_refused(trained):

@@ -169,6 +169,15 @@ def test_names_stay_text(page, cli, tmp_path):
     assert (len(page.each("script")), page.each("img:not([src^='data:'])")) == (1, [])
 
 
+def test_an_escape_code_in_a_name_is_spelled_out(tmp_path):
+    name = "red\x1b[31m\u202e"
+    dataset = load([table(tmp_path / "t.csv", [(8, 1, name, 2), (8, 1, "other", 1)])])
+    findings = stored.of_evaluation(dataset, always(name), evaluate(dataset, always(name)), {})
+    write(findings, tmp_path / "page.html")
+    html = (tmp_path / "page.html").read_text()
+    assert r"red\x1b[31m\u202e" in html and "\x1b" not in html
+
+
 def test_bench_with_the_whole_space(page, show_bench):
     show_bench(peers=["exhaustive"])
     assert page.each("nav b") == ["0.750", f"1.265{TIMES}", "50.0%"]

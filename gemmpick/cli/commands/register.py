@@ -24,5 +24,5 @@ def command(
     else:
         results.print(
             f"Version {result.version} of {result.name} is the champion. "
-            "`gemmpick fetch --name` installs it."
+            "`gemmpick fetch --name` gets it."
         )

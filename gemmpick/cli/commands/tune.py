@@ -1,3 +1,4 @@
+import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,6 +41,8 @@ def command(
 
     Example: gemmpick tune --workload shapes.csv --minutes 5
     """
+    # XGBoost trains while every core compiles, and there many threads only wait for one another.
+    os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
     run = partial(
         experiments.tune,
         workload,

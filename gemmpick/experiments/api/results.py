@@ -128,6 +128,13 @@ class Registration:
         return dict(vars(self))
 
 
+@dataclass(frozen=True)
+class ModelVersion:
+    name: str
+    version: int | None  # None after a rollback from the first champion
+    path: Path | None  # the file that changed
+
+
 @contextmanager
 def kept_on_error(result: object) -> Iterator[None]:
     """Where only saving a result fails, the error carries it as `result`."""

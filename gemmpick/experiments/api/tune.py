@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import os
 import time
 from typing import Any
 
@@ -46,8 +45,6 @@ def tune(
     within("--minutes", minutes, 1, MOST_MINUTES)
     extras.require("gpu", "train", *(["cluster"] if ray else []))
     tuned, layouts, dtypes = operation_named(operation), layouts_of(layout), dtypes_of(dtype)
-    # XGBoost trains while every core compiles, and there many threads only wait for one another.
-    os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
     from gemmpick.collect import opening
     from gemmpick.collect.collector import measurable
     from gemmpick.dataset import bundled_for

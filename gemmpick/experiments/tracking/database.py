@@ -1,4 +1,4 @@
-"""Making MLflow's SQLite store so that an interrupted first run leaves none that is half made."""
+"""Opening MLflow's database, and making a SQLite one so that it is never left half made."""
 
 import fcntl
 import glob
@@ -7,46 +7,51 @@ import re
 import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-_BOOKKEEPING = "alembic_version"
 
-
-@contextmanager
-def prepared(uri: str) -> Iterator[None]:
-    """Within this, MLflow may open the store. One that cannot be reached is refused at once."""
+def prepare(uri: str) -> None:
+    """Make a SQLite store that is new, and refuse a database that cannot be reached."""
     from mlflow.store.db.db_types import DATABASE_ENGINES
     from sqlalchemy import NullPool, create_engine
 
-    with ExitStack() as stack:
-        if re.split("[+:]", uri)[0] in DATABASE_ENGINES:
-            engine = create_engine(uri, poolclass=NullPool)
-            name = engine.url.database
-            if engine.name == "sqlite" and name and not name.startswith((":memory:", "file:")):
-                path = Path(name).resolve()
-                path.parent.mkdir(parents=True, exist_ok=True)
-                # MLflow makes its tables with no lock, so of two first runs one would fail.
-                stack.callback(os.close, descriptor := os.open(path.parent, os.O_RDONLY))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                _remove_drafts(path)
-                if _is_unmade(path):
-                    _make(path)
-            engine.connect().close()  # MLflow would spend 100 seconds retrying this
+    if path := _sqlite_file(uri):
+        _remove_drafts(path)
+        if _is_empty(path):
+            _make(path)
+    if re.split("[+:]", uri)[0] in DATABASE_ENGINES:
+        # MLflow would spend 100 seconds retrying this.
+        create_engine(uri, poolclass=NullPool).connect().close()
+
+
+@contextmanager
+def locked(uri: str) -> Iterator[None]:
+    """Other processes wait for a SQLite store. MLflow has no lock for a change of several steps."""
+    if not (path := _sqlite_file(uri)):
         yield
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
 
 
-def _is_unmade(path: Path) -> bool:
-    """Absent, or left with MLflow's tables and not one row in them. Those cannot be finished."""
+def _sqlite_file(uri: str) -> Path | None:
+    from sqlalchemy import make_url
+
+    name = make_url(uri).database if re.match("sqlite[+:]", uri) else None
+    return Path(name).resolve() if name and not name.startswith((":memory:", "file:")) else None
+
+
+def _is_empty(path: Path) -> bool:
     if not path.exists():
         return True
     with closing(sqlite3.connect(path)) as database:
-        listed = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-        tables = {name for (name,) in listed} - {_BOOKKEEPING}
-        if tables and "experiments" not in tables:
-            return False
-        quoted = ('"{}"'.format(name.replace('"', '""')) for name in tables)
-        return not any(database.execute(f"SELECT 1 FROM {t} LIMIT 1").fetchone() for t in quoted)
+        return not database.execute("SELECT 1 FROM sqlite_master").fetchone()
 
 
 def _make(path: Path) -> None:

@@ -45,7 +45,8 @@ def _rivals(registry: Registry) -> dict[str, SelectorFile]:
     }
     if champion := registry.champion():
         file = registry.selector(champion)._replace(gpu=gpu)
-        if file != rivals["current"]:  # as when another machine shares the registry
+        # They differ when another machine shares the registry.
+        if file != rivals["current"] and user_selectors.operation_served(file):
             rivals["champion"] = file
     return rivals
 
@@ -71,8 +72,9 @@ def _tried(
     version, run = registry.register(file, report)
     report |= {"model": registry.name, "version": version, "run_id": run, "selector": None}
     if not lost_to:
-        registry.promote(version)
-        report["selector"] = str(user_selectors.install(file))
+        with user_selectors.installing(file) as path:
+            registry.promote(version)
+        report["selector"] = str(path)
     return report
 
 

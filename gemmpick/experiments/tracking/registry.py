@@ -10,12 +10,13 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
+from gemmpick.experiments.tracking import database
 from gemmpick.experiments.tracking.tracker import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
-from gemmpick.kernels import DENSE, operation_named
+from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 from gemmpick.selector import cards, visible
 from gemmpick.selector.file import SelectorFile, read
 from gemmpick.selector.installed import data_folder
-from gemmpick.tune.user_selectors import card_key
+from gemmpick.tune.user_selectors import card_key, operation_served
 
 CHAMPION = "champion"
 _PREFIX = "gemmpick-"
@@ -57,7 +58,7 @@ class Registry:
     @classmethod
     def of_card(cls, store: Tracker, name: str | None, operation: str = DENSE) -> Registry:
         """Of a card that has versions. None means the first visible one."""
-        with _reported(store):
+        with _in_use(store):
             models = store.client.search_registered_models(f"name LIKE '{_PREFIX}%'", 1000)
             held = {model.name: _card_of(model) for model in models if "gpu" in model.tags}
         offered = [gpu for model, gpu in held.items() if model == _own_name(gpu, operation)]
@@ -77,34 +78,53 @@ class Registry:
         return cls(store, gpu, None, operation)
 
     def champion(self) -> int | None:
-        with _reported(self._store):
+        with _in_use(self._store):
             version = (model := _model(self._store, self.name)) and model.aliases.get(CHAMPION)
         return int(version) if version else None
 
     def register(self, file: SelectorFile, report: dict[str, Any]) -> tuple[int, str]:
         """Logs a run. Returns the new version and the run's id."""
-        with _reported(self._store):
-            model = _model(self._store, self.name)
-            if model and not cards.is_same(gpu := _card_of(model), self.gpu):
+        for operation in OPERATIONS.keys() - {operation_served(file)}:
+            if self.name == _own_name(self.gpu, operation):
                 raise InputError(
-                    f"{self.name!r} is for the {gpu.name} with {gpu.sms} SMs, and this selector is "
-                    f"for the {self.gpu.name} with {self.gpu.sms}: choose another --name"
+                    f"{self.name!r} is for selectors of gemmpick's {operation} kernels, and this "
+                    "one is for others: choose another --name"
                 )
+        with _in_use(self._store), database.locked(self._store.uri):
+            if model := _model(self._store, self.name):
+                self._check_card(model)
             run = self._store.log_selector(file, report)
-            if model is None:
-                tags = {"gpu": json.dumps(self.gpu._asdict())}
-                self._client.create_registered_model(self.name, tags)
+            if not model:
+                self._check_card(self._new_model())
             source = f"{self._client.get_run(run).info.artifact_uri}/{MODEL_ARTIFACT}"
             return int(self._client.create_model_version(self.name, source, run).version), run
 
+    def _check_card(self, model: Any) -> None:
+        if not cards.is_same(gpu := _card_of(model), self.gpu):
+            raise InputError(
+                f"{self.name!r} is for the {gpu.name} with {gpu.sms} SMs, and this selector is "
+                f"for the {self.gpu.name} with {self.gpu.sms}: choose another --name"
+            )
+
+    def _new_model(self) -> Any:
+        from mlflow import MlflowException
+
+        tags = {"gpu": json.dumps(self.gpu._asdict())}
+        try:
+            return self._client.create_registered_model(self.name, tags)
+        except MlflowException:
+            if model := _model(self._store, self.name):  # another machine made it meanwhile
+                return model
+            raise
+
     def promote(self, version: int) -> None:
-        replaced = str(self.champion() or 0)
-        with _reported(self._store):
+        with _in_use(self._store), database.locked(self._store.uri):
+            replaced = str(self.champion() or 0)
             self._client.set_model_version_tag(self.name, str(version), _REPLACED, replaced)
-        self.set_champion(version)
+            self.set_champion(version)
 
     def set_champion(self, version: int | None) -> None:
-        with _reported(self._store):
+        with _in_use(self._store):
             if version is None:
                 self._client.delete_registered_model_alias(self.name, CHAMPION)
             else:
@@ -118,14 +138,14 @@ class Registry:
 
     def selector(self, version: int) -> SelectorFile:
         run = self._version(version).run_id
-        with _reported(self._store), TemporaryDirectory() as scratch:
+        with _in_use(self._store), TemporaryDirectory() as scratch:
             file = read(self._client.download_artifacts(run, SELECTOR_ARTIFACT, scratch))
         if not cards.is_same(file.gpu, self.gpu):
             raise InputError(f"version {version} of {self.name} is for the {file.gpu.name}")
         return file
 
     def _version(self, version: int) -> Any:
-        with _reported(self._store):
+        with _in_use(self._store):
             return self._client.get_model_version(self.name, str(version))
 
 
@@ -136,7 +156,7 @@ def _own_name(gpu: Gpu, operation: str) -> str:
 def _model(store: Tracker, name: str) -> Any:
     from mlflow import MlflowException
 
-    with _reported(store):
+    with _in_use(store):
         try:
             return store.client.get_registered_model(name)
         except MlflowException as error:
@@ -152,5 +172,5 @@ def _card_of(model: Any) -> Gpu:
         raise InputError(f"the registered model {model.name!r} is not one of gemmpick's") from None
 
 
-def _reported(store: Tracker) -> AbstractContextManager[None]:
-    return store.reported("cannot use the registry of", "The installed selector is unchanged")
+def _in_use(store: Tracker) -> AbstractContextManager[None]:
+    return store.in_use("cannot use the registry of", "Once it works, run the same command again")

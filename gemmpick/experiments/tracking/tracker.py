@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.experiments import pyfunc
-from gemmpick.experiments.tracking.database import prepared
+from gemmpick.experiments.tracking import database
+from gemmpick.experiments.tracking.environment import quiet_mlflow
 from gemmpick.selector.file import SelectorFile
 
 if TYPE_CHECKING:
@@ -27,16 +28,6 @@ EXPERIMENT = "gemmpick"
 SELECTOR_ARTIFACT, MODEL_ARTIFACT = "selector.json", "model"
 _HOST_TAG, _PROCESS_TAG = "gemmpick.host", "gemmpick.pid"
 _PARAM_NAME = re.compile(r"\w[\w .-]{0,200}")  # MLflow refuses others, which a file may hold
-# MLflow's own defaults would retry a wrong address for minutes.
-_DEFAULTS = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    "MLFLOW_DISABLE_AGENT_HINT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-}
 
 
 class Tracker:
@@ -44,27 +35,27 @@ class Tracker:
 
     def __init__(self, uri: str | None = None, home: Path | None = None) -> None:
         """With no URI here or in the environment, the store is in `home`, or in this folder."""
-        # MLflow reads some of these as it is imported.
-        os.environ.update(_DEFAULTS | os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true"})
-        from mlflow import MlflowClient
         from sqlalchemy import URL
 
-        self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
+        self.uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
         self._artifacts = None
-        if not self._uri:
-            self._uri = str(URL.create("sqlite", database=str(Path(home or "", "mlflow.db"))))
+        if not self.uri:
+            self.uri = str(URL.create("sqlite", database=str(Path(home or "", "mlflow.db"))))
             self._artifacts = (home / "mlruns").absolute().as_uri() if home else None
         self._started_ms = int(time.time() * 1000)
         remedy = "Name another with --tracking-uri, such as sqlite:///runs.db"
-        with self.reported("cannot use", remedy), prepared(self._uri):
-            self.client = MlflowClient(self._uri, self._uri)
+        with self.in_use("cannot use", remedy), database.locked(self.uri):
+            from mlflow import MlflowClient
+
+            database.prepare(self.uri)
+            self.client = MlflowClient(self.uri, self.uri)
             self._experiment = self._experiment_id()
             self._end_abandoned_runs()
 
     def log(self, trained: Trained, selector: Path | None) -> str:
         """Returns the run's id. `selector` is where the selector is already saved."""
         saved = f"The selector is saved in {selector}" if selector else "See this error's `result`"
-        with self.reported("could not log to", saved), self._run() as run:
+        with self.in_use("could not log to", saved), self._run() as run:
             self._log_selector(run, trained.file, trained.report)
             if trained.regressor:  # a table of winners gives nothing to draw
                 self._log_page(run, trained, trained.regressor.booster)
@@ -76,7 +67,7 @@ class Tracker:
         return run
 
     def log_selector(self, file: SelectorFile, report: dict[str, Any]) -> str:
-        with self._run() as run:
+        with quiet_mlflow(), self._run() as run:
             self._log_selector(run, file, report)
         return run
 
@@ -163,14 +154,16 @@ class Tracker:
             self.client.log_artifacts(run, scratch)
 
     @contextmanager
-    def reported(self, failure: str, remedy: str) -> Iterator[None]:
+    def in_use(self, failure: str, remedy: str) -> Iterator[None]:
+        """Surrounds every call of MLflow. An error's message is made of the two phrases."""
         try:
-            yield
+            with quiet_mlflow():
+                yield
         except InputError:
             raise
         except Exception as error:  # each kind of store raises its own driver's errors
             cause = shorten(str(error).strip().partition("\n")[0], 400).rstrip(".")
-            message = f"{failure} the MLflow store at {self._uri}: {cause}. {remedy}"
+            message = f"{failure} the MLflow store at {self.uri}: {cause}. {remedy}"
             raise InputError(re.sub(r"://[^/\s]*@", "://***@", message)) from error
 
 

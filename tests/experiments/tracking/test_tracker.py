@@ -96,17 +96,21 @@ def test_a_killed_first_run_leaves_nothing_for_good(tmp_path, monkeypatch):
     assert [run.info.status for run in store.client.search_runs(["1"])] == ["KILLED"] * 2
 
 
-def test_a_store_that_an_earlier_release_left_half_made_is_made_again(tmp_path, monkeypatch):
-    from mlflow import MlflowClient
-
-    def interrupt(*_, **__):
-        raise KeyboardInterrupt
-
-    monkeypatch.chdir(tmp_path)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("alembic.op.create_index", interrupt)
-        MlflowClient(f"sqlite:///{tmp_path}/old.db").search_experiments()
-    assert Tracker("sqlite:///old.db").client.get_experiment_by_name("gemmpick")
+def test_the_users_own_calls_of_mlflow_keep_their_settings(tmp_path, monkeypatch):
+    script = """
+import logging, os
+from gemmpick import experiments
+from gemmpick.selector import Selector, installed
+import sklearn  # which sets variables of its own
+before = dict(os.environ)
+experiments.register(Selector(installed.VENDOR_ONLY), tracking_uri="sqlite:///runs.db")
+assert os.environ == before, os.environ.items() ^ before.items()
+assert logging.getLogger("mlflow").level == logging.INFO
+"""
+    monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "300")
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_database_of_other_data_keeps_it(tmp_path, monkeypatch):
