@@ -27,14 +27,20 @@ class ScoredPart(NamedTuple):
     name: str  # held_out, training or all
     training: Timings | None = None  # what the selector learnt from, where that is at hand
 
+    def scores(self, file: SelectorFile) -> Scores:
+        is_unseen = self.name == "held_out" and self.training
+        return Scores.of_selector(
+            self.scored, self.scored.as_if_unseen(file) if is_unseen else file
+        )
+
 
 def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
     _warn_of_differences(dataset, file)
-    timings, scored_on, training = scored_part(dataset, file, held_out_only)
+    timings, scored_on, training = part = scored_part(dataset, file, held_out_only)
     if not dataset.gpu and has_only_winners(dataset, listed := Timings.of(dataset)):
         rivals = {"nearest": copying(training, file.gpu)} if training else {}
         return hit_report(file, listed.usable(), timings.usable(), scored_on, rivals)
-    scores = Scores.of_selector(timings, file)
+    scores = part.scores(file)
     return report(scores, len(timings.problems), scored_on) | prediction_error(scores, file)
 
 

@@ -72,7 +72,7 @@ def train(
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
     file, regressor = fit(training, whole, gpu, settings, typical)
     file = _as_loaded(file, about, settings, training)
-    scores = Scores.of_selector(test, file)
+    scores = Scores.of_selector(test, test.as_if_unseen(file) if held_out.any() else file)
     baselines = score_baselines(training, test, regressor)
     found = report(scores, len(test.problems), "held_out" if held_out.any() else "training") | {
         **prediction_error(scores, file),

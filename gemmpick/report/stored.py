@@ -51,7 +51,7 @@ def of_evaluation(
 ) -> Findings:
     """`report` is what `evaluate` gave. `sources` names the files."""
     part = scored_part(dataset, file, held_out_only=report["scored_on"] == "held_out")
-    scores = Scores.of_selector(part.scored, file)
+    scores = part.scores(file)
     facts, regressor = dict(sources), None
     if part.training and not file.models:
         regressor = Regressor.fit(part.training, file.gpu, TrainingSettings())

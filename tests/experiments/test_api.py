@@ -18,6 +18,7 @@ from gemmpick.collect import opening
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import load
+from gemmpick.experiments.api.inputs import dataset_of
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -198,3 +199,10 @@ def test_a_table_of_winners_gets_a_hit_rate_and_no_efficiency():
     assert result.evaluation.efficiency is None and "nearest" in result.evaluation.hit_rate
     with pytest.raises(InputError, match="not only winners"):
         experiments.evaluate(winners, result.selector, report="r.html")
+
+
+def test_a_later_source_of_timings_wins_whatever_its_form():
+    TABLE.assign(time_us=1.0).to_csv("old.csv", index=False)
+    TABLE.assign(time_us=2.0).to_csv("new.csv", index=False)
+    joined = dataset_of(["old.csv", load([Path("new.csv")])], None, None)
+    assert set(joined.rows["time_us"]) == {2}

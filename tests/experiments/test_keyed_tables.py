@@ -153,13 +153,13 @@ def assert_exports_agree(own, folder, dtypes):
     expected = [own.pick_for(**key).name for key in keys]
     assert len(set(expected)) > 2
 
-    (folder / "picks.py").write_text(python_module(own.tables, own.file.gpu))
+    (folder / "picks.py").write_text(python_module(own.file, own.file.gpu))
     pick_for = runpy.run_path(str(folder / "picks.py"))["pick_for"]
     assert [pick_for(**key).name for key in keys] == expected
     with pytest.raises(LookupError):
         pick_for(rows=1, Cols=1, dtype="int8")
 
-    (folder / "selector.h").write_text(c_header(own.tables, own.file.gpu))
+    (folder / "selector.h").write_text(c_header(own.file, own.file.gpu))
     (folder / "main.c").write_text(DRIVER)
     asked = "".join("{rows} {Cols} {dtype}\n".format(**key) for key in keys) + "1 1 int8\n"
     for compiler in (("gcc", "-std=c99"), ("g++", "-std=c++11")):

@@ -117,7 +117,7 @@ def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp
     assert "Roofline</h2>" in (tmp_path / "trained.html").read_text()
     picks = [trained.selector.pick_for(**key.as_dict()) for key in keys]
     assert all(pick.legality.admits(key) for pick, key in zip(picks, keys, strict=True))
-    (tmp_path / "picks.py").write_text(python_module(trained.selector.tables, GPU))
+    (tmp_path / "picks.py").write_text(python_module(trained.selector.file, GPU))
     exported = runpy.run_path("picks.py")["pick_for"]
     assert [exported(**key.as_dict()).name for key in keys] == list(map(str, picks))
 

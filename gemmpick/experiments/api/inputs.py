@@ -8,7 +8,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import repeat
+from itertools import groupby, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -72,9 +72,14 @@ def dataset_of(sources: Sequence[TimingsLike], gpu: str | None, sms: int | None)
     """Where a table holds several cards, `gpu` and `sms` choose one."""
     from gemmpick.dataset import Dataset, load, merge
 
-    loaded = [each for each in sources if isinstance(each, Dataset)]
-    with _as_files([each for each in sources if not isinstance(each, Dataset)]) as paths:
-        return merge([*loaded, load(paths, gpu, sms)] if paths else loaded)
+    parts: list[Any] = []  # in the order given, since a later timing replaces an earlier one
+    for is_loaded, group in groupby(sources, lambda each: isinstance(each, Dataset)):
+        if is_loaded:
+            parts += group
+        else:
+            with _as_files(list(group)) as paths:
+                parts.append(load(paths, gpu, sms))
+    return merge(parts)
 
 
 def counts_of(
