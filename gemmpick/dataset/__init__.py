@@ -7,8 +7,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gemmpick.core.key import DENSE
 from gemmpick.dataset.records import Measurement, Outcome, Setup, Sweep
-from gemmpick.kernels import DENSE
 
 if TYPE_CHECKING:
     from gemmpick.dataset.content import Dataset

@@ -6,10 +6,10 @@ from itertools import compress
 import numpy as np
 
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
 
 
-def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.ndarray]:
+def kinds_of(problems: Sequence[AnyProblem]) -> tuple[list[tuple[str, str]], np.ndarray]:
     """The distinct kinds, and the position among them of each problem's."""
     own = [problem.kind for problem in problems]
     position = {kind: at for at, kind in enumerate(sorted(set(own)))}
@@ -18,7 +18,7 @@ def kinds_of(problems: Sequence[Problem]) -> tuple[list[tuple[str, str]], np.nda
 
 def legal_where_timed(
     instances: Sequence[Instance],
-    problems: Sequence[Problem],
+    problems: Sequence[AnyProblem],
     problem_at: np.ndarray,
     instance_at: np.ndarray,
 ) -> list[Instance]:

@@ -24,34 +24,34 @@ _MAGIC = b"PAR1"
 _HEADER_KEY = b"gemmpick"
 _ROWS_PER_GROUP = 500_000
 _TEXT = pa.dictionary(pa.int32(), pa.string())
+# A file has the column `key`, a JSON object, or else those of a dense problem.
+_DENSE_COLUMNS = {
+    **dict.fromkeys(("m", "n", "k", "batch"), pa.int64()),
+    **{"layout": _TEXT, "dtype": _TEXT, "bias": pa.bool_(), "alignment": _TEXT},
+    **{"scale": _TEXT, "out_dtype": _TEXT},
+    **dict.fromkeys(("fast_accum", "tf32", "preshuffled"), pa.bool_()),
+}
 _SWEEP_COLUMNS = {
     "count": pa.int64(),
     "seconds": pa.float64(),
     "sm_mhz": pa.int32(),
     "throttled": pa.bool_(),
 }
-_KEY_COLUMNS = {"key": _TEXT, **_SWEEP_COLUMNS}  # of another operation: the key is a JSON object
-_PROBLEM_COLUMNS = {
-    **dict.fromkeys(("m", "n", "k", "batch"), pa.int64()),
-    **{"layout": _TEXT, "dtype": _TEXT, "bias": pa.bool_(), "alignment": _TEXT},
-    **{"scale": _TEXT, "out_dtype": _TEXT},
-    **dict.fromkeys(("fast_accum", "tf32", "preshuffled"), pa.bool_()),
-    **_SWEEP_COLUMNS,
-}
+_MEASURED = {name: _TEXT if name in TEXT_COLUMNS else pa.float32() for name in ROW_COLUMNS[1:]}
 
 
-def _schema(problem_columns: dict[str, Any]) -> pa.Schema:
-    measured = {name: _TEXT if name in TEXT_COLUMNS else pa.float32() for name in ROW_COLUMNS[1:]}
-    return pa.schema({"problem": pa.int32()} | problem_columns | measured)
+def _problem_columns(has_keys: bool) -> dict[str, Any]:
+    return ({"key": _TEXT} if has_keys else _DENSE_COLUMNS) | _SWEEP_COLUMNS
 
 
 def save(dataset: Dataset, path: Path) -> None:
     """Write the dataset. A reader finds the old file or the new one, never a part."""
     header = Header(dataset.gpu, dataset.versions, dataset.method, dataset.instances, dataset.code)
     described = zip(dataset.problems, dataset.counts.tolist(), dataset.conditions, strict=True)
-    columns = _KEY_COLUMNS if key_names(dataset.problems) else _PROBLEM_COLUMNS
-    schema = _schema(columns)
-    problems = pa.Table.from_pylist([_flat(*facts) for facts in described], pa.schema(columns))
+    columns = _problem_columns(bool(key_names(dataset.problems)))
+    schema = pa.schema({"problem": pa.int32()} | columns | _MEASURED)
+    facts = [_flat(problem) | {"count": n} | sweep._asdict() for problem, n, sweep in described]
+    problems = pa.Table.from_pylist(facts, pa.schema(columns))
     with (
         replacing(path) as draft,
         draft.open("wb") as file,
@@ -105,8 +105,10 @@ def read(path: Path) -> Dataset:
     """All the rows of a file that `is_dataset`, those of outdated code too."""
     with opened(path) as file:
         header = Header.decoded(file.metadata.metadata[_HEADER_KEY], path)
-        own = _KEY_COLUMNS if "key" in file.schema_arrow.names else _PROBLEM_COLUMNS
-        if missing := [name for name in _schema(own).names if name not in file.schema_arrow.names]:
+        own = _problem_columns("key" in file.schema_arrow.names)
+        if missing := [
+            name for name in (*own, *ROW_COLUMNS) if name not in file.schema_arrow.names
+        ]:
             raise InputError(f"{path} is damaged: it has no column {missing[0]!r}")
         rows = file.read(ROW_COLUMNS).to_pandas()
         _, firsts, rows["problem"] = np.unique(rows["problem"], True, True)
@@ -126,12 +128,11 @@ def read(path: Path) -> Dataset:
         ).tidied()
 
 
-def _flat(problem: Problem | Key, count: int, conditions: Conditions) -> dict[str, Any]:
+def _flat(problem: Problem | Key) -> dict[str, Any]:
     if isinstance(problem, Key):
-        return {"key": json.dumps(problem.as_dict()), "count": count} | conditions._asdict()
+        return {"key": json.dumps(problem.as_dict())}
     alignment = problem.alignment and ",".join(map(str, problem.alignment))
-    fields = problem._asdict() | problem.variant._asdict() | conditions._asdict()
-    return fields | {"alignment": alignment, "count": count}
+    return problem._asdict() | problem.variant._asdict() | {"alignment": alignment}
 
 
 def _problem(flat: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from gemmpick.workloads.record import (
     Operand,
     Record,
     Skipped,
+    record_from,
     row_major,
 )
 
@@ -31,10 +32,7 @@ def log_records(line: str) -> Iterator[Record | Skipped]:
     for message in line.split(LOG_KEYWORD)[1:]:
         if sizes := _SIZES.match(message):
             batch, m, n, k = map(int, sizes.groups("1"))
-            try:
-                yield Record(_logged_gemm((m, n, k, batch), message[sizes.end() :][:2000]))
-            except Skipped as skipped:
-                yield skipped
+            yield record_from(_logged_gemm, (m, n, k, batch), message[sizes.end() :][:2000])
 
 
 def table_name(file_name: str) -> str:

@@ -108,7 +108,7 @@ class ResultTableReader:
         try:
             if len(row.cells) < len(row.header.names):
                 return Skipped("the result row is cut off", line.strip())
-            record = next(self.table.records(row))
+            record = self.table.records(row)[0]
         except Skipped as skipped:
             return skipped
         except InputError:  # other output may have been printed into the row

@@ -8,7 +8,15 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gemmpick.workloads.record import BLOCK_SCALES, FileGemm, Operand, Record, Skipped, row_major
+from gemmpick.workloads.record import (
+    BLOCK_SCALES,
+    FileGemm,
+    Operand,
+    Record,
+    Skipped,
+    record_from,
+    row_major,
+)
 
 LEVEL = re.compile(r"\[(Trace|Api|Info|Hints|Error)\]")
 
@@ -43,10 +51,7 @@ def records(line: str) -> Iterator[Record | Skipped]:
         call = call[:_MAX_CALL_CHARS].translate(_IGNORED_CHARACTERS)
         found = {name.lower(): fields for name, fields in _DESCRIPTOR.findall(call)}
         if found.keys() >= {"a", "b", "compute"} and (out := found.get("d") or found.get("c")):
-            try:
-                yield Record(_gemm(found["a"], found["b"], out, found["compute"]))
-            except Skipped as skipped:
-                yield skipped
+            yield record_from(_gemm, found["a"], found["b"], out, found["compute"])
         elif "a" in found:
             yield Skipped("the trace line is cut off")
 

@@ -47,7 +47,7 @@ class GemmTable:
     def __init__(self, header: TableHeader, file_name: str = "") -> None:
         self.header = header
         self._name = {field: header.first_of(*names) for field, names in _NAMES.items()}
-        self._time = header.first_of(*MICROSECONDS)
+        self.count, self._time = self._name["count"], header.first_of(*MICROSECONDS)
         self._aiter_name = aiter.table_name(file_name)  # many of its tables say no more of types
         self.is_aiter = bool(self._aiter_name) or any(
             name in header for name in aiter.TABLE_COLUMNS
@@ -93,15 +93,17 @@ class GemmTable:
             gemm = named._replace(preshuffled=gemm.preshuffled) if is_stated else named
         return gemm
 
-    def records(self, row: Row) -> Iterator[Record]:
-        count = row.integer(self._name["count"], 1)
+    def records(self, row: Row) -> list[Record]:
+        count = row.integer(self.count, 1)
         try:
             time_us, remark = (row.number(self._time) or 0) * MICROSECONDS[self._time], ""
         except InputError:  # such as "n/a": a run that failed still names a problem
             time_us, remark = 0, UNREAD_TIME
-        for form, repeats in _forms(row, count):
-            gemm = self.gemm(form)._replace(remark=remark) if remark else self.gemm(form)
-            yield Record(gemm, repeats, time_us or None, row.boolean("commented"))
+        details = time_us or None, row.boolean("commented")
+        return [
+            Record(self.gemm(form)._replace(remark=remark), repeats, *details)
+            for form, repeats in _forms(row, count)
+        ]
 
     def _orders(self, row: Row) -> str:
         """Of A, B and the output."""

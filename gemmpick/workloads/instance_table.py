@@ -144,4 +144,5 @@ def _from_rows(rows: Iterator[Row]) -> Iterator[TableInstance]:
 
 
 def _param(text: str) -> Param:
+    """Only whole numbers are converted, because a template argument such as `true` is C++."""
     return int(whole[1]) if (whole := re.fullmatch(r"(-?\d{1,18})(?:[.,]0{1,2})?", text)) else text

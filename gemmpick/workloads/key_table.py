@@ -20,9 +20,9 @@ def is_keyed(header: TableHeader) -> bool:
     return has_keys and not all(name in header for name in "mnk")
 
 
-def spellings(header: TableHeader, prefix: str) -> dict[str, str]:
-    """For each column with this prefix, the rest of its name as it was written."""
-    pairs = zip(header.names, header.spellings, strict=True)
+def prefixed(header: TableHeader, prefix: str, keeps_case: bool = False) -> dict[str, str]:
+    """For each column with this prefix, the rest of its name."""
+    pairs = zip(header.names, header.spellings if keeps_case else header.names, strict=True)
     return {name: spelt[len(prefix) :] for name, spelt in pairs if name.startswith(prefix)}
 
 
@@ -67,15 +67,6 @@ class ValueColumns:
                     f"but in another row it is the number {number.text(column)}. A key is a "
                     "number in every row, or a word in every row",
                 )
-
-
-def workload_key(row: Row, values: ValueColumns) -> tuple[Key, int]:
-    """With its count. Its operation checks the names and values later."""
-    if not row.text(OPERATION_COLUMN):
-        raise row.error(OPERATION_COLUMN, "")
-    columns = (name for name in row.header.names if name.startswith(KEY_PREFIX))
-    key = values.key(row, {name: name.removeprefix(KEY_PREFIX) for name in columns})
-    return key, row.integer("count", 1)
 
 
 def key_rows(counts: Mapping[Key, int]) -> tuple[list[str], Iterator[list[object]]]:

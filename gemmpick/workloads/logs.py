@@ -61,9 +61,8 @@ def _join_continuations(lines: Iterator[Line]) -> Iterator[Line]:
             length += len(part)
             if length > MAX_LINE_CHARS:
                 raise InputError(f"line {number} continues past {MAX_LINE_CHARS:,} characters")
-            following = (
-                text for _, text in lines if text.strip() != "|"
-            )  # a table's border in a web page
+            # A line with only a bar is a table's border in a web page.
+            following = (text for _, text in lines if text.strip() != "|")
             text = next(following, "").lstrip("#>|")
         yield number, "".join([*parts, text]) if parts else text
 

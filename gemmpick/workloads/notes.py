@@ -1,8 +1,7 @@
 """What the user is told about how a file was read."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from gemmpick.core.problem import Problem
@@ -13,9 +12,9 @@ from gemmpick.workloads.text import quoted
 class FileNotes:
     """Each is said once, however many records it concerns."""
 
-    def __init__(self, path: Path, unit: str = "line") -> None:
-        """A record's place is the number of a `unit` of the file."""
-        self.path, self.unit = path, unit
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.unit = "line"  # what the number of a record's place counts
         self._notes: dict[str, None] = {}
         self._skipped: Counter[str] = Counter()  # by reason
         self._first_skipped: dict[str, str] = {}
@@ -30,13 +29,6 @@ class FileNotes:
     def skip(self, place: int, skipped: Skipped) -> None:
         self._skipped[skipped.reason] += 1
         self._first_skipped.setdefault(skipped.reason, f"{self.unit} {place}: {skipped}")
-
-    @contextmanager
-    def skipping(self, place: int) -> Iterator[None]:
-        try:
-            yield
-        except Skipped as skipped:
-            self.skip(place, skipped)
 
     def skip_other_line(self, line: int, text: str) -> None:
         self.skip(line, Skipped("the line is not a row of the table", text))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gemmpick.core.dtypes import FP8, HALF_DTYPES
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.workloads.json_stream import list_items
@@ -15,8 +16,10 @@ from gemmpick.workloads.record import (
     Record,
     Skipped,
     known_dtype,
+    record_from,
     row_major,
 )
+from gemmpick.workloads.text import check_limit
 
 MAX_TRACE_BYTES = 8 * 2**30  # after decompression
 MAX_THREADS = 10_000
@@ -33,7 +36,7 @@ _FIRST_OPERAND = {
     **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
     **dict.fromkeys(("aten::addmv", "aten::baddbmm", "aten::baddbmm_"), 1),
 }
-_OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": "float8_e4m3fn"}
+_OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": FP8}
 _SCALE_RECIPES = {"[0]": "tensor", "[1]": "row"}
 _BLOCK, _BLOCK_RECIPES = 128, ("[4]", "[5]")  # 1 by 128 for A, and 128 by 128 for B
 
@@ -50,17 +53,14 @@ class _TracedCall(NamedTuple):
         return self.start <= other.start and middle < self.end
 
 
-def records(stream: io.BufferedReader) -> Iterator[tuple[int, Record | Key | Skipped]]:
+def records(stream: io.BufferedReader) -> Iterator[tuple[int, Record | Skipped]]:
     """Each product once, with its event's number."""
     found = with_shapes = False
     for call in _innermost(list_items(stream, "traceEvents")):
         found = True
         with_shapes |= "Input Dims" in call.arguments
         try:
-            problem = _problem(call.name, call.arguments)
-            yield call.number, problem if isinstance(problem, Key) else Record(problem)
-        except Skipped as skipped:
-            yield call.number, skipped
+            yield call.number, record_from(_problem, call.name, call.arguments)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             yield call.number, Skipped(_NO_SHAPES)
     if not with_shapes:
@@ -97,8 +97,7 @@ def _innermost(events: Iterator[Any]) -> Iterator[_TracedCall]:
         elif earlier:
             yield earlier
         latest[thread] = call
-        if len(latest) > MAX_THREADS:
-            raise InputError(f"the trace is over the limit of {MAX_THREADS:,} threads")
+        check_limit(len(latest), MAX_THREADS, "threads")
     yield from latest.values()
 
 
@@ -135,7 +134,7 @@ def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
 
 def _grouped(name: str, dims: list[Any], types: list[str], strides: list[Any]) -> Key:
     dtype = known_dtype(_type(types[0]))
-    if dtype not in ("bfloat16", "float16") or (len(dims[0]), len(dims[1])) != (2, 3):
+    if dtype not in HALF_DTYPES or (len(dims[0]), len(dims[1])) != (2, 3):
         raise Skipped("the grouped GEMM is not of a 2-D A and a 3-D B in 16 bits", name)
     (rows, k), (groups, _, n) = map(int, dims[0]), map(int, dims[1])
     layout = "r" + (_operand(types[1], k, n, strides[1], "c").order or "c")

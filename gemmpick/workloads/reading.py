@@ -4,11 +4,11 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
 from gemmpick.workloads import cutlass, json_files, profiler_trace
 from gemmpick.workloads.builder import Entries, WorkloadBuilder
@@ -18,22 +18,22 @@ from gemmpick.workloads.key_table import (
     OPERATION_COLUMN,
     ValueColumns,
     is_keyed,
-    workload_key,
+    prefixed,
 )
 from gemmpick.workloads.logs import LogReader, joined_lines
 from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model
+from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import as_ascii
 from gemmpick.workloads.record import Record, Skipped
-from gemmpick.workloads.spreadsheet import Row, Table, column_name, find_table
+from gemmpick.workloads.spreadsheet import Row, Table, TableHeader, column_name, find_table
 from gemmpick.workloads.text import (
     HEAD_BYTES,
     Line,
     check_length,
     numbered_lines,
     open_bytes,
-    quoted,
 )
-from gemmpick.workloads.workload import KeyEntry, Workload
+from gemmpick.workloads.workload import Workload
 
 _FORMATS = (
     "TunableOp results and untuned files, ckProfiler and CUTLASS profiler commands, CUTLASS "
@@ -60,92 +60,67 @@ def read_workload(
     defaults = Problem.checked(1, 1, 1, layout=layout, dtype=dtype)
     files = [json_files.file_or_config(Path(path)) for path in paths]
     entries: Entries = {}
-    keys: dict[Key, KeyEntry] = {}
     notes = []
     for path in files:
-        builder = partial(WorkloadBuilder, path, defaults, entries, keys)
+        builder = WorkloadBuilder(FileNotes(path), defaults, entries)
         with open_bytes(path) as stream:
             head = stream.peek(HEAD_BYTES)
             if (config := json_files.config_in(head)) is not None:
                 model = read_model(config, tensor_parallel, default_dtype=defaults.dtype)
-                found = _add_model(builder(), model, tokens)
+                _add_model(builder, model, tokens)
             elif json_files.is_trace(head):
-                found = _add_trace(builder("event"), stream)
+                _add_trace(builder, stream)
             else:
-                found = _TextReader(builder()).read(numbered_lines(stream))
-        notes += [f"{path}: {note}" for note in found]
+                _TextReader(builder).read(numbered_lines(stream))
+        notes += [f"{path}: {note}" for note in builder.all_notes()]
     order = {path: place for place, path in enumerate(dict.fromkeys(files))}
-    forms = sorted(entries.values(), key=lambda form: (order[form.path], form.line))
-    return Workload(forms, notes, list(keys.values()))
+    return Workload(sorted(entries.values(), key=lambda x: (order[x.path], x.line)), notes)
 
 
-def _add_model(
-    builder: WorkloadBuilder, model: TransformerModel, tokens: Sequence[int]
-) -> list[str]:
-    """Returns the notes, as the other readers do."""
+def _add_model(builder: WorkloadBuilder, model: TransformerModel, tokens: Sequence[int]) -> None:
+    builder.notes.add(f"one forward pass at each of {', '.join(map(str, tokens))} tokens")
     skipped: Counter[str] = Counter()
     for product in (each for count in tokens for each in model.products(count)):
-        if product.operation is ProductKind.DENSE:
-            builder.add_problem(product.problem, product.calls)
-        elif product.key:
-            builder.add_key(product.key, product.calls)
+        if problem := product.problem if product.operation is ProductKind.DENSE else product.key:
+            builder.add(0, Record(problem, product.calls))
         else:
             skipped[product.operation] += product.calls
     if not builder.has_gemms:
         raise InputError("no GEMM found: the model has no dense product")
-    return [
-        f"one forward pass at each of {', '.join(map(str, tokens))} tokens",
-        *(
+    for kind, count in skipped.items():
+        builder.notes.add(
             f"skipped {count:,} calls of {kind}, in a form that gemmpick has no kernels for"
-            for kind, count in skipped.items()
-        ),
-        *model.notes,
-    ]
+        )
+    for note in model.notes:
+        builder.notes.add(note)
 
 
-def _add_trace(builder: WorkloadBuilder, stream: io.BufferedReader) -> list[str]:
+def _add_trace(builder: WorkloadBuilder, stream: io.BufferedReader) -> None:
+    builder.notes.unit = "event"
     check_length(stream, profiler_trace.MAX_TRACE_BYTES)
     for event, found in profiler_trace.records(stream):
-        if isinstance(found, Key):
-            builder.add_key(found, 1)
-        else:
-            builder.add(event, found)
+        builder.add(event, found)
     if not builder.has_gemms:
-        raise InputError(f"no GEMM found: {'; '.join(builder.notes())}")
-    return builder.notes()
+        raise InputError(f"no GEMM found: {'; '.join(builder.all_notes())}")
 
 
 class _TextReader:
     """Reads one file of commands, log lines and tables."""
 
     def __init__(self, builder: WorkloadBuilder) -> None:
-        self._builder = builder
+        self._builder, self._notes = builder, builder.notes
         self._table: Table | None = None
-        self._gemm_table: GemmTable | None = None
-        self._values = ValueColumns()
         self._head: list[str] = []
-        self._unread_columns: dict[str, None] = {}
 
-    def read(self, lines: Iterator[Line]) -> list[str]:
+    def read(self, lines: Iterator[Line]) -> None:
         self._table = find_table(self._read_log_lines(lines), *_TABLES)
-        on_other_line = self._builder.file_notes.skip_other_line
-        for row in self._table.rows(on_other_line) if self._table else ():
-            try:
-                for record in self._row_records(row):
-                    self._builder.add(row.line, record)
-            except Skipped as skipped:
-                self._builder.add(row.line, skipped)
-        self._values.check()
-        notes = self._builder.notes()
+        rows = self._table.rows(self._notes.skip_other_line) if self._table else ()
+        for header, rows_under_it in groupby(rows, attrgetter("header")):
+            self._read_rows(header, rows_under_it)
         if not self._builder.has_gemms:
-            causes = notes or [
-                "the table has no rows" if self._table else _likely_cause(self._head)
-            ]
-            cause = "; ".join(filter(None, causes))
+            likely = "the table has no rows" if self._table else _likely_cause(self._head)
+            cause = "; ".join(self._notes.skipped()) or likely
             raise InputError(f"no GEMM found{cause and ': '}{cause}. Known formats: {_FORMATS}")
-        if self._unread_columns:
-            notes.append(f"columns not read: {', '.join(map(quoted, self._unread_columns))}")
-        return notes
 
     def _read_log_lines(self, lines: Iterator[Line]) -> Iterator[Line]:
         """Read the lines that are commands or log records, and pass on the rest."""
@@ -166,25 +141,27 @@ class _TextReader:
             for found in records:
                 self._builder.add(number, found)
 
-    def _row_records(self, row: Row) -> Iterator[Record]:
-        # Beside the columns of dense problems, a row with no operation is one of those.
-        has_keys = OPERATION_COLUMN in row.header
-        if has_keys and (is_keyed(row.header) or row.text(OPERATION_COLUMN)):
-            self._builder.add_key(*workload_key(row, self._values), row.line)
-            if is_keyed(row.header):
-                self._note_unread([x for x in row.header.names if x not in ("", "count")], has_keys)
-            return
-        if cutlass.is_report(row.header):
-            yield cutlass.report_record(row)
-            return
-        if not self._gemm_table or self._gemm_table.header is not row.header:
-            self._gemm_table = GemmTable(row.header, self._builder.path.name)
-            self._note_unread(self._gemm_table.unread_columns, has_keys)
-        yield from self._gemm_table.records(row)
-
-    def _note_unread(self, columns: Sequence[str], has_keys: bool) -> None:
-        unread = (name for name in columns if not (has_keys and name.startswith(KEY_PREFIX)))
-        self._unread_columns |= dict.fromkeys(unread)
+    def _read_rows(self, header: TableHeader, rows: Iterator[Row]) -> None:
+        gemms, values = GemmTable(header, self._notes.path.name), ValueColumns()
+        keys = prefixed(header, KEY_PREFIX) if OPERATION_COLUMN in header else {}
+        has_only_keys, is_report = is_keyed(header), cutlass.is_report(header)
+        if not is_report:
+            unread = header.names if has_only_keys else gemms.unread_columns
+            self._notes.unread(name for name in unread if name not in ("", gemms.count, *keys))
+        for row in rows:
+            try:
+                # Beside the columns of dense problems, a row with no operation is one of those.
+                if row.text(OPERATION_COLUMN):
+                    records = [Record(values.key(row, keys), row.integer(gemms.count, 1))]
+                elif has_only_keys:
+                    raise row.error(OPERATION_COLUMN, "")
+                else:
+                    records = [cutlass.report_record(row)] if is_report else gemms.records(row)
+                for record in records:
+                    self._builder.add(row.line, record)
+            except Skipped as skipped:
+                self._notes.skip(row.line, skipped)
+        values.check()
 
 
 def _likely_cause(head: list[str]) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from gemmpick.core.dtypes import ITEM_BYTES, alignment_of
+from gemmpick.core.dtypes import FP8, ITEM_BYTES, alignment_of
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import FP8_OUT_DTYPE, FP8_SCALE, MAX_SIZE, Problem, Variant
 from gemmpick.workloads.text import quoted
@@ -21,7 +22,7 @@ _SPELLINGS = {
     "float32": "float fp32 f32 f32_r s r_32f tf32 xf32_r",
     "float64": "double fp64 f64 f64_r d r_64f",
     "int8": "i8 s8 i8_r r_8i int8_t",
-    "float8_e4m3fn": "fp8 f8 float8 e4m3 fe4m3 fp8_e4m3 float8_e4m3 f8_r r_8f_e4m3 f8_t",
+    FP8: "fp8 f8 float8 e4m3 fe4m3 fp8_e4m3 float8_e4m3 f8_r r_8f_e4m3 f8_t",
     "float8_e4m3fnuz": "f8_fnuz_r r_8f_e4m3_fnuz",
     "float8_e5m2": "bf8 e5m2 fe5m2 fp8_e5m2 bf8_r r_8f_e5m2 bf8_t",
     "float8_e5m2fnuz": "bf8_fnuz_r r_8f_e5m2_fnuz",
@@ -93,7 +94,7 @@ class FileGemm(NamedTuple):
         else:
             layout = self.layout
         if self.dtype is None and self.byte_inputs:
-            dtype = dtype if ITEM_BYTES[dtype] == 1 else "float8_e4m3fn"
+            dtype = dtype if ITEM_BYTES[dtype] == 1 else FP8
             remarks.append(f"8-bit inputs of no given type, so {dtype} fills in")
         elif self.dtype is None:
             remarks.append(f"no dtype given, so {dtype} fills in")
@@ -138,10 +139,18 @@ class FileGemm(NamedTuple):
 class Record(NamedTuple):
     """One mention of a GEMM in a file."""
 
-    gemm: FileGemm
+    gemm: Any  # a `FileGemm`, or a `Problem` or a `Key` if the file leaves nothing to resolve
     repeats: int = 1  # 0: only a further timing of an earlier record
     time_us: float | None = None
     commented: bool = False
+
+
+def record_from(read: Callable[..., object], *parts: object, **details: Any) -> Record | Skipped:
+    """The record of `read(*parts)`, or why it gives none."""
+    try:
+        return Record(read(*parts), **details)
+    except Skipped as skipped:
+        return skipped
 
 
 def row_major(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Operand) -> FileGemm:

@@ -51,11 +51,16 @@ def check_length(stream: io.BufferedReader, limit: int) -> None:
     status = os.fstat(stream.fileno())
     if not stat.S_ISREG(status.st_mode):
         return
-    _check_size(status.st_size, limit)
+    check_size(status.st_size, limit)
     if isinstance(stream.raw, gzip.GzipFile):
         position = stream.tell()
-        _check_size(stream.seek(limit + 1), limit)
+        check_size(stream.seek(limit + 1), limit)
         stream.seek(position)
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"more than the limit of {limit:,} {what}")
 
 
 def quoted(text: str) -> str:
@@ -73,11 +78,11 @@ def numbered_lines(stream: io.BufferedReader, limit: int | None = None) -> Itera
             if len(line) > MAX_LINE_CHARS:
                 raise InputError(f"line {number} is over the limit of {MAX_LINE_CHARS >> 20} MiB")
             total += len(line)
-            _check_size(total, limit)  # a pipe has no size to ask for
+            check_size(total, limit)  # a pipe has no size to ask for
             yield number, line
 
 
-def _check_size(size: int, limit: int) -> None:
+def check_size(size: int, limit: int) -> None:
     if size > limit:
         amount = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
-        raise InputError(f"the text is over the limit of {amount}: split it")
+        raise InputError(f"the content is over the limit of {amount}: split it")

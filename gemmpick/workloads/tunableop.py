@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from gemmpick.workloads.record import FileGemm, Operand, Record, Skipped, blas_order, row_major
+from gemmpick.workloads.record import (
+    FileGemm,
+    Operand,
+    Record,
+    Skipped,
+    blas_order,
+    record_from,
+    row_major,
+)
 
 # A spreadsheet may have changed the commas and quoted the fields.
 _ROW = re.compile(
@@ -31,10 +39,7 @@ def solutions(line: str) -> Iterator[tuple[str, Record | Skipped]]:
     """Each row's record, after the name of the solution that won it, if it has one."""
     for row in _ROW.finditer(line):
         time_us = float(row["ms"].replace(",", ".")) * 1e3 if row["ms"] else None
-        try:
-            yield row["solution"], Record(_gemm(row["op"], row["params"]), 1, time_us)
-        except Skipped as skipped:
-            yield "", skipped
+        yield row["solution"], record_from(_gemm, row["op"], row["params"], time_us=time_us)
 
 
 @lru_cache(maxsize=4096)

@@ -79,7 +79,7 @@ def test_continuations(problems, join):
 
 def test_commented_commands_are_marked(read):
     workload = read(f"#{CK}\n{CUTLASS}\n# {CUTLASS}\n")
-    assert [(form.commented, form.line) for form in workload.forms] == [(True, 1), (False, 2)]
+    assert [(form.commented, form.line) for form in workload.entries] == [(True, 1), (False, 2)]
 
 
 @pytest.mark.parametrize(
@@ -145,13 +145,13 @@ def test_yaml_call_count(read):
 
 def test_results_time_their_command_without_counting_again(read):
     result = "[{}]:transA,transB,M,N,K,us\n    T,N,16,8,32,{}\nDevice ID 0 : gfx942\n"
-    (form,) = read(f"{HIP}\n" + result.format(0, 9.5) + result.format(1, 7.25)).forms
+    (form,) = read(f"{HIP}\n" + result.format(0, 9.5) + result.format(1, 7.25)).entries
     assert (str(form.problem), form.count, form.time_us) == (HALF, 1, 7.25)
 
 
 def test_results_alone(read):
     workload = read("transA,transB,m,n,k,a_type,b_type,us\nT,N,16,8,32,f16_r,f16_r,3\nT,N,16")
-    assert [(str(form.problem), form.time_us) for form in workload.forms] == [(HALF, 3)]
+    assert [(str(form.problem), form.time_us) for form in workload.entries] == [(HALF, 3)]
     assert "cut off" in workload.notes[0]
 
 
@@ -171,7 +171,7 @@ def test_results_keep_their_variant(read, delimiter):
 
 def test_long_ranges_keep_their_place_in_the_file(read):
     workload = read(f"cutlass_profiler --m=1:3000 --n=9 --C=*:row\n{CK}\n")
-    assert [form.line for form in workload.forms] == [1] * 3000 + [2]
+    assert [form.line for form in workload.entries] == [1] * 3000 + [2]
 
 
 @pytest.mark.parametrize("delimiter", [";", "\t", ", "])

@@ -41,11 +41,11 @@ def test_tunableop(problems, row, expected):
     ],
 )
 def test_tunableop_times(read, rest, time_us):
-    assert [(form.count, form.time_us) for form in read(ROW + rest).forms] == [(1, time_us)]
+    assert [(form.count, form.time_us) for form in read(ROW + rest).entries] == [(1, time_us)]
 
 
 def test_tunableop_saved_with_decimal_commas(read):
-    assert read('"GemmTunableOp_Half_TN";"tn_16_8_32";Default;0,25').forms[0].time_us == 250
+    assert read('"GemmTunableOp_Half_TN";"tn_16_8_32";Default;0,25').entries[0].time_us == 250
 
 
 def test_tunableop_skips(read):
@@ -116,7 +116,7 @@ def test_mnk_blocks_keep_their_least_time(read, newline):
         "[a] iter 0: 0.250 ms elapsed, 0.250 ms min.",
     ]
     workload = read(newline.join(lines), layout="rr", dtype="float16")
-    assert [(str(form.problem), form.count, form.time_us) for form in workload.forms] == [
+    assert [(str(form.problem), form.count, form.time_us) for form in workload.entries] == [
         ("8x16x32 rr float16", 1, 500),
         ("1x2x3 rr float16 batch=4", 1, 250),
     ]

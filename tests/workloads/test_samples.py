@@ -33,7 +33,7 @@ def test_samples(shared):
         workload = read_workload([path], layout="cc", dtype="float64")
         assert totals(workload) == (int(source["gemm_records"]), int(source["distinct_problems"]))
         first = source["first_record_m,n,k,batch,layout,dtype"].replace("?,?", "cc,float64")
-        assert ",".join(map(str, workload.forms[0].problem[:6])) == first, path.name
+        assert ",".join(map(str, workload.entries[0].problem[:6])) == first, path.name
 
 
 def test_shapes(shared):

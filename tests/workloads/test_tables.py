@@ -120,7 +120,7 @@ def test_cutlass_report(read):
         "x,gemm,incorrect,success,16,8,32,f16:row,f16:column,f32:column,0.1\n"
         "x,gemm,not_run,error_internal,16,8,32,f16:row,f16:row,f16:row,0\n"
     )
-    assert [(str(form.problem), form.count, form.time_us) for form in workload.forms] == [
+    assert [(str(form.problem), form.count, form.time_us) for form in workload.entries] == [
         ("8x16x32 rc float16 out_dtype=float32", 2, 500),
         ("16x8x32 rr float16", 1, None),
     ]
@@ -171,8 +171,8 @@ def test_a_listing_reads_back_as_the_same_workload(read, rows):
     assert listed.getvalue().count("\n") == 1 + len({row[:5] for row in rows})
     again = read(listed.getvalue())
     assert again.counts == workload.counts
-    assert {(form.problem, form.leading, form.count) for form in again.forms} == {
-        (form.problem, form.leading, form.count) for form in workload.forms
+    assert {(form.problem, form.leading, form.count) for form in again.entries} == {
+        (form.problem, form.leading, form.count) for form in workload.entries
     }
 
 
@@ -193,5 +193,5 @@ def test_a_time_is_read_or_said_to_be_left_out(read):
     full_width = "".join(chr(ord(each) + 0xFEE0) for each in "12.5")
     times = [full_width, "inf", "-1", "0", "10\N{SUPERSCRIPT TWO}"]
     workload = read("m,n,k,us\n" + "".join(f"{m},2,3,{us}\n" for m, us in enumerate(times, 1)))
-    assert [form.time_us for form in workload.forms] == [12.5, None, None, None, None]
+    assert [form.time_us for form in workload.entries] == [12.5, None, None, None, None]
     assert "a time that is not a number is left out (1 of" in workload.notes[-1]

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.dtypes import FP8, ITEM_BYTES
 from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from gemmpick.dataset.foreign.timings import MAX_NAME_LENGTH, TimingsBuilder
 from gemmpick.dataset.records import Outcome
@@ -27,7 +27,7 @@ _TENSOR = re.compile(r"\b(a_(?:g_)?m_k|b_(?:g_)?k_n): dim \d, lengths \{([\d, ]{
 _UNSUPPORTED = " does not support this problem"
 _SPLIT = ", KBatch "
 _PRINTED_PRECISION = 2e-5  # of a product of two numbers with six digits each
-_printed_fields = attrgetter("sizes", "layout", "out_dtype")  # what a `Best Perf` line states
+_stated = attrgetter("sizes", "layout", "out_dtype")  # what a `Best Perf` line states
 
 
 @dataclass
@@ -109,15 +109,13 @@ class CkProfilerOutput:
         command = run.command
         if best:
             printed = _best_perf_gemm(best)
-            if isinstance(command, FileGemm) and _printed_fields(command) == _printed_fields(
-                printed
-            ):
+            if isinstance(command, FileGemm) and _stated(command) == _stated(printed):
                 return command
             if _has_byte_inputs(printed, best):
                 self._notes.add(
                     "a run with 8-bit inputs has no command line to say which, so fp8 fills in"
                 )
-                return printed._replace(dtype="float8_e4m3fn")
+                return printed._replace(dtype=FP8)
             return printed
         if isinstance(command, Skipped):
             raise command

@@ -16,21 +16,13 @@ from gemmpick.dataset.foreign.cutlass import CutlassReport
 from gemmpick.dataset.foreign.table import TimingsTable, missing_column
 from gemmpick.dataset.foreign.timings import MAX_TIMINGS, TimingsBuilder
 from gemmpick.dataset.foreign.tuner_caches import is_cache, read_cache
-from gemmpick.workloads import tunableop
+from gemmpick.workloads import text, tunableop
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.key_table import KEY_PREFIX
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import as_ascii
 from gemmpick.workloads.record import Skipped
 from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table, without_formula_escape
-from gemmpick.workloads.text import (
-    HEAD_BYTES,
-    MAX_FILE_BYTES,
-    Line,
-    errors_naming,
-    numbered_lines,
-    open_bytes,
-)
 
 MAX_LINES = 2 * MAX_TIMINGS
 
@@ -57,16 +49,14 @@ def read_timings(paths: Sequence[Path], gpu: str | None = None, sms: int | None 
     source = ", ".join(map(str, paths))
     timings, notes = _read(paths)
     if len(timings.cards) > 1:
-        try:
+        with text.errors_naming(source):
             card = cards.choose_card(timings.cards, gpu, sms)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
         others = timings.cards.total() - timings.cards[card]
         warnings.warn(f"{source}: left out {others:,} timings of other cards", stacklevel=2)
         timings, notes = _read(paths, card)
     for each in notes:
-        for text in each.texts():
-            warnings.warn(f"{each.path}: {text}", stacklevel=2)
+        for note in each.texts():
+            warnings.warn(f"{each.path}: {note}", stacklevel=2)
     return timings.dataset(source)
 
 
@@ -90,22 +80,22 @@ class _FileReader:
     def read(self) -> None:
         before = len(self._timings)
         if parquet.is_parquet(self._notes.path):
-            with parquet.opened(self._notes.path) as file, errors_naming(self._notes.path):
+            with parquet.opened(self._notes.path) as file, text.errors_naming(self._notes.path):
                 header = TableHeader(file.schema_arrow.names, ",")
                 self._read_table(header, _parquet_rows(file, header))
         else:
-            with open_bytes(self._notes.path) as stream:
-                if is_cache(stream.peek(HEAD_BYTES)):
-                    read_cache(numbered_lines(stream), self._timings)
+            with text.open_bytes(self._notes.path) as stream:
+                if is_cache(stream.peek(text.HEAD_BYTES)):
+                    read_cache(text.numbered_lines(stream), self._timings)
                 else:
-                    self._read_text(numbered_lines(stream))
+                    self._read_text(text.numbered_lines(stream))
         if not (len(self._timings) > before or self._has_content or self._timings.card):
             cause = "; ".join(self._notes.skipped()) or self._cause or "the file is empty"
             raise InputError(
                 f"{self._notes.path}: no timings found: {cause}. Known formats: {_FORMATS}"
             )
 
-    def _read_text(self, lines: Iterator[Line]) -> None:
+    def _read_text(self, lines: Iterator[text.Line]) -> None:
         lines = self._read_tool_lines(lines)
         while table := find_table(lines, *_TABLES):
             if requirements.is_their_table(table.header):
@@ -120,23 +110,22 @@ class _FileReader:
             if self._profiler.has_summaries:
                 self._cause = "there are 'Best Perf' lines, but no 'Perf:' line for each instance"
 
-    def _read_tool_lines(self, lines: Iterator[Line]) -> Iterator[Line]:
+    def _read_tool_lines(self, lines: Iterator[text.Line]) -> Iterator[text.Line]:
         """Until a table begins, any line may be the profiler's or TunableOp's."""
-        for number, text in lines:
-            if number > MAX_LINES:
-                raise InputError(f"more than the limit of {MAX_LINES:,} lines")
-            if not self._has_table and text.strip():
+        for number, line in lines:
+            text.check_limit(number, MAX_LINES, "lines")
+            if not self._has_table and line.strip():
                 self._cause = self._cause or "no line names the columns m, n and k"
-                self._profiler.read(number, as_ascii(text))
-                if "TunableOp_" in text:
-                    self._read_winners(number, as_ascii(text))
-            yield number, text
+                self._profiler.read(number, as_ascii(line))
+                if "TunableOp_" in line:
+                    self._read_winners(number, as_ascii(line))
+            yield number, line
 
     def _read_winners(self, number: int, line: str) -> None:
         """The rows of TunableOp's untuned files have none."""
         timings, notes = self._timings, self._notes
         for solution, record in tunableop.solutions(line):
-            with notes.skipping(number):
+            try:
                 if isinstance(record, Skipped):
                     raise record
                 if record.time_us is not None:
@@ -144,6 +133,8 @@ class _FileReader:
                     problem = timings.problem(notes.problem_with_defaults(record.gemm))
                     if timings.add_winner(problem, timings.kernel(solution, {}), record.time_us):
                         notes.add("where a problem was tuned again, the last winner is used")
+            except Skipped as skipped:
+                notes.skip(number, skipped)
 
     def _read_table(self, header: TableHeader, rows: Iterator[Row]) -> None:
         missing = "" if is_report(header) else missing_column(header)
@@ -194,10 +185,8 @@ class _FileReader:
 def _parquet_rows(file: Any, header: TableHeader) -> Iterator[Row]:
     """As text, so that a table means the same in either form."""
     groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-    if file.metadata.num_rows > MAX_TIMINGS:
-        raise InputError(f"more than the limit of {MAX_TIMINGS:,} timings")
-    if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
-        raise InputError(f"the table is over the limit of {MAX_FILE_BYTES / 2**30:g} GiB")
+    text.check_limit(file.metadata.num_rows, MAX_TIMINGS, "timings")
+    text.check_size(sum(group.total_byte_size for group in groups), text.MAX_FILE_BYTES)
     columns = ([each.to_pylist() for each in batch] for batch in file.iter_batches(_PARQUET_BATCH))
     for line, cells in enumerate((row for each in columns for row in zip(*each, strict=True)), 1):
         yield Row(header, ["" if cell is None else str(cell) for cell in cells], line)

@@ -10,7 +10,7 @@ from gemmpick.dataset.foreign import cards, requirements
 from gemmpick.dataset.foreign.ck_instance_names import params_in_name
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads.gemm_table import MICROSECONDS, GemmTable
-from gemmpick.workloads.key_table import KEY_PREFIX, ValueColumns, is_keyed, spellings
+from gemmpick.workloads.key_table import KEY_PREFIX, ValueColumns, is_keyed, prefixed
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import may_be_either
 from gemmpick.workloads.spreadsheet import Row, TableHeader, column_name, without_formula_escape
@@ -49,16 +49,14 @@ class TimingsTable:
         self._gemm_table = GemmTable(header, notes.path.name)
         self._time = header.first_of("time_us", "time_ms", *MICROSECONDS)
         self._outcome = header.first_of("outcome", "status")
-        self._count = header.first_of("count", "call_count")
+        self._count = self._gemm_table.count
         self._instance = header.first_of("instance", "kernelname")
-        if is_keyed(
-            header
-        ):  # keys and parameters are a kernel's arguments, so they keep their case
-            self._keys, self._params = spellings(header, KEY_PREFIX), spellings(header, _PARAM)
+        # Beside keys, the names are those of a kernel's arguments, so their case matters.
+        self._keys = prefixed(header, KEY_PREFIX, keeps_case=True) if is_keyed(header) else {}
+        self._params = prefixed(header, _PARAM, keeps_case=bool(self._keys))
+        unread = self._gemm_table.unread_columns
+        if self._keys:
             unread = [name for name in header.names if name not in ("", self._count, *self._keys)]
-        else:
-            self._keys, unread = {}, self._gemm_table.unread_columns
-            self._params = {name: name.removeprefix(_PARAM) for name in spellings(header, _PARAM)}
         self._has_aiter_kernels = self._gemm_table.is_aiter and self._instance == "kernelname"
         names = _AITER_KERNEL if self._has_aiter_kernels else [self._instance]
         self.kernel_columns = [*names, *self._params]

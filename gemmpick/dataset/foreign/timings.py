@@ -13,16 +13,16 @@ import pandas as pd
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
-from gemmpick.core.key import Key, Param
+from gemmpick.core.key import Param
 from gemmpick.core.legality import Legality
-from gemmpick.core.operation import key_names
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem, key_names
 from gemmpick.dataset.content import EXTERNAL, Conditions, Dataset
 from gemmpick.dataset.foreign.cards import TimedCard
 from gemmpick.dataset.foreign.requirements import Requirements
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.dataset.records import Outcome
 from gemmpick.workloads.key_table import ValueColumns
+from gemmpick.workloads.text import check_limit
 
 MAX_TIMINGS = 10_000_000
 MAX_PROBLEMS = 500_000
@@ -64,16 +64,16 @@ class TimingsBuilder:
     def __len__(self) -> int:
         return len(self._times) + len(self._winners)
 
-    def problem(self, problem: Problem | Key, count: int = 1) -> int:
+    def problem(self, problem: AnyProblem, count: int = 1) -> int:
         number = self._problems.setdefault(problem, len(self._problems))
-        _check_limit(len(self._problems), MAX_PROBLEMS, "problems")
+        check_limit(len(self._problems), MAX_PROBLEMS, "problems")
         self._counts[number] = max(count, self._counts.get(number, 1))
         return number
 
     def kernel(self, name: str, params: dict[str, Param]) -> int:
-        _check_limit(len(name), MAX_NAME_LENGTH, "characters in an instance's name")
+        check_limit(len(name), MAX_NAME_LENGTH, "characters in an instance's name")
         number = self._kernels.setdefault((name, tuple(params.items())), len(self._kernels))
-        _check_limit(len(self._kernels), MAX_INSTANCES, "instances")
+        check_limit(len(self._kernels), MAX_INSTANCES, "instances")
         return number
 
     def add(self, problem: int, kernel: int, time_us: float, outcome: Outcome = Outcome.OK) -> None:
@@ -82,7 +82,7 @@ class TimingsBuilder:
             outcome = Outcome.CRASHED
         self._numbers.extend((self.file, problem, kernel, _RANKS[outcome]))
         self._times.append(time_us if outcome is Outcome.OK else math.nan)
-        _check_limit(len(self._times), MAX_TIMINGS, "timings")
+        check_limit(len(self._times), MAX_TIMINGS, "timings")
 
     def add_winner(self, problem: int, kernel: int, time_us: float) -> bool:
         """Whether it replaces an earlier one: the times of two tunings cannot be compared."""
@@ -189,8 +189,3 @@ def _params_by_name(
             if own.setdefault(key, value) != value:
                 return {}, f"{given!r} has {key} {own[key]!r} in one row and {value!r} in another"
     return params, ""
-
-
-def _check_limit(count: int, limit: int, what: str) -> None:
-    if count > limit:
-        raise InputError(f"more than the limit of {limit:,} {what}")

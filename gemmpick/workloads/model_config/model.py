@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from gemmpick.core.dtypes import dtype_name
+from gemmpick.core.dtypes import FP8, dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, Variant
@@ -130,7 +130,7 @@ def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerPro
     if layer.float32:
         dtype = "float32"
     elif fp8 and layer.quantisable and fp8.covers(layer.name):
-        dtype, variant = "float8_e4m3fn", Variant(fp8.scale, dtype)
+        dtype, variant = FP8, Variant(fp8.scale, dtype)
         if fp8.scale == BLOCK:
             operation, variant = ProductKind.BLOCK_SCALED, variant._replace(scale="tensor")
     problem = Problem.checked(

@@ -214,7 +214,7 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
         (timings, "MAX_INSTANCES", str),
         (reading, "MAX_LINES", str),
         (reading, "MAX_TIMINGS", as_parquet),
-        (reading, "MAX_FILE_BYTES", as_parquet),
+        (text, "MAX_FILE_BYTES", lambda table: as_parquet(table + f"{ROW}{'a' * 10_000},,,1")),
         (text, "MAX_FILE_BYTES", lambda table: gzip.compress(table.encode() * 1000)),
     ],
 )
