@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.legality import UNBOUNDED
+from gemmpick.workloads.key_table import is_keyed
 from gemmpick.workloads.numerals import as_ascii
 from gemmpick.workloads.spreadsheet import Row, TableHeader
 from gemmpick.workloads.text import errors_naming, quoted
@@ -21,8 +22,9 @@ _COMPARISON = re.compile(r"(\w++)\s*+([<>=]=?)\s*+(-?\d{1,16})")
 
 
 def is_their_table(header: TableHeader) -> bool:
-    """Whether a table has only instances and what they require, and no timings."""
-    return set(header.names) - {""} == {"instance", COLUMN}
+    """Whether a table has instances and what they require, and no problems."""
+    has_problems = "m" in header or is_keyed(header)
+    return COLUMN in header and "instance" in header and not has_problems
 
 
 class Requirements:

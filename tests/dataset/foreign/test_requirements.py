@@ -28,7 +28,7 @@ def test_a_keys_sizes_keep_their_letter_case(read):
 
 
 def test_a_file_of_its_own_states_them_for_any_format_and_they_are_saved(read, tmp_path):
-    data = read("Instance;Requires\na;k % 128 == 0\nb;\na;m <= 16\n", PLAIN)
+    data = read("Instance;Requires;Why\na;k % 128 == 0;no masks\nb;\na;m <= 16\n", PLAIN)
     assert bounds(data) == {"a": BOUNDS, "b": ()}
     save(data, tmp_path / "saved.parquet")
     assert bounds(load([tmp_path / "saved.parquet"])) == bounds(data)
