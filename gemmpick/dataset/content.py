@@ -127,7 +127,7 @@ class Dataset:
         return digests.categories.get_indexer(newest)[names.codes] == digests.codes.to_numpy()
 
     def tidied(self) -> Dataset:
-        """Bring problems that repeat, and rows in any order, into the form described above."""
+        """With the order and the single rows that the class promises. A pair's last row wins."""
         rows = self.rows
         sources = rows["problem"].to_numpy(np.int64)
         used = np.flatnonzero(np.bincount(sources))
@@ -150,6 +150,7 @@ class Dataset:
                 column.astype("f4").astype("f8").where(ok) if is_time else _compacted(column)
             )
 
+        # A problem that was listed twice keeps its larger count, and the seconds of its kept rows.
         counts = np.ones(len(problems), np.int64)
         np.maximum.at(counts, moved[used], np.asarray(self.counts, np.int64)[used])
         conditions = [Conditions()] * len(problems)

@@ -33,7 +33,7 @@ def load(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) 
 
 
 def load_whole(paths: Sequence[Path], gpu: str | None = None, sms: int | None = None) -> Dataset:
-    """As `load`, with the outdated rows."""
+    """The merged rows of these files, including those of outdated kernel code."""
     named = []  # in the order given, because later rows replace earlier ones
     for is_foreign, group in groupby(map(Path, paths), _is_foreign):
         files = list(group)

@@ -39,7 +39,7 @@ def merge(datasets: Sequence[Dataset], names: Sequence[str] = ()) -> Dataset:
                     f"{digest} in {name}. Run `gemmpick collect` again on the older dataset"
                 )
     joined = _joined(datasets)
-    # Last rows win, and one of outdated code must not.
+    # The last row of a pair is kept, so the rows of outdated code go first.
     fresh_last = np.argsort(joined.is_fresh(), kind="stable")
     return replace(joined, rows=joined.rows.iloc[fresh_last]).tidied()
 

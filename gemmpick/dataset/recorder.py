@@ -83,7 +83,7 @@ class Recorder:
         names = np.array(list(stored.instances), object)
         for position, codes in fresh["instance"].cat.codes.groupby(fresh["problem"]):
             self._measured[stored.problems[position]] = names[codes.to_numpy()].tolist()
-        # Code that is back as it once was makes its old rows the newest again.
+        # If a family's code has been reverted, the rows that it made count as the newest again.
         families = {stored.instances[name].family for name in fresh["instance"].unique()}
         code = stored.code | {family: present.code[family] for family in families}
         if code != stored.code or os.fstat(self._journal.fileno()).st_size:

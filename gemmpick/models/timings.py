@@ -95,7 +95,7 @@ class Timings:
             return file
         unseen = set(self.problems)
         seen = self.table.where(np.array([each not in unseen for each in self.table.problems]))
-        learnt = compress(seen._within_shown_bounds().instances, seen.timed.any(axis=0))
+        learnt = compress(seen._within_shown_bounds().instances, seen.timed.sum(axis=0))
         bounds = {instance.name: instance.legality.bounds for instance in learnt}
 
         def rebounded(instance: Instance) -> Instance:

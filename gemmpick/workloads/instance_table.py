@@ -56,7 +56,7 @@ class TableInstance(NamedTuple):
 
 
 def read_instance_table(path: Path) -> list[TableInstance]:
-    """From the C++ source, even with its newlines lost, or from a table of the tiles."""
+    """Reads a table of tiles, or the C++ source even if its newlines were lost."""
     with open_bytes(Path(path)) as stream:
         lines = list(numbered_lines(stream, MAX_TABLE_CHARS))
         if table := find_table(iter(lines), _TILE):

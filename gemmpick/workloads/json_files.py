@@ -50,7 +50,7 @@ def config_in(head: bytes) -> dict[str, Any] | None:
     return values if is_whole and values.keys() & {"model_type", "architectures"} else None
 
 
-def _check_depth(config: object) -> None:
+def _check_depth(config: Any) -> None:
     level = [config]
     for _ in range(MAX_CONFIG_DEPTH):
         inner = (each.values() if isinstance(each, dict) else each for each in level)

@@ -10,7 +10,7 @@ from gemmpick.workloads.text import quoted
 
 
 class FileNotes:
-    """Each is said once, however many records it concerns."""
+    """Each note is given once, however many records it concerns."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

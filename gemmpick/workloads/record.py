@@ -172,7 +172,7 @@ def row_major(sizes: tuple[int, int, int, int], a: Operand, b: Operand, out: Ope
 
 @lru_cache(maxsize=4096, typed=True)
 def _interned(value: _Value) -> _Value:
-    """An equal object that is in use already, so that a million problems stay small."""
+    """Equal values share one object, so that a million problems take less memory."""
     return value
 
 

@@ -105,7 +105,7 @@ class CkProfilerOutput:
             self._refusals.append((problem, run.unsupported, {kernel for kernel, _ in run.times}))
 
     def _gemm(self, run: _ProfilerRun, best: re.Match[str] | None) -> FileGemm:
-        """The command says most, but a script may list it far from its output."""
+        """The command line tells most, but is trusted only if the output agrees with it."""
         command = run.command
         if best:
             printed = _best_perf_gemm(best)

@@ -68,7 +68,7 @@ class TimingsTable:
         self._first_times: dict[str, Row] = {}  # with each way of writing a number
 
     def problem(self, row: Row) -> tuple[AnyProblem, int]:
-        """With its count."""
+        """The row's problem, and its count of calls."""
         count = row.integer(self._count, 1)
         if count > 2**53:
             raise row.error(self._count, "but must be at most 2**53")
@@ -114,7 +114,7 @@ class TimingsTable:
         return time * MICROSECONDS[self._time], outcome
 
     def finish(self) -> None:
-        """Beside 950, a time of 1.234 may be the faster or the slower."""
+        """Refuse a time such as 1.234 beside 950, since either may be the faster."""
         if self._first_times.keys() == {"either", "whole"}:
             raise self._first_times["either"].error(
                 self._time, "which is ambiguous: write times like 1234 or 1.2340"

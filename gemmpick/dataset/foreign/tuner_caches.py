@@ -52,7 +52,7 @@ def _parsed(text: str) -> Any:
 
 
 def _kernel_tuner(data: Mapping[str, Any], timings: TimingsBuilder) -> None:
-    """A file has one problem size, of up to three sides."""
+    """A cache has one problem, with up to three sizes."""
     size, card = data["problem_size"], TimedCard(str(data["device_name"]))
     if timings.card not in (None, card):
         return
