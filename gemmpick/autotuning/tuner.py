@@ -48,14 +48,15 @@ class StoringAutotuner(Autotuner):
     """A subclass, because torch.compile recognises an autotuned kernel by its class."""
 
     def __init__(self, fn: Any, selector: Any, **options: Any) -> None:
+        self.name: str = innermost(fn).fn.__name__
+        for name in (*(options["reset_to_zero"] or ()), *(options["restore_value"] or ())):
+            if name not in fn.arg_names:
+                raise InputError(f"{self.name} has no argument {name!r} to reset or restore")
         super().__init__(fn, fn.arg_names, **options)
-        self.name: str = self.base_fn.__name__
         self.cache_results = options["cache_results"]
         self._shipped = None if selector is None else Path(selector).absolute()
         self._is_interpreted = triton.knobs.runtime.interpret
         self._copies: dict[str, torch.Tensor] = {}
-        for name in {*self.reset_to_zero, *self.restore_value} - set(self.arg_names):
-            raise InputError(f"{self.name} has no argument {name!r} to reset or restore")
         # Triton's own hooks fail on an argument that is left out.
         if not self.user_defined_pre_hook:
             self.pre_hook = self._reset_and_save

@@ -377,7 +377,9 @@ def test_torch_compile_takes_the_kernel_into_one_graph_less_rejected_configs(mon
 
     # False with no card. A module that keeps the stand-in gets the real answer after this test.
     real = _triton.has_triton
-    monkeypatch.setattr(_triton, "has_triton", lambda: _triton.has_triton is not real or real())
+    monkeypatch.setattr(
+        _triton, "has_triton", lambda **given: _triton.has_triton is not real or real(**given)
+    )
     kernel = gemmpick.autotune(configs(32, 64, 128), ["n"], pruning, restore_value=["x"])(
         triton.JITFunction(add_one.fn)
     )
