@@ -114,6 +114,15 @@ def test_fp8_with_scales_in_any_strides(pair):
     assert_right(gemmpick.experts(**given, instance=pair), given)
 
 
+def test_the_bound_on_fp8_lets_no_token_be_four_percent_off():
+    given = layer(100, hidden=128, inner=128, dtype=FP8)
+    result = expected(**given).half()
+    assert_right(result, given)
+    result[7] *= 1.04
+    with pytest.raises(AssertionError):
+        assert_right(result, given)
+
+
 def test_experts_that_lie_more_than_32_bits_apart():
     given = layer(1, top_k=1, experts=3, hidden=8, inner=8)
     given["expert_ids"][:] = 2

@@ -14,6 +14,8 @@ ACTIVATIONS = {
     "gelu_tanh": lambda gate: F.gelu(gate, approximate="tanh"),
     "relu": F.relu,
 }
+# Relative. The row between the two GEMMs is rounded to 16 bits first, and so is its largest value.
+_BESIDE_A_TIE = 2**-8
 
 
 @pytest.fixture(autouse=True)
@@ -48,39 +50,61 @@ def layer(tokens, top_k=2, experts=4, hidden=24, inner=40, dtype=torch.float16):
     return {name: tensor.to(DEVICE) for name, tensor in made.items()}
 
 
-def _product(row, matrices, scales, expert):
+def _rounded(row, nudge=1):
+    """To fp8 and back, with a scale for each 128 values, in float32 as in the kernels."""
+    blocks = row.float().split(128)
+    sized = [(block, block.abs().max().clamp(min=1e-30) * (1 / 448)) for block in blocks]
+    return torch.cat([(nudge * x * (1 / scale)).to(FP8).double() * scale for x, scale in sized])
+
+
+def _matrix(matrices, scales, expert):
     matrix = matrices[expert].double()
     if scales is None:
-        return matrix @ row
-    rows, columns = (torch.arange(side, device=row.device) // 128 for side in matrix.shape)
-    sized = [(block, block.abs().max().clamp(min=1e-30) / 448) for block in row.split(128)]
-    row = torch.cat([(block / scale).to(FP8).double() * scale for block, scale in sized])
-    return (matrix * scales[expert][rows[:, None], columns]) @ row
+        return matrix
+    rows, columns = (torch.arange(side, device=matrix.device) // 128 for side in matrix.shape)
+    return matrix * scales[expert][rows[:, None], columns]
 
 
-def expected(
-    x, gate_up, down, expert_ids, expert_weights,
+def _choices(
+    token, x, gate_up, down, expert_ids, expert_weights,
     gate_up_scale=None, down_scale=None, activation="silu",
 ):  # fmt: skip
-    out = torch.zeros_like(x, dtype=torch.float64)
-    for token, ids in enumerate(expert_ids.tolist()):
-        for choice, expert in enumerate(ids):
-            if 0 <= expert < len(down):
-                gate, up = _product(x[token].double(), gate_up, gate_up_scale, expert).chunk(2)
-                row = _product(ACTIVATIONS[activation](gate) * up, down, down_scale, expert)
-                out[token] += expert_weights[token, choice].double() * row
+    """For each expert of the token: its weighted second matrix, and the row that it multiplies."""
+    row = x[token].double() if gate_up_scale is None else _rounded(x[token])
+    for expert, weight in zip(expert_ids[token].tolist(), expert_weights[token], strict=True):
+        if 0 <= expert < len(down):
+            gate, up = (_matrix(gate_up, gate_up_scale, expert) @ row).chunk(2)
+            inner = ACTIVATIONS[activation](gate) * up
+            yield weight.double() * _matrix(down, down_scale, expert), inner
+
+
+def expected(**given):
+    out = torch.zeros_like(given["x"], dtype=torch.float64)
+    for token, total in enumerate(out):
+        for matrix, inner in _choices(token, **given):
+            total += matrix @ (_rounded(inner) if "down_scale" in given else inner)
     return out
 
 
-def assert_right(result, given):
-    """Token by token. In fp8, a value on or beside a tie may round the other way.
+def _unexplained_by_ties(error, token, given):
+    """What is left of the error once values beside a tie of fp8 may round to their other side."""
+    moves = []
+    for matrix, inner in _choices(token, **given):
+        for nudge in (1 - _BESIDE_A_TIE, 1 + _BESIDE_A_TIE):
+            steps = _rounded(inner, nudge) - _rounded(inner)
+            moves += (matrix * steps).T[steps != 0]
+    for move in sorted(moves, key=torch.norm, reverse=True):
+        error = min(error, error - move, key=torch.norm)
+    return error
 
-    That moves it by up to an eighth, and fewer than one token in a hundred by over 3%.
-    """
-    wanted = expected(**given)
+
+def assert_right(result, given):
+    """Token by token. In fp8, a token may be off by over 3% only through ties in its rounding."""
+    wanted, is_fp8 = expected(**given), "down_scale" in given
     assert result.shape == wanted.shape and result.dtype == given["x"].dtype
-    slack = 4 * torch.finfo(result.dtype).eps + 0.03 * ("down_scale" in given)
-    errors, sizes = (result - wanted).norm(dim=1), wanted.norm(dim=1)
-    beyond = ~(errors <= slack * sizes)
-    assert beyond.sum() <= ("down_scale" in given) * len(wanted) // 100, errors / sizes
-    assert (errors <= 2 * slack * sizes).all(), errors / sizes
+    errors, sizes = result - wanted, wanted.norm(dim=1)
+    allowed = (4 * torch.finfo(result.dtype).eps + 0.03 * is_fp8) * sizes
+    if is_fp8:
+        for token in (errors.norm(dim=1) > allowed).nonzero()[:, 0].tolist():
+            errors[token] = _unexplained_by_ties(errors[token], token, given)
+    assert (errors.norm(dim=1) <= allowed).all(), errors.norm(dim=1) / sizes
