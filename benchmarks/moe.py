@@ -46,7 +46,8 @@ from gemmpick.kernels.experts.problem import FP8, ExpertsGemm
 from gemmpick.kernels.experts.trial import random_matrices
 from gemmpick.kernels.grouped.routing import routings
 from gemmpick.kernels.grouped.sampling import Layer
-from gemmpick.runtime import choice, warming
+from gemmpick.runtime import warming
+from gemmpick.runtime.selectors import card_of
 
 SIDES = "torch", "transformers", "vllm default", "vllm best", "roofline"
 MOST_DIFFERENCE = 0.05  # from torch's result, as a share of its norm
@@ -133,7 +134,7 @@ def difference(result: Tensor, wanted: Tensor) -> float:
 def measure(
     keys: list[Key], weights: Weights, timer: Any, peer: ModuleType | None
 ) -> dict[str, Any]:
-    gemm, gpu = ExpertsGemm.of(keys[0]), choice.card_of(0)
+    gemm, gpu = ExpertsGemm.of(keys[0]), card_of(0)
     roofline_us, dtype = (
         sum(EXPERTS.roofline_us(x, gpu) for x in keys),
         getattr(torch, gemm.out_dtype),
@@ -207,12 +208,12 @@ def run_suite(options: Any, results: Results) -> None:
     layers = {name: layer_named(name) for name in options.layers or LAYERS}
     layers, counts = (layers, options.tokens) if CUDA else ({"tiny": Layer(4, 2, 128, 128)}, (1, 9))
     dtype = options.dtype or ("bfloat16" if CUDA else "float16")
-    timer = SpacedTimer(choice.card_of(0)) if CUDA else HostTimer()
+    timer = SpacedTimer(card_of(0)) if CUDA else HostTimer()
     if CUDA:
         every = {
             x for layer, n in product(layers.values(), counts) for x in keys_of(layer, n, dtype)
         }
-        warming.compile_all(warming.needed(every, choice.card_of(0)))
+        warming.compile_all(warming.needed(every, card_of(0)))
     print(f"{'':22} tokens   gemmpick µs" + "".join(f"{side:>14}" for side in SIDES))
     for name, layer in layers.items():
         gemms = map(ExpertsGemm.of, keys_of(layer, 1, dtype))

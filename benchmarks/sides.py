@@ -7,7 +7,8 @@ from contextlib import ExitStack, contextmanager
 from torch import nn
 
 import gemmpick
-from gemmpick.runtime import hook, patching
+from gemmpick.integrations import patching
+from gemmpick.runtime import hook
 
 SIDES = "torch", "control", "enable", "patch"  # the control is torch again
 

@@ -5,7 +5,7 @@ import sys
 
 _RUNTIME = (
     *("enable", "disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
-    *("configure", "patch", "record", "unpatch", "warm_up", "experts", "grouped_mm"),
+    *("configure", "record", "experts", "grouped_mm"),
 )
 _MODULE_OF = {
     "Gpu": "gemmpick.core.gpu",
@@ -13,6 +13,9 @@ _MODULE_OF = {
     "Problem": "gemmpick.core.problem",
     "Variant": "gemmpick.core.problem",
     "autotune": "gemmpick.autotuning",
+    "patch": "gemmpick.integrations.patching",
+    "unpatch": "gemmpick.integrations.patching",
+    "warm_up": "gemmpick.integrations.warming",
     **dict.fromkeys(_RUNTIME, "gemmpick.runtime"),
 }
 __all__ = ["Gpu", "Instance", "Problem", "Variant"]
@@ -36,6 +39,9 @@ if TYPE_CHECKING:
     from gemmpick.core.gpu import Gpu
     from gemmpick.core.instance import Instance
     from gemmpick.core.problem import Problem, Variant
+    from gemmpick.integrations.patching import patch as patch
+    from gemmpick.integrations.patching import unpatch as unpatch
+    from gemmpick.integrations.warming import warm_up as warm_up
     from gemmpick.runtime import *  # noqa: F403
 else:
 

@@ -8,12 +8,10 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.binary import Binary
-from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.operation import vendor_refusal
-from gemmpick.runtime import choice, hook, self_check, settings, warming
+from gemmpick.runtime import hook, ranking, settings, warming
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
 _SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (16, 256, 16384), [1]))
@@ -25,25 +23,23 @@ def fill(gpu: Gpu, workload: Iterable[AnyProblem], kinds: Iterable[tuple[str, st
     binaries = {binary for kind in kinds for binary in every_binary(*kind, gpu)}
     hook.build()
     launcher.build()
-    usable = set(filter(warming.has_kernels, map(settings.problem_of, workload)))
-    binaries |= warming.needed(warming.at_every_m(usable), gpu)
-    for instance in self_check.instances(gpu):
-        binaries.update(families.binaries(instance, Call.of(self_check.PROBLEM), gpu))
+    binaries |= warming.needed(warming.at_every_m(map(settings.problem_of, workload)), gpu)
     if failed := len(binaries - warming.compile_all(binaries)):
         raise InputError(f"{failed} of {len(binaries)} kernels did not compile")
     return len(binaries)
 
 
 def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
-    """For aligned inputs."""
+    """Of every dense instance, for aligned inputs."""
     binaries = set()
     variants = {default_variant(dtype)._replace(tf32=x) for x in (False, dtype == "float32")}
     for (m, n, k, batch), bias, variant in product(_SIZES, (False, True), variants):
         problem = Problem.checked(m, n, k, batch, layout, dtype, bias, None, variant)
-        if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not vendor_refusal(problem):
-            for instance in families.space():
-                if not choice.obstacle(instance, problem, gpu):
-                    binaries.update(families.binaries(instance, Call.of(problem), gpu))
+        operation = operation_of(problem)
+        if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not operation.refusal(problem):
+            for instance in filter(operation.space.is_available, operation.space.instances()):
+                if not ranking.why_illegal(instance, problem, gpu):
+                    binaries |= warming.binaries_of(instance, problem, gpu)
     if not binaries:
         raise InputError(f"there are no kernels for {dtype} in layout {layout} on the {gpu.name}")
     return binaries

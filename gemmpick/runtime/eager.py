@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 from torch._C._nn import linear as torch_linear
 
+from gemmpick.core.dtypes import KERNEL_DTYPES
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.kernels.dense.panels import is_preshuffled
-from gemmpick.runtime import block_scales, hook, settings
+from gemmpick.runtime import hook, scaled, settings
 from gemmpick.runtime.hook.product import FUNCTION
 
-_DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn
+_DTYPES = tuple(getattr(torch, name) for name in KERNEL_DTYPES)
 
 
 def serves(a: Tensor) -> bool:
@@ -30,19 +31,24 @@ def is_plain(x: object) -> bool:
 def offer(
     instance: Instance | str | None, function: Callable[..., Tensor], *arguments: Any
 ) -> Tensor:
+    """Call the function, and run its products on the picks or on `instance`."""
     if instance is None or not settings.current.enabled:
         return hook.call_as(FUNCTION, function, *arguments)
-    named, is_ready = settings.instance_of(instance), hook.is_ready()
-    before = is_ready and hook.module().products()
+    named, before = settings.instance_of(instance), launches()
     result = hook.call_as(settings.caller_naming(named), function, *arguments)
-    if named != VENDOR and before == (is_ready and hook.module().products()):
+    if named != VENDOR and launches() == before:
         raise InputError(f"{named} cannot run these tensors: they are not plain ones on a card")
     return result
 
 
+def launches() -> int:
+    """How many of this thread's products the hook has run on our kernels."""
+    return hook.module().launches() if hook.is_ready() else 0
+
+
 def matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor:
     """torch multiplies by a vector with other operators, which the hook does not replace."""
-    if not (is_plain(a) and is_plain(b) and 1 in (a.dim(), b.dim()) and _are_usual(a, b)):
+    if not (is_plain(a) and is_plain(b) and 1 in (a.dim(), b.dim()) and _can_be_reshaped(a, b)):
         return torch.matmul(a, b, out=out)
     left, right = a[None] if a.dim() == 1 else a, b[:, None] if b.dim() == 1 else b
     added = [axis for axis, x in ((-1, b), (-2, a)) if x.dim() == 1]
@@ -54,8 +60,8 @@ def matmul(a: Tensor, b: Tensor, out: Tensor | None) -> Tensor:
     return out
 
 
-def _are_usual(a: Tensor, b: Tensor) -> bool:
-    """Or else torch is to see them as they are, for its error's sake."""
+def _can_be_reshaped(a: Tensor, b: Tensor) -> bool:
+    """Operands that do not fit stay as they are, so that torch's error names their shapes."""
     are_strided = all(x.layout == torch.strided and not x.is_nested and x.dim() for x in (a, b))
     return are_strided and serves(a) and (a.dtype, a.shape[-1]) == (b.dtype, b.shape[-2:][0])
 
@@ -70,8 +76,11 @@ def linear(
 
 def scaled_mm(a: Tensor, b: Tensor, out: Tensor | None, *rest: Any) -> Tensor:
     """The hook takes a preshuffled weight as it is, and torch a plain copy."""
-    if block_scales.are_meant(a, b, rest[1], rest[2]) and is_plain(a) and is_plain(b):
-        return block_scales.product(a, b, out, *rest)
+    if is_plain(a) and is_plain(b):
+        if scaled.has_block_scales(a, b, rest[1], rest[2]):
+            return scaled.by_blocks(a, b, out, *rest)
+        if scaled.torch_may_refuse(a, b, out, *rest):
+            return scaled.by_own_op(a, b, out, *rest)
     if is_preshuffled(b) and is_plain(a) and a.shape[1:] == (b.shape[1] * b.shape[3],):
         bias, scale_a, scale_b, out_dtype, fast = rest
         if a.is_meta or (serves(a) and hook.is_ready()):

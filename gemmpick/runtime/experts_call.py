@@ -13,7 +13,7 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
-from gemmpick.runtime import keyed, settings
+from gemmpick.runtime import hook, recording, router, settings
 from gemmpick.runtime.experts_tensors import (
     Tensors,
     keys_of,
@@ -67,7 +67,7 @@ def experts(
 
 
 def is_traced() -> bool:
-    """A compiler, a tracer or a dispatch mode sees only ops."""
+    """Whether a compiler, a tracer or a dispatch mode is watching. They see only ops."""
     return (
         is_dynamo_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
     )
@@ -88,13 +88,14 @@ traced.register_fake(lambda x, *_: x.new_empty(x.shape))
 
 
 def _refused(given: Tensors, reason: str, names: Sequence[str | None]) -> Runners:
+    """Leave to torch tensors that no kernel takes, unless the call names a kernel."""
     if settings.current.enabled:
         for name in names:
             if name not in (None, VENDOR.name):
                 raise InputError(f"{name} cannot run these tensors: {reason}")
         if not is_traced():  # where sizes may be symbols
             for key in keys_of(given):
-                keyed.leave_to_torch(key, reason)
+                hook.counts[key, None, reason] += 1
     return BY_TORCH
 
 
@@ -113,8 +114,9 @@ def runners_for(given: Tensors, activation: str, names: Sequence[str | None]) ->
         )
     )
     with torch.cuda.device(device := given.x.get_device()):  # which does nothing for -1
-        calls = zip(keys_of(given), names, forms, strict=True)
-        return [keyed.runner(key, device, name, form) for key, name, form in calls]
+        recording.note(*(keys := keys_of(given)))
+        calls = zip(keys, forms, names, strict=True)
+        return [router.runner(key, device, form, name) for key, form, name in calls]
 
 
 def run(given: Tensors, activation: str, runners: Runners) -> Tensor:

@@ -58,10 +58,11 @@ def mistake(given: Tensors) -> str | None:
         return f"gate_up must be {x.dtype}, as x is, or {FP8}, not {gate_up.dtype}"
     if down.dtype != gate_up.dtype:
         return f"down must be {gate_up.dtype}, as gate_up is, not {down.dtype}"
-    return _of_scale("gate_up", gate_up, gate_up_scale) or _of_scale("down", down, down_scale)
+    first = _mistake_in_scale("gate_up", gate_up, gate_up_scale)
+    return first or _mistake_in_scale("down", down, down_scale)
 
 
-def _of_scale(name: str, matrices: Tensor, scale: Tensor | None) -> str | None:
+def _mistake_in_scale(name: str, matrices: Tensor, scale: Tensor | None) -> str | None:
     if matrices.dtype != FP8:
         return None if scale is None else f"{name}_scale is only for a {name} of {FP8}"
     experts, rows, length = matrices.shape
@@ -93,7 +94,7 @@ def obstacle(given: Tensors) -> str | None:
 
 
 def obstacle_in_memory(given: Tensors) -> str | None:
-    """Of the tensors that are not copied where they lie badly."""
+    """Why the kernels cannot read the matrices, which are too large to copy on each call."""
     for name, matrices in zip(GEMMS, given[1:3], strict=True):
         assert matrices is not None
         batch, row, step = matrices.stride()
@@ -112,7 +113,7 @@ def keys_of(given: Tensors) -> tuple[Key, ...]:
 
 @lru_cache(2**14)
 def keys_for(sizes: tuple[int, ...], dtype: torch.dtype, out_dtype: torch.dtype) -> tuple[Key, ...]:
-    """Of both GEMMs. Any dtypes pass, so that `coverage` can show a call that torch runs."""
+    """Both GEMMs' keys. Any dtypes pass, so that `coverage` can show a call that torch runs."""
     named = dict(zip(SIZES, sizes, strict=True)) | {"operation": OPERATION.name, "skew": 0}
     dtypes = {"dtype": dtype, "out_dtype": out_dtype}
     named |= {name: str(each).removeprefix("torch.") for name, each in dtypes.items()}

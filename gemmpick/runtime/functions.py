@@ -55,7 +55,7 @@ def scaled_mm(
     Or with scales of [M, K/128] and [K/128, N/128], rounded up, in any strides.
     """
     rest = bias, scale_a, scale_b, out_dtype, bool(fast_accum)
-    # Of a preshuffled weight, a mode would otherwise see only a plain copy.
+    # A dispatch mode gets the op too, as it would otherwise copy a preshuffled weight back.
     if is_dynamo_compiling() or (torch._C._len_torch_dispatch_stack() and is_preshuffled(b)):
         needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
         if out is None and ops.takes(a, b) and not needs_gradient:
@@ -69,16 +69,18 @@ def grouped_mm(
 ) -> Tensor:
     """As `torch.nn.functional.grouped_mm`, for `a` of [rows, K] and `b` of [groups, K, N].
 
-    Group `i` ends before row `offs[i]`. Rows after the last are undefined, in `a.grad` too.
+    Group `i` ends before row `offs[i]`. Rows after the last group are zeros, in `a.grad` too.
     """
     grouped.check(a, b, offs)
     offs = offs.contiguous()
     needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    if (needs_gradient or is_dynamo_compiling()) and ops.takes(a, b):
-        return grouped.product(a, b, offs, _name(instance))
+    if (needs_gradient or is_dynamo_compiling()) and ops.are_usable(a, b):
+        return grouped.traced(a, b, offs, _name(instance))
+    if needs_gradient:  # torch's own gradient of `a` is undefined after the last group
+        a = a.masked_fill(grouped.ungrouped_rows(a, offs), 0)
     if is_dynamo_compiling():
-        return torch._grouped_mm(a, b, offs)
-    return eager.offer(instance, torch._grouped_mm, a, b, offs)
+        return torch._grouped_mm(a, b, offs).masked_fill(grouped.ungrouped_rows(a, offs), 0)
+    return grouped.product(a, b, offs, instance)
 
 
 def _name(instance: Instance | str | None) -> str | None:

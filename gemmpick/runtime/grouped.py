@@ -1,4 +1,4 @@
-"""The checks and the gradients of `grouped_mm`.
+"""The checks, the product and the gradients of `grouped_mm`.
 
 torch's own formula refuses an expanded gradient, such as a sum's, and compiles only for bfloat16.
 """
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
 from gemmpick.runtime import eager, ops
 
 
@@ -32,6 +33,18 @@ def check(a: Tensor, b: Tensor, offs: Tensor) -> None:
         raise InputError(f"offs must hold {b.shape[0]} ends, one for each matrix of b")
 
 
+def product(a: Tensor, b: Tensor, offs: Tensor, instance: Instance | str | None) -> Tensor:
+    """Our kernels write zeros after the last group. torch's leave those rows unwritten."""
+    before = eager.launches()
+    result = eager.offer(instance, torch._grouped_mm, a, b, offs)
+    return result if eager.launches() > before else result.masked_fill_(ungrouped_rows(a, offs), 0)
+
+
+def ungrouped_rows(a: Tensor, offs: Tensor) -> Tensor:
+    """A column that is true after the last group. It is made with no wait for the card."""
+    return torch.arange(a.shape[0], device=a.device)[:, None] >= (offs.max() if len(offs) else 0)
+
+
 def _outer_products(left: Tensor, right: Tensor, offs: Tensor, _: None) -> Tensor:
     """`left.T @ right` over each group's rows. Zeros are written here for a group with none."""
     is_empty = offs.diff(prepend=offs.new_zeros(1)) <= 0
@@ -39,9 +52,9 @@ def _outer_products(left: Tensor, right: Tensor, offs: Tensor, _: None) -> Tenso
     return result.masked_fill_(is_empty[:, None, None], 0)
 
 
-product = ops.define(
+traced = ops.define(
     "grouped_mm(Tensor a, Tensor b, Tensor offs)",
-    lambda a, b, offs, instance: eager.offer(instance, torch._grouped_mm, a, b, offs),
+    product,
     lambda a, b, offs: a.new_empty(a.shape[0], b.shape[2]),
 )
 _outer = ops.define(
@@ -62,7 +75,7 @@ def _packed(grad: Tensor) -> Tensor:
 
 def _product_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (a, b, offs), grad, of_b = ctx.saved_tensors, _packed(grad), None
-    of_a = product(grad, b.mT, offs, None) if ctx.needs_input_grad[0] else None
+    of_a = traced(grad, b.mT, offs, None) if ctx.needs_input_grad[0] else None
     if ctx.needs_input_grad[1]:  # as torch does, in the strides of b
         of_b = _outer(a, grad, offs, None) if b.stride(2) == 1 else _outer(grad, a, offs, None).mT
     return of_a, of_b, None, None
@@ -70,8 +83,8 @@ def _product_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 def _outer_gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (left, right, offs), grad = ctx.saved_tensors, _packed(grad)
-    return product(right, grad.mT, offs, None), product(left, grad, offs, None), None, None
+    return traced(right, grad.mT, offs, None), traced(left, grad, offs, None), None, None
 
 
-for _op, _backward in ((product, _product_gradients), (_outer, _outer_gradients)):
+for _op, _backward in ((traced, _product_gradients), (_outer, _outer_gradients)):
     torch.library.register_autograd(_op, _backward, setup_context=_remember, lib=ops.library)

@@ -13,22 +13,34 @@ from torch._C._functorch import CInterpreter, peek_interpreter_stack
 from torch.autograd import forward_ad
 
 from gemmpick.kernels.dense.operands import torch_scaled_mm
-from gemmpick.runtime import block_scales, eager
+from gemmpick.runtime import eager, scaled
 
 library = torch.library.Library("gemmpick", "DEF")
 
 
+def constant_in_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile calls it once, as it traces. `assume_constant_result` takes seconds to load."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_in_graphs
+def _is_exporting() -> bool:
+    """Were torch 2.11 to trace this call, it would give True in every compiled function."""
+    return torch.compiler.is_exporting()
+
+
 def takes(a: Tensor, b: Tensor) -> bool:
-    """Subclasses, `torch.func`, forward-mode autograd and exported programs know only torch's."""
+    """Whether a product of these may run on our kernels, through one of the ops."""
+    return are_usable(a, b) and eager.serves(a)
+
+
+def are_usable(a: Tensor, b: Tensor) -> bool:
+    """Subclasses, `torch.func`, forward-mode autograd and exports know only torch's own ops."""
     # Unlike `_are_functorch_transforms_active`, this leaves no node in Dynamo's graph.
     if isinstance(peek_interpreter_stack(), CInterpreter) or forward_ad._current_level >= 0:
         return False
-    return (
-        eager.is_plain(a)
-        and eager.is_plain(b)
-        and eager.serves(a)
-        and not torch.compiler._is_exporting_flag
-    )
+    return eager.is_plain(a) and eager.is_plain(b) and not _is_exporting()
 
 
 def autocast_dtype(device: torch.device, dtype: torch.dtype) -> torch.dtype:
@@ -43,6 +55,7 @@ def autocast(x: Tensor | None) -> Tensor | None:
 
 
 def define(schema: str, real: Callable[..., Tensor], by_torch: Callable[..., Tensor]) -> Any:
+    """An op that also takes an instance's name. `by_torch` gives the result's shape and dtype."""
     name = library.define(
         f"{schema[:-1]}, str? instance) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,)
     )
@@ -58,9 +71,9 @@ def define(schema: str, real: Callable[..., Tensor], by_torch: Callable[..., Ten
 
 def _fake_scaled_mm(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
     bias, scale_a, scale_b, out_dtype, _ = rest
-    if not block_scales.are_meant(a, b, scale_a, scale_b):
+    if not scaled.has_block_scales(a, b, scale_a, scale_b):
         return torch_scaled_mm(a, b, None, *rest)
-    block_scales.check(a, b, None, bias, scale_a, scale_b, out_dtype)
+    scaled.check_blocks(a, b, None, bias, scale_a, scale_b, out_dtype)
     return a.new_empty(a.shape[0], b.shape[1], dtype=out_dtype)
 
 
@@ -88,7 +101,7 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _gradients(is_linear: bool, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """The compiler drops those that nothing uses."""
+    """Gives every gradient, since the compiler drops those that nothing uses."""
     given_a, given_b = a, b = ctx.saved_tensors
     of_bias = None if ctx.bias_shape is None else grad.sum_to_size(ctx.bias_shape)
     grad, b = (grad[..., None], b[:, None]) if b.dim() == 1 else (grad, b.mT if is_linear else b)

@@ -1,6 +1,7 @@
 """The products that some code runs: as a workload, or to list the instances that could run one."""
 
 import os
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,14 +17,31 @@ from gemmpick.core.problem import SCALES, Problem
 from gemmpick.files import replacing
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense import families
-from gemmpick.runtime import choice, eager, hook, keyed, keyed_routes, routes
+from gemmpick.runtime import describing, eager, hook, ranking
 from gemmpick.runtime.hook.product import FUNCTION, Product
+from gemmpick.runtime.selectors import card_of
 from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN
 from gemmpick.workloads.listing import COLUMNS, listing_rows
 from gemmpick.workloads.record import LeadingDims
 from gemmpick.workloads.spreadsheet import write_csv
 from gemmpick.workloads.workload import Workload, WorkloadEntry
+
+
+class _Thread(threading.local):
+    recordings: tuple[Counter[Key], ...] = ()  # of the calls that do not pass the hook
+
+
+_thread = _Thread()
+
+
+def is_recording() -> bool:
+    return bool(_thread.recordings)
+
+
+def note(*keys: Key) -> None:
+    """Add calls that do not pass the hook to this thread's recordings."""
+    for counts in _thread.recordings:
+        counts.update(keys)
 
 
 @contextmanager
@@ -34,20 +52,23 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     seen: list[tuple[Product, int]] = []
     keys: Counter[Key] = Counter()
-    failure = None
+    failure, outer = None, _thread.recordings
     # Opened first, so that a path that cannot be written fails before the program runs.
     with replacing(Path(path)) as draft, draft.open("w", newline="") as stream:
         try:
-            with _recording(seen, "CUDA", "CPU", "Meta"), keyed.recording(keys):
+            _thread.recordings = *outer, keys
+            with _recording(seen, "CUDA", "CPU", "Meta"):
                 yield
         except BaseException as error:
             if not (seen or keys):
                 raise
             failure = error
+        finally:
+            _thread.recordings = outer
         counts: Counter[tuple[Problem, LeadingDims]] = Counter()
         for product, calls in seen:
             if key := product.key:
-                if not keyed_routes.obstacle(product, key):
+                if not describing.key_obstacle(product, key):
                     keys[key] += calls
             elif product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES):
                 call = Call.of(product.problem, product.strides)
@@ -66,7 +87,7 @@ def _write(stream: TextIO, dense: Workload, keys: Counter[Key]) -> None:
     rows = [dict(zip(COLUMNS, row, strict=True)) for row in listing_rows(dense)]
     columns = dict.fromkeys(COLUMNS[: COLUMNS.index("time_us")])
     for key, calls in keys.items():
-        if not operation_of(key).space.refusal(key):
+        if not operation_of(key).refusal(key):
             cells = {KEY_PREFIX + name: value for name, value in key.as_dict().items()}
             columns |= dict.fromkeys((OPERATION_COLUMN, *cells))
             rows.append({**cells, "count": calls})
@@ -79,10 +100,11 @@ def candidates(a: Tensor, b: Tensor) -> list[Instance]:
     if a.device == b.device and a.device.type == hook.DEVICE:
         with _recording(seen, "Meta"), suppress(RuntimeError), torch.no_grad():
             hook.module().call_as(FUNCTION, _multiply, _without_memory(a), _without_memory(b))
-    if not seen or routes.obstacle(seen[0][0], problem := seen[0][0].problem):
+    if not seen or describing.dense_obstacle(seen[0][0], problem := seen[0][0].problem):
         return [VENDOR]
-    gpu, available = choice.card_of(a.get_device()), filter(families.is_available, families.space())
-    return [each for each in available if not choice.obstacle(each, problem, gpu)]
+    gpu, space = card_of(a.get_device()), operation_of(problem).space
+    available = filter(space.is_available, space.instances())
+    return [each for each in available if not ranking.why_illegal(each, problem, gpu)]
 
 
 @contextmanager

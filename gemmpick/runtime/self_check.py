@@ -1,56 +1,91 @@
-"""Checking the launcher on small products, under a torch or Triton that we have not tested."""
+"""Checking each family before its first use, under a torch or Triton that has not run on a card."""
 
-import threading
+from collections.abc import Callable
+from itertools import product
+from typing import Any
 
 import torch
 import triton
 
+from gemmpick.core.errors import UnavailableError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.plan import INTERPRETED
-from gemmpick.runtime import hook, settings
+from gemmpick.runtime import hook
+from gemmpick.runtime.hook.product import UNSEEN
 from gemmpick.runtime.notices import report_failure
 
-PROBLEM = Problem(24, 40, 520, dtype="float16", bias=True)
-# Between them, these take every kind of parameter, and scratch memory.
-_NAMES = "split_k_32x32x64_s3_w4_k256_f2", "tma_64x64x64_s4_w4"
-_VERSIONS = f"torch {torch.__version__} and Triton {triton.__version__}"
+POSTPONED = "the pick is not checked yet, and cannot be during a capture: run the call once first"
+_TESTED_TORCH, _TESTED_TRITON = "2.11", "3.6"
+# The sizes of a small problem, most wanted first. The first sides span several tiles and steps.
+_ROWS, _SIDES, _COUNTS = (144, 48, 16, 528, 2064), (384, 64, 16, 1536, 4096), (4, 16, 256)
+_COUNT_NAMES = "batch", "groups", "experts", "top_k", "skew"
 
-# The hook and the launcher rest on private interfaces, which have run on a card with these.
+# The kernels and the launcher rest on private interfaces, which have run on a card with these.
 is_tested = INTERPRETED or (
-    torch.__version__.startswith("2.11.") and triton.__version__.startswith("3.6.")
+    torch.__version__.startswith(f"{_TESTED_TORCH}.")
+    and triton.__version__.startswith(f"{_TESTED_TRITON}.")
 )
-verdicts: dict[int, bool] = {}  # by device
-_lock = threading.RLock()
+# Why each thing that was checked is not used, or None. Two threads may both check, at no harm.
+verdicts: dict[tuple[object, ...], str | None] = {}
 
 
-def instances(gpu: Gpu) -> list[Instance]:
-    return [each for each in map(settings.instance_of, _NAMES) if each.legality.fits(gpu)]
+def family_failure(instance: Instance, problem: AnyProblem, gpu: Gpu, device: int) -> str | None:
+    """Why the instance's family is not used on this kind of problem, such as on fp8."""
+
+    def is_right() -> bool:
+        space, small = operation_of(problem).space, small_problem(instance, problem)
+        run = space.plan(instance, small, gpu).runner(gpu)
+        return space.trial(small, 1, torch.device(hook.DEVICE)).is_right(run)
+
+    return failure(is_right, instance.family, device, problem.kind)
 
 
-def passes(device: int, gpu: Gpu) -> bool:
-    with _lock:
-        if device not in verdicts:
-            verdicts[device] = True  # for the check's own products
-            hook.collect_counts()
-            try:
-                _check(torch.device("cpu" if INTERPRETED else device), gpu)
-            except Exception as error:
-                verdicts[device] = False
-                cause = f"the launcher failed its check with {_VERSIONS}: {error}"
-                report_failure(cause, "torch's kernels run")
-            finally:
-                hook.module().take_counts(False)  # they are not the program's
-        return verdicts[device]
+def failure(is_right: Callable[[], bool], family: str, *case: object) -> str | None:
+    """Why the family is not used. `is_right` runs once for each case, on the current device."""
+    if is_tested:
+        return None
+    if (checked := (family, *case)) in verdicts:
+        return verdicts[checked]
+    if is_capturing():  # a capture cannot wait for a result
+        return POSTPONED
+    try:
+        fault = None if apart_from_the_program(is_right) else "a wrong result"
+    except (UnavailableError, torch.OutOfMemoryError):  # these say nothing about the family
+        raise
+    except Exception as error:
+        fault = f"{type(error).__name__}: {error}"
+    verdict = fault and f"the {family} kernels failed their check"
+    if verdict:
+        versions = f"torch {torch.__version__} and Triton {triton.__version__}"
+        advice = f"Install torch {_TESTED_TORCH} and Triton {_TESTED_TRITON} to use them"
+        report_failure(f"{verdict} with {versions} ({fault}). {advice}", "other kernels run")
+    verdicts[checked] = verdict
+    return verdict
 
 
-def _check(device: torch.device, gpu: Gpu) -> None:
-    m, n, k = PROBLEM[:3]
-    numbers = (torch.arange((m + n + 1) * k, device="cpu") ** 2 % 7 % 3 - 1).view(-1, k)
-    a, b, bias = numbers[:m], numbers[m:-1].t(), numbers[-1, :n]
-    operands = [x.to(device, torch.float16) for x in (bias, a, b)]
-    for instance in instances(gpu):
-        result = hook.call_as(settings.caller_naming(instance), torch.addmm, *operands)
-        if not torch.equal(result.cpu().long(), a @ b + bias):
-            raise RuntimeError(f"{instance} gave a wrong product")
+def small_problem(instance: Instance, problem: Any) -> Any:
+    """One that the instance can run, with the problem's dtypes, layout and alignment."""
+    operation, tried = operation_of(problem), {}
+    for name, size in problem.sizes_by_name.items():
+        if name in _COUNT_NAMES:
+            tried[name] = [min(size, count) for count in _COUNTS]
+        else:  # the remainder of 16 sets the alignment
+            tried[name] = [x - -size % 16 for x in (_ROWS if name == operation.rows else _SIDES)]
+    for sizes in product(*map(dict.fromkeys, tried.values())):
+        small = problem.resized(**dict(zip(tried, sizes, strict=True)))
+        if instance.legality.admits(small) and not operation.refusal(small):
+            return small
+    return problem
+
+
+def apart_from_the_program(work: Callable[[], Any]) -> Any:
+    """Its products run on torch, outside the program's autocast, and `coverage` does not count."""
+    with torch.autocast(hook.DEVICE, enabled=False), torch.no_grad():
+        return hook.call_as(UNSEEN, work)
+
+
+def is_capturing() -> bool:
+    return not INTERPRETED and torch.cuda.is_current_stream_capturing()

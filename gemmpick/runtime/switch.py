@@ -6,18 +6,9 @@ from typing import NamedTuple
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
-from gemmpick.runtime import hook, keyed_routes, routes
-from gemmpick.runtime.hook.product import Product
+from gemmpick.runtime import hook
 from gemmpick.runtime.overrides import Overrides
 
-
-def _decide(product: Product, typical_sizes: tuple[int, ...], calls: int) -> hook.Decision:
-    if key := product.key:
-        return keyed_routes.decide(product, key)
-    return routes.decide(product, typical_sizes, calls)
-
-
-hook.decide_with(_decide)
 _overrides = Overrides(lambda values: hook.switch(enabled=values.get("enabled", False)))
 
 

@@ -1,75 +1,56 @@
-"""Compiling ahead of time all that a model's layers will run."""
+"""Compiling ahead of time all that some problems will run, at every count of rows."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
 import torch
 from rich.console import Console
 from rich.progress import track
-from torch import nn
 from triton.runtime.cache import triton_key
 
-from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.key import Key
+from gemmpick.core.instance import Instance
+from gemmpick.core.key import DENSE
 from gemmpick.core.operation import AnyProblem
-from gemmpick.core.problem import Problem, default_variant
+from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary, compiled
 from gemmpick.kernels.backends.plan import INTERPRETED
-from gemmpick.kernels.block_scaled.problem import key_of
-from gemmpick.kernels.dense.panels import is_preshuffled, stand_in
-from gemmpick.runtime import choice, experts_layers, fp8_layers, hook, keyed, settings
-from gemmpick.runtime.hook.product import ALLOWS_TF32, FUNCTION, SWITCH, Product
+from gemmpick.runtime import fp8_linear, hook, ranking, router, self_check, settings
+from gemmpick.runtime.describing import Request
+from gemmpick.runtime.hook.product import FUNCTION, SWITCH, Product
 from gemmpick.runtime.notices import report_failure, warn_once
-from gemmpick.runtime.ops import autocast_dtype
-from gemmpick.runtime.patching import is_conv1d
-from gemmpick.workloads import Workload, read_workload
+from gemmpick.runtime.ranges import end_of_range, weight_of, with_rows
+from gemmpick.runtime.selectors import card_of, selector_of
+from gemmpick.workloads import Workload
 
 _USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
 _MOST_THREADS = 16
 
 
-def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLike[str]) -> int:
-    """Compile for a model's layers, some problems or a workload file, at every M.
-
-    Call it once the model is on its device and in its dtype. Problems are for the current device.
-    Returns the number of kernels that are ready.
-    """
-    by_device: dict[torch.device, set[AnyProblem]] = defaultdict(set)
-    for device, problem in _problems(module_or_problems):
-        if has_kernels(problem):
-            by_device[device].add(problem)
-    if not settings.current.enabled:
+def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
+    """Compile, load and check the picks. Returns the number of kernels that are ready."""
+    if not (sized := at_every_m(problems)):
         return 0
-    hook.collect_counts(forget=True)
-    return sum(_warm(device, problems) for device, problems in by_device.items())
-
-
-def has_kernels(problem: AnyProblem) -> bool:
-    """At any number of rows."""
-    return not operation_of(problem).space.refusal(choice.with_rows(problem, _USUAL_M))
-
-
-def _warm(device: torch.device, problems: set[Any]) -> int:
     if device.type != hook.DEVICE:
         warn_once(f"warm_up has nothing to compile for layers on the {device.type} device")
         return 0
     if not hook.is_ready():
         return 0
     index = -1 if INTERPRETED else device.index
-    gpu, sized = choice.card_of(index), at_every_m(problems)
-    binaries = needed(sized, gpu)
+    binaries = needed(sized, gpu := card_of(index))
     ready = binaries if INTERPRETED else compile_all(binaries)
-    for problem in problems:
-        choice.warmed.setdefault(choice.weight_of(problem, gpu), set()).update(ready)
+    for weight in set(map(weight_of, sized)):
+        router.warmed.setdefault((weight, gpu), set()).update(ready)
     if not settings.current.time_picks:
-        _decide_ahead({each for each in sized if isinstance(each, Problem)}, index)
+        dense = {each for each in sized if each.operation == DENSE}
+        _decide_ahead(dense, index)
+        with torch.cuda.device(index):  # which does nothing for -1
+            for problem in () if self_check.is_tested else sized - dense:
+                router.decide(Request(problem, index))  # so that no check is left for a capture
     return len(ready)
 
 
@@ -85,37 +66,47 @@ def _decide_ahead(problems: set[Problem], device: int) -> None:
             prepare(product._replace(sizes=(m, problem.n, problem.k, problem.batch)))
 
 
-def at_every_m(problems: set[Any]) -> set[Any]:
-    """Each problem, and the same at both ends of every range of M. Also the pins of its weight."""
-    ends: list[int] = []
-    last = 0
-    while last < _MOST_M:
-        ends += last + 1, (last := choice.representative(Problem(last + 1, 16, 16)).m)
-    weights = {choice.with_rows(each, 0) for each in problems}
-    sized = (problems - weights) | {choice.with_rows(each, m) for each in weights for m in ends}
-    return sized | {pin for pin in settings.current.pins if choice.with_rows(pin, 0) in weights}
+def at_every_m(problems: Iterable[AnyProblem]) -> set[Any]:
+    """Each problem that has kernels, the same at both ends of every range of M, and their pins."""
+    usable = {x for x in problems if not operation_of(x).refusal(with_rows(x, _USUAL_M))}
+    ends = [0]
+    while usable and ends[-1] < _MOST_M:
+        ends += ends[-1] + 1, end_of_range(ends[-1] + 1)
+    weights = {with_rows(each, 0) for each in usable}
+    sized = (usable - weights) | {with_rows(each, m) for each in weights for m in ends[1:]}
+    return sized | {pin for pin in settings.current.pins if with_rows(pin, 0) in weights}
 
 
-def needed(problems: set[Any], gpu: Gpu) -> set[Binary]:
-    depth = choice.SHORTLIST if settings.current.time_picks else 1
+def needed(problems: Iterable[Any], gpu: Gpu) -> set[Binary]:
+    """The kernels that the router will run for these problems."""
+    depth = ranking.SHORTLIST if settings.current.time_picks else 1
     binaries = set()
     for problem in problems:
-        if isinstance(problem, Key):
-            if keyed.unserved(problem, gpu):
-                continue
-            binaries.update(fp8_layers.binaries(problem, gpu))
-        demand, space = choice.required(problem, gpu), operation_of(problem).space
-        typical = problem if choice.is_measured(problem, gpu) else choice.representative(problem)
-        ranked = demand[:1] if demand else choice.shortlist(typical, gpu)
+        if operation_of(problem).refusal(problem):
+            continue
+        required = ranking.required(problem, gpu)
+        if required or selector_of(problem.operation, gpu):
+            binaries.update(fp8_linear.binaries(problem, gpu))
+        ranked = (required or ranking.picks(problem, gpu)).instances
         for instance in [each for each in ranked if each.legality.admits(problem)][:depth]:
-            binaries.update(space.binaries(instance, problem, gpu))
+            binaries |= binaries_of(instance, problem, gpu)
+    return binaries
+
+
+def binaries_of(instance: Instance, problem: AnyProblem, gpu: Gpu) -> set[Binary]:
+    """Those that run the instance on the problem, and those of its family's check."""
+    plan = operation_of(problem).space.plan
+    binaries = set(plan(instance, problem, gpu).binaries(gpu))
+    if binaries and not self_check.is_tested:
+        small = self_check.small_problem(instance, problem)
+        binaries.update(plan(instance, small, gpu).binaries(gpu))
     return binaries
 
 
 def compile_all(binaries: set[Binary]) -> set[Binary]:
-    """In threads, as Triton's compiler frees the GIL. Processes would run the user's script again.
+    """Gives those that compiled, and reports a failure.
 
-    Gives those that compiled. A failure is reported.
+    Threads are enough, as Triton's compiler frees the GIL. Processes would rerun the user's script.
     """
     triton_key()  # hashes Triton's own library, which every thread would otherwise do at once
     console = Console(stderr=True)
@@ -132,57 +123,6 @@ def compile_all(binaries: set[Binary]) -> set[Binary]:
     return {binary for job, binary in jobs.items() if not job.exception()}
 
 
-def _problems(
-    given: nn.Module | Iterable[Problem] | str | os.PathLike[str],
-) -> Iterator[tuple[torch.device, AnyProblem]]:
-    if isinstance(given, nn.Module):
-        yield from experts_layers.problems_of(given)
-        yield from _block_scaled_problems(given)
-        for device, problem in filter(None, map(_layer_problem, given.modules())):
-            yield device, problem
-            if problem.variant.scale == "row":  # an fp8 weight does not say how it is scaled
-                yield device, problem._replace(variant=problem.variant._replace(scale="tensor"))
-        return
-    if isinstance(given, str | os.PathLike):
-        given = problems_in(read_workload([Path(given)]))
-    cuda = torch.cuda.is_available() and not INTERPRETED
-    device = torch.device("cuda", torch.cuda.current_device()) if cuda else torch.device("cpu")
-    for each in [given] if isinstance(given, AnyProblem) else given:
-        yield device, settings.problem_of(each)
-
-
 def problems_in(workload: Workload) -> list[Any]:
     """Of every operation."""
     return [*workload.counts, *(each.key for each in workload.keys)]
-
-
-def _block_scaled_problems(model: nn.Module) -> Iterator[tuple[torch.device, Key]]:
-    """An fp8 layer does not say what goes into it, so the model's other weights stand for that."""
-    dtypes = {each.dtype for each in model.parameters()} & {torch.bfloat16, torch.float16}
-    layers: Iterable[Any] = filter(fp8_layers.has_block_scales, model.modules())
-    for layer in layers:
-        n, k = layer.weight.shape
-        for dtype in dtypes or [torch.bfloat16]:
-            yield layer.weight.device, key_of(0, n, k, dtype)
-
-
-def _layer_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:
-    """Any layer with a matrix for its `weight` counts, so those of serving stacks do too."""
-    weight = getattr(layer, "weight", None)
-    if isinstance(layer, nn.Embedding | nn.EmbeddingBag) or not isinstance(weight, torch.Tensor):
-        return None
-    if preshuffled := is_preshuffled(weight):
-        weight = stand_in(weight)
-    if weight.dim() != 2 or fp8_layers.has_block_scales(layer):
-        return None
-    dtype = autocast_dtype(weight.device, weight.dtype) if weight.itemsize > 1 else weight.dtype
-    if (name := str(dtype).removeprefix("torch.")) not in ITEM_BYTES:
-        return None
-    # K is an fp8 weight's contiguous side, whichever view the layer holds.
-    is_k_by_n = weight.stride(0) == 1 if weight.itemsize == 1 else is_conv1d(layer)
-    b = weight if is_k_by_n else weight.t()
-    (k, n), layout = b.shape, "rc" if b.stride(0) == 1 else "rr"
-    bias = getattr(layer, "bias", None) is not None
-    tf32 = name == "float32" and ALLOWS_TF32 and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    variant = default_variant(name)._replace(tf32=tf32, preshuffled=preshuffled)
-    return weight.device, Problem.checked(0, n, k, 1, layout, name, bias, None, variant)

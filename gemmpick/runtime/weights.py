@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.kernels.dense.operation import vendor_refusal
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.dense.panels import is_preshuffled, is_worth_shuffling, shuffled
-from gemmpick.runtime import choice
+from gemmpick.runtime import ranking
 from gemmpick.runtime.eager import serves
 from gemmpick.runtime.notices import warn_once
-
-_FP8 = "float8_e4m3fn"
+from gemmpick.runtime.selectors import card_of
 
 
 def preshuffle(weight: Tensor) -> Tensor:
@@ -27,7 +27,7 @@ def preshuffle(weight: Tensor) -> Tensor:
         return weight
     if weight.dtype != torch.float8_e4m3fn or weight.dim() != 2 or 1 not in weight.stride():
         raise InputError(
-            f"preshuffle takes a {_FP8} matrix that is contiguous along K, not {weight.dtype} "
+            f"preshuffle takes a {FP8} matrix that is contiguous along K, not {weight.dtype} "
             f"of shape {tuple(weight.shape)} and strides {weight.stride()}"
         )
     b = weight.t() if weight.stride(1) == 1 else weight
@@ -40,11 +40,12 @@ def preshuffle(weight: Tensor) -> Tensor:
 
 
 def _obstacle(b: Tensor) -> str | None:
-    (k, n), gpu = b.shape, choice.card_of(b.get_device())
-    variant = default_variant(_FP8)._replace(preshuffled=True)
-    if refusal := vendor_refusal(Problem(1, n, k, dtype=_FP8, variant=variant)):
+    (k, n), gpu = b.shape, card_of(b.get_device())
+    variant = default_variant(FP8)._replace(preshuffled=True)
+    problem = Problem(1, n, k, dtype=FP8, variant=variant)
+    if refusal := operation_of(problem).refusal(problem):
         return refusal
-    if not is_worth_shuffling(n, k, lambda problem: choice.shortlist(problem, gpu)[0]):
+    if not is_worth_shuffling(n, k, lambda each: ranking.picks(each, gpu, each).instances[0]):
         return (
             f"the selector picks no kernel for it on the {gpu.name}. "
             "`gemmpick tune --workload` with preshuffled problems times them"

@@ -11,7 +11,7 @@ from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.panels import shuffled
 from gemmpick.kernels.dense.retired import RETIRED
-from gemmpick.runtime.choice import card_of
+from gemmpick.runtime.selectors import card_of
 from tests.kernels.any_size import candidates
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands

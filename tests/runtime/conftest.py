@@ -7,8 +7,11 @@ import torch
 
 import gemmpick
 from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import Problem
+from gemmpick.integrations import patching
+from gemmpick.kernels.backends.plan import Prepared
 from gemmpick.kernels.card import describe
-from gemmpick.runtime import choice, hook, notices, patching, routes, settings
+from gemmpick.runtime import hook, notices, router, selectors, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -23,10 +26,10 @@ def forget():
         delattr(torch.nn.Linear, patching._MARK)
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
-    choice._serving.cache_clear()
+    selectors._selector_of.cache_clear()
     settings.overrides.clear()
     gemmpick.coverage(reset=True)
-    for state in (choice.warmed, routes._failed, routes._fastest, notices._warned):
+    for state in (router.warmed, router._failed, router._fastest, notices._warned):
         state.clear()
     for shape in patching._compiled_shapes:
         hook.module().take_compiled(*shape, False)
@@ -47,7 +50,7 @@ def fresh_runtime(request):
 def selector_file():
     """SMALL up to M = 16, LARGE up to 64, and torch above."""
     instances = (VENDOR, *map(settings.instance_of, (SMALL, LARGE, SMALL_FP32, SMALL_FP8)))
-    tree = Tree((0, 0), (16.0, 64.0), (~0, ~1), (1, ~2), names=("m",))
+    tree = Tree.of_dense((0, 0), (16.0, 64.0), (~0, ~1), (1, ~2), names=("m",))
     rankings = (1, 2, 3, 4, 0), (2, 1, 3, 4, 0), (0, 2)
     gpu = describe(torch.cuda.current_device()) if HAS_GPU else H100
     return SelectorFile(gpu, instances, tree, rankings, (0, 1, 2, 3, 4), {})
@@ -73,16 +76,17 @@ def start(launch, *addresses):
 @pytest.fixture
 def launches(monkeypatch, selected, caplog):
     """Picks come from `selector_file`. Gives the name and problem of each kernel that has run."""
-    ran, real = [], routes.prepared
+    ran, real = [], router._launch
 
-    def spying(instance, call, *rest):
+    def spying(instance, request, *rest):
         def run(*addresses):
-            ran.append((instance.name, call.problem))
+            ran.append((instance.name, request.problem))
             start(launch, *addresses)
 
-        launch = real(instance, call, *rest)
-        return launch and launch._replace(start=run)
+        launch = real(instance, request, *rest)
+        is_dense = isinstance(launch, Prepared) and isinstance(request.problem, Problem)
+        return launch._replace(start=run) if is_dense else launch
 
-    monkeypatch.setattr(routes, "prepared", spying)
+    monkeypatch.setattr(router, "_launch", spying)
     caplog.set_level(logging.INFO, "gemmpick")
     return ran

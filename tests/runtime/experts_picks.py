@@ -2,7 +2,8 @@
 
 import gemmpick
 from gemmpick.core.instance import VENDOR
-from gemmpick.runtime import choice, settings
+from gemmpick.runtime import settings
+from gemmpick.runtime.selectors import card_of
 from gemmpick.selector import Selector
 from gemmpick.selector.file import SelectorFile
 from tests.kernels.experts.test_gemms import key_for
@@ -16,7 +17,7 @@ def select():
     """The general instances, for any layer."""
     instances = VENDOR, *map(settings.instance_of, (TILED, TILED_FP8))
     keys = key_for("down").names
-    file = SelectorFile.plain(choice.card_of(0), instances, (1, 2, 0))._replace(keys=keys)
+    file = SelectorFile.plain(card_of(0), instances, (1, 2, 0))._replace(keys=keys)
     return gemmpick.configure(selector=Selector(file))
 
 

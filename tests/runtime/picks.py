@@ -8,7 +8,8 @@ import torch
 import gemmpick
 from gemmpick.core.instance import VENDOR
 from gemmpick.kernels import operation_named
-from gemmpick.runtime import choice, hook, settings
+from gemmpick.runtime import hook, settings
+from gemmpick.runtime.selectors import card_of
 from gemmpick.selector import Selector
 from gemmpick.selector.file import SelectorFile
 from tests.products import DEVICE
@@ -47,7 +48,7 @@ def cache_with_the_hook(folder):
 def ranking(operation, *names):
     """A selector file of the operation, which ranks these instances and then torch's."""
     instances = (*map(settings.instance_of, names), VENDOR)
-    gpu = choice.card_of(torch.cuda.current_device() if DEVICE == "cuda" else -1)
+    gpu = card_of(torch.cuda.current_device() if DEVICE == "cuda" else -1)
     [key] = operation_named(operation).sample(1, 0, operation_named(operation).dtypes)
     return SelectorFile.plain(gpu, instances, range(len(instances)))._replace(keys=key.names)
 

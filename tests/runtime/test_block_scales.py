@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import gemmpick
 from gemmpick.kernels.block_scaled import vendor
 from gemmpick.kernels.block_scaled.problem import key_of
-from gemmpick.runtime import keyed_routes
+from gemmpick.runtime import router
 from tests.kernels.block_scaled.cases import OUT, STRIDES, expected, scaled
 from tests.products import FP8, matrix
 from tests.runtime.picks import SMALL_FP8, ran, same, select
@@ -36,8 +36,8 @@ def test_any_strides_whoever_runs(strides, picked):
 
 
 def test_with_no_selector_torch_runs_and_a_range_is_decided_once(monkeypatch):
-    decided, real = [], keyed_routes.decide
-    monkeypatch.setattr(keyed_routes, "decide", lambda *x: (decided.append(x), real(*x))[1])
+    decided, real = [], router.decide
+    monkeypatch.setattr(router, "decide", lambda *x: (decided.append(x), real(*x))[1])
     for m in (73, 75, 80):
         given = scaled(m, 32, 256, "row-major")
         same(ours(*given), expected(*given))
@@ -140,7 +140,7 @@ def test_the_switch_takes_both_of_torchs_forms_and_then_runs_no_python(picked, m
         for _ in range(2):
             same(torch._scaled_mm(*given, out_dtype=OUT), right)
             same(F.scaled_mm(a, b, of_a, recipes[0], padded, recipes[1], output_dtype=OUT), right)
-            monkeypatch.setattr(keyed_routes, "decide", lambda *_: pytest.fail("decided again"))
+            monkeypatch.setattr(router, "decide", lambda *_: pytest.fail("decided again"))
     assert ran() == {FEW_ROWS: 4}
 
 

@@ -9,11 +9,9 @@ import tomllib
 import pytest
 
 from gemmpick import selector
-from gemmpick.collect.collector import contenders
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.block_scaled.problem import key_of
-from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.runtime import caching
 from gemmpick.selector.cards import H100
 from tests.conftest import PYTHONPATH, ROOT
@@ -126,8 +124,8 @@ def test_the_cache_takes_a_workload_and_a_selector_of_block_scales(cli, tmp_path
 )
 def test_with_no_workload_the_cache_holds_tiny_batches_and_tf32(problem):
     held = caching.every_binary(problem.layout, problem.dtype, H100)
-    for instance in contenders(problem, families.space()):
-        assert held.issuperset(families.binaries(instance, Call.of(problem), H100)), instance
+    for instance in SPACE.contenders(problem, SPACE.instances()):
+        assert held.issuperset(SPACE.plan(instance, problem, H100).binaries(H100)), instance
 
 
 def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():
@@ -135,7 +133,7 @@ def test_with_no_workload_the_cache_holds_the_picks_for_aligned_layers():
     for _ in range(300):
         m, n, k = (round(2 ** draw.uniform(0, most)) for most in (13, 11, 11))
         problem = Problem(m, 16 * n, 16 * k, bias=draw.random() < 0.5)
-        picked = families.named()[selector.pick(*problem[:3], bias=problem.bias, gpu=H100).name]
-        assert held.issuperset(families.binaries(picked, Call.of(problem), H100)), (problem, picked)
+        picked = SPACE.instance_named(selector.pick(*problem[:3], bias=problem.bias, gpu=H100).name)
+        assert held.issuperset(SPACE.plan(picked, problem, H100).binaries(H100)), (problem, picked)
     with pytest.raises(ValueError, match="no kernels for int8 in layout rc"):
         caching.every_binary("rc", "int8", H100)

@@ -179,6 +179,15 @@ def test_a_call_that_needs_gradients_goes_to_torch():
     assert {row.reason for row in rows_of_experts()} == {"the call needs gradients"}
 
 
+def test_torch_runs_while_it_is_set_to_leave_sms_free(monkeypatch):
+    select()
+    gemmpick.experts(**(given := layer(3)))
+    assert ran() == {"gate_up": TILED, "down": TILED}
+    monkeypatch.setattr(torch._C, "_get_sm_carveout_experimental", lambda: 8)
+    assert_right(gemmpick.experts(**given), given)
+    assert ran() == {"gate_up": "None", "down": "None"}
+
+
 def test_autocast_to_another_dtype_does_not_reach_between_the_gemms():
     given = layer(3)
     with torch.autocast(DEVICE, torch.bfloat16):

@@ -1,10 +1,13 @@
 """`grouped_mm`, and `torch._grouped_mm` under the switch."""
 
+import logging
+from functools import partial
+
 import pytest
 import torch
 
 import gemmpick
-from gemmpick.runtime import keyed_routes
+from gemmpick.runtime import router
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, matrix
 from tests.runtime.picks import ran, same, select
@@ -75,12 +78,41 @@ def test_a_group_with_no_rows_has_a_gradient_of_zero(sizes, picked):
     same(b.grad, b.new_tensor(sizes)[:, None, None].expand_as(b))
 
 
-def test_rows_after_the_last_offset_reach_no_result(picked):
-    a, b, offs = grouped((16, 24), 32, 64, tail=24)
+WAYS = {
+    "ours": lambda: partial(gemmpick.grouped_mm, instance=GENERAL),
+    "torch's": lambda: gemmpick.grouped_mm,
+    "compiled": lambda: torch.compile(gemmpick.grouped_mm, backend="aot_eager", fullgraph=True),
+    "a subclass": lambda: lambda a, *rest: gemmpick.grouped_mm(a.as_subclass(Subclass), *rest),
+}
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+@pytest.fixture
+def unwritten_memory_is_nan():
+    torch.use_deterministic_algorithms(True, warn_only=True)  # which fills every new tensor
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+@pytest.mark.parametrize("way", WAYS)
+def test_rows_after_the_last_offset_are_zeros(way, is_enabled, unwritten_memory_is_nan):
+    gemmpick.configure(enabled=is_enabled)
+    function, (a, b, offs) = WAYS[way](), grouped((16, 24), 32, 64, tail=24)
     a[40:] = torch.nan
-    result, of_a, of_b = with_gradients(gemmpick.grouped_mm, a, b, offs)
+    result, of_a, of_b = (x.as_subclass(torch.Tensor) for x in with_gradients(function, a, b, offs))
     same((result[:40], of_a[:40], of_b), with_gradients(by_groups, a[:40], b, offs))
-    assert not result[40:].any() and not of_a[40:].any()
+    assert not result[40:].any() and not of_a[40:].any() and not function(a, b, offs)[40:].any()
+    assert (GENERAL in ran()) == (way == "ours" and is_enabled)
+
+
+def test_the_ranking_is_logged(picked, caplog):
+    caplog.set_level(logging.DEBUG, "gemmpick")
+    gemmpick.grouped_mm(*grouped())
+    assert f"the selector ranks {GENERAL}, torch" in caplog.messages[-1]
 
 
 def test_torch_gets_no_offset_that_leads_outside_the_matrices():
@@ -109,8 +141,8 @@ def test_compiled_with_gradients(picked):
 
 
 def test_with_no_selector_torch_runs_and_a_range_is_decided_once(monkeypatch):
-    decided, real = [], keyed_routes.decide
-    monkeypatch.setattr(keyed_routes, "decide", lambda *x: (decided.append(x), real(*x))[1])
+    decided, real = [], router.decide
+    monkeypatch.setattr(router, "decide", lambda *x: (decided.append(x), real(*x))[1])
     for rows in (73, 75, 75, 80):
         given = grouped((3, rows - 3))
         with gemmpick.enable():
@@ -163,9 +195,24 @@ def test_a_wrong_argument_is_named(name, wrong):
 @pytest.mark.gpu
 def test_a_graph_follows_its_offsets(picked):
     a, b, offs = grouped()
+    gemmpick.grouped_mm(a, b, offs)  # which checks the family, where that is needed
+    ran()
     with gemmpick.enable(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = torch._grouped_mm(a, b, offs)
     offs[:2] = 2
     graph.replay()
     assert ran() == {GENERAL: 1}
     same(result, by_groups(a, b, offs))
+
+
+@pytest.mark.gpu
+def test_zeroing_after_torchs_kernel_does_not_wait_for_the_card():
+    a, b, offs = grouped((16, 24), 32, 64, tail=24)
+    gemmpick.grouped_mm(a, b, offs, instance="torch")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = gemmpick.grouped_mm(a, b, offs, instance="torch")
+    result.fill_(torch.nan)
+    offs[1] = 32
+    graph.replay()
+    same(result[:32], by_groups(a, b, offs))
+    assert not result[32:].any()

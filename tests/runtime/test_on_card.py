@@ -15,7 +15,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import gemmpick
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import binary
-from gemmpick.runtime import routes
+from gemmpick.runtime import router
 from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix
 from tests.runtime.picks import LARGE, cache_with_the_hook, ran, same
@@ -133,7 +133,7 @@ def test_timing_the_first_picks():
     x, weight = rows(8, 2048), rows(2048, 2048)
     gemmpick.configure(time_picks=True)
     rounded_alike(gemmpick.linear(x, weight), exact(x, weight.t()))
-    [((problem, _, timed), fastest)] = routes._fastest.items()
+    [((problem, _, timed), fastest)] = router._fastest.items()
     assert problem == Problem(8, 2048, 2048) and fastest in timed
 
 

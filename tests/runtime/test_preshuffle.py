@@ -5,7 +5,7 @@ from torch import nn
 import gemmpick
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem, default_variant
-from gemmpick.runtime import choice, settings
+from gemmpick.runtime import router, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.measured import with_winners
 from gemmpick.workloads import read_workload
@@ -126,7 +126,7 @@ def test_warm_up_finds_a_preshuffled_layer(launches):
     layer = nn.Module()
     layer.register_buffer("weight", gemmpick.preshuffle(whole(N, K, dtype=FP8)))
     assert gemmpick.warm_up(layer) > 0
-    assert {binary.kernel for ready in choice.warmed.values() for binary in ready} == {"tile_gemm"}
+    assert {binary.kernel for ready in router.warmed.values() for binary in ready} == {"tile_gemm"}
 
 
 def test_warm_up_finds_a_weight_that_stayed_plain(launches):
@@ -134,4 +134,4 @@ def test_warm_up_finds_a_weight_that_stayed_plain(launches):
     with pytest.warns(UserWarning, match="plain order"):
         layer.register_buffer("weight", gemmpick.preshuffle(whole(N, 80, dtype=FP8)))
     assert gemmpick.warm_up(layer) > 0
-    assert {weight[:3] for weight in choice.warmed} == {(N, 80, "rc")}
+    assert {weight[:3] for weight, _ in router.warmed} == {(N, 80, "rc")}

@@ -9,10 +9,10 @@ import torch
 import gemmpick
 from gemmpick.core.errors import UnavailableError
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.backends.plan import Prepared
-from gemmpick.kernels.dense import families
-from gemmpick.runtime import choice, routes, self_check, settings
-from gemmpick.selector import Selector, cards
+from gemmpick.kernels.dense.space import SPACE
+from gemmpick.runtime import ranking, router, selectors, settings
+from gemmpick.selector import Selector, cards, installed
+from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands
 from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, names, ran, same, whole
 
@@ -75,7 +75,7 @@ def test_environment(monkeypatch):
 
 def test_the_first_three_picks_are_timed_once(launches, monkeypatch):
     times = [3.0, 1.0, 2.0]
-    monkeypatch.setattr(routes, "do_bench", lambda work, **_: (work(), times.pop(0))[1])
+    monkeypatch.setattr(router, "do_bench", lambda work, **_: (work(), times.pop(0))[1])
     for _ in range(2):
         gemmpick.configure(time_picks=True)
         multiply()
@@ -94,10 +94,11 @@ def test_batch_invariance_takes_one_instance_for_every_m(launches):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 @pytest.mark.parametrize("k", [4096, 4095])
 def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
-    monkeypatch.setattr(choice, "selector_of", lambda *_: None)
+    monkeypatch.setattr(ranking, "selector_of", lambda *_: None)
     gemmpick.configure(batch_invariant=True)
     problems = [Problem(m, 4096, k, dtype=dtype) for m in (1, 17, 2048, 131072)]
-    assert len({choice.required(problem, cards.named("A100")) for problem in problems}) == 1
+    assert len({ranking.required(problem, cards.named("A100")) for problem in problems}) == 1
+    assert ranking.required(problems[0], cards.named("A100")).reason == "the same for every M"
 
 
 def test_a_vendor_of_another_name_is_not_batch_invariant(launches, selector_file):
@@ -112,7 +113,7 @@ def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, mo
     def failing(*_):
         raise RuntimeError("ptxas fatal")
 
-    monkeypatch.setattr(routes, "prepared", failing)
+    monkeypatch.setattr(SPACE, "plan", failing)
     [message] = warnings_of_three_calls()
     assert SMALL in message and "ptxas fatal" in message and ran() == {None: 3}
     monkeypatch.setenv("GEMMPICK_STRICT", "1")
@@ -121,28 +122,58 @@ def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, mo
 
 
 def test_an_instance_that_a_library_refuses_for_one_problem_runs_others(launches, monkeypatch):
-    real = routes.prepared
+    real = SPACE.plan
 
-    def refusing(instance, call, *rest):
-        if (instance.name, call.problem.m) == (SMALL, 4):
+    def refusing(instance, problem, *rest):
+        if (instance.name, problem.m) == (SMALL, 4):
             raise UnavailableError("no such kernel")
-        return real(instance, call, *rest)
+        return real(instance, problem, *rest)
 
-    monkeypatch.setattr(routes, "prepared", refusing)
+    monkeypatch.setattr(SPACE, "plan", refusing)
     assert len(warnings_of_three_calls()) == 1 and names(launches) == [LARGE, SMALL, LARGE]
 
 
-@pytest.mark.parametrize("launcher", ["sound", "wrong"])
-def test_untested_versions_are_checked_before_they_are_trusted(launcher, selected, monkeypatch):
-    monkeypatch.setattr(self_check, "is_tested", False)
-    monkeypatch.setattr(self_check, "verdicts", {})
-    if launcher == "wrong":
-        monkeypatch.setattr(routes, "prepared", lambda *_: Prepared(lambda *addresses: None))
-        [message] = warnings_of_three_calls()
-        assert "failed its check with torch 2." in message and ran() == {None: 3}
-    else:
-        assert warnings_of_three_calls() == [] and ran() == {SMALL: 2, LARGE: 1}
-    assert list(self_check.verdicts.values()) == [launcher == "sound"]
+def test_a_named_library_kernel_that_cannot_run_raises():
+    """With no nvmath-python, or else for the bias, which does not start on 16 bytes."""
+    x, weight, bias = whole(512, 64), whole(256, 64), whole(257)[1:]
+    with pytest.raises(ValueError, match=r"cannot run these tensors: .* it needs"):
+        gemmpick.linear(x, weight, bias, instance="cublaslt_128x64x64_c2x1_o3")
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+@pytest.mark.parametrize("instance", ["torch", SMALL_FP8])
+def test_a_float32_output_takes_a_bias_on_every_kernel(instance, by_rows, monkeypatch):
+    real = torch._scaled_mm
+
+    def as_on_a_card(a, b, scale_a, scale_b, bias=None, **options):
+        assert bias is None and (HAS_GPU or scale_a.numel() == 1)
+        return real(a, b, scale_a, scale_b, **options)
+
+    monkeypatch.setattr(torch, "_scaled_mm", as_on_a_card)
+    (a, b), bias = operands(16, 32, 32, dtype=FP8), whole(32, dtype=torch.float32)
+    shapes = [(16, 1), (1, 32)] if by_rows else [(), ()]
+    of_a, of_b = (2.0 ** torch.randint(-2, 2, shape, device=DEVICE) for shape in shapes)
+    options = {"bias": bias, "out_dtype": torch.float32, "instance": instance}
+    same(
+        gemmpick.scaled_mm(a, b, of_a, of_b, **options), a.float() @ b.float() * of_a * of_b + bias
+    )
+    assert ran() == {None if instance == "torch" else instance: 1}
+
+
+def test_picks_are_not_timed_where_torch_is_to_be_deterministic(launches, monkeypatch):
+    monkeypatch.setattr(router, "do_bench", lambda *_, **__: pytest.fail("timed"))
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    gemmpick.configure(time_picks=True)
+    multiply()
+    assert names(launches) == [SMALL]
+
+
+def test_a_shipped_selector_from_other_versions_gives_no_warning(monkeypatch):
+    monkeypatch.setattr(selectors, "INTERPRETED", False)
+    monkeypatch.setattr(selectors, "library_versions", lambda: {"torch": "99.0"})
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        shipped = selectors.selector_of("dense", cards.H100)
+    assert shipped is installed.INSTALLED.serving(cards.H100) and shipped.file.about["versions"]
 
 
 @pytest.mark.parametrize("variant", [gemmpick.Variant(), gemmpick.Variant("row")])
@@ -162,7 +193,7 @@ def test_a_pin_holds_in_a_range_that_goes_to_torch(launches):
 
 
 def test_other_versions_warn_once_naming_both(launches, selector_file):
-    digests = families.family_digests()
+    digests = SPACE.digests()
     about = {"versions": {"torch": torch.__version__}, "family_digests": digests}
     gemmpick.configure(selector=Selector(selector_file._replace(about=about)))
     assert warnings_of_three_calls() == []

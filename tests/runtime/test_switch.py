@@ -13,7 +13,7 @@ from torch import nn
 import gemmpick
 from gemmpick.core.problem import LAYOUTS, Problem
 from gemmpick.core.quantities import quantities
-from gemmpick.runtime import choice, routes
+from gemmpick.runtime import ranges, router
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands
 from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, ran, same, whole
@@ -146,8 +146,8 @@ def test_the_fast_path_of_a_transformer_layer_is_reached():
 
 
 def test_a_seen_call_and_a_range_that_torch_runs_need_no_python(monkeypatch):
-    weight, decided, real = whole(8, 16), [], routes._picked
-    monkeypatch.setattr(routes, "_picked", lambda *x: (decided.append(x[1].m), real(*x))[1])
+    weight, decided, real = whole(8, 16), [], router.decide
+    monkeypatch.setattr(router, "decide", lambda *x: (decided.append(x[0].problem.m), real(*x))[1])
     with gemmpick.enable():
         for m in (4, 4, 73, 80, 75, 81, 33, 34, 33):
             F.linear(whole(m, 16), weight)
@@ -156,8 +156,8 @@ def test_a_seen_call_and_a_range_that_torch_runs_need_no_python(monkeypatch):
 
 def test_outer_products_of_any_size_are_decided_once(monkeypatch):
     """As of a rotary embedding, whose N is the length of each new prompt."""
-    decided, real = [], routes._picked
-    monkeypatch.setattr(routes, "_picked", lambda *x: (decided.append(x), real(*x))[1])
+    decided, real = [], router.decide
+    monkeypatch.setattr(router, "decide", lambda *x: (decided.append(x), real(*x))[1])
     with gemmpick.enable():
         for n in (7, 101, 1235):
             whole(1, 8, 1) @ whole(1, 1, n)
@@ -187,7 +187,7 @@ def test_a_call_that_goes_to_torch_takes_no_other_along(way):
 def test_after_warm_up_a_new_m_needs_no_python(monkeypatch):
     layer = nn.Linear(16, 8, device=DEVICE, dtype=torch.float16)
     gemmpick.warm_up(layer)
-    monkeypatch.setattr(routes, "_picked", lambda *_: pytest.fail("decided again"))
+    monkeypatch.setattr(router, "decide", lambda *_: pytest.fail("decided again"))
     with gemmpick.enable():
         for m in (3, 37, 5001):
             layer(whole(m, 16))
@@ -206,8 +206,8 @@ sizes = st.integers(1, 300) | st.integers(1, 2**20)
 )
 def test_a_range_keeps_the_alignment_and_nearly_the_sizes(m, n, k, batch, layout):
     problem = Problem(m, n, k, batch, layout)
-    typical = choice.representative(problem)
-    assert choice.representative(typical) == typical
+    typical = ranges.representative(problem)
+    assert ranges.representative(typical) == typical
     assert quantities(typical)[5:] == quantities(problem)[5:]
     for size, end in zip(problem[:4], typical[:4], strict=True):
         assert size <= end <= max(size + 7, size * 17 / 16)

@@ -17,7 +17,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.runtime import experts_layers, fp8_layers, hook
+from gemmpick.integrations.transformers import experts, linears
+from gemmpick.runtime import hook, ops
 from gemmpick.runtime.hook.product import SWITCH
 from gemmpick.runtime.notices import log
 
@@ -30,7 +31,7 @@ _BYPASSING = nn.MultiheadAttention, nn.TransformerEncoderLayer
 _torchs_forward = nn.Linear.forward
 _patched_shapes: Counter[tuple[int, ...]] = Counter()
 _compiled_shapes: set[tuple[int, ...]] = set()
-# Their own `forward` may be in a compiled graph, which does not notice that it was replaced.
+# Classes that were patched after something was compiled. A graph may hold their old `forward`.
 _compiled_classes: set[type] = set()
 
 
@@ -68,23 +69,20 @@ def _wrapped_fp8(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def forward(self: Any, input: Tensor) -> Tensor:
         if self._gemmpick and self.weight.element_size() == 1:
-            result = fp8_layers.output(self, input)
+            result = linears.fp8_output(self, input)
             return original(self, input) if result is None else result
         return dequantised(self, input)
 
     return forward
 
 
+@ops.constant_in_graphs
 def _take_compiled(*shape: int) -> bool:
     """Runs as torch.compile traces a layer. Its graph's products are known only by their shape."""
     _compiled_shapes.add(tuple(sorted(shape)))
     if hook.is_ready():
         hook.module().take_compiled(*shape, True)
     return True
-
-
-# What `torch.compiler.assume_constant_result` does, without its seconds of imports.
-_take_compiled._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def patch(module: nn.Module | ModuleType) -> int:
@@ -95,7 +93,7 @@ def patch(module: nn.Module | ModuleType) -> int:
     hook.is_ready()
     if module is F:
         return _switch_linears(True)
-    count = sum(experts_layers.patch(layer) or _patch_layer(layer) for layer in _layers(module))
+    count = sum(experts.patch(layer) or _patch_layer(layer) for layer in _layers(module))
     log.info("patched %d layers of %s", count, type(module).__name__)
     _warn_if_little_is_reached(module)  # type: ignore[arg-type]
     return count
@@ -108,14 +106,7 @@ def unpatch(module: nn.Module | ModuleType) -> int:
     patched = [layer for layer in _layers(module) if vars(layer).pop(_MARK, False)]
     for layer in patched:
         _count_shape(layer, -1)
-    return len(patched) + sum(map(experts_layers.unpatch, _layers(module)))
-
-
-def is_conv1d(layer: nn.Module) -> bool:
-    """GPT-2's linear layer, whose weight is K by N. Known by name, so as not to import it."""
-    forward = type(layer).forward
-    named = getattr(forward, "__qualname__", None) == "Conv1D.forward"
-    return named and forward.__module__.startswith("transformers.")
+    return len(patched) + sum(map(experts.unpatch, _layers(module)))
 
 
 def _is_scaled(layer: nn.Module) -> bool:
@@ -134,8 +125,8 @@ def _switch_linears(is_on: bool) -> int:
 def _patch_layer(layer: nn.Module) -> bool:
     owner: Any = next(each for each in type(layer).__mro__ if "forward" in vars(each))
     is_linear = owner.forward in (_torchs_forward, _linear_forward)
-    is_fp8 = fp8_layers.is_fp8_linear(owner.forward)
-    if not (is_linear or is_fp8 or is_conv1d(layer) or _is_scaled(layer)):
+    is_fp8 = linears.is_fp8_linear(owner.forward)
+    if not (is_linear or is_fp8 or linears.is_conv1d(layer) or _is_scaled(layer)):
         return False
     if is_new := _MARK not in vars(owner):
         wrapped = _wrapped_fp8 if is_fp8 else _wrapped
@@ -158,7 +149,7 @@ def _patch_layer(layer: nn.Module) -> bool:
 
 
 def _count_shape(layer: Any, change: int) -> None:
-    """A graph that was compiled while the layer was patched is not traced again."""
+    """Keep the hook's shapes up to date, as patching does not make torch.compile trace again."""
     is_linear = isinstance(layer, nn.Linear)  # whose weight may be computed on each access
     sides = (layer.in_features, layer.out_features) if is_linear else layer.weight.shape
     shape = tuple(sorted(sides))
@@ -170,7 +161,7 @@ def _count_shape(layer: Any, change: int) -> None:
 
 
 def _is_patched(layer: nn.Module) -> bool:
-    return vars(layer).get(_MARK) or experts_layers.is_reached(layer)
+    return vars(layer).get(_MARK) or experts.is_reached(layer)
 
 
 def _warn_if_little_is_reached(model: nn.Module) -> None:

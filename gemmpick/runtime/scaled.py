@@ -1,7 +1,8 @@
-"""`scaled_mm` with a scale for each 1x128 block of A and each 128x128 block of B.
+"""The forms of `scaled_mm` that `torch._scaled_mm` takes only in part.
 
-`torch._scaled_mm` takes such scales only in some strides and sizes. The op here takes any. The hook
-stands in for its kernel as it does for torch's, and that kernel gives torch copies.
+It takes block scales only in some strides and sizes, and for a float32 output it takes no bias, and
+row scales only on some cards. The op here takes all of these. The hook stands in for the op's
+kernel as it does for torch's, and that kernel turns the call into ones that torch takes.
 """
 
 from typing import Any, NoReturn
@@ -12,24 +13,35 @@ from torch import Tensor
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.kernels.block_scaled.problem import BLOCK, OUT_DTYPES
-from gemmpick.kernels.block_scaled.vendor import takes_as_they_are, torch_product
+from gemmpick.kernels.block_scaled.vendor import has_kernel, takes_as_they_are, torch_product
 from gemmpick.kernels.dense.operands import torch_scaled_mm
+from gemmpick.kernels.dense.panels import is_preshuffled
 
-_FP8 = torch.float8_e4m3fn
 _OUT_DTYPES = tuple(getattr(torch, name) for name in OUT_DTYPES)
 
 
 def _by_torch(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None, dtype: torch.dtype,
-    _: bool,
+    fast_accum: bool,
 ) -> Tensor:  # fmt: skip
-    c = a.new_empty(a.shape[0], b.shape[1], dtype=dtype)
-    torch_product(a, b, c, bias, scale_a, scale_b)
-    return c
+    if has_block_scales(a, b, scale_a, scale_b):
+        c = a.new_empty(a.shape[0], b.shape[1], dtype=dtype)
+        torch_product(a, b, c, bias, scale_a, scale_b)
+        return c
+    if scale_a.numel() == 1 == scale_b.numel() or has_kernel(a.device):
+        c = torch_scaled_mm(a, b, None, None, scale_a, scale_b, dtype, fast_accum)
+    else:  # only cuBLAS writes float32 with row scales, on the cards where it has block scales
+        one = scale_a.new_ones(())
+        c = torch_scaled_mm(a, b, None, None, one, one, dtype, fast_accum).mul_(scale_a * scale_b)
+    return c if bias is None else c.add_(bias)
 
 
 def _fake(a: Tensor, b: Tensor, *rest: Any) -> Tensor:
-    return a.new_empty(a.shape[0], b.shape[1], dtype=rest[3])
+    return a.new_empty(a.shape[0], _columns(b), dtype=rest[3])
+
+
+def _columns(b: Tensor) -> int:
+    return b.shape[2 if is_preshuffled(b) else 1]
 
 
 _library = torch.library.Library("gemmpick", "FRAGMENT")
@@ -42,8 +54,8 @@ torch.library.register_fake("gemmpick::block_scaled_mm", _fake, lib=_library)
 _op = torch.ops.gemmpick.block_scaled_mm.default
 
 
-def are_meant(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:
-    """Whether either scale has the shape of such blocks, in a call that has no other meaning."""
+def has_block_scales(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:
+    """Whether either scale has the shape of 1x128 or 128x128 blocks, and no other meaning."""
     try:
         # With a scale for each column of B, it is one of torch's other forms.
         if scale_b.ndim == 0 or b.ndim != 2 or scale_b.shape[-1] == b.shape[1] or a.ndim != 2:
@@ -61,7 +73,7 @@ def _scale_shapes(a: Tensor, b: Tensor) -> tuple[tuple[int, int], tuple[int, int
     return (a.shape[0], blocks), (blocks, columns)
 
 
-def check(
+def check_blocks(
     a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
     scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype,
 ) -> None:  # fmt: skip
@@ -69,8 +81,8 @@ def check(
         raise InputError(f"with block scales, out_dtype must be one of {', '.join(OUT_DTYPES)}")
     (m, k), n, (of_a, of_b), device = a.shape, b.shape[1], _scale_shapes(a, b), a.device
     for name, x, shape, dtype in (
-        ("a", a, (m, k), _FP8),
-        ("b", b, (k, n), _FP8),
+        ("a", a, (m, k), torch.float8_e4m3fn),
+        ("b", b, (k, n), torch.float8_e4m3fn),
         ("scale_a", scale_a, of_a, torch.float32),
         ("scale_b", scale_b, of_b, torch.float32),
         ("bias", bias, (n,), out_dtype),
@@ -83,17 +95,39 @@ def check(
             )
 
 
-def product(
+def by_blocks(
     a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
     scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, _: bool,
 ) -> Tensor:  # fmt: skip
-    """Call it as one of gemmpick's functions. No kernel has a faster way to accumulate."""
-    check(a, b, out, bias, scale_a, scale_b, out_dtype)
+    """The last argument, `fast_accum`, is ignored, as no kernel has a faster way to sum."""
+    check_blocks(a, b, out, bias, scale_a, scale_b, out_dtype)
     takes_bias = bias is None or (out_dtype != torch.float32 and _is_packed(bias))
     takes_out = out is None or _is_packed(out)
     if takes_bias and takes_out and takes_as_they_are(a, b, scale_a, scale_b):
         return torch_scaled_mm(a, b, out, bias, scale_a, scale_b, out_dtype, False)
-    result = _op(a, b, scale_a, scale_b, bias, out_dtype, False)
+    return by_own_op(a, b, out, bias, scale_a, scale_b, out_dtype, False)
+
+
+def torch_may_refuse(
+    a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None,
+    scale_a: Tensor, scale_b: Tensor, out_dtype: torch.dtype, _: bool,
+) -> bool:  # fmt: skip
+    """Whether it is a sound call for a float32 output, with a bias or with row scales."""
+    if out_dtype != torch.float32:
+        return False
+    try:
+        m, n = a.shape[0], _columns(b)
+        by_rows = (scale_a.shape, scale_b.shape) == ((m, 1), (1, n))
+        has_bias = bias is not None and scale_a.numel() == 1 == scale_b.numel()
+        wanted = (bias, (n,)), (out, (m, n)), (scale_a, scale_a.shape), (scale_b, scale_b.shape)
+        are_sound = all(x is None or (x.shape, x.dtype) == (y, out_dtype) for x, y in wanted)
+    except (AttributeError, IndexError):  # torch says which argument is wrong
+        return False
+    return are_sound and (by_rows or has_bias)
+
+
+def by_own_op(a: Tensor, b: Tensor, out: Tensor | None, bias: Tensor | None, *rest: Any) -> Tensor:
+    result = _op(a, b, *rest[:2], bias, *rest[2:])
     if result.requires_grad:
         result.register_hook(_refuse_gradient)
     return result if out is None else out.copy_(result)

@@ -8,9 +8,9 @@ import torch
 
 import gemmpick
 from gemmpick.experiments.api.inputs import counts_of
+from gemmpick.integrations.transformers.experts import is_reached
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import GEMMS
-from gemmpick.runtime import experts_layers
 from tests.kernels.experts.layers import assert_right, exact_fp8, layer  # noqa: F401
 from tests.products import DEVICE, FP8
 from tests.runtime.experts_picks import TILED, TILED_FP8, rows_of_experts, select
@@ -82,7 +82,6 @@ def test_with_no_selector_the_models_own_implementation_gives_the_same_bits(impl
 def test_with_no_selector_a_patched_layer_skips_our_code_until_there_is_one():
     gemmpick.patch(experts_of(model := small()))
     assert torch.equal(logits(model), logits(model))
-    assert experts_of(model).config._experts_implementation == model.config._experts_implementation
     assert [(row.calls, "first call" in row.reason) for row in rows_of_experts()] == [(1, True)] * 2
     logits(model)
     assert len(rows_of_experts()) == 2
@@ -97,7 +96,7 @@ def test_a_layer_is_served_again_once_the_model_stops_asking_for_another_impleme
     config = experts_of(model).config
     select()
     gemmpick.patch(experts_of(model))
-    registry = experts_of(model).config.registry
+    registry = transformers.integrations.moe.ALL_EXPERTS_FUNCTIONS
     registry["other"] = lambda layer, x, *_: x
     try:
         config._experts_implementation = "other"
@@ -109,10 +108,40 @@ def test_a_layer_is_served_again_once_the_model_stops_asking_for_another_impleme
     assert sorted(instances()) == ["None", "None", TILED, TILED]
 
 
-def test_with_no_selector_a_patched_layer_warns_that_it_is_not_batch_invariant():
+def test_with_no_selector_a_patched_layer_is_still_batch_invariant():
     gemmpick.patch(experts_of(model := small()))
-    with gemmpick.configure(batch_invariant=True), pytest.warns(match="not batch-invariant"):
+    with gemmpick.configure(batch_invariant=True):
         logits(model)
+    assert [row.reason for row in rows_of_experts()] == ["the same for every M"] * 2
+
+
+def test_a_patched_layers_config_is_the_models_own():
+    select()
+    gemmpick.patch(experts := experts_of(model := small()))
+    saved = experts.config._experts_implementation
+    assert saved == model.config._experts_implementation != "eager"
+    experts.config._experts_implementation, experts.config.router_aux_loss_coef = "eager", 0.5
+    assert model.config._experts_implementation == "eager"
+    assert model.config.router_aux_loss_coef == 0.5
+    model.set_experts_implementation(saved)
+    logits(model)
+    assert experts.config._experts_implementation == saved and instances() == [TILED, TILED]
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize(("activation", "calls"), [(torch.nn.ReLU, 2), (torch.nn.Tanh, 0)])
+def test_a_change_to_a_layer_after_patching_takes_effect(activation, calls, is_compiled):
+    patched, given = experts_of(small(experts_implementation="batched_mm")), layer(5, hidden=32)
+    inputs, plain = (
+        (given["x"], given["expert_ids"], given["expert_weights"]),
+        copy.deepcopy(patched),
+    )
+    select()
+    gemmpick.patch(patched)
+    patched.act_fn = plain.act_fn = activation()
+    run = torch.compile(patched, fullgraph=True, backend="eager") if is_compiled else patched
+    assert_near(run(*inputs), plain(*inputs).float())
+    assert instances().count(TILED) == calls
 
 
 @pytest.mark.filterwarnings("ignore:left out")
@@ -166,8 +195,8 @@ def test_a_copy_is_patched_and_follows_its_own_config():
     select()
     gemmpick.patch(experts_of(model))
     twin = copy.deepcopy(model)
-    assert experts_of(twin).config.of_model is twin.config
-    assert experts_layers.is_reached(pickle.loads(pickle.dumps(experts_of(model))))
+    assert experts_of(twin).config is twin.config
+    assert is_reached(pickle.loads(pickle.dumps(experts_of(model))))
     assert_near(logits(twin), wanted)
     assert instances() == [TILED, TILED]
 

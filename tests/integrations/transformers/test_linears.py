@@ -10,7 +10,7 @@ import gemmpick
 from gemmpick.kernels import operation_named
 from gemmpick.kernels.block_scaled.problem import key_of
 from gemmpick.kernels.block_scaled.vendor import plain_product, quantised
-from gemmpick.runtime import choice
+from gemmpick.runtime import router
 from gemmpick.workloads import read_workload
 from tests.kernels.block_scaled.cases import OUT, scaled, scales
 from tests.products import DEVICE, FP8, matrix
@@ -135,7 +135,7 @@ def test_warm_up_prepares_the_block_scaled_problem_and_no_other():
     model = torch.nn.Sequential(torch.nn.LayerNorm(256, device=DEVICE, dtype=OUT), fp8_layer())
     gemmpick.patch(model)
     assert gemmpick.warm_up(model) == 2  # the product and the quantiser
-    assert [weight for weight, _ in choice.warmed] == [key_of(0, 144, 256, OUT)]
+    assert [weight for weight, _ in router.warmed] == [key_of(0, 144, 256, OUT)]
     model(activations(3, 256))
     assert ran() == {FEW_ROWS: 1}
 
@@ -177,4 +177,4 @@ def test_a_recording_holds_every_operation_and_warms_them_up(tmp_path):
     assert (3, 16, 256) in [each[:3] for each in workload.counts] and not workload.notes
     select("block_scaled_mm", FEW_ROWS)
     gemmpick.warm_up(path)
-    assert {key_of(0, 32, 256, OUT), key_of(0, 144, 256, OUT)} <= {x[0] for x in choice.warmed}
+    assert {key_of(0, 32, 256, OUT), key_of(0, 144, 256, OUT)} <= {x[0] for x in router.warmed}

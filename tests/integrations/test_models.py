@@ -1,4 +1,4 @@
-"""`patch`, `warm_up` and `record`."""
+"""`patch` and `warm_up`."""
 
 import copy
 import gc
@@ -9,8 +9,6 @@ import subprocess
 import sys
 import warnings
 import weakref
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 import torch
@@ -19,11 +17,10 @@ from torch import nn
 from torch.nn.utils import parametrize, prune
 
 import gemmpick
-from gemmpick.core.problem import Problem, Variant
-from gemmpick.runtime import warming
-from gemmpick.workloads import read_workload
+from gemmpick.core.problem import Problem
+from gemmpick.integrations import warming
 from tests.conftest import PYTHONPATH
-from tests.products import DEVICE, FP8, operands
+from tests.products import DEVICE, FP8
 from tests.runtime.picks import LARGE, SMALL, SMALL_FP8, cache_with_the_hook, names, same, whole
 
 
@@ -173,7 +170,7 @@ def test_conv1d(launches):
     same(layer(x), expected)
     [(_, problem)] = launches
     assert problem == Problem(6, 6, 4, 1, "rr", "float16", True)
-    assert warming._layer_problem(layer)[1] == problem._replace(m=0)
+    assert warming._dense_problem(layer)[1] == problem._replace(m=0)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -262,67 +259,3 @@ def test_compiling_from_a_script_with_no_main_guard(tmp_path, selector_file):
     assert done.stdout == "once\n" and "compiling 2 kernels" in done.stderr, done.stderr
     assert len(list(tmp_path.glob("cache/*/*.cubin"))) == 2
     assert json.loads(next(tmp_path.glob("cache/*/tile_gemm.json")).read_text())["enable_fp_fusion"]
-
-
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_record(mode, launches, tmp_path):
-    layer, x, padded = filled(nn.Linear(5, 3)), whole(2, 4, 5), whole(6, 8)[:, :5]
-    scale, fp8 = torch.ones((), device=DEVICE), operands(16, 32, 48, dtype=FP8)
-    with mode(), gemmpick.record(tmp_path / "gemms.csv"):
-        expected = layer(x)
-        gemmpick.patch(layer)
-        same(layer(x), expected)
-        gemmpick.linear(padded, layer.weight, instance=SMALL)
-        x @ x.mT
-        gemmpick.scaled_mm(*fp8, scale, scale)
-    assert read_workload([tmp_path / "gemms.csv"]).counts == {
-        Problem(8, 3, 5, 1, "rc", "float16", True): 2,
-        Problem(6, 3, 5, 1, "rc", "float16", False, (16, 2, 2)): 1,
-        Problem(4, 4, 5, 2, "rc", "float16"): 1,
-        Problem(16, 32, 48, dtype="float8_e4m3fn", variant=Variant("tensor", "bfloat16")): 1,
-    }
-
-
-def test_record_sees_vectors_and_f_scaled_mm_and_no_block_scales(tmp_path):
-    a, b = (each.to("meta") for each in operands(128, 256, 256, dtype=FP8))
-    ones = partial(torch.ones, device="meta")
-    rows, blocks = F.ScalingType.RowWise, F.ScalingType.BlockWise1x128
-    with gemmpick.record(tmp_path / "gemms.csv"):
-        whole(4, 5) @ whole(5)
-        F.scaled_mm(a, b, ones(128, 1), rows, ones(1, 256), rows)
-        F.scaled_mm(a, b, ones(2, 128).t(), blocks, ones(2, 256).t(), blocks)
-    assert read_workload([tmp_path / "gemms.csv"]).counts == {
-        Problem(4, 1, 5, dtype="float16"): 1,
-        Problem(128, 256, 256, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16")): 1,
-    }
-
-
-def test_record_keeps_the_backward_pass_of_a_program_that_fails(tmp_path):
-    a, b = whole(4, 5, grad=True), whole(5, 3)
-    with pytest.raises(KeyboardInterrupt), gemmpick.record(tmp_path / "gemms.csv"):
-        (a @ b).sum().backward()
-        raise KeyboardInterrupt
-    counts = read_workload([tmp_path / "gemms.csv"]).counts
-    assert [problem[:3] for problem in counts] == [(4, 3, 5), (4, 5, 3)]
-
-
-def test_a_compiled_function_stays_compiled_and_is_recorded(tmp_path):
-    layer, x, runs = filled(nn.Linear(5, 3)), whole(4, 5), []
-
-    def backend(graph, _):
-        return lambda *inputs: (runs.append(1), graph(*inputs))[1]
-
-    step = torch.compile(lambda x: layer(x).sin(), backend=backend)
-    with gemmpick.record(tmp_path / "gemms.csv"):
-        step(x)
-    step(x)
-    assert len(runs) == 2
-    assert list(read_workload([tmp_path / "gemms.csv"]).counts.values()) == [1]
-
-
-def test_record_leaves_out_other_threads(tmp_path):
-    a, b = whole(4, 5), whole(5, 3)
-    with gemmpick.record(tmp_path / "gemms.csv"), ThreadPoolExecutor(1) as thread:
-        thread.submit(torch.mm, b.t(), b).result()
-        a @ b
-    assert [each[:3] for each in read_workload([tmp_path / "gemms.csv"]).counts] == [(4, 3, 5)]

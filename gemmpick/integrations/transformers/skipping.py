@@ -1,0 +1,47 @@
+"""Letting a patched layer that no kernel will run skip gemmpick's code.
+
+Even counting such a layer's calls slows an eager model. So `coverage` counts its first call, and
+the layer is skipped until the next `coverage` or change of settings.
+"""
+
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from torch import Tensor, nn
+
+from gemmpick.core.key import Key
+from gemmpick.runtime import hook, ops, recording, settings
+from gemmpick.runtime.selectors import card_of, selector_of
+from gemmpick.serving import no_selector
+
+_skipped_at: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()  # `hook.times_collected`
+
+
+def is_skipped(layer: nn.Module) -> bool:
+    return _skipped_at.get(layer) == hook.times_collected and not recording.is_recording()
+
+
+def skip(layer: nn.Module, reason: str) -> str:
+    """Returns the reason as `coverage` is to show it."""
+    _skipped_at[layer] = hook.times_collected
+    return f"{reason}, and only a layer's first call is counted"
+
+
+def count(keys: Iterable[Key], reason: str) -> None:
+    """Add a call that transformers runs to `coverage`."""
+    for key in keys:
+        hook.counts[key, None, f"transformers runs it: {reason}"] += 1
+
+
+def why_never_served(operation: str, x: Tensor) -> str | None:
+    """Why no problem of the operation runs on our kernels, on the device of `x`."""
+    return _why_never_served(operation, x.device.index if x.is_cuda else -1)
+
+
+@ops.constant_in_graphs
+def _why_never_served(operation: str, device: int) -> str | None:
+    if not hook.is_ready() or (device < 0 and hook.DEVICE != "cpu"):
+        return "gemmpick is disabled, or the layer is not on a card"
+    gpu, current = card_of(device), settings.current
+    is_required = current.batch_invariant or any(x.operation == operation for x in current.pins)
+    return None if is_required or selector_of(operation, gpu) else no_selector(operation, gpu)
