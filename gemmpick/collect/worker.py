@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any, TypeVar
@@ -21,9 +22,7 @@ from gemmpick.dataset import Outcome
 Result = TypeVar("Result")
 NO_STEP = -1
 
-# Workers are forked from a server that has done the slow imports, so a new one starts at once.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["gemmpick.collect.preload"])
 _starting = threading.Lock()
 _heartbeat: Any = [NO_STEP, 0.0]  # in a worker, shared memory: its present step and when that began
 
@@ -93,7 +92,7 @@ class Worker:
         self._pipe, far_end = _context.Pipe()
         arguments = far_end, self._heartbeat, self._card
         process = _context.Process(target=_serve, args=arguments, daemon=True)
-        with _main_hidden():
+        with _starting, _main_hidden(), _preloading():
             process.start()
         self._process = process
         far_end.close()
@@ -106,12 +105,25 @@ class Worker:
 @contextmanager
 def _main_hidden() -> Iterator[None]:
     """multiprocessing would run the caller's script again in the worker, which needs none of it."""
-    with _starting:
-        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-        try:
-            yield
-        finally:
-            sys.modules["__main__"] = main
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextmanager
+def _preloading() -> Iterator[None]:
+    """Workers are forked from a server that has done the slow imports, so they start at once.
+
+    A process has only one such server, so the program's own list of imports is kept.
+    """
+    own = forkserver._forkserver._preload_modules  # type: ignore[attr-defined]
+    _context.set_forkserver_preload([*own, "gemmpick.collect.preload"])
+    try:
+        yield
+    finally:
+        _context.set_forkserver_preload(own)
 
 
 def _serve(pipe: Connection, last_beat: Any, card: str | None) -> None:

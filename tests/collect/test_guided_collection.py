@@ -12,7 +12,7 @@ from gemmpick.dataset import BUNDLED, load
 from gemmpick.kernels.dense import families
 from gemmpick.models.split import Split
 from gemmpick.selector.cards import H100
-from tests.collect.faults import FaultyBenchmarker, WallClock
+from tests.collect.faults import FAMILY, FaultyBenchmarker, WallClock
 from tools import guided_collection
 
 
@@ -40,7 +40,7 @@ def test_a_job_has_torch_a_few_legal_instances_and_any_that_has_never_run():
 
 @pytest.mark.parametrize(("rounds", "timings"), [(None, 1 + 2 + 5 + 5), (2, 1 + 2 + 2 + 2)])
 def test_a_job_can_ask_for_fewer_rounds(rounds, timings, monkeypatch):
-    monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))
+    monkeypatch.setitem(families.FAMILIES, "faulty", FAMILY)
     monkeypatch.setenv("MEASURING", "")
     monkeypatch.setattr(benchmarker, "calls_for", lambda _: 1)
     card, taken = FaultyBenchmarker(), []

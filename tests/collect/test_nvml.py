@@ -8,7 +8,7 @@ from gemmpick.collect.source import Job
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense import families
-from tests.collect.faults import FaultyBenchmarker
+from tests.collect.faults import FAMILY, FaultyBenchmarker
 
 JOB = Job(Problem(8, 8, 8), (VENDOR,))
 
@@ -19,7 +19,7 @@ def refuse(*_):
 
 @pytest.fixture
 def card(monkeypatch):
-    monkeypatch.setattr(families, "FAMILIES", dict(families.FAMILIES))
+    monkeypatch.setitem(families.FAMILIES, "faulty", FAMILY)
     monkeypatch.setenv("MEASURING", "")
     monkeypatch.setattr(FaultyBenchmarker, "clock", benchmarker.Benchmarker.clock)
     return FaultyBenchmarker()
