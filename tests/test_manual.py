@@ -17,7 +17,7 @@ from gemmpick.cli.commands import collect, train
 from gemmpick.core import problem
 from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
-from gemmpick.dataset.foreign import timings
+from gemmpick.dataset.foreign import requirements, timings
 from gemmpick.estimate import steps
 from gemmpick.experiments.api.tune import MOST_MINUTES
 from gemmpick.models.timings import MAX_PAIRS
@@ -28,11 +28,13 @@ from gemmpick.workloads import (
     cutlass,
     instance_table,
     json_files,
+    json_stream,
     logs,
     profiler_trace,
     text,
 )
 from gemmpick.workloads.model_config.config import MAX_LAYERS
+from gemmpick.workloads.model_config.quantisation import MAX_PATTERN_SECONDS
 from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -74,18 +76,22 @@ def test_the_limits_are_the_codes():
         "One line of such a file": text.MAX_LINE_CHARS,
         "Distinct problems in a workload": builder.MAX_PROBLEMS,
         "A profiler trace, decompressed": profiler_trace.MAX_TRACE_BYTES,
+        "One event of a trace": json_stream.MAX_VALUE_CHARS,
         "A model's config": json_files.MAX_CONFIG_BYTES,
-        "Its layers": MAX_LAYERS,
+        "Levels of nesting in a config": json_files.MAX_CONFIG_DEPTH,
+        "Layers in a config, or in one of its lists of layers": MAX_LAYERS,
+        "Seconds to match a config's patterns": MAX_PATTERN_SECONDS,
         "Distinct problems in an estimate": steps.MAX_PROBLEMS,
-        "Counts of tokens": steps.MAX_STEPS,
+        "Counts of tokens in an estimate": steps.MAX_STEPS,
         "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,
         "Problems from all the ranges in one file": logs.MAX_FILE_EXPANSION,
         "An instance table": instance_table.MAX_TABLE_CHARS,
         "Lines in a timings file": timings_files.MAX_LINES,
         "Timings, in all such files": timings.MAX_TIMINGS,
-        "Their problems": timings.MAX_PROBLEMS,
-        "Their instances": timings.MAX_INSTANCES,
+        "Distinct problems, in all such files": timings.MAX_PROBLEMS,
+        "Distinct instances, in all such files": timings.MAX_INSTANCES,
         "Characters in an instance's name": timings.MAX_NAME_LENGTH,
+        "Conditions that one instance requires": requirements.MAX_BOUNDS,
         "Rows in a dataset": parquet.MAX_ROWS,
         "Problems times instances, for training": MAX_PAIRS,
         "A selector file": selector_file.MAX_BYTES,
