@@ -31,7 +31,8 @@ def main() -> None:
     measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path = Path(SHIPPED_FOLDER, "h200.json")
     path.unlink(missing_ok=True)  # or what the audit set lacks would be picked as in the old file
-    user_selectors.write(candidate(measured, request).file, path)
+    borrowed = user_selectors.shipped(audit.gpu)
+    user_selectors.write(candidate(measured, request, borrowed).file, path)
 
 
 if __name__ == "__main__":

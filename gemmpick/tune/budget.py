@@ -7,15 +7,15 @@ from typing import NamedTuple, TypeVar
 Result = TypeVar("Result")
 
 _WORKLOAD_SHARE = 0.4
-_PROMOTING_SECONDS = 6  # with the last problem, and the writing of the timings
-_LEAST_TO_LEARN = 45  # seconds. Less would go on compiling for the audit set
-_MOST_GROWTH = 8  # beyond this, one timing says too little about the next
+_PROMOTING_SECONDS = 6  # this includes the last problem, and saving the timings
+_LEAST_TO_LEARN = 45  # seconds. Compiling for the audit set would use up a shorter time
+_MOST_GROWTH = 8  # the time of one size says little about a size that is many times larger
 _LEAST_GROWTH = 1.5
 _HEADROOM = 0.8  # work grows a little faster than its size
 
 
 class Budget(NamedTuple):
-    """Moments are those of `time.monotonic`."""
+    """`began` and the deadlines are values of `time.monotonic`."""
 
     began: float
     seconds: float
@@ -38,12 +38,12 @@ class Budget(NamedTuple):
 
     @property
     def audit_end(self) -> float:
-        """Most of this goes on compiling, which the rest of the run then need not do."""
+        """The audit spends most of its time compiling kernels, which later steps reuse."""
         return self.began + 0.5 * self.seconds
 
     @property
     def prior_end(self) -> float:
-        """The card waits for a starting model that is late, but a weak one would cost more."""
+        """After the audit's end: an idle card costs less than a weak starting model would."""
         return self.began + 0.6 * self.seconds
 
     @property
@@ -53,9 +53,9 @@ class Budget(NamedTuple):
 
 
 def largest_by(deadline: float, work: Callable[[int], Result], least: int, most: int) -> Result:
-    """Does `work` at growing sizes while the last one's time says that the next will fit.
+    """Runs `work` at growing sizes, up to `most`, and returns its last result.
 
-    The first size is under eight times `least`.
+    It starts below eight times `least`, and stops when a larger size would miss the deadline.
     """
     size = most
     while size >= _MOST_GROWTH * least:  # so that no size is wasted just short of `most`

@@ -18,7 +18,8 @@ from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import AdaptedRegressor, some
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.measured import on_kinds, with_instances, with_winners
-from gemmpick.tune.sweep_store import timings_of
+from gemmpick.selector.picking import Selector
+from gemmpick.tune.sweep_store import InstanceSpace, timings_of
 from gemmpick.tune.tuning import TuneRequest, TuneTimings
 from gemmpick.tune.user_selectors import shipped
 
@@ -26,7 +27,7 @@ Kind = tuple[str, str]
 
 FEWEST_AUDITED = 20
 _STEPS_PER_SECOND = 10  # of the network, for each second of the budget
-_MOST_LEARNT_PER_SECOND = 50  # problems, for each second of the budget: earlier runs may be long
+_MOST_LEARNT_PER_SECOND = 50  # problems. Earlier runs may have left more than there is time for
 
 
 class Candidate(NamedTuple):
@@ -36,8 +37,11 @@ class Candidate(NamedTuple):
     workload: Timings
 
 
-def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
-    """Of the audit set, only what ran and what failed reaches the selector, and never a time."""
+def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile) -> Candidate:
+    """A new model for the audited kinds. On other kinds, `current` keeps its picks.
+
+    Of the audit set, only what ran and what failed reaches the selector, and never a time.
+    """
     setup, space = measured.setup, request.space.instances
     sweeps = measured.guided + measured.workload
     whole = timings_of(measured.audit + sweeps, setup, space)
@@ -65,10 +69,16 @@ def candidate(measured: TuneTimings, request: TuneRequest) -> Candidate:
         "method": setup.method,
         "family_digests": dict(request.space.digests),
     }
-    # On kinds that the audit set lacks, the shipped selector keeps its picks.
-    rest = shipped(setup.gpu, request.space.operation)
-    file = overlaid(rest, file, kinds_of(audit.problems)[0])._replace(about=about)
-    return Candidate(file, workload.fastest_instances, audit, workload)
+    file = overlaid(_with_present_limits(current, space), file, kinds_of(audit.problems)[0])
+    earlier = _earlier_winners(current, request.space).items()
+    file = with_winners(file, {x: winner for x, winner in earlier if x not in file.measured})
+    return Candidate(file._replace(about=about), workload.fastest_instances, audit, workload)
+
+
+def without(file: SelectorFile, names: Collection[str]) -> SelectorFile:
+    """The named instances become legal nowhere."""
+    instances = (on_kinds(each, ()) if each.name in names else each for each in file.instances)
+    return file._replace(instances=tuple(instances))
 
 
 def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) -> SelectorFile:
@@ -92,6 +102,32 @@ def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) ->
         models=own.models + others.models, keys=file.keys
     )
     return with_winners(both, {problem: own.instances[at] for problem, at in own.measured.items()})
+
+
+def _with_present_limits(file: SelectorFile, space: Iterable[Instance]) -> SelectorFile:
+    """A selector from an older release may allow a kernel sizes that it no longer takes."""
+    present = {each.name: each for each in space}
+    return file._replace(
+        instances=tuple(
+            on_kinds(present.get(each.name, each), each.legality.kinds)
+            if each.legality.kinds is not None
+            else each
+            for each in file.instances
+        )
+    )
+
+
+def _earlier_winners(current: SelectorFile, space: InstanceSpace) -> dict[Problem, Instance]:
+    """Of workloads that were tuned with the same kernels, perhaps on another machine."""
+    if not current.about.get("family_digests", {}).items() <= space.digests.items():
+        return {}
+    # A shipped selector's winners may be another card's, and are of nobody's workload.
+    packaged = Selector(shipped(current.gpu, space.operation)).measured
+    return {
+        problem: winner
+        for problem, winner in Selector(current).measured.items()
+        if winner != packaged.get(problem) and winner.legality.admits(problem)
+    }
 
 
 def _too_little(audited: int, others: int) -> InputError:

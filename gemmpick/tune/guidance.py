@@ -19,12 +19,11 @@ from gemmpick.models.transfer import AdaptedRegressor, on_columns, some
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
 # learns more from further shapes than from further instances.
 _LIKELY, _OTHERS = 4, 1
-ROUND_INSTANCES = 1 + _LIKELY + _OTHERS  # on each shape of a round, with the vendor
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
 _ENSEMBLE_SIZE = 3
 _SHORTLIST = 24  # instances of a shape that the full models predict
-_MOST_MEMBER_PROBLEMS = 1500
+_MOST_MEMBER_PROBLEMS = 1500  # that each model of the ensemble is fitted to
 _FIRST_ROUND, _LARGEST_ROUND = 32, 600
 _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
 
@@ -47,7 +46,7 @@ class GuidedSampler:
     def __init__(self, prior: Regressor, pool: Sequence[Problem], seed: int = 0) -> None:
         self._prior = prior
         self._pool = list(pool)
-        # A large pool means a long run, in which the card would wait after a short round.
+        # A large pool means a long run, whose card should not wait while tiny rounds are chosen.
         self._first_round = max(_FIRST_ROUND, len(pool) // 100)
         self._handed_out = 0
         self._random = np.random.default_rng(seed)
@@ -66,7 +65,7 @@ class GuidedSampler:
         cost = 1 + np.array(least_us) / _OVERHEAD_US
         priority = disagreement(predictions) / cost
         priority[: round(_RANDOM_SHARE * count)] = np.inf
-        # In the random order, so that a round which is cut short keeps its mix.
+        # Shuffled, so that a round which is cut short still has both kinds of shape.
         chosen = self._random.permutation(np.argsort(-priority, kind="stable")[:count])
         jobs = [self._job(problems[at], predictions[:, at]) for at in chosen]
         taken = {job.problem for job in jobs}
@@ -74,14 +73,14 @@ class GuidedSampler:
         return jobs
 
     def _predictions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
-        """Each model's log time over its best, by problem and instance."""
+        """The log of each time over the problem's least, by model, problem and instance."""
         columns = range(len(self._prior.instances))
         models = [self._prior]
         if measured:
             # An instance that has not been timed yet must stay legal.
             measured = replace(measured, instances=self._prior.instances)
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
-            trees = self._prior.without_network()  # the card waits, and a network is slow
+            trees = self._prior.without_network()  # a network would keep the card waiting
             seeds = self._random.integers(2**31, size=_ENSEMBLE_SIZE).tolist()
             models = [
                 AdaptedRegressor.of(trees, some(measured, count, seed), seed) for seed in seeds

@@ -24,7 +24,7 @@ _BATCH = 1000
 
 
 class Shortlists:
-    """Ranks as the card's selector does. The H100's fills in where that one knows nothing."""
+    """Ranks as the card's selector does, and then as the H100's, which covers more."""
 
     def __init__(self, gpu: Gpu, space: Sequence[Instance], operation: str = DENSE) -> None:
         self._space = space
@@ -40,7 +40,7 @@ class Shortlists:
         return any(len(each.file.instances) > 1 for each in self._selectors)
 
     def job(self, problem: Problem, count: int | None) -> Job:
-        """The vendor and the first `count` of ours, or all of them."""
+        """Times the vendor and the first `count` other instances, or all with None."""
         rankings = chain.from_iterable(each.ranking(problem) for each in self._selectors)
         ranked = [self._by_name[each.name] for each in rankings if each.name in self._by_name]
         allowed = dict.fromkeys(contenders(problem, self._space))
@@ -59,9 +59,9 @@ def measure(
     budget: Budget,
     say: Callable[[str], None],
 ) -> Timings:
-    """Ever longer shortlists, while there is time. The costliest problems come first.
+    """Times ever longer shortlists while there is time, on the costliest problems first.
 
-    The result has earlier runs' workloads too.
+    The result also holds the workloads of earlier runs.
     """
     gpu = source.setup.gpu
     roofline_us = operation_named(space.operation).roofline_us

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,38 +25,38 @@ class InstanceSpace(NamedTuple):
     operation: str = DENSE
 
 
+@dataclass
 class SweepStore:
-    def __init__(
-        self, recorder: Recorder, source: TimingSource, space: InstanceSpace, sweeps: list[Sweep]
-    ) -> None:
-        self._recorder, self._source, self._space = recorder, source, space
-        self.sweeps, self.setup = sweeps, source.setup
+    recorder: Recorder
+    source: TimingSource
+    space: InstanceSpace
+    sweeps: list[Sweep]
 
     @classmethod
     @contextmanager
     def opened(cls, path: Path, source: TimingSource, space: InstanceSpace) -> Iterator[SweepStore]:
-        """With what earlier runs of the same space left there."""
+        """It starts with the sweeps that earlier runs left at `path`."""
         with Recorder(path, source.setup, space.instances, space.digests) as recorder:
             stored = stored_at(path)
             yield cls(recorder, source, space, list(stored.sweeps()) if stored else [])
 
     def exhaustive(self, problems: Iterable[Problem]) -> list[Job]:
-        """Whole sweeps of those that lack a row, so that all their instances race together."""
+        """A problem that lacks any row is timed whole, so that its instances race together."""
         return self.unfinished(
-            Job(problem, tuple(contenders(problem, self._space.instances)), (VENDOR.name,))
+            Job(problem, tuple(contenders(problem, self.space.instances)), (VENDOR.name,))
             for problem in problems
         )
 
     def unfinished(self, jobs: Iterable[Job]) -> list[Job]:
-        measured = self._recorder.measured
+        measured = self.recorder.measured
         return [job for job in jobs if set(map(str, job.instances)) - measured(job.problem)]
 
     def measure(
         self, jobs: Sequence[Job], deadline: float, counts: Mapping[Problem, int] | None = None
     ) -> None:
-        for sweep in self._source.measure(jobs, deadline):
+        for sweep in self.source.measure(jobs, deadline):
             sweep = sweep._replace(count=(counts or {}).get(sweep.problem, 1))
-            self._recorder.add(sweep)
+            self.recorder.add(sweep)
             self.sweeps.append(sweep)
 
 

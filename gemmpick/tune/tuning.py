@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -14,8 +15,10 @@ import numpy as np
 from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
-from gemmpick.dataset import Dataset, Setup, Sweep
+from gemmpick.dataset import Dataset, Outcome, Setup, Sweep
+from gemmpick.dataset.loading import stored_at
 from gemmpick.kernels import operation_of, shape_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
@@ -33,7 +36,7 @@ Result = TypeVar("Result")
 WORKLOAD_FILE = "workload.parquet"
 _LIKELY_PICKS = 3
 _FIRST_PRIOR_PROBLEMS = 80
-_UNGUIDED_BATCH = 100  # a batch runs in the order of its kinds, so a long one would miss some
+_UNGUIDED_BATCH = 100  # a batch runs one kind after another, so a long one would miss some kinds
 
 
 class TuneRequest(NamedTuple):
@@ -63,8 +66,15 @@ def timings_folder(setup: Setup, space: InstanceSpace) -> Path:
     return Path(data_folder(), "timings", f"{card_key(setup.gpu)}-{digest}")
 
 
+def wrong_instances(folder: Path) -> set[str]:
+    """Those that gave a wrong result in any run that wrote to this timings folder."""
+    stored = filter(None, map(stored_at, folder.glob("*.parquet")))
+    wrong = (each.rows["instance"][each.rows["outcome"] == Outcome.WRONG] for each in stored)
+    return set(chain.from_iterable(wrong)) - {VENDOR.name}  # torch is the last resort
+
+
 def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], None]) -> TuneTimings:
-    """The workload's timings are those that `shortlists.measure` has left."""
+    """The workload is not timed here. Its timings are those that `shortlists.measure` saved."""
     setup, budget = source.setup, request.budget
     folder = timings_folder(setup, request.space)
     with ExitStack() as stack:
@@ -108,7 +118,7 @@ def _measure_guided(
     end = request.budget.measuring_end
 
     def next_round(sweeps: list[Sweep]) -> list[Job]:
-        so_far = timings_of(sweeps + workload, store.setup, request.space.instances)
+        so_far = timings_of(sweeps + workload, store.source.setup, request.space.instances)
         return guide.next_round(so_far and so_far.usable())
 
     # Each round is chosen during the one before it, so that the card seldom waits.
@@ -122,7 +132,7 @@ def _measure_guided(
 
 
 def _with_likely_picks(jobs: Sequence[Job], current: SelectorFile) -> list[Job]:
-    """As finalists, so that one stalled timing of a pick does not decide a promotion."""
+    """Makes the current picks finalists, so that one stalled timing decides no promotion."""
     ranking = Selector(current).ranking
     return [
         job._replace(finalists=(*job.finalists, *map(str, ranking(job.problem)[:_LIKELY_PICKS])))
@@ -131,7 +141,7 @@ def _with_likely_picks(jobs: Sequence[Job], current: SelectorFile) -> list[Job]:
 
 
 def _in_background(work: Callable[[], Result]) -> Future[Result]:
-    """Not waited for on leaving, so that Ctrl-C saves the timings at once."""
+    """Nothing waits for its thread, so that Ctrl-C saves the timings at once."""
     thread = ThreadPoolExecutor(1)
     future = thread.submit(work)
     thread.shutdown(wait=False)
@@ -143,6 +153,7 @@ def _problems(*stores: SweepStore) -> list[Problem]:
 
 
 def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor | None:
+    """The starting model, from as many known problems of like dtypes as there is time for."""
     if request.known is None:
         return None
     known, measured_on = Timings.of(request.known), request.known.gpu or gpu

@@ -24,6 +24,8 @@ from gemmpick.experiments.tracking.registry import Registry, open_store
 from gemmpick.kernels import operation_named
 from gemmpick.kernels.dense import families, sampling
 from gemmpick.selector import cards, installed
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.measured import with_winners
 from gemmpick.selector.picking import Selector
 from gemmpick.tune import budget, shortlists, tuning, user_selectors
 from gemmpick.tune.budget import Budget
@@ -37,6 +39,7 @@ SPACE = InstanceSpace(simulated.INSTANCES, {"vendor": "v", "tiled": "t"})
 PROBLEMS = simulated.problems(230)
 AUDIT, POOL, WORKLOAD, OTHERS = PROBLEMS[:40], PROBLEMS[40:120], PROBLEMS[120:130], PROBLEMS[130:]
 KNOWN = simulated.dataset(OTHERS)
+UNTUNED = installed.VENDOR_ONLY._replace(gpu=CARD)
 SLOWED, ODD_WINNER = simulated.tiled(64, 64), simulated.tiled(16, 32)
 
 
@@ -96,7 +99,7 @@ def first_run(tmp_path_factory):
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
         asked = request(WORKLOAD)
         measured = measured_by(Card(), asked)
-        return measured, candidate(measured, asked)
+        return measured, candidate(measured, asked, UNTUNED)
 
 
 @pytest.fixture
@@ -131,7 +134,7 @@ def test_audit_times_steer_nothing(first_run, trained):
     measured = measured_by(Card(inverted), asked)
     assert measured.audit != first_run[0].audit
     assert measured.guided == first_run[0].guided
-    assert candidate(measured, asked).file == trained.file
+    assert candidate(measured, asked, UNTUNED).file == trained.file
 
 
 def test_the_current_picks_are_timed_with_care_on_the_audit_set(trained, monkeypatch):
@@ -152,7 +155,9 @@ def test_an_instance_that_was_wrong_on_the_audit_set_is_never_picked(first_run):
     )
     with pytest.warns(UserWarning, match="wrong result"):
         found = candidate(
-            measured._replace(audit=[sweep._replace(measurements=rows), *rest]), request(WORKLOAD)
+            measured._replace(audit=[sweep._replace(measurements=rows), *rest]),
+            request(WORKLOAD),
+            UNTUNED,
         )
     assert ODD_WINNER not in found.winners.values()
     assert not any(ODD_WINNER in Selector(found.file).ranking(each) for each in PROBLEMS)
@@ -194,7 +199,7 @@ def test_a_spent_budget_measures_nothing_and_says_what_to_do():
     measured = measured_by(source := Card(), asked)
     assert source.asked == []
     with pytest.raises(InputError, match=r"0 audit problems.*--minutes"):
-        candidate(measured, asked)
+        candidate(measured, asked, UNTUNED)
 
 
 @pytest.mark.parametrize("deadline", [5, 50, 3000, 10**6])
@@ -309,6 +314,51 @@ def test_a_run_too_short_to_learn_keeps_the_workloads_winners(on_the_card, monke
     Path("one.csv").write_text("m,n,k,layout\n{},{},{},{}".format(*POOL[0][:3], POOL[0].layout))
     words = run("tune", "--workload", "one.csv").stdout
     assert "11 workload problems" in words and "Version 2" in words and "audit" not in words
+
+
+def test_a_new_model_keeps_the_other_layouts_and_the_earlier_winners(first_run, trained):
+    """As on a second machine, which has fetched the selector and has none of its timings."""
+    current = with_winners(trained.file, trained.winners)
+    sweeps = [
+        each for each in first_run[0].audit + first_run[0].guided if each.problem.layout == "rc"
+    ]
+    measured = first_run[0]._replace(audit=sweeps[:25], guided=sweeps[25:], workload=[])
+    others = [each for each in POOL if each.layout != "rc"]
+    picks = [Selector(current).ranking(each)[0] for each in others]
+    assert set(picks) != {VENDOR} and "rc" in {each.layout for each in WORKLOAD}
+
+    new = Selector(candidate(measured, request(), current).file)
+    assert [new.ranking(each)[0] for each in others] == picks
+    assert {new.ranking(each)[0] for each in WORKLOAD} == {ODD_WINNER}
+
+    changed = request()._replace(space=SPACE._replace(digests=SPACE.digests | {"tiled": "new"}))
+    new = Selector(candidate(measured, changed, current).file)
+    assert [new.ranking(each)[0] for each in others] == picks
+    assert "rc" not in {each.layout for each in new.measured}
+
+
+@pytest.mark.filterwarnings("ignore:left out for giving a wrong result")
+def test_a_kernel_that_was_wrong_on_the_workload_is_picked_nowhere(
+    on_the_card, trained, monkeypatch
+):
+    def measure(problem, instance):
+        row = on_new_card(problem, instance)
+        return row._replace(outcome=Outcome.WRONG) if instance == ODD_WINNER else row
+
+    user_selectors.install(trained.file)
+    assert any(ODD_WINNER in picker().serving(CARD).ranking(each) for each in POOL)
+    monkeypatch.setattr(opening, "open_source", lambda *_: nullcontext(Card(measure)))
+    monkeypatch.setattr(Budget, "leaves_time_to_learn", lambda self: False)
+    assert experiments.tune(WORKLOAD).promoted
+    assert not any(ODD_WINNER in picker().serving(CARD).ranking(each) for each in PROBLEMS)
+
+
+def test_a_wrong_kernel_leaves_the_current_selector_when_nothing_is_promoted(trained, registry):
+    slow = SelectorFile.plain(CARD, (ODD_WINNER, SLOWED), (0, 1))
+    user_selectors.install(slow)
+    refused = trained._replace(file=slow._replace(about={"dataset": ""}), winners={})
+    assert promotion.promote(refused, registry, {ODD_WINNER.name})["lost_to"] == ["torch"]
+    assert {picker().serving(CARD).ranking(each)[0] for each in POOL} == {SLOWED}
 
 
 def test_too_small_an_audit_set_loses_no_winner(on_the_card, monkeypatch):

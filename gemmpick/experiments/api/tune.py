@@ -92,19 +92,21 @@ def tune(
     if measured:
         progress.say("Training ...")
         try:
-            trained = candidate.candidate(measured, request)
+            trained = candidate.candidate(measured, request, promotion.starting_point(registry))
         except InputError as error:
             if timed is None:
                 raise
             progress.note(f"only the workload's winners are kept, since {error}")
+    folder = tuning.timings_folder(source.setup, space)
+    wrong = tuning.wrong_instances(folder)
     if trained:
-        report, found = promotion.promote(trained, registry), trained.workload
+        report, found = promotion.promote(trained, registry, wrong), trained.workload
     else:
         assert timed is not None
-        report, found = promotion.promote_winners(timed, registry), timed
+        report, found = promotion.promote_winners(timed, registry, wrong), timed
     report |= {
         "workload_unmeasured": len(counts.keys() - set(found.problems)),
-        "timings": str(tuning.timings_folder(source.setup, space)),
+        "timings": str(folder),
         "seconds": time.monotonic() - began,
     }
     return TuneResult(report, Selector(user_selectors.serving(gpu, operation)))

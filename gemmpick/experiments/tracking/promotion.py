@@ -1,6 +1,6 @@
 """A selector becomes champion, and is installed, only if it is no worse on the audit set."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -12,29 +12,44 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import VENDOR_ONLY
 from gemmpick.selector.measured import with_winners
 from gemmpick.tune import user_selectors
-from gemmpick.tune.candidate import Candidate
+from gemmpick.tune.candidate import Candidate, without
 
 
-def promote(candidate: Candidate, registry: Registry) -> Report:
-    """Where the new model loses, the current one is tried with the workload's winners added."""
+def promote(candidate: Candidate, registry: Registry, wrong: Collection[str] = ()) -> Report:
+    """Where the new model loses, the current one is tried with the workload's winners added.
+
+    No selector that is kept picks the `wrong` instances.
+    """
     rivals = _rivals(registry)
-    report = _tried(candidate, rivals, registry)
-    if report["promoted"] or not candidate.winners:
-        return report
+    report = _tried(candidate, rivals, registry, wrong)
     kept = rivals["current"]
+    picks_wrong = any(each.name in wrong and each.legality.kinds != () for each in kept.instances)
+    if report["promoted"] or not (candidate.winners or picks_wrong):
+        return report
     kept = kept._replace(about=kept.about | {"dataset": candidate.file.about["dataset"]})
-    second = _tried(candidate._replace(file=kept), rivals, registry)
-    return second | {"refused_tree": report} if second["promoted"] else report
+    second = _tried(candidate._replace(file=kept), rivals, registry, wrong)
+    if second["promoted"]:
+        return second | {"refused_tree": report}
+    if picks_wrong:
+        user_selectors.install(without(rivals["current"], wrong))
+    return report
 
 
-def promote_winners(workload: Timings, registry: Registry) -> Report:
+def promote_winners(workload: Timings, registry: Registry, wrong: Collection[str] = ()) -> Report:
     """Adds them to the selector in use. No other pick changes, so no audit set is needed."""
-    rivals = _rivals(registry)
-    file = rivals["current"]
-    if not user_selectors.path_for(registry.gpu, registry.operation).exists():
-        file = rivals.get("champion", file)  # or what is shipped would take its place
-    candidate = Candidate(file, workload.fastest_instances, workload, workload)
-    return _tried(candidate, rivals, registry, scored_on="workload")
+    candidate = Candidate(starting_point(registry), workload.fastest_instances, workload, workload)
+    return _tried(candidate, _rivals(registry), registry, wrong, scored_on="workload")
+
+
+def starting_point(registry: Registry) -> SelectorFile:
+    """The selector that a run builds on: the installed one, the champion, or the shipped one."""
+    gpu, operation, rivals = registry.gpu, registry.operation, _rivals(registry)
+    current = rivals["current"]
+    if not user_selectors.operation_served(current):  # it picks another library's kernels
+        current = user_selectors.shipped(gpu, operation)
+    elif user_selectors.path_for(gpu, operation).exists():
+        return current
+    return rivals.get("champion", current)
 
 
 def _rivals(registry: Registry) -> dict[str, SelectorFile]:
@@ -55,10 +70,12 @@ def _tried(
     candidate: Candidate,
     rivals: Mapping[str, SelectorFile],
     registry: Registry,
+    wrong: Collection[str],
     scored_on: str = "audit",
 ) -> Report:
-    # What is scored is what a user would load.
-    file = SelectorFile.from_json(with_winners(candidate.file, candidate.winners).to_json())
+    file = without(with_winners(candidate.file, candidate.winners), wrong)
+    file = SelectorFile.from_json(file.to_json())  # what is scored is what a user would load
+    rivals = {name: without(rival, wrong) for name, rival in rivals.items()}
     audit = _compared(candidate.audit, file, rivals)
     mean = audit["efficiency"]["mean"]
     lost_to = [name for name, its in audit["rivals"].items() if mean < its["efficiency"]["mean"]]
