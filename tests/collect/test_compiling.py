@@ -9,8 +9,7 @@ from pathlib import Path
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.compiling import CompilePool
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
 
 PROCESSES = 4
@@ -22,8 +21,8 @@ def build_in(cache, binary):
 
 
 def compile_together(cache, processes):
-    [instance] = [each for each in families.space() if each.name == "tiled_64x64x32_s3_w4"]
-    [binary] = families.binaries(instance, Call.of(Problem(128, 128, 128)), H100)
+    instance = SPACE.instance_named("tiled_64x64x32_s3_w4")
+    [binary] = SPACE.plan(instance, Problem(128, 128, 128), H100).binaries(H100)
     pools = [CompilePool(partial(build_in, cache), 120, os.cpu_count()) for _ in range(processes)]
     failures = [future.result() for future in [pool.submit(binary) for pool in pools]]
     for pool in pools:
