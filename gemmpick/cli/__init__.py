@@ -1,6 +1,5 @@
 """The `gemmpick` command."""
 
-import ast
 import importlib
 import inspect
 import io
@@ -8,7 +7,7 @@ import os
 import pkgutil
 import sys
 import warnings
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -43,26 +42,23 @@ def _group(epilog: str = "") -> typer.Typer:
     return app
 
 
+def _command(name: str) -> Callable[..., None]:
+    return importlib.import_module(f"{commands.__name__}.{name}").command
+
+
 def _add(app: typer.Typer, name: str) -> None:
-    command = importlib.import_module(f"{commands.__name__}.{name}").command
-    text = inspect.getdoc(command) or ""
-    app.command(name, help=text.replace(_EXAMPLE, _UNWRAPPED + _EXAMPLE))(command)
+    text = inspect.getdoc(_command(name)) or ""
+    app.command(name, help=text.replace(_EXAMPLE, _UNWRAPPED + _EXAMPLE))(_command(name))
 
 
 def _overview() -> typer.Typer:
-    """The top-level help, from the commands' source: importing them all would be slower."""
-    texts = {name: _docstring(name) for name in _NAMES}
+    """The top-level help. Its commands have no options, which typer is slow to build."""
+    texts = {name: inspect.getdoc(_command(name)) or "" for name in _NAMES}
     examples = [f"  {text.rpartition(_EXAMPLE)[2]}" for text in texts.values()]
     app = _group(epilog=_UNWRAPPED + "\n".join(["Examples:", *examples]))
     for name, text in texts.items():
         app.command(name, short_help=text.partition("\n")[0])(lambda: None)
     return app
-
-
-def _docstring(name: str) -> str:
-    source = Path(commands.__path__[0], f"{name}.py").read_bytes()
-    functions = {f.name: f for f in ast.parse(source).body if isinstance(f, ast.FunctionDef)}
-    return ast.get_docstring(functions["command"]) or ""
 
 
 def _run(arguments: list[str]) -> None:

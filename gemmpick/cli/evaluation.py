@@ -3,10 +3,16 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gemmpick.cli.output import print_table, results
-from gemmpick.report.wording import METHODS, scope
+from gemmpick.cli.output import print_figures, print_groups, print_table, results
+from gemmpick.report.wording import METHODS, evaluation_scope
 
-_EFFICIENCY = ("mean", "p10", "p1", "min")
+_COLUMNS = {
+    "problems": ("problems", "{:,}"),
+    **{name: (f"efficiency.{name}", "{:.3f}") for name in ("mean", "p10", "p1", "min")},
+    "speed-up": ("speedup.geomean", "{:.3f}x"),
+    "tuned": ("speedup.tuned_geomean", "{:.3f}x"),
+    ">5% slower": ("speedup.share_slower", "{:.1%}"),
+}
 _FEW_PROBLEMS = 100
 _PICKERS = {
     "selector": "selector",
@@ -19,7 +25,7 @@ def print_evaluation(report: Mapping[str, Any]) -> None:
     if report.get("winners_only"):
         _print_hit_rates(report)
         return
-    results.print("\n".join(scope(report)))
+    results.print("\n".join(evaluation_scope(report)))
     if report["problems"] < _FEW_PROBLEMS:
         results.print(f"Caution: percentiles of under {_FEW_PROBLEMS} problems are not reliable.")
     if error := report.get("prediction_error"):
@@ -28,9 +34,10 @@ def print_evaluation(report: Mapping[str, Any]) -> None:
             f"and {error['p90']:.1%} at p90."
         )
     others = {METHODS[name]: found for name, found in report.get("baselines", {}).items()}
-    _print_summaries("Efficiency: tuned time over picked time", {"selector": report} | others)
-    for grouping, groups in report["by"].items():
-        _print_summaries(f"By {grouping.replace('_', ' ')}", groups)
+    print_figures(
+        "Efficiency: tuned time over picked time", _COLUMNS, {"selector": report} | others
+    )
+    print_groups(_COLUMNS, report)
     if report["worst"]:
         print_table(
             "Worst problems",
@@ -49,22 +56,6 @@ def _print_hit_rates(report: Mapping[str, Any]) -> None:
     print_table(f"Hit rate on {report['problems']:,} {which}", ("", "winner picked"), rows)
     if report["method"] in _PICKERS:
         results.print(f"\nOn other shapes the selector picks by {_PICKERS[report['method']]}.")
-
-
-def _print_summaries(title: str, summaries: Mapping[str, Mapping[str, Any]]) -> None:
-    header = ["", "problems", *_EFFICIENCY]
-    if any("speedup" in summary for summary in summaries.values()):
-        header += ["speed-up", "tuned", ">5% slower"]
-    print_table(title, header, (_summary_row(*named) for named in summaries.items()))
-
-
-def _summary_row(name: str, summary: Mapping[str, Any]) -> list[str]:
-    row = [name, f"{summary['problems']:,}"]
-    row += [f"{summary['efficiency'][figure]:.3f}" for figure in _EFFICIENCY]
-    if speedup := summary.get("speedup"):
-        row += [f"{speedup[figure]:.3f}x" for figure in ("geomean", "tuned_geomean")]
-        row.append(f"{speedup['share_slower']:.1%}")
-    return row
 
 
 def _worst_row(worst: Mapping[str, Any]) -> list[str]:

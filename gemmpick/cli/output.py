@@ -1,7 +1,7 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,9 @@ from gemmpick.report.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+# A column's heading, with the path of its figure in a report and the figure's format.
+Columns = Mapping[str, tuple[str, str]]
 
 
 class _Stream:
@@ -47,3 +50,25 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     results.print(f"\n{title}", style="bold")
     # A pipe has no width to respect, and a folded name cannot be copied.
     (results if results.console.is_terminal else _Stream(width=1000)).print(table)
+
+
+def print_figures(title: str, columns: Columns, reports: Mapping[str, Any]) -> None:
+    """A row for each report. A column that is empty in every row is left out."""
+    cells = {
+        heading: [_cell(report, *column) for report in reports.values()]
+        for heading, column in columns.items()
+    }
+    used = {heading: column for heading, column in cells.items() if any(column)}
+    print_table(title, ["", *used], zip(reports, *used.values(), strict=True))
+
+
+def print_groups(columns: Columns, report: Mapping[str, Any]) -> None:
+    for grouping, groups in report["by"].items():
+        print_figures(f"By {grouping.replace('_', ' ')}", columns, groups)
+
+
+def _cell(report: Any, path: str, form: str) -> str:
+    for name in path.split("."):
+        if (report := report.get(name)) is None:
+            return ""
+    return form.format(report)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from gemmpick.cli.output import remarks
+from gemmpick.cli.output import print_json, remarks
 from gemmpick.experiments import Progress
 
 if TYPE_CHECKING:
@@ -18,24 +19,21 @@ if TYPE_CHECKING:
     from gemmpick.dataset import Sweep
 
 _LOG_SECONDS = 15  # between lines, where there is no terminal to draw a bar on
+Result = TypeVar("Result")
 
 
-class _Result(Protocol):
-    def as_dict(self) -> dict[str, Any]: ...
-
-
-Result = TypeVar("Result", bound=_Result)
-
-
-def shown(
-    run: Callable[..., Result],
-    show: Callable[[dict[str, Any]], None],
-    minutes: float = math.inf,
+def run_and_print(
+    function: Callable[..., Result], options: Mapping[str, Any], print_text: Callable[[Any], None]
 ) -> Result:
-    """The figures are shown even where they could not be logged or written to a page."""
+    """Calls a function of `experiments` with a command's options, which have its keywords' names.
+
+    The figures are printed even where they could not be logged or written to a page.
+    """
+    keywords = dict(options)
+    show = print_json if keywords.pop("json") else print_text
     try:
-        with PrintedProgress(time.monotonic() + 60 * minutes) as progress:
-            result = run(progress=progress)
+        with closing(PrintedProgress(keywords.get("minutes", math.inf))) as progress:
+            result: Any = function(**keywords, progress=progress)
     except BaseException as error:
         if unsaved := getattr(error, "result", None):
             show(unsaved.as_dict())
@@ -47,17 +45,14 @@ def shown(
 class PrintedProgress(Progress):
     """Adds up every run of sweeps that reports to it, from any thread."""
 
-    def __init__(self, deadline: float) -> None:
+    def __init__(self, minutes: float) -> None:
         self._jobs = self._done = 0
-        self._deadline = deadline
+        self._deadline = time.monotonic() + 60 * minutes
         self._began = self._logged = time.monotonic()
         self._bar: Bar | None = None
         self._lock = threading.Lock()
 
-    def __enter__(self) -> PrintedProgress:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._bar:
             self._bar.stop()
 

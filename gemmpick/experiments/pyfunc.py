@@ -130,7 +130,7 @@ def _is_blank(cell: object) -> bool:
 
 
 def _plain(name: str, cell: Any) -> Any:
-    """As `pick` takes it. pandas makes floats of the numbers in a column that has blank cells."""
+    """A cell as `pick` takes it. In a column with blanks, pandas turns integers into floats."""
     if name == "alignment":
         return tuple(map(int, cell.split(",") if isinstance(cell, str) else cell))
     if isinstance(_KEYWORDS.get(name), bool):

@@ -3,8 +3,6 @@
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from gemmpick.core.problem import Problem
-from gemmpick.kernels import operation_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
@@ -15,8 +13,8 @@ _SHORTLIST = 64  # instances of a problem that the full model predicts
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
     """Where a baseline's choice was not timed it moves down its own ranking, as a selector does."""
     overall = _mean_efficiency(training)
-    nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(places(training.problems))
-    neighbours = nearest.kneighbors(places(test.problems), return_distance=False)[:, 0]
+    nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(_coordinates(training))
+    neighbours = nearest.kneighbors(_coordinates(test), return_distance=False)[:, 0]
     locally = np.where(training.timed, 1 + training.efficiency, overall)[neighbours]
     predicted = regressor.log_times(test.problems, range(len(test.instances)), _SHORTLIST)
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
@@ -32,7 +30,7 @@ def _mean_efficiency(timings: Timings) -> np.ndarray:
 
 
 def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:
-    """The vendor comes first, where there is one."""
+    """Scores each way to pick, and before them the vendor, if it was timed."""
     if test.vendor is not None:
         only_vendor = np.where(np.arange(len(test.instances)) == test.vendor, 0, np.inf)
         costs = {"vendor": only_vendor} | costs
@@ -41,5 +39,5 @@ def _scored(test: Timings, **costs: np.ndarray) -> dict[str, Scores]:
     return {name: scores for name, scores in scored.items() if len(scores)}
 
 
-def places(problems: list[Problem]) -> np.ndarray:
-    return np.array([operation_of(each).coordinates(each) for each in problems], float)
+def _coordinates(timings: Timings) -> np.ndarray:
+    return np.array([problem.coordinates for problem in timings.problems], float)

@@ -25,7 +25,8 @@ _WORST_LISTED = 10
 class ScoredPart(NamedTuple):
     scored: Timings
     name: str  # held_out, training or all
-    training: Timings | None = None  # what the selector learnt from, where that is at hand
+    training: Timings | None = None  # what the selector learnt from, if the dataset has it
+    trained_on: int = 0  # problems that are left out because the selector stores their winners
 
     def scores(self, file: SelectorFile) -> Scores:
         is_unseen = self.name == "held_out" and self.training
@@ -36,22 +37,23 @@ class ScoredPart(NamedTuple):
 
 def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) -> Report:
     _warn_of_differences(dataset, file)
-    timings, scored_on, training = part = scored_part(dataset, file, held_out_only)
+    part = scored_part(dataset, file, held_out_only)
     if not dataset.gpu and has_only_winners(dataset, listed := Timings.of(dataset)):
-        rivals = {"nearest": copying(training, file.gpu)} if training else {}
-        return hit_report(file, listed.usable(), timings.usable(), scored_on, rivals)
+        rivals = {"nearest": copying(part.training, file.gpu)} if part.training else {}
+        return hit_report(file, listed.usable(), part.scored.usable(), part.name, rivals)
     scores = part.scores(file)
-    return report(scores, len(timings.problems), scored_on) | prediction_error(scores, file)
+    figures = report(scores, len(part.scored.problems), part.name) | prediction_error(scores, file)
+    return figures | ({"trained_on": part.trained_on} if part.trained_on else {})
 
 
 def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> ScoredPart:
     """On the dataset that `file` was trained on, only the held-out problems are scored."""
     timings = Timings.of(dataset)
-    if not has_only_winners(dataset, timings):
+    if not (only_winners := has_only_winners(dataset, timings)):
         timings = timings.where(comparable(dataset, timings))
     trained_on = dataset.digest() == file.about.get("dataset")
     if not (held_out_only or trained_on):
-        return ScoredPart(timings, "all")
+        return ScoredPart(timings, "all") if only_winners else _unlearnt(timings, file)
     if not (held_out_only or "split" in file.about):  # `tune` has an audit set in place of a split
         return ScoredPart(timings, "training", timings.usable())
     held_out = _recorded_split(file).held_out(timings.problems)
@@ -62,6 +64,21 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Sc
     if held_out_only:
         raise InputError("the selector's split holds out none of these problems")
     return ScoredPart(timings, "training", training)
+
+
+def _unlearnt(timings: Timings, file: SelectorFile) -> ScoredPart:
+    """Leaves out the selector's stored winners, if they came from these very timings.
+
+    Timings that were taken again disagree with some of those winners, and are a fair test.
+    """
+    fastest = timings.usable().fastest_instances
+    stored = {p: file.instances[at].name for p, at in file.measured.items() if p in fastest}
+    if not stored or any(fastest[problem].name != name for problem, name in stored.items()):
+        return ScoredPart(timings, "all")
+    if len(stored) == len(fastest):
+        return ScoredPart(timings, "training")
+    is_new = np.array([problem not in stored for problem in timings.problems])
+    return ScoredPart(timings.where(is_new), "all", None, len(stored))
 
 
 def comparable(dataset: Dataset, timings: Timings) -> np.ndarray:
@@ -84,7 +101,7 @@ def prediction_error(scores: Scores, file: SelectorFile) -> Report:
 
 
 def report(scores: Scores, offered: int, scored_on: str) -> Report:
-    """`offered` counts the problems that were to be scored."""
+    """`offered` counts the problems that were to be scored, including any that could not be."""
     failed = scores.timings.failed[np.arange(len(scores)), scores.first] & (scores.first >= 0)
     groupings = operation_of(scores.timings.problems[0]).groupings
     return scores.summary() | {

@@ -43,7 +43,7 @@ def search(
 
 
 def settings_near(first: TrainingSettings) -> Iterator[TrainingSettings]:
-    """Without end, starting with `first` itself."""
+    """An endless series of random settings near `first`, which starts with `first` itself."""
     draw = random.Random(first.seed)
 
     def scaled(value: float, most: float) -> float:

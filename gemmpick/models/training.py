@@ -36,9 +36,9 @@ class Trained(NamedTuple):
 def train(
     dataset: Dataset, gpu: Gpu, split: Split, settings: TrainingSettings, tries: int = 0
 ) -> Trained:
-    """With `tries`, the best of that many settings is used, of which `settings` is the first."""
+    """With `tries`, that many settings are tried, first `settings`, and the best is used."""
     whole = Timings.of(dataset)
-    _check_fit(whole, gpu)
+    _check_card_fits(whole, gpu)
     if settings.compact and key_names(whole.problems):
         raise InputError("--compact is for dense GEMM: leave it out for a table of keys")
     usable = whole.usable()
@@ -106,7 +106,7 @@ def _from_winners(
 def _as_loaded(
     file: SelectorFile, about: dict[str, Any], settings: TrainingSettings, training: Timings
 ) -> SelectorFile:
-    """What is scored is what a user would load."""
+    """The file after a trip through JSON, so that what is scored is what a user would load."""
     about = about | {"settings": settings._asdict(), "training_problems": len(training.problems)}
     return SelectorFile.from_json(file._replace(about=about).to_json())
 
@@ -119,7 +119,7 @@ def _sizes(training: Timings, file: SelectorFile) -> Report:
     }
 
 
-def _check_fit(timings: Timings, gpu: Gpu) -> None:
+def _check_card_fits(timings: Timings, gpu: Gpu) -> None:
     for instance, ran in zip(timings.instances, timings.timed.sum(axis=0), strict=True):
         if ran and not instance.legality.fits(gpu):
             raise InputError(

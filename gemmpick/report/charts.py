@@ -65,7 +65,7 @@ def speedup(results: Sequence[Result]) -> Figure:
 
 
 def family_colours(results: Sequence[Result]) -> Colours:
-    """The commonest families get one each. That of None is for any others."""
+    """A colour for each of the commonest families. The rest share the one under None."""
     seen = Counter(run.family for each in results for run in (each.tuned, each.picked) if run)
     colours: Colours = {VENDOR_FAMILY: _GREY} if seen.pop(VENDOR_FAMILY, 0) else {}
     colours.update(zip((name for name, _ in seen.most_common()), _COLOURS, strict=False))

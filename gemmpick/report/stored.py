@@ -1,4 +1,4 @@
-"""The findings of `train` and `evaluate`."""
+"""The findings of `train` and `evaluate`, which score stored timings."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from gemmpick.report.findings import (
     Result,
     Run,
 )
-from gemmpick.report.wording import scope
+from gemmpick.report.wording import evaluation_scope
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
@@ -67,7 +67,7 @@ def of_evaluation(
 
 
 def _own_model(file: SelectorFile, training: Timings) -> Regressor | None:
-    """For its predictions alone: a file keeps the trees, and not XGBoost's record of them."""
+    """The file's model, for predicting only: a file does not keep XGBoost's booster."""
     names = tuple(instance.name for instance in training.instances)
     if [model.instances for model in file.models] != [names]:
         return None
@@ -82,7 +82,7 @@ def _findings(
     return Findings(
         title=f"The selector for {file.gpu.name}, on stored timings",
         facts={"instances": f"{len(file.instances)} to pick from, {len(timings.instances)} timed"},
-        remarks=scope(report),
+        remarks=evaluation_scope(report),
         summary=report,
         results=_results(scores),
         unit="calls" if timings.counts.max() > 1 else "problems",
@@ -117,7 +117,7 @@ def _results(scores: Scores) -> list[Result]:
 
 
 def _has_known_rates(gpu: Gpu) -> bool:
-    """`train` gives an unknown card the H100's rates, where it is told no others."""
+    """False where `train` had to assume the H100's rates for an unknown card."""
     assumed = gpu.tflops == H100.tflops or gpu.bandwidth_gbs == H100.bandwidth_gbs
     return gpu.tflops > 0 and gpu.bandwidth_gbs > 0 and not (assumed and gpu.capability == 0)
 

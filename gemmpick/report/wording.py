@@ -29,11 +29,13 @@ _INCOMPARABLE = {
 }
 
 
-def scope(report: Mapping[str, Any]) -> list[str]:
+def evaluation_scope(report: Mapping[str, Any]) -> list[str]:
     """What an evaluation scored, and what it could not."""
     lines = [f"Scored {report['problems']:,} {_SCORED_ON[report['scored_on']]}."]
     if count := report["unscored"]:
         lines.append(f"Left out {count:,} more, on which no instance that it ranks was timed.")
+    if count := report.get("trained_on"):
+        lines.append(f"Left out {count:,} more, on whose timings the selector was trained.")
     if share := report["first_choice_untimed"]:
         lines.append(
             f"The first choice was not timed for {share:.1%}; the next that was timed is scored."

@@ -85,7 +85,7 @@ def test_a_run_with_no_right_result_still_writes_its_report(bench, tmp_path):
 
 def test_a_closed_pipe_does_not_lose_the_report(bench, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
-    monkeypatch.setattr("gemmpick.cli.commands.bench.print_json", lambda report: sys.exit(1))
+    monkeypatch.setattr("gemmpick.cli.progress.print_json", lambda report: sys.exit(1))
     assert bench("--json", "--report", tmp_path / "r.html") == (1, "")
     assert "saved" in (tmp_path / "r.html").read_text(encoding="utf-8")
 

@@ -20,7 +20,7 @@ from gemmpick.kernels import DENSE, OPERATIONS, operation_named, shape_of
 from gemmpick.selector import Selector, installed
 from gemmpick.selector.export import python_module
 from gemmpick.tune import user_selectors
-from gemmpick.workloads.key_table import key_rows
+from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
 from tests.models.simulated import SETUP
 from tests.workloads.configs import BLOCK_FP8, MOE
@@ -78,7 +78,8 @@ def keys(name):
 @pytest.fixture
 def workload(keys, tmp_path):
     with (path := tmp_path / "layers.csv").open("w") as stream:
-        write_csv(stream, *key_rows(dict.fromkeys(keys, 3)))
+        listing = Listing.of_counts(dict.fromkeys(keys, 3))
+        write_csv(stream, listing.columns, listing)
     return path
 
 

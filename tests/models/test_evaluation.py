@@ -10,7 +10,8 @@ from gemmpick.dataset import Measurement, Outcome
 from gemmpick.kernels.dense.groups import shape_class
 from gemmpick.models.evaluation import evaluate
 from gemmpick.models.scoring import quantile
-from gemmpick.report.wording import scope
+from gemmpick.models.timings import Timings
+from gemmpick.report.wording import evaluation_scope
 from gemmpick.selector.cards import H100, named
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.models import simulated
@@ -119,4 +120,23 @@ def test_the_report_says_that_speedups_leave_out_preshuffled_weights():
     variant = Variant("row", "bfloat16", preshuffled=True)
     in_panels = Problem(16, 256, 256, dtype="float8_e4m3fn", variant=variant)
     times = {each: {A: [10], VENDOR: [30]} for each in (ONE, in_panels)}
-    assert "the 1 with a preshuffled weight" in scope(evaluate(timings(times), ranking(A)))[-1]
+    assert (
+        "the 1 with a preshuffled weight"
+        in evaluation_scope(evaluate(timings(times), ranking(A)))[-1]
+    )
+
+
+def test_stored_winners_are_not_scored_on_the_timings_that_chose_them():
+    problems = simulated.problems(12)
+    learnt = Timings.of(simulated.dataset(problems[:8]))
+    file = SelectorFile.plain(H100, learnt.instances, [learnt.vendor])
+    file = file._replace(measured=learnt.winners)
+    grown = evaluate(simulated.dataset(problems), file)
+    assert (grown["problems"], grown["trained_on"]) == (4, 8)
+    assert evaluate(simulated.dataset(problems[:5]), file)["scored_on"] == "training"
+
+    def inverted(problem, instance):
+        row = simulated.measured(problem, instance)
+        return row._replace(time_us=1e4 / row.time_us)
+
+    assert evaluate(simulated.dataset(problems, inverted), file)["problems"] == 12

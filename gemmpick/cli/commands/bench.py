@@ -1,7 +1,6 @@
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +8,16 @@ from typer import Exit, Option
 
 from gemmpick import experiments
 from gemmpick.bench import peers as known_peers
-from gemmpick.cli.options import OperationName, ReportPath
-from gemmpick.cli.output import print_json, print_table, remarks, results
-from gemmpick.cli.progress import shown
+from gemmpick.cli.options import (
+    DefaultDtype,
+    DefaultLayout,
+    JsonFigures,
+    OperationName,
+    ReportPath,
+    SelectorPath,
+)
+from gemmpick.cli.output import print_figures, print_groups, print_table, remarks, results
+from gemmpick.cli.progress import run_and_print
 from gemmpick.core.errors import InputError
 from gemmpick.kernels import DENSE
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
@@ -20,7 +26,18 @@ _PEERS_HELP = (
     f"{', '.join(known_peers.NAMES)} or all. `exhaustive` times our whole space. "
     f"{', '.join(known_peers.SLOW_TUNERS)} run on {known_peers.SLOW_SAMPLE} problems at most."
 )
-_LISTED = 10
+_WORST_LISTED = 10
+_COLUMNS = {
+    "problems": ("problems", "{:,}"),
+    "speed-up": ("speedup.geomean", "{:.3f}x"),
+    "min": ("speedup.min", "{:.3f}x"),
+    "max": ("speedup.max", "{:.3f}x"),
+    ">5% slower": ("speedup.share_slower", "{:.1%}"),
+    "left to torch": ("share_vendor", "{:.0%}"),
+    "efficiency": ("efficiency.mean", "{:.3f}"),
+    "p10": ("efficiency.p10", "{:.3f}"),
+    "p1": ("efficiency.p1", "{:.3f}"),
+}
 
 
 def command(
@@ -29,32 +46,20 @@ def command(
     sample: Annotated[
         int | None, Option(metavar="N", min=1, help="Run N of the problems, the same every time.")
     ] = None,
-    selector: Annotated[
-        Path | None, Option(metavar="FILE", help="In place of the one for this GPU.")
-    ] = None,
-    layout: Annotated[str, Option(help="Where a file does not say.")] = "rc",
-    dtype: Annotated[str, Option(help="Where a file does not say.")] = "bfloat16",
-    page_path: ReportPath = None,
+    selector: SelectorPath = None,
+    layout: DefaultLayout = "rc",
+    dtype: DefaultDtype = "bfloat16",
+    report: ReportPath = None,
     operation: OperationName = DENSE,
-    as_json: Annotated[bool, Option("--json", help="Print every result as JSON.")] = False,
+    json: JsonFigures = False,
 ) -> None:
     """Time the picks against torch and the peers on this GPU, checking every result.
 
     Example: gemmpick bench --workload shapes.csv
     """
-    run = partial(
-        experiments.bench,
-        workload,
-        peers=peers,
-        sample=sample,
-        selector=selector,
-        operation=operation,
-        layout=layout,
-        dtype=dtype,
-        report=page_path,
-    )
+    options = dict(locals())
     with _interruptible() as signals:
-        result = shown(run, print_json if as_json else _print)
+        result = run_and_print(experiments.bench, options, _print)
     if result.partial:
         remarks.print("Interrupted. The figures are of what was measured until then.")
         raise Exit(128 + signals[0])
@@ -83,34 +88,18 @@ def _interruptible() -> Iterator[list[int]]:
 
 def _print(report: dict[str, Any]) -> None:
     results.print(bench_scope(report), *bench_remarks(report), sep="\n")
-    header = ["", "problems", "speed-up", "min", "max", ">5% slower", "left to torch"]
-    header += ["efficiency", "p10", "p1"] if "efficiency" in report else []
-    print_table("Against torch", header, _summary_rows({"all": report}))
+    print_figures("Against torch", _COLUMNS, {"all": report})
     if "peers" in report:
         columns = ["peer", "compared", "failed", "picks over peer", "worst", "peer over torch"]
         columns += ["peer's roofline", "picks' roofline", "median tuning", "all tuning"]
         print_table("Beside the peers", columns, map(_peer_row, report["peers"].items()))
         results.print(*peer_remarks(report), sep="\n")
-    for grouping, groups in report["by"].items():
-        print_table(f"By {grouping.replace('_', ' ')}", header, _summary_rows(groups))
+    print_groups(_COLUMNS, report)
     timed = [row for row in report["results"] if "speedup" in row]
-    worst = sorted(timed, key=lambda row: row["speedup"])[:_LISTED]
+    worst = sorted(timed, key=lambda row: row["speedup"])[:_WORST_LISTED]
     keys = ("problem", "instance", "time_us", "torch_us", "speedup")
     header = ["problem", "picked", "µs", "torch µs", "speed-up"]
     print_table("Worst problems", header, ([row[name] for name in keys] for row in worst))
-
-
-def _summary_rows(summaries: dict[str, Any]) -> list[list[str]]:
-    rows = []
-    for name, summary in summaries.items():
-        row = [name, f"{summary['problems']:,}"]
-        if speedup := summary.get("speedup"):
-            row += [f"{speedup[figure]:.3f}x" for figure in ("geomean", "min", "max")]
-            row += [f"{speedup['share_slower']:.1%}", f"{summary['share_vendor']:.0%}"]
-        if efficiency := summary.get("efficiency"):
-            row += [f"{efficiency[figure]:.3f}" for figure in ("mean", "p10", "p1")]
-        rows.append(row)
-    return rows
 
 
 def _peer_row(peer: tuple[str, dict[str, Any]]) -> list[str]:

@@ -1,15 +1,14 @@
 import math
 import signal
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from gemmpick import experiments
-from gemmpick.cli.options import ExcludedWorkloads, OperationName
-from gemmpick.cli.output import print_json, remarks, results
-from gemmpick.cli.progress import shown
+from gemmpick.cli.options import ExcludedWorkloads, JsonFigures, OperationName, RayAddress
+from gemmpick.cli.output import remarks, results
+from gemmpick.cli.progress import run_and_print
 from gemmpick.experiments.api.collect import MOST_SAMPLED
 from gemmpick.kernels import DENSE
 
@@ -38,33 +37,16 @@ def command(
     timeout: Annotated[
         float, Option(min=1, help="Seconds that one compile or launch may take.")
     ] = 60,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use this Ray cluster: HOST:PORT or auto.")
-    ] = None,
+    ray: RayAddress = None,
     operation: OperationName = DENSE,
-    json: Annotated[bool, Option("--json", help="Print the counts as JSON.")] = False,
+    json: JsonFigures = False,
 ) -> None:
     """Benchmark the kernel space on every GPU here. Run again, it resumes.
 
     Example: gemmpick collect --sample 500 --minutes 5 --out h100.parquet
     """
-    run = partial(
-        experiments.collect,
-        out,
-        workload=workload or None,
-        sample=sample,
-        minutes=minutes,
-        seed=seed,
-        operation=operation,
-        layout=layout,
-        dtype=dtype,
-        exclude=exclude,
-        instances=instances,
-        timeout=timeout,
-        ray=ray,
-    )
     try:
-        shown(run, print_json if json else _print, minutes)
+        run_and_print(experiments.collect, locals() | {"workload": workload or None}, _print)
     except KeyboardInterrupt:
         remarks.print(
             "Interrupted. What was measured is saved: the same command goes on from here."

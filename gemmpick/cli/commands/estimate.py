@@ -1,12 +1,12 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-if TYPE_CHECKING:
-    from gemmpick.estimate.result import Estimate
+from gemmpick import experiments
+from gemmpick.cli import options
+from gemmpick.cli.output import print_json, print_table, results
+from gemmpick.estimate import wording
 
 _LAYERS_SHOWN = 3  # of each step
 _PROBLEMS_SHOWN = 10  # of a workload
@@ -19,24 +19,15 @@ def command(
     gpu: Annotated[
         str | None, Option(help="A card, such as H200. Default: the first visible one, or H100.")
     ] = None,
-    tokens: Annotated[
-        str | None,
-        Option(metavar="N,...", help="Tokens in one forward pass. Default: 1,8,64,512,4096."),
-    ] = None,
-    tensor_parallel: Annotated[
-        int, Option(min=1, metavar="P", help="The GPUs that each layer is split over.")
-    ] = 1,
+    tokens: options.Tokens = None,
+    tensor_parallel: options.TensorParallel = 1,
     dtype: Annotated[
         str | None,
         Option(help="In place of a config's, or where a workload gives none. Default: bfloat16."),
     ] = None,
-    selector: Annotated[
-        Path | None, Option(help="A selector file. Default: the card's own.")
-    ] = None,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Draw the estimate on a page too.")
-    ] = None,
-    json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
+    selector: options.SelectorPath = None,
+    report: options.ReportPath = None,
+    json: options.JsonFigures = False,
 ) -> None:
     """Predict a model's GEMM time with torch and with gemmpick.
 
@@ -44,14 +35,10 @@ def command(
 
     Example: gemmpick estimate config.json --gpu H100 --tokens 1,32,2048
     """
-    from gemmpick import experiments
-    from gemmpick.cli.output import print_json
-    from gemmpick.cli.tokens import token_counts
-
     result = experiments.estimate(
         model,
         gpu=gpu,
-        tokens=None if tokens is None else token_counts(tokens),
+        tokens=None if tokens is None else options.token_counts(tokens),
         tensor_parallel=tensor_parallel,
         dtype=dtype,
         selector=selector,
@@ -63,10 +50,7 @@ def command(
         _print(result)
 
 
-def _print(estimate: Estimate) -> None:
-    from gemmpick.cli.output import print_table, results
-    from gemmpick.estimate import wording
-
+def _print(estimate: experiments.Estimate) -> None:
     steps = map(wording.step_cells, estimate.steps)
     print_table(wording.title(estimate), wording.STEP_COLUMNS, steps)
     results.print(wording.REACHED)

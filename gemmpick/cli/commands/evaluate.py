@@ -1,4 +1,3 @@
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +6,7 @@ from typer import Argument, Option
 from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.options import JsonFigures, ReportPath
-from gemmpick.cli.output import print_json
-from gemmpick.cli.progress import shown
+from gemmpick.cli.progress import run_and_print
 
 
 def command(
@@ -22,8 +20,7 @@ def command(
         bool,
         Option(
             "--held-out",
-            help="Score only the shapes that the selector's split holds out: for a dataset that "
-            "has grown since training, or is part of what was trained on.",
+            help="Score only the shapes that the selector's split holds out.",
         ),
     ] = False,
     report: ReportPath = None,
@@ -35,5 +32,4 @@ def command(
 
     Example: gemmpick evaluate timings.csv --selector selector.json --report report.html
     """
-    run = partial(experiments.evaluate, dataset, selector, held_out=held_out, report=report)
-    shown(run, print_json if json else print_evaluation)
+    run_and_print(experiments.evaluate, locals(), print_evaluation)

@@ -23,8 +23,6 @@ def command(
 
     Example: gemmpick fetch --gpu H200 --tracking-uri http://localhost:5000
     """
-    got = experiments.fetch(
-        gpu=gpu, version=version, out=out, tracking_uri=tracking_uri, name=name, operation=operation
-    )
+    got = experiments.fetch(**locals())
     verb = "Wrote" if out else "Installed"
     results.print(f"{verb} version {got.version} of {got.name}: {got.path}")

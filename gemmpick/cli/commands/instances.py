@@ -4,7 +4,9 @@ from typing import Annotated
 
 import typer
 
+from gemmpick import extras
 from gemmpick.cli.options import OperationName
+from gemmpick.cli.output import print_table
 from gemmpick.kernels import DENSE, operation_named
 
 _COLUMNS_SHOWN = 8  # of a file's forty-odd
@@ -21,7 +23,6 @@ def command(
 
     Example: gemmpick instances ck_gemm_instances.cpp --csv
     """
-    from gemmpick.cli.output import print_table
     from gemmpick.workloads.instance_table import instance_rows, read_instance_table
     from gemmpick.workloads.spreadsheet import write_csv
 
@@ -38,8 +39,6 @@ def command(
 
 
 def _own_space(operation: str, column_each: bool) -> tuple[list[str], list[list[object]]]:
-    from gemmpick import extras
-
     extras.require("gpu")
     instances = operation_named(operation).space.instances()
     if not column_each:

@@ -1,10 +1,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from gemmpick import experiments
-from gemmpick.cli.options import ModelName, TrackingUri
+from gemmpick.cli.options import JsonFigures, ModelName, TrackingUri
 from gemmpick.cli.output import print_json, results
 
 
@@ -12,7 +12,7 @@ def command(
     selector: Annotated[Path, Argument(help="A selector file.")],
     name: ModelName = None,
     tracking_uri: TrackingUri = None,
-    json: Annotated[bool, Option("--json", help="Print the name, version and run.")] = False,
+    json: JsonFigures = False,
 ) -> None:
     """Put a selector into MLflow's model registry, as the champion.
 

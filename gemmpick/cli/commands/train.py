@@ -7,8 +7,8 @@ from typer import Argument, Option
 from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
 from gemmpick.cli.options import JsonFigures
-from gemmpick.cli.output import print_json, print_table, results
-from gemmpick.cli.progress import shown
+from gemmpick.cli.output import print_table, results
+from gemmpick.cli.progress import run_and_print
 from gemmpick.experiments.api.train import MOST_SEED, MOST_TRIES
 
 
@@ -52,24 +52,8 @@ def command(
 
     Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
     """
-    run = partial(
-        experiments.train,
-        *datasets or (),
-        out=out,
-        tracking_uri=tracking_uri,
-        split=split,
-        holdout=holdout,
-        seed=seed,
-        search=search,
-        thorough=thorough,
-        compact=compact,
-        gpu=gpu,
-        sms=sms,
-        bandwidth_gbs=bandwidth_gbs,
-        tflops=tflops,
-        shared_bytes=shared_bytes,
-    )
-    shown(run, print_json if json else _print)
+    options = dict(locals())
+    run_and_print(partial(experiments.train, *options.pop("datasets") or ()), options, _print)
 
 
 def _print(report: dict[str, Any]) -> None:

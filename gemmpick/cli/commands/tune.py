@@ -1,18 +1,29 @@
 import os
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from gemmpick import experiments
-from gemmpick.cli.options import ExcludedWorkloads, JsonFigures, OperationName, TrackingUri
-from gemmpick.cli.output import print_json, print_table, results
-from gemmpick.cli.progress import shown
+from gemmpick.cli.options import (
+    ExcludedWorkloads,
+    JsonFigures,
+    OperationName,
+    RayAddress,
+    TrackingUri,
+)
+from gemmpick.cli.output import print_figures, results
+from gemmpick.cli.progress import run_and_print
 from gemmpick.kernels import DENSE
 from gemmpick.report.wording import incomparable_remarks
 
 _NAMES = {"current": "the current selector", "champion": "the champion", "torch": "always torch"}
+_COLUMNS = {
+    "mean efficiency": ("efficiency.mean", "{:.4f}"),
+    "p10": ("efficiency.p10", "{:.4f}"),
+    "min": ("efficiency.min", "{:.4f}"),
+    "speed-up": ("speedup.geomean", "{:.3f}x"),
+}
 
 
 def command(
@@ -30,9 +41,7 @@ def command(
         list[str] | None, Option(help="Dtypes to tune. Default: the workload's, or bfloat16.")
     ] = None,
     exclude: ExcludedWorkloads = None,
-    ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Use the GPUs of this Ray cluster.")
-    ] = None,
+    ray: RayAddress = None,
     tracking_uri: TrackingUri = None,
     operation: OperationName = DENSE,
     json: JsonFigures = False,
@@ -43,26 +52,17 @@ def command(
     """
     # XGBoost trains while every core compiles, and there many threads only wait for one another.
     os.environ.setdefault("OMP_NUM_THREADS", str(min(4, len(os.sched_getaffinity(0)))))
-    run = partial(
-        experiments.tune,
-        workload,
-        minutes=minutes,
-        operation=operation,
-        layout=layout,
-        dtype=dtype,
-        exclude=exclude,
-        ray=ray,
-        tracking_uri=tracking_uri,
-    )
-    shown(run, print_json if json else _print_words)
+    run_and_print(experiments.tune, locals(), _print_words)
 
 
 def _print_words(report: dict[str, Any]) -> None:
     first, was_audited = report.get("refused_tree", report), report["scored_on"] == "audit"
     if was_audited:
-        _print_figures(f"On {first['problems']:,} audit problems, which were not trained on", first)
+        _print_beside_rivals(
+            f"On {first['problems']:,} audit problems, which were not trained on", first
+        )
     if workload := report.get("workload"):
-        _print_figures(
+        _print_beside_rivals(
             f"On {workload['problems']:,} workload problems, whose measured winners are kept: "
             f"against the best of those timed (a median of {workload['instances_timed']:g})",
             workload,
@@ -86,16 +86,8 @@ def _print_words(report: dict[str, Any]) -> None:
     results.print(f"Took {report['seconds']:.0f} s. The timings are in {report['timings']}.")
 
 
-def _print_figures(title: str, found: dict[str, Any]) -> None:
+def _print_beside_rivals(title: str, found: dict[str, Any]) -> None:
     named = {"the new selector": found} | {_NAMES[n]: its for n, its in found["rivals"].items()}
-    rows = (
-        [
-            name,
-            *(f"{summary['efficiency'][figure]:.4f}" for figure in ("mean", "p10", "min")),
-            f"{summary['speedup']['geomean']:.3f}x" if "speedup" in summary else "",
-        ]
-        for name, summary in named.items()
-    )
-    print_table(title, ("", "mean efficiency", "p10", "min", "speed-up"), rows)
+    print_figures(title, _COLUMNS, named)
     for remark in incomparable_remarks(found):
         results.print(remark)

@@ -3,30 +3,23 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
-from gemmpick.cli.options import OperationName
+from gemmpick.cli import options
+from gemmpick.cli.output import print_table, remarks
 from gemmpick.kernels import DENSE
 
 _ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
 
 
 def command(
-    files: Annotated[
-        list[Path],
-        typer.Argument(help="Model configs, profiler traces, scripts, logs or tables."),
-    ],
-    layout: Annotated[str, typer.Option(help="Where a file gives none: rc, rr, cr or cc.")] = "rc",
-    dtype: Annotated[str, typer.Option(help="Where a file gives none.")] = "bfloat16",
-    tokens: Annotated[
-        str | None,
-        typer.Option(metavar="N,...", help="For a model's config. Default: 1,8,64,512,4096."),
-    ] = None,
-    tensor_parallel: Annotated[
-        int, typer.Option(min=1, metavar="P", help="For a model's config: one of P GPUs' share.")
-    ] = 1,
-    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, itself a workload.")] = False,
-    operation: OperationName = DENSE,
+    files: Annotated[list[Path], Argument(help="Model configs, traces, scripts, logs or tables.")],
+    layout: options.DefaultLayout = "rc",
+    dtype: options.DefaultDtype = "bfloat16",
+    tokens: options.Tokens = None,
+    tensor_parallel: options.TensorParallel = 1,
+    csv: Annotated[bool, Option("--csv", help="Print CSV, itself a workload.")] = False,
+    operation: options.OperationName = DENSE,
 ) -> None:
     """List the distinct GEMMs in some files.
 
@@ -34,33 +27,28 @@ def command(
 
     Example: gemmpick workloads tunableop_results0.csv --csv
     """
-    from gemmpick.cli.output import print_table, remarks
-    from gemmpick.cli.tokens import token_counts
     from gemmpick.experiments.api.inputs import problems_in
     from gemmpick.workloads import read_workload
-    from gemmpick.workloads.key_table import key_rows
-    from gemmpick.workloads.listing import COLUMNS, listing_rows
+    from gemmpick.workloads.listing import Listing
     from gemmpick.workloads.model_config import TOKENS
     from gemmpick.workloads.spreadsheet import write_csv
 
-    counts = TOKENS if tokens is None else token_counts(tokens)
+    counts = TOKENS if tokens is None else options.token_counts(tokens)
     workload = read_workload(
         files, layout=layout, dtype=dtype, tokens=counts, tensor_parallel=tensor_parallel
     )
     calls, notes = problems_in(workload, operation)
     for note in notes:
         remarks.print(f"note: {note}")
-    if operation == DENSE:
-        header, all_rows = list(COLUMNS), listing_rows(workload)
-        problems = sum(1 for _ in workload.listing())
-    else:
-        (header, all_rows), problems = key_rows(calls), len(calls)
+    dense = [each for each in workload.entries if each.problem.operation == DENSE]
+    listing = Listing(dense) if operation == DENSE else Listing.of_counts(calls)
+    header, problems = listing.columns, len(listing)
     summary = f"Distinct problems: {problems:,}. Records read: {sum(calls.values()):,}."
     if csv:
-        write_csv(sys.stdout, header, all_rows)
+        write_csv(sys.stdout, header, listing)
         remarks.print(summary)
         return
-    rows = list(islice(all_rows, _ROWS_SHOWN))
+    rows = list(islice(listing, _ROWS_SHOWN))
     used = [i for i in range(len(header)) if any(row[i] != "" for row in rows)]
     print_table(summary, [header[i] for i in used], ([row[i] for i in used] for row in rows))
     if problems > _ROWS_SHOWN:

@@ -25,7 +25,7 @@ from gemmpick.experiments.api.inputs import (
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import BenchResult, kept_on_error
 from gemmpick.kernels import DENSE
-from gemmpick.report import destination
+from gemmpick.report.text import check_report_path
 
 
 def bench(
@@ -52,7 +52,7 @@ def bench(
         workload = list(workload)
     files = {"workload": files_among(listed(workload)), "selector": files_among([selector])}
     if report:
-        destination.check(Path(report), (*files["workload"], *files["selector"]))
+        check_report_path(Path(report), (*files["workload"], *files["selector"]))
     from gemmpick.bench import running
     from gemmpick.bench.source import BenchSource
 

@@ -77,38 +77,29 @@ def collect(
         counts.setdefault(problem, 1)
     space = _with_tiles(Path(instances), progress) if instances else collected.space.instances()
 
-    def run(source: TimingSource, path: Path) -> _Tally:
-        tally = _Tally(progress)
-        collector.collect(source, counts, space, path, deadline, tally.start, tally.advance)
-        return tally
+    planned: list[Job] = []
+    sweeps: list[Counter[str]] = []  # the outcomes of each problem that was measured
+
+    def start(jobs: Sequence[Job]) -> None:
+        planned.extend(jobs)
+        progress.start(jobs)
+
+    def advance(sweep: Sweep) -> None:
+        sweeps.append(Counter(each.outcome.value for each in sweep.measurements))
+        progress.advance(sweep)
+
+    def run(source: TimingSource, path: Path) -> None:
+        collector.collect(source, counts, space, path, deadline, start, advance)
 
     # The sources close first, which ends the threads; each then writes its dataset.
     with ThreadPoolExecutor(_MOST_MODELS) as threads, source_per_model(ray, timeout) as sources:
         paths = dataset_paths(Path(out), [source.setup.gpu for source in sources])
         others = threads.map(run, sources[1:], paths[1:])
-        tallies = [run(sources[0], paths[0]), *others]
-    measured = sum(each.done for each in tallies)
-    outcomes: Counter[str] = sum((each.outcomes for each in tallies), Counter())
-    remaining = sum(each.jobs for each in tallies) - measured
-    return CollectResult(paths, measured, remaining, dict(outcomes))
-
-
-class _Tally:
-    """Counts one card's run, and passes its progress on."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.jobs = self.done = 0
-        self.outcomes: Counter[str] = Counter()
-        self._progress = progress
-
-    def start(self, jobs: Sequence[Job]) -> None:
-        self.jobs += len(jobs)
-        self._progress.start(jobs)
-
-    def advance(self, sweep: Sweep) -> None:
-        self.done += 1
-        self.outcomes.update(each.outcome.value for each in sweep.measurements)
-        self._progress.advance(sweep)
+        run(sources[0], paths[0])  # in this thread, which Ctrl-C interrupts
+        list(others)
+    return CollectResult(
+        paths, len(sweeps), len(planned) - len(sweeps), dict(sum(sweeps, Counter()))
+    )
 
 
 def _with_tiles(table: Path, progress: Progress) -> Sequence[Instance]:

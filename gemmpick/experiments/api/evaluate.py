@@ -15,7 +15,7 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import Evaluation, kept_on_error
-from gemmpick.report import destination
+from gemmpick.report.text import check_report_path
 
 
 def evaluate(
@@ -40,7 +40,7 @@ def evaluate(
         "selector": Path(SHIPPED_FOLDER, "h100.json") if selector is None else selector,
     }
     if report:
-        destination.check(Path(report), files_among(given.values()))
+        check_report_path(Path(report), files_among(given.values()))
     file = selector_of(given["selector"]).file
     timings = dataset_of([given["dataset"]], file.gpu.name, file.gpu.sms)
     figures = evaluation.evaluate(timings, file, held_out)

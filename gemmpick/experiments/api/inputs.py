@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
     from gemmpick.dataset import Dataset
     from gemmpick.selector import Selector
-    from gemmpick.workloads import Workload
+    from gemmpick.workloads.workload import Workload, WorkloadEntry
 
 File: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
@@ -112,42 +112,43 @@ def counts_of(
 
 
 def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], list[str]]:
-    """Those of one operation, and the workload's notes with what is left out."""
-    by_operation: dict[str, Counter[Any]] = {DENSE: Counter(workload.counts)}
+    """The calls of one operation's problems, and the workload's notes with what is left out."""
+    by_operation: dict[str, Counter[Any]] = defaultdict(Counter)
     notes = dict.fromkeys(workload.notes)
-    for key, calls, source in workload.keys:
-        name = str(key.as_dict()["operation"])
-        try:
-            if name == DENSE:
-                raise InputError("a dense problem takes the columns m, n and k, with no key_")
-            problem = operation_named(name).problem(**key.as_dict())
-        except (InputError, TypeError) as error:
-            raise InputError(f"{source}: {error}") from None
-        by_operation.setdefault(name, Counter())[problem] += calls
-        if name == operation:
-            filled = (pair for pair in problem.as_dict().items() if pair[0] not in key.names)
-            notes |= {f"no {what} given, so {value} fills in": None for what, value in filled}
+    for entry in workload.entries:
+        problem = _completed(entry) if entry.problem.key_names else entry.problem
+        by_operation[problem.operation][problem] += entry.count
+        if problem.operation == operation:
+            for name in sorted({*problem.key_names} - {*entry.problem.key_names}):
+                notes[f"no {name} given, so {problem.as_dict()[name]} fills in"] = None
     own = by_operation.pop(operation_named(operation).name, None)
-    others = [
-        f"{len(its):,} problems for --operation {name}" for name, its in by_operation.items() if its
-    ]
+    others = [f"{len(its):,} problems for --operation {name}" for name, its in by_operation.items()]
     if not own:
         raise InputError(f"the workload has no {operation} problem, but {' and '.join(others)}")
     return dict(own), [*notes, *(f"left out: {each}" for each in others)]
 
 
+def _completed(entry: WorkloadEntry) -> Any:
+    """A key as its operation spells it, with defaults for the values that the file left out."""
+    named = entry.problem.as_dict()
+    try:
+        if named["operation"] == DENSE:
+            raise InputError("a dense problem takes the columns m, n and k, with no key_")
+        return operation_named(str(named["operation"])).problem(**named)
+    except (InputError, TypeError) as error:
+        raise InputError(f"{entry.source}: {error}") from None
+
+
 def shapes_of(workload: WorkloadLike | None, operation: str = DENSE) -> set[object]:
-    """The notes are dropped: a default layout or dtype changes no shape."""
+    """A workload's shapes. Its notes are dropped, since no default changes a shape."""
     return set(map(shape_of, counts_of(workload, progress=NoteCollector(), operation=operation)))
 
 
 def _problem_of(given: Any, layout: str, dtype: str, operation: str) -> Any:
     if operation != DENSE:
-        if not isinstance(given, Key | dict):
+        if not isinstance(named := given.as_dict() if isinstance(given, Key) else given, dict):
             raise InputError(f"a problem of {operation} is a dict of its keys, not {given!r}")
-        return operation_named(operation).problem(
-            **(given.as_dict() if isinstance(given, Key) else given)
-        )
+        return operation_named(operation).problem(**named)
     if isinstance(given, Problem):
         return Problem.checked(*given)
     if isinstance(given, Key | dict) or len(given) != 3:

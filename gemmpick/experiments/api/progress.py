@@ -22,10 +22,10 @@ class Progress:
         warnings.warn(text, stacklevel=4)
 
     def start(self, jobs: Sequence[Job]) -> None:
-        """`collect` or `bench` is about to time these."""
+        """`collect` or `bench` is about to time these jobs, one for each problem."""
 
     def advance(self, sweep: Sweep) -> None:
-        """One of them is done."""
+        """One problem has been timed."""
 
 
 class NoteCollector(Progress):

@@ -20,7 +20,8 @@ from gemmpick.tune.user_selectors import card_key, operation_served
 
 CHAMPION = "champion"
 _PREFIX = "gemmpick-"
-_REPLACED = "replaced"  # a version's tag, set as it is promoted: the champion before it, or 0
+# A version gets this tag as it is promoted. Its value is the champion before it, or 0.
+_REPLACED = "replaced"
 
 
 def open_store(uri: str | None) -> Tracker:
@@ -42,7 +43,7 @@ class Registry:
     def found(
         cls, store: Tracker, card: str | None, name: str | None, operation: str = DENSE
     ) -> Registry:
-        """Of a model that has versions, by its name or else by its card."""
+        """The registry of a model that exists, found by its name or else by its card."""
         if name is None:
             return cls.of_card(store, card, operation_named(operation).name)
         if (model := _model(store, name)) is None:
@@ -57,7 +58,7 @@ class Registry:
 
     @classmethod
     def of_card(cls, store: Tracker, name: str | None, operation: str = DENSE) -> Registry:
-        """Of a card that has versions. None means the first visible one."""
+        """The registry of a card's own model, which must exist. None is the first visible card."""
         with _in_use(store):
             models = store.client.search_registered_models(f"name LIKE '{_PREFIX}%'", 1000)
             held = {model.name: _card_of(model) for model in models if "gpu" in model.tags}

@@ -87,7 +87,7 @@ class Tracker:
             self.client.set_terminated(run, status)
 
     def _end_abandoned_runs(self) -> None:
-        """Those whose process on this machine was killed before it could end them."""
+        """Ends the runs whose process, on this machine, was killed before it could end them."""
         for run in self.client.search_runs([self._experiment], "attributes.status = 'RUNNING'"):
             host, process = (run.data.tags.get(tag, "") for tag in (_HOST_TAG, _PROCESS_TAG))
             if host == socket.gethostname() and process.isdecimal() and _has_ended(int(process)):
