@@ -6,25 +6,24 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
 
 import torch
 from torch import Tensor
 
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
-from gemmpick.core.problem import SCALES, Problem
+from gemmpick.core.operation import AnyProblem
+from gemmpick.core.problem import SCALES
 from gemmpick.files import replacing
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.common.call import Call
 from gemmpick.runtime import describing, eager, hook, ranking
 from gemmpick.runtime.hook.product import FUNCTION, Product
 from gemmpick.runtime.selectors import card_of
-from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN
-from gemmpick.workloads.listing import COLUMNS, listing_rows
-from gemmpick.workloads.record import LeadingDims
+from gemmpick.workloads.listing import Listing
+from gemmpick.workloads.record import PACKED, LeadingDims
 from gemmpick.workloads.spreadsheet import write_csv
-from gemmpick.workloads.workload import Workload, WorkloadEntry
+from gemmpick.workloads.workload import WorkloadEntry
 
 
 class _Thread(threading.local):
@@ -65,33 +64,27 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
             failure = error
         finally:
             _thread.recordings = outer
-        counts: Counter[tuple[Problem, LeadingDims]] = Counter()
+        counts: Counter[tuple[AnyProblem, LeadingDims]] = Counter()
         for product, calls in seen:
-            if key := product.key:
-                if not describing.key_obstacle(product, key):
-                    keys[key] += calls
-            elif product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES):
-                call = Call.of(product.problem, product.strides)
-                lda, ldb, ldc = (
-                    x.row_stride if x.row_stride > x.length else None for x in call[1:]
-                )
-                counts[call.problem, (lda, ldb, ldc)] += calls
-        forms = [WorkloadEntry(*key, Path(path), 0, count) for key, count in counts.items()]
-        _write(stream, Workload(forms, []), keys)
+            if form := _as_in_a_workload(product):
+                counts[form] += calls
+        counts.update({(x, PACKED): n for x, n in keys.items() if not operation_of(x).refusal(x)})
+        entries = [WorkloadEntry(*form, Path(path), 0, calls) for form, calls in counts.items()]
+        listing = Listing(entries, with_sources=False)
+        write_csv(stream, listing.columns, listing)
     if failure:
         raise failure
 
 
-def _write(stream: TextIO, dense: Workload, keys: Counter[Key]) -> None:
-    """One table, in which each row leaves the other operations' columns empty."""
-    rows = [dict(zip(COLUMNS, row, strict=True)) for row in listing_rows(dense)]
-    columns = dict.fromkeys(COLUMNS[: COLUMNS.index("time_us")])
-    for key, calls in keys.items():
-        if not operation_of(key).refusal(key):
-            cells = {KEY_PREFIX + name: value for name, value in key.as_dict().items()}
-            columns |= dict.fromkeys((OPERATION_COLUMN, *cells))
-            rows.append({**cells, "count": calls})
-    write_csv(stream, list(columns), ([row.get(name, "") for name in columns] for row in rows))
+def _as_in_a_workload(product: Product) -> tuple[AnyProblem, LeadingDims] | None:
+    """None for a product that a workload cannot describe."""
+    if key := product.key:
+        return None if describing.key_obstacle(product, key) else (key, PACKED)
+    if not (product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES)):
+        return None
+    call = Call.of(product.problem, product.strides)
+    lda, ldb, ldc = (x.row_stride if x.row_stride > x.length else None for x in call[1:])
+    return call.problem, (lda, ldb, ldc)
 
 
 def candidates(a: Tensor, b: Tensor) -> list[Instance]:

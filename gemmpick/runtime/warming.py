@@ -125,4 +125,4 @@ def compile_all(binaries: set[Binary]) -> set[Binary]:
 
 def problems_in(workload: Workload) -> list[Any]:
     """Of every operation."""
-    return [*workload.counts, *(each.key for each in workload.keys)]
+    return [entry.problem for entry in workload.entries]

@@ -35,13 +35,15 @@ def count(keys: Iterable[Key], reason: str) -> None:
 
 def why_never_served(operation: str, x: Tensor) -> str | None:
     """Why no problem of the operation runs on our kernels, on the device of `x`."""
+    if x.device.type != hook.DEVICE:  # the layer may yet be moved to a card
+        return None
     return _why_never_served(operation, x.device.index if x.is_cuda else -1)
 
 
 @ops.constant_in_graphs
 def _why_never_served(operation: str, device: int) -> str | None:
-    if not hook.is_ready() or (device < 0 and hook.DEVICE != "cpu"):
-        return "gemmpick is disabled, or the layer is not on a card"
+    if not hook.is_ready():
+        return "gemmpick is disabled"
     gpu, current = card_of(device), settings.current
     is_required = current.batch_invariant or any(x.operation == operation for x in current.pins)
     return None if is_required or selector_of(operation, gpu) else no_selector(operation, gpu)

@@ -113,8 +113,8 @@ def test_a_layer_that_skips_our_code_is_still_recorded(tmp_path):
     with gemmpick.record(path := tmp_path / "gemms.csv"):
         layer(x)
         layer(x)
-    [recorded] = read_workload([path]).keys
-    assert (recorded.key, recorded.calls) == (key_of(3, 144, 256, OUT), 2)
+    [recorded] = [each for each in read_workload([path]).entries if each.problem.key_names]
+    assert (recorded.problem, recorded.count) == (key_of(3, 144, 256, OUT), 2)
 
 
 @pytest.mark.parametrize("is_served", [False, True])
@@ -169,7 +169,7 @@ def test_a_recording_holds_every_operation_and_warms_them_up(tmp_path):
         x @ weights[0]
     grouped = operation_named("grouped_mm").problem(rows=3, groups=2, n=16, k=256, dtype=OUT)
     workload = read_workload([path])
-    assert {each.key: each.calls for each in workload.keys} == {
+    assert {x.problem: x.count for x in workload.entries if x.problem.key_names} == {
         key_of(3, 144, 256, OUT): 2,
         key_of(4, 32, 256, OUT): 1,
         grouped: 1,
