@@ -1,11 +1,16 @@
-"""The hook among other kernels of an operator, and across a fork, each in its own process."""
+"""The hook among other kernels of an operator, across a fork, and under new overloads."""
 
 import os
 import subprocess
 import sys
 
+import pytest
+import torch
+
+import gemmpick
 from tests.conftest import PYTHONPATH
 from tests.products import DEVICE
+from tests.runtime.picks import ran, same, select, whole
 
 
 def printed(script):
@@ -92,3 +97,17 @@ os._exit(0)
 
 def test_a_child_runs_although_other_threads_multiplied_as_it_was_forked():
     assert printed(FORKS) == ["0"]
+
+
+@pytest.mark.skipif(
+    "out" not in torch.ops.aten._grouped_mm.overloads(), reason="needs a newer torch"
+)
+def test_a_grouped_product_fills_the_output_that_it_is_given():
+    select("grouped_mm", "grouped_mm_tiled_64x128x64_s3_w4")
+    a, b, out = whole(16, 32), whole(2, 32, 32), whole(16, 32)
+    offsets = torch.tensor([8, 16], dtype=torch.int32, device=DEVICE)
+    with gemmpick.enable():
+        expected = torch._grouped_mm(a, b, offsets)
+        torch.ops.aten._grouped_mm.out(a, b, offsets, out=out)
+    same(out, expected)
+    assert ran() == {"grouped_mm_tiled_64x128x64_s3_w4": 1, None: 1}

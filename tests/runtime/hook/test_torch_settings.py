@@ -145,7 +145,7 @@ def tf32_by(way):
         yield
     finally:
         MATMUL.allow_tf32 = False
-        for owner in (torch.backends, MATMUL, torch.backends.mkldnn.matmul):
+        for owner in (MATMUL, torch.backends.mkldnn.matmul):
             owner.fp32_precision = "none"
 
 
