@@ -2,7 +2,7 @@
 
 import warnings
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 import triton
@@ -11,7 +11,6 @@ from gemmpick.autotuning.identity import FAMILY
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
-from gemmpick.core.problem import Problem
 from gemmpick.kernels.card import describe
 from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.installed import data_folder
@@ -47,7 +46,7 @@ class KernelStore:
         """The names of configs, best first. Empty where no prediction can be made."""
         if (selector := self._current().selector) is None:
             return []
-        ranked = selector.ranking(cast(Problem, key)) if key.names == selector.file.keys else []
+        ranked = selector.ranking(key) if key.names == selector.file.keys else []
         if not ranked:
             self.warn_once(f"is tuned where `learn` saw no such key: {key.kind[1]}")
         return [instance.name for instance in ranked]

@@ -1,5 +1,6 @@
 """Triton's autotuner, with choices that outlive the process, and safe on any thread."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -47,7 +48,10 @@ def intercepted(digest: str, instead: Callable[[KernelCall], Any]) -> Iterator[N
 class StoringAutotuner(Autotuner):
     """A subclass, because torch.compile recognises an autotuned kernel by its class."""
 
-    def __init__(self, fn: Any, selector: Any, **options: Any) -> None:
+    all_configs: Sequence[Config]
+    _configs: Sequence[Config]  # what `configs` shows
+
+    def __init__(self, fn: Any, selector: str | os.PathLike[str] | None, **options: Any) -> None:
         self.name: str = innermost(fn).fn.__name__
         for name in (*(options["reset_to_zero"] or ()), *(options["restore_value"] or ())):
             if name not in fn.arg_names:
@@ -96,7 +100,7 @@ class StoringAutotuner(Autotuner):
 
     def forget(self) -> None:
         """Drops what was chosen or loaded, so that a new selector takes effect."""
-        vars(self).pop("store", None)
+        self.__dict__.pop("store", None)
         self.cache.clear()
         self.configs = self.all_configs
 
@@ -133,9 +137,11 @@ class StoringAutotuner(Autotuner):
                 named[name] = kwargs[name]
         values = [named[name] for name in self.keys if name in named]
         for value in named.values():
+            if type(value) in _SCALARS:
+                continue
             if hasattr(value, "dtype"):
                 values.append(_dtype_text(value.dtype))
-            elif type(value) not in _SCALARS:
+            else:
                 values += [_dtype_text(tensor.dtype) for _, tensor in tensors_in(value)]
         return tuple(values)
 

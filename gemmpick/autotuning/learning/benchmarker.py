@@ -27,7 +27,6 @@ from gemmpick.collect.race import race
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError
-from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
 
 Configs = Mapping[str, triton.Config]  # by name
@@ -47,7 +46,7 @@ class SampleCall(NamedTuple):
 class Survey(NamedTuple):
     """What a sample's call would launch."""
 
-    key: Key
+    key: Any  # a Key, which stands where the collector's types name a Problem
     fingerprint: Fingerprint  # its `launches` has the names of the configs that pruning leaves
 
 

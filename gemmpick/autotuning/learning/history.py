@@ -30,7 +30,7 @@ class History:
                 key, arguments, fingerprint = json.loads(line, object_hook=_decoded)
                 self._calls[key] = arguments, Fingerprint.from_json(fingerprint)
 
-    def arguments(self) -> list[dict[str, Any]]:
+    def arguments(self) -> list[Mapping[str, Any]]:
         """Those that gave the stored keys, where JSON could hold them."""
         calls = (self._calls[str(key)] for key in self.rows if str(key) in self._calls)
         return [arguments for arguments, _ in calls if isinstance(arguments, dict)]
