@@ -143,16 +143,16 @@ def c_us(header):
     return statistics.median(map(float, printed.split())) / SHAPES * 1e6
 
 
-def differing_picks(picker, tables, card):
+def differing_picks(picker, file, card):
     """The percentage of new shapes on which an export picks otherwise, for C and for Python."""
     rng = random.Random(1)
     shapes = [shape for _ in range(COMPARED_ROUNDS) for shape in new_shapes(rng)]
     expected = [picker.pick(*shape).name for shape in shapes]
     module = {}
-    exec(python_module(tables, card), module)
+    exec(python_module(file, card), module)
     found = {"Python": [module["pick"](*shape) for shape in shapes[: 2 * SHAPES]]}
     if shutil.which("gcc"):
-        found["C"] = c_output(C_NAMES, c_header(tables, card), shapes).splitlines()
+        found["C"] = c_output(C_NAMES, c_header(file, card), shapes).splitlines()
     return {
         language: 100 * statistics.mean(map(operator.ne, names, expected))
         for language, names in found.items()
@@ -164,23 +164,24 @@ def main():
     parser.add_argument("selector", nargs="?", help="a selector file; default: the shipped one")
     path = parser.parse_args().selector
     picker = selector.load(path) if path else selector
-    tables, card = (picker if path else INSTALLED).matching(None)
+    serving, card = (picker if path else INSTALLED).matching(None)
+    file = serving.file
     files = [Path(path)] if path else Path(SHIPPED_FOLDER).glob("*.json")
     unseen, seen = python_us(picker)
     rows = [
         ("pick, new shape", unseen, 1000, "us"),
         ("pick, shape seen before", seen, 1, "us"),
         ("import and first pick", first_pick_ms(path), 250, "ms"),
-        ("selector file", max(file.stat().st_size for file in files) / 1e6, 3, "MB"),
+        ("selector file", max(each.stat().st_size for each in files) / 1e6, 3, "MB"),
         ("slowest --help", slowest_help_s(), 0.3, "s"),
     ]
     if shutil.which("gcc"):
-        rows.append(("C pick", c_us(c_header(tables, card)), 100, "us"))
+        rows.append(("C pick", c_us(c_header(file, card)), 100, "us"))
     else:
         print("The C pick is not timed: there is no gcc.")
-    for language, share in differing_picks(picker, tables, card).items():
+    for language, share in differing_picks(picker, file, card).items():
         rows.append((f"{language} export differs", share, 0.1, "%"))
-    print(f"{card.name}: {len(tables.file.instances)} instances")
+    print(f"{card.name}: {len(file.instances)} instances")
     for name, value, target, unit in rows:
         print(f"{name:<24}{value:8.3f} {unit}  (target: {target}{', missed' * (value > target)})")
 

@@ -10,37 +10,28 @@ from itertools import combinations, islice, permutations, product
 import numpy as np
 
 from gemmpick.core.features import MODES, Features, Formulas, features_from, numbered
-from gemmpick.core.formulas import Formula, ceil, divisor, least, most
+from gemmpick.core.formulas import Formula, ceil, divisor, most
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
+from gemmpick.core.problem_features import MOST_PAIRED, of_sizes, varying_keys
 from gemmpick.core.steps import GPU, INSTANCE, KEY
 
-_MOST_PAIRED = 6  # of the keys, and of the parameters: the rest are features on their own
 _MOST_TILINGS = 40
-_MOST_WORDS = 64  # that get a feature each
 
 
 def key_features(
     keys: Sequence[Key], best_us: np.ndarray, instances: Sequence[Instance], margin: float
 ) -> Features:
     """`best_us` has each key's least time."""
-    columns = dict(zip(keys[0].names, zip(*(key.values for key in keys), strict=True), strict=True))
-    varied = {name: values for name, values in columns.items() if len(set(values)) > 1}
-    numeric = [name for name, own in varied.items() if any(not isinstance(x, str) for x in own)]
-    words = sorted({(name, x) for name, own in varied.items() for x in own if isinstance(x, str)})
-    is_word = {f"{name}={word}": Formula(KEY, name, word) for name, word in words[:_MOST_WORDS]}
-    # A key that is never over 1 is a flag or a share, and no size.
-    numbers = {name: np.array([_number(x) for x in columns[name]]) for name in numeric}
-    paired = [name for name in numeric if numbers[name].max() > 1][:_MOST_PAIRED]
-    sizes = {name: most(Formula(KEY, name), 1) for name in paired}
+    numbers, is_word, sizes = varying_keys(keys)
     parameters, divisors = _parameters(instances)
 
     volume = math.prod(sizes.values(), start=most(1))
-    volumes = math.prod((np.maximum(numbers[name], 1) for name in paired), start=1.0)
+    volumes = math.prod((np.maximum(numbers[name], 1) for name in sizes), start=1.0)
     floor_us = most(float(best_us.min()), volume * float((best_us / volumes).min()))
-    named = {f"key_{name}": Formula(KEY, name) for name in numeric} | is_word
+    named = {f"key_{name}": Formula(KEY, name) for name in numbers} | is_word
     named |= {name: Formula(INSTANCE, name) for name in parameters}
-    named |= {"volume": volume} | _of_sizes(sizes) | _of_parameters(divisors)
+    named |= {"volume": volume} | of_sizes(sizes) | _of_parameters(divisors)
     named |= _of_both(sizes, divisors, volume)
     tilings = _tilings(sizes, divisors)
     for name, (waves, _) in tilings.items():
@@ -62,10 +53,6 @@ def key_features(
     return features_from(parameters, named, terms, (mode, floor_us, margin))
 
 
-def _number(value: float | str) -> float:
-    return 0.0 if isinstance(value, str) else float(value)
-
-
 def _parameters(instances: Sequence[Instance]) -> tuple[dict[str, np.ndarray], Formulas]:
     """Those that vary, and among them those that a size could be divided by, the largest first."""
     params = [instance.params for instance in instances]
@@ -81,14 +68,7 @@ def _parameters(instances: Sequence[Instance]) -> tuple[dict[str, np.ndarray], F
         if columns[f"param_{name}"].max() > 1
     ]
     counts.sort(key=lambda name: -np.median(columns[f"param_{name}"]))
-    return columns, {n: most(Formula(INSTANCE, f"param_{n}"), 1) for n in counts[:_MOST_PAIRED]}
-
-
-def _of_sizes(sizes: Formulas) -> Formulas:
-    found = {f"{name}_power": least(divisor(size), 256) for name, size in sizes.items()}
-    for a, b in combinations(sizes, 2):
-        found |= {f"{a}_times_{b}": sizes[a] * sizes[b], f"{a}_over_{b}": sizes[a] / sizes[b]}
-    return found
+    return columns, {n: most(Formula(INSTANCE, f"param_{n}"), 1) for n in counts[:MOST_PAIRED]}
 
 
 def _of_parameters(divisors: Formulas) -> Formulas:

@@ -66,8 +66,7 @@ def form_of(problem: tuple[Any, ...]) -> tuple[int, ...]:
     )  # fmt: skip
 
 
-# The exports copy and translate this function, so it keeps to the subset of Python that
-# gemmpick.selector.features describes.
+# The exports compute the same numbers by the formulas of gemmpick.selector.export.dense.
 def quantity_values(m: int, n: int, k: int, batch: int, form: tuple[int, ...]) -> tuple[int, ...]:
     """The fields of `Quantities`."""
     (

@@ -1,10 +1,13 @@
 """A compact selector from a selector file alone, for `export --compact`."""
 
+from collections import Counter
+from typing import Any
+
 import numpy as np
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.problem import Problem
-from gemmpick.kernels import DENSE, operation_named
+from gemmpick.core.operation import BuiltInOperation
+from gemmpick.kernels import operation_in, operation_named
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -18,7 +21,8 @@ _PROBLEMS_PER_KIND = 300  # are sampled where a collected selector lists fewer
 def compacted(file: SelectorFile, settings: TrainingSettings) -> SelectorFile:
     """The tree that `train --compact` would distil, with predictions in place of timings."""
     is_collected = bool(file.about.get("family_digests"))
-    problems = _examples(file, is_collected)
+    name = operation_in(file) if is_collected else None
+    problems = _examples(file, operation_named(name) if name else None)
     if not problems:
         raise InputError("this selector lists no problem to distil a tree on: use train --compact")
     times = np.exp(model_costs(file, problems, range(len(file.instances))), dtype=float)
@@ -29,12 +33,11 @@ def compacted(file: SelectorFile, settings: TrainingSettings) -> SelectorFile:
     return distilled(file, predicted, predicted, settings, typical)._replace(about=file.about)
 
 
-def _examples(file: SelectorFile, is_collected: bool) -> list[Problem]:
-    problems = list(file.measured)
+def _examples(file: SelectorFile, operation: BuiltInOperation | None) -> list[Any]:
+    problems, listed = list(file.measured), Counter(problem.kind for problem in file.measured)
     for layout, dtype in sorted({kind for model in file.models for kind in model.kinds}):
-        listed = sum(each.kind == (layout, dtype) for each in file.measured)
-        if is_collected and listed < _PROBLEMS_PER_KIND:
-            problems += operation_named(DENSE).sample(
-                _PROBLEMS_PER_KIND - listed, len(problems), [dtype], [layout]
-            )
+        if operation and (count := _PROBLEMS_PER_KIND - listed[layout, dtype]) > 0:
+            # A key's kind has no layout, and names more than a dtype.
+            dtypes, layouts = ([dtype], [layout]) if layout else (operation.dtypes, [])
+            problems += operation.sample(count, len(problems), dtypes, layouts)
     return problems

@@ -13,7 +13,7 @@ from gemmpick.dataset import Dataset
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.models.tree.distillation import Failures, TreeExamples, distil, feature_matrix
+from gemmpick.models.tree.distillation import distil
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 
@@ -25,17 +25,11 @@ def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
 
 def learnt(training: Timings, gpu: Gpu, settings: TrainingSettings) -> dict[str, SelectorFile]:
     """The two ways to pick for a problem that is not listed, each with the winners it learnt."""
-    if key_names(training.problems):  # a tree splits on the features of a GEMM
-        return {"nearest": copying(training, gpu)}
     winners = training.winners
     losses = np.where(legal_pairs(training.problems, training.instances), 1.0, np.inf)
     losses[range(len(winners)), list(winners.values())] = 0
-    features, none = feature_matrix(training.problems, gpu), np.zeros((0, losses.shape[1]), bool)
-    tree = distil(
-        TreeExamples(features, losses), Failures(features[:0], none, none), None, settings
-    )
-    file = SelectorFile(gpu, tuple(training.instances), *tree, {}, winners)
-    return {"nearest": copying(training, gpu), "tree": file}
+    tree = distil(training.problems, losses, training, gpu, settings)._replace(measured=winners)
+    return {"nearest": copying(training, gpu), "tree": tree}
 
 
 def copying(training: Timings, gpu: Gpu) -> SelectorFile:
@@ -58,7 +52,7 @@ def hits(timings: Timings, file: SelectorFile) -> np.ndarray:
     selector = Selector(file)
     return np.array(
         [
-            [each.name for each in selector.ranking(problem)[:1]] == [timings.instances[at].name]
+            [each.name for each in selector.ranking(problem, top=1)] == [timings.instances[at].name]
             for problem, at in timings.winners.items()
         ]
     )
@@ -75,6 +69,8 @@ def hit_report(
     unlisted = set(scored.problems if scored_on == "held_out" else ())
     rest = {problem: at for problem, at in file.measured.items() if problem not in unlisted}
     files = {"selector": file._replace(measured=rest), **others}
+    if unlisted:
+        files = {name: scored.as_if_unseen(each) for name, each in files.items()}
     return {
         "winners_only": True,
         "problems": len(scored.problems),

@@ -12,7 +12,6 @@ __all__ = ["Selector", "load", "pick", "predict", "rank"]
 pick = _INSTALLED.pick
 predict = _INSTALLED.predict
 rank = _INSTALLED.rank
-selector_for = _INSTALLED.selector_for  # for the runtime; not public
 
 
 def load(path: str | os.PathLike[str]) -> Selector:

@@ -1,15 +1,12 @@
 """Why an instance was picked, in words."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
-from gemmpick.core.problem import Problem
-from gemmpick.core.quantities import quantities
-from gemmpick.selector.features import NAMES, problem_features
-from gemmpick.selector.plan import PickPlan
-from gemmpick.selector.tables import Tables
+from gemmpick.core.steps import inputs_of
+from gemmpick.selector.ranker import MEASURED, MODEL, NEAREST, Ranker
 
 
 class Explanation(NamedTuple):
@@ -17,31 +14,31 @@ class Explanation(NamedTuple):
     excluded: dict[str, list[str]]  # the names of the instances that cannot run, by the reason
 
 
-def explain(tables: Tables, problem: Problem, gpu: Gpu) -> Explanation:
+def explain(ranker: Ranker, problem: Any, gpu: Gpu) -> Explanation:
     excluded: dict[str, list[str]] = {}
-    for instance in tables.file.instances:
+    for instance in ranker.file.instances:
         if reason := why_excluded(instance, problem, gpu):
             excluded.setdefault(reason, []).append(instance.name)
-    return Explanation(_reasons(tables, problem, gpu), excluded)
+    return Explanation(_reasons(ranker, problem, gpu), excluded)
 
 
-def _reasons(tables: Tables, problem: Problem, gpu: Gpu) -> list[str]:
-    plan, file = PickPlan(tables, problem, gpu), tables.file
-    if not (ranking := plan.legal(*problem.sizes)):
+def _reasons(ranker: Ranker, problem: Any, gpu: Gpu) -> list[str]:
+    if not (ranked := ranker.ranked(problem, gpu, None)):
         return []
-    if problem in file.measured and file.instances[file.measured[problem]] == ranking[0]:
+    _, basis = ranked[0]
+    if basis == MEASURED:
         return ["it was the fastest when this problem was timed"]
-    if plan.ranker:
-        return _predictions(plan, problem, ranking)
-    if tables.neighbours:
+    if basis == NEAREST:
         return ["it won the nearest listed problem"]
-    return _path(tables, problem_features(problem, gpu))
+    if basis == MODEL:
+        return _predictions(ranker, problem, gpu, [instance for instance, _ in ranked])
+    return _splits(ranker, problem, gpu)
 
 
-def _predictions(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> list[str]:
+def _predictions(ranker: Ranker, problem: Any, gpu: Gpu, ranking: list[Instance]) -> list[str]:
     vendors = [each for each in ranking if each.family == VENDOR_FAMILY]
     shown = list(dict.fromkeys(ranking[:2] + vendors[:1]))
-    times = plan.predicted_us(problem.sizes, shown) or []
+    times = ranker.predicted_us(problem, gpu, shown) or []
     reasons = [
         f"{each.name} is predicted to take {time:.1f} µs"
         for each, time in zip(shown, times, strict=True)
@@ -52,39 +49,38 @@ def _predictions(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> l
     return reasons
 
 
-def _path(tables: Tables, features: tuple[float, ...]) -> list[str]:
-    ranges: dict[int, tuple[float, float]] = {}
-    splits, node = tables.splits, tables.root
-    while node >= 0:
-        feature, threshold, left, right = splits[node]
-        above, at_most = ranges.get(feature, (-math.inf, math.inf))
-        if features[feature] <= threshold:
-            node, ranges[feature] = left, (above, min(at_most, threshold))
-        else:
-            node, ranges[feature] = right, (max(above, threshold), at_most)
+def _splits(ranker: Ranker, problem: Any, gpu: Gpu) -> list[str]:
+    tree = ranker.file.tree
+    path: list[tuple[int, float]] = []
+    ranker.walker.leaf(inputs_of(problem), gpu, path)
+    thresholds: dict[tuple[str, float], list[float]] = {}
+    for split, value in path:
+        name = tree.names[tree.feature[split]]
+        thresholds.setdefault((name, value), []).append(tree.threshold[split])
     return [
-        f"{NAMES[feature]} is {features[feature]:.7g}: {_range_in_words(*limits)}"
-        for feature, limits in ranges.items()
+        f"{name} is {value:.7g}: {_range_in_words(value, own)}"
+        for (name, value), own in thresholds.items()
     ]
 
 
-def _range_in_words(above: float, at_most: float) -> str:
-    limits = {"above": above, "at most": at_most}
-    return " and ".join(f"{word} {x:.7g}" for word, x in limits.items() if math.isfinite(x))
+def _range_in_words(value: float, thresholds: list[float]) -> str:
+    limits = {
+        "above": max((each for each in thresholds if each < value), default=None),
+        "at most": min((each for each in thresholds if each >= value), default=None),
+    }
+    return " and ".join(f"{word} {x:.7g}" for word, x in limits.items() if x is not None)
 
 
-def why_excluded(instance: Instance, problem: Problem, gpu: Gpu) -> str | None:
+def why_excluded(instance: Instance, problem: Any, gpu: Gpu) -> str | None:
     legality = instance.legality
     if not legality._replace(bounds=()).admits(problem):
-        return f"not known to run {problem.layout} {problem.dtype}"
+        return f"not known to run {' '.join(problem.kind).strip()}"
     if gpu.capability < legality.capability:
         return f"needs compute capability {legality.capability / 10}"
     if gpu.shared_bytes < legality.shared_bytes:
         return f"needs more than the card's {gpu.shared_bytes} bytes of shared memory"
-    numbers = quantities(problem)
     for name, least, most in legality.bounds:
-        value = getattr(numbers, name)
-        if not least <= value <= most:
+        if not least <= (value := problem.quantity(name)) <= most:
             limit = f"at least {least}" if value < least else f"at most {most}"
-            return f"{name} is {value}, and must be {limit}"
+            return f"{name} is {value:.15g}, and must be {limit}"
     return None

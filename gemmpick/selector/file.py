@@ -3,76 +3,41 @@
 import json
 import math
 import os
+import re
 import struct
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
+from gemmpick.core.key import Key
 from gemmpick.core.legality import unknown_quantities
-from gemmpick.core.problem import Problem
-from gemmpick.selector.features import NAMES
-from gemmpick.selector.measured import (
+from gemmpick.core.steps import KEY, PROBLEM
+from gemmpick.selector.stored_winners import (
     keyed_from_json,
     keyed_to_json,
     winners_from_json,
     winners_to_json,
 )
+from gemmpick.selector.tree import Tree
 
-TYPE_CHECKING = False  # a tree is read with neither typing nor NumPy
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a tree is read without NumPy
     from gemmpick.selector.model import Model
 
 FORMAT = "gemmpick-selector"
-VERSION = 2
+VERSION = 3
 MAX_BYTES = 64 * 2**20
 MAX_INSTANCES = 2**16 - 1
+_ABSENT_FROM_VERSION_1: dict[str, Any] = {"measured": [], "nearest": False, "models": []}
 
 # The long arrays, each with its `struct` type. They are stored in base64, because reading them as
 # JSON numbers would add a fifth to the time of a first pick.
 _ARRAY_TYPES = {
     "feature": "H", "threshold": "d", "left": "i", "right": "i", "lengths": "H", "positions": "H",
 }  # fmt: skip
-
-
-class Tree(NamedTuple):
-    """The splits of a binary tree, one entry each; the root is split 0.
-
-    Split `i` goes to `left[i]` when the feature `names[feature[i]]` is at most `threshold[i]`, and
-    otherwise to `right[i]`. A child `c >= 0` is a later split (`c > i`, so every walk ends). A
-    child `c < 0` is a leaf, whose ranking is number `~c`. With no splits, ranking 0 holds always.
-    """
-
-    feature: tuple[int, ...] = ()
-    threshold: tuple[float, ...] = ()
-    left: tuple[int, ...] = ()
-    right: tuple[int, ...] = ()
-    names: tuple[str, ...] = NAMES
-
-    @classmethod
-    def of_dense(cls, *splits: Any, names: tuple[str, ...]) -> "Tree":
-        return cls(*splits, names)
-
-
-class _Rankings(Sequence[tuple[int, ...]]):
-    """Cut from their array as they are asked for: cutting them all would slow the first pick."""
-
-    def __init__(self, lengths: Sequence[int], positions: tuple[int, ...]) -> None:
-        self._lengths, self._positions = lengths, positions
-        self._ends = list(accumulate(lengths))
-
-    def __len__(self) -> int:
-        return len(self._lengths)
-
-    def __getitem__(self, number: Any) -> Any:
-        end = self._ends[number]
-        return self._positions[end - self._lengths[number] : end]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and tuple(self) == tuple(other)
 
 
 class SelectorFile(NamedTuple):
@@ -86,7 +51,7 @@ class SelectorFile(NamedTuple):
     rankings: Sequence[tuple[int, ...]]
     fallback: tuple[int, ...]  # every position once: the order after a leaf's ranking runs out
     about: dict[str, Any]  # where the selector came from; no pick depends on it
-    measured: Mapping[Problem, int] = {}  # the position of each winner
+    measured: Mapping[Any, int] = {}  # the position of each problem's winner
     models: "tuple[Model, ...]" = ()
     nearest: bool = False
     keys: tuple[str, ...] = ()  # of an operation other than dense GEMM, whose problems are `Key`s
@@ -96,71 +61,84 @@ class SelectorFile(NamedTuple):
         """One order for every problem, to which models or winners can be added."""
         return cls(gpu, tuple(instances), Tree(), ((),), tuple(order), {})
 
+    @property
+    def vendor(self) -> Instance | None:
+        """The answer when no instance is legal: torch, or else the first of another vendor."""
+        in_order = (self.instances[position] for position in self.fallback)
+        vendors = (each for each in in_order if each.family == VENDOR_FAMILY)
+        return min(vendors, key=lambda each: each != VENDOR, default=None)
+
+    def keys_by_kind(self) -> dict[tuple[str, str], Key]:
+        """A key of each kind that was timed. There are none for dense GEMM."""
+        if not self.keys:
+            return {}
+        kinds = {kind for each in self.instances for kind in each.legality.kinds or ()}
+        found = {kind: _key_of_kind(kind, self.keys) for kind in kinds}
+        return found | {key.kind: key for key in self.measured}
+
+    def default_words(self) -> dict[str, str]:
+        """The categories that were the same in every timing, which a caller may leave out."""
+        examples = self.measured or self.keys_by_kind().values()
+        columns = map(set, zip(*(key.values for key in examples), strict=True))
+        return {
+            name: value
+            for name, (value, *others) in zip(self.keys, columns, strict=False)
+            if isinstance(value, str) and not others
+        }
+
     def to_json(self) -> str:
         if len(self.instances) > MAX_INSTANCES:
             raise InputError(f"a selector holds at most {MAX_INSTANCES} instances")
-        if self.keys and not self.measured:
-            raise ValueError("a selector with keys needs a winner, from which it knows their kinds")
-        *splits, names = _without_unused_names(self.tree)
-        lengths, positions = list(map(len, self.rankings)), list(chain(*self.rankings))
+        if self.keys and not (self.measured or self.keys_by_kind()):
+            raise ValueError("a selector with keys needs a winner, or an instance with kinds")
+        rankings = {"lengths": list(map(len, self.rankings)), "positions": [*chain(*self.rankings)]}
         # The card comes first, so that `read_gpu` need not read the rest.
-        data: dict[str, Any] = {
+        data = {
             "format": FORMAT,
-            "version": 1,  # a tree alone still opens in releases that know no other
+            "version": VERSION,
             "gpu": self.gpu._asdict(),
             "about": json.loads(json.dumps(self.about, sort_keys=True)),
             "instances": [instance.to_json() for instance in self.instances],
-            "tree": _packed(**dict(zip(Tree._fields, splits, strict=False))) | {"names": names},
-            "rankings": _packed(lengths=lengths, positions=positions),
+            "tree": _packed(self.tree._asdict()),
+            "rankings": _packed(rankings),
             "fallback": self.fallback,
+            "measured": (keyed_to_json if self.keys else winners_to_json)(self.measured),
+            "nearest": self.nearest,
+            "models": [model.to_json() for model in self.models],
+            "keys": self.keys,
         }
-        if self.measured or self.models:
-            data |= {
-                "version": VERSION,
-                "measured": (keyed_to_json if self.keys else winners_to_json)(self.measured),
-                "nearest": self.nearest,
-                "models": [model.to_json() for model in self.models],
-            }
-        if self.keys:
-            data["keys"] = self.keys
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "SelectorFile":
         """Raises InputError, naming the cause, on anything but a sound selector."""
         data = _parsed(text)
+        if data["version"] == 1:
+            data |= _ABSENT_FROM_VERSION_1
         try:
-            gpu = _gpu(data["gpu"])
+            gpu, keys = _gpu(data["gpu"]), tuple(map(str, data.get("keys", ())))
             instances = tuple(map(Instance.from_json, data["instances"]))
             _check_instances(instances, data["fallback"])
             file = cls(
                 gpu,
                 instances,
-                _tree(data["tree"]),
+                _tree(data["tree"], data["version"]),
                 _rankings(data["rankings"], len(instances)),
                 tuple(data["fallback"]),
                 dict(data["about"]),
+                keyed_from_json(data["measured"], keys, len(instances))
+                if keys
+                else winners_from_json(data["measured"], len(instances)),
+                tuple(_model(model, instances) for model in data["models"]),
+                bool(data["nearest"]),
+                keys,
             )
-            _check_tree(file.tree, len(file.rankings))
-            if data["version"] > 1:
-                keys = tuple(map(str, data.get("keys", ())))
-                file = file._replace(
-                    keys=keys,
-                    measured=keyed_from_json(data["measured"], keys, len(instances))
-                    if keys
-                    else winners_from_json(data["measured"], len(instances)),
-                    models=tuple(_model(model, instances, keys) for model in data["models"]),
-                    nearest=bool(data["nearest"]),
-                )
-            legalities = (instance.legality for instance in instances)
-            if unknown := unknown_quantities(legalities, file.measured if file.keys else ()):
-                raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")
+            file.tree.check(len(file.rankings))
+            _check_keys(file)
         except KeyError as error:
             raise InputError(f"the selector is damaged: it has no {error}") from None
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"the selector is damaged: {error}") from None
-        if unknown := [name for name in file.tree.names if name not in NAMES]:
-            raise InputError(f"the selector uses the feature {unknown[0]!r}: upgrade gemmpick")
         return file
 
 
@@ -193,20 +171,18 @@ def read_gpu(path: str | os.PathLike[str]) -> Gpu:
         return read(path).gpu
 
 
-def _without_unused_names(tree: Tree) -> Tree:
-    """A file that names only what it uses opens in more releases."""
-    used = {old: new for new, old in enumerate(sorted(set(tree.feature)))}
-    return tree._replace(
-        feature=tuple(used[old] for old in tree.feature),
-        names=tuple(tree.names[old] for old in used),
-    )
+def _key_of_kind(kind: tuple[str, str], keys: tuple[str, ...]) -> Key:
+    """With the words that the kind spells, and 1 for each number."""
+    _, *parts = re.split(f" ({'|'.join(map(re.escape, keys))})=", f" {kind[1]}")
+    words = dict(zip(parts[::2], parts[1::2], strict=True))
+    return Key(keys, tuple(words.get(name, 1) for name in keys))
 
 
-def _packed(**arrays: Sequence[float]) -> dict[str, Any]:
+def _packed(fields: Mapping[str, Any]) -> dict[str, Any]:
     def text(code: str, values: Sequence[float]) -> str:
         return b2a_base64(struct.pack(f"<{len(values)}{code}", *values), newline=False).decode()
 
-    return {name: text(_ARRAY_TYPES[name], values) for name, values in arrays.items()}
+    return {n: text(_ARRAY_TYPES[n], x) if n in _ARRAY_TYPES else x for n, x in fields.items()}
 
 
 def _unpacked(arrays: dict[str, Any], name: str) -> tuple[Any, ...]:
@@ -218,30 +194,31 @@ def _unpacked(arrays: dict[str, Any], name: str) -> tuple[Any, ...]:
         raise ValueError(f"{name!r} is not an array in base64") from None
 
 
-def _tree(data: dict[str, Any]) -> Tree:
-    feature, threshold, left, right = (_unpacked(data, name) for name in Tree._fields[:4])
-    return Tree(feature, threshold, left, right, tuple(data["names"]))
+def _tree(data: dict[str, Any], version: int) -> Tree:
+    splits = [_unpacked(data, name) for name in Tree._fields[:4]]
+    names = tuple(map(str, data["names"]))
+    if version < 3:
+        return Tree.of_dense(*splits, names=names)
+    return Tree._make([*splits, names, tuple(data["places"]), tuple(map(tuple, data["steps"]))])
 
 
-def _model(data: dict[str, Any], instances: Sequence[Instance], keys: Sequence[str]) -> "Model":
+def _model(data: dict[str, Any], instances: Sequence[Instance]) -> "Model":
     from gemmpick.selector.model import Model
 
     model = Model.from_json(data)
     if not set(model.instances) <= {instance.name for instance in instances}:
         raise ValueError("its model knows an instance that is not there")
-    for source, name, *_ in model.features.steps:
-        if (source == "key" and name not in keys) or (source == "problem" and keys):
-            raise ValueError(f"its model reads {name!r}, which is not among its keys")
     return model
 
 
-def _rankings(data: dict[str, Any], instances: int) -> _Rankings:
+def _rankings(data: dict[str, Any], instances: int) -> tuple[tuple[int, ...], ...]:
     lengths, positions = _unpacked(data, "lengths"), _unpacked(data, "positions")
     if not lengths or sum(lengths) != len(positions):
         raise ValueError("a ranking is missing")
     if max(set(positions), default=0) >= instances:
         raise ValueError("a ranking holds an instance that is not there")
-    return _Rankings(lengths, positions)
+    left = iter(positions)
+    return tuple([tuple(islice(left, length)) for length in lengths])
 
 
 def _parsed(text: str | bytes) -> dict[str, Any]:
@@ -289,17 +266,14 @@ def _check_instances(instances: Sequence[Instance], fallback: Sequence[Any]) -> 
         raise ValueError("the fallback order must hold every instance once")
 
 
-def _check_tree(tree: Tree, rankings: int) -> None:
-    splits = len(tree.feature)
-    if not splits == len(tree.threshold) == len(tree.left) == len(tree.right):
-        raise ValueError("the tree's arrays differ in length")
-    if max(set(tree.feature), default=-1) >= len(tree.names):
-        raise ValueError("a split is on a feature that has no name")
-    if not all(map(math.isfinite, tree.threshold)):
-        raise ValueError("a threshold is not finite")
-    first_leaf = -rankings
-    for children in (tree.left, tree.right):
-        for split, child in enumerate(children):
-            if not (split < child < splits or first_leaf <= child < 0):
-                place = "back to an earlier one" if 0 <= child <= split else "outside the tree"
-                raise ValueError(f"a split leads {place}")
+def _check_keys(file: SelectorFile) -> None:
+    """Steps and bounds may read only what the file's problems have."""
+    keys = file.keys
+    examples = (file.measured or file.keys_by_kind().values()) if keys else ()
+    if list(keys) != sorted(set(keys)) or (keys and not examples):
+        raise ValueError("its keys must be in order, and have winners or kinds")
+    for source, name, *_ in chain(file.tree.steps, *(x.features.steps for x in file.models)):
+        if (source == KEY and name not in keys) or (source == PROBLEM and keys):
+            raise ValueError(f"a feature reads {name!r}, which is not among its keys")
+    if unknown := unknown_quantities((each.legality for each in file.instances), examples):
+        raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")

@@ -9,13 +9,13 @@ from functools import cache, cached_property
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
+from gemmpick.core.key import DENSE
 from gemmpick.selector import cards, visible
-from gemmpick.selector.file import SelectorFile, Tree, read, read_gpu
+from gemmpick.selector.file import SelectorFile, read, read_gpu
 from gemmpick.selector.picking import Picker, Selector
-from gemmpick.selector.tables import Tables
 
 SHIPPED_FOLDER = os.path.join(os.path.dirname(__file__), "shipped")
-VENDOR_ONLY = SelectorFile(cards.H100, (VENDOR,), Tree(), ((0,),), (0,), {})
+VENDOR_ONLY = SelectorFile.plain(cards.H100, [VENDOR], [0])
 
 
 def data_folder() -> str:
@@ -34,14 +34,14 @@ class Installed(Picker):
     """Picks from the selector files in `folders`. Of two for one card, the earlier is used."""
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
-        super().__init__(Tables(VENDOR_ONLY))
+        super().__init__(Selector(VENDOR_ONLY))
         self._folders = folders
         self._loaded: dict[Gpu, Selector] = {}
 
     def selector_for(self, gpu: Gpu | str | None) -> Selector | None:
         """The card's own selector or one that it can borrow. Warns once unless it is its own."""
         try:
-            return self._selector_and_card(gpu)[0]
+            return self.matching(gpu)[0]
         except LookupError as reason:
             self._warn_unserved(str(reason))
             return None
@@ -51,11 +51,12 @@ class Installed(Picker):
         match = cards.best_match(gpu, self._paths)
         return self._selector_of(match) if match else None
 
-    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
-        selector, card = self._selector_and_card(gpu)
-        return selector.tables, card
+    def is_shipped(self, selector: Selector) -> bool:
+        """Whether it was loaded here from the package's own folder."""
+        paths = (self._paths[gpu] for gpu, loaded in self._loaded.items() if loaded is selector)
+        return any(path.startswith(SHIPPED_FOLDER + os.sep) for path in paths)
 
-    def _selector_and_card(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
+    def matching(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
         card, match = self._match(self._default_card if gpu is None else gpu, list(self._paths))
         return self._selector_of(match), card
 
@@ -90,16 +91,16 @@ class Installed(Picker):
         return cards.with_assumed_rates(seen.name, seen.capability, seen.sms)
 
 
+def folder_of(operation: str, root: str) -> str:
+    """Each operation but dense GEMM keeps its selectors in a subfolder of its name."""
+    return root if operation == DENSE else os.path.join(root, operation)
+
+
 INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)
 
 
 @cache
 def of_operation(name: str) -> Installed:
-    if name == "dense":
+    if name == DENSE:
         return INSTALLED
-    return Installed(*(folder_of(name, root) for root in (user_folder(), SHIPPED_FOLDER)))
-
-
-def folder_of(operation: str, root: str) -> str:
-    """Each operation but dense GEMM keeps its selectors in a subfolder of its name."""
-    return root if operation == "dense" else os.path.join(root, operation)
+    return Installed(folder_of(name, user_folder()), folder_of(name, SHIPPED_FOLDER))

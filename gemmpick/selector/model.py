@@ -21,7 +21,6 @@ LARGEST_FEATURE = 1e30  # features are cut off here, within float32
 LOG_OFFSET = 0.01  # keeps the logarithm of a feature finite
 MOST_DEVIATIONS = 8.0  # at which the network's inputs are cut off
 LEAST_US = 1e-3
-_MOST_STEPS = 20_000
 _MOST_DEPTH = 32
 _ARRAY_TYPES = ("<f4", "<f8", "<u2", "<i4")
 
@@ -155,8 +154,6 @@ def _check(model: Model) -> None:
     count, inputs, nodes = len(model.instances), len(model.input_names), len(forest.left)
     terms = [place for places in features.terms.values() for place in places]
     places = [*features.named.values(), *terms, features.mode, features.floor, features.margin]
-    if len(features.steps) > _MOST_STEPS:
-        raise ValueError(f"its features take more than {_MOST_STEPS:,} steps")
     check_steps(features.steps, features.parameters)
     sound = {
         "instances": len(set(model.instances)) == count > 0,

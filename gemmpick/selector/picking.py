@@ -1,73 +1,74 @@
 """`pick`, `rank` and `predict`: checking the request, matching the card, warning, remembering."""
 
+from __future__ import annotations
+
 import math
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from gemmpick.core.dtypes import dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.problem import Problem, Variant, checked_alignment, default_variant
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
+from gemmpick.core.key import Key
+from gemmpick.core.problem import MAX_SIZE, Problem, Variant, checked_alignment, default_variant
 from gemmpick.selector import cards
+from gemmpick.selector.explain import Explanation, explain, why_excluded
 from gemmpick.selector.file import SelectorFile, require_dense
-from gemmpick.selector.plan import PickPlan
-from gemmpick.selector.tables import Tables
-
-if TYPE_CHECKING:
-    from gemmpick.selector.keyed import KeyedPlan
+from gemmpick.selector.ranker import Ranker
 
 REMEMBERED_PICKS = 65536  # past this, all are forgotten
 _ADVICE = "For tuned picks, run `gemmpick tune` on that card, or `gemmpick collect` and `train`."
 
 
-class PickOptions(NamedTuple):
-    """The keywords of `pick` but `batch`, as the caller gave them."""
+def unsized_problem(
+    layout: str = "rc",
+    dtype: Any = "bfloat16",
+    bias: bool = False,
+    *,
+    alignment: Sequence[int] | None = None,
+    scale: str | None = None,
+    out_dtype: Any = None,
+    fast_accum: bool = False,
+    tf32: bool = False,
+    preshuffled: bool = False,
+) -> Problem:
+    """From the keywords of `pick`."""
+    flags = {"bias": bias, "fast_accum": fast_accum, "tf32": tf32, "preshuffled": preshuffled}
+    for name, value in flags.items():
+        if isinstance(value, str | bytes):  # any text would count as true, "no" and "False" too
+            raise TypeError(f"{name} must be True or False, not {value!r}")
+    default = default_variant(dtype_name(dtype))
+    scale = default.scale if scale is None else scale
+    out_dtype = default.out_dtype if out_dtype is None else out_dtype
+    variant = Variant(scale, out_dtype, fast_accum, tf32, preshuffled)
+    problem = Problem.checked(0, 0, 0, 1, layout, dtype, bias, None, variant)
+    # Whether this is the packed alignment depends on the sizes, so it stays spelled out.
+    return (
+        problem if alignment is None else problem._replace(alignment=checked_alignment(alignment))
+    )
 
-    layout: str
-    dtype: Any
-    bias: bool
-    gpu: Gpu | str | None
-    alignment: Sequence[int] | None = None
-    scale: str | None = None
-    out_dtype: Any = None
-    fast_accum: bool = False
-    tf32: bool = False
-    preshuffled: bool = False
 
-    def unsized_problem(self) -> Problem:
-        for name in ("bias", "fast_accum", "tf32", "preshuffled"):
-            # Any text would count as true, "no" and "False" too.
-            if isinstance(value := getattr(self, name), str | bytes):
-                raise TypeError(f"{name} must be True or False, not {value!r}")
-        default = default_variant(dtype_name(self.dtype))
-        variant = Variant(
-            default.scale if self.scale is None else self.scale,
-            default.out_dtype if self.out_dtype is None else self.out_dtype,
-            self.fast_accum,
-            self.tf32,
-            self.preshuffled,
-        )
-        problem = Problem.checked(0, 0, 0, 1, self.layout, self.dtype, self.bias, None, variant)
-        if self.alignment is None:
-            return problem
-        # Whether this is the packed alignment depends on the sizes, so it stays spelled out.
-        return problem._replace(alignment=checked_alignment(self.alignment))
+def sized(unsized: Problem, *sizes: Any) -> Problem:
+    """With these values of m, n, k and batch, which are checked."""
+    problem = Problem._make(Problem.checked(*sizes).sizes + unsized[4:])
+    return problem.aligned(problem.alignment) if problem.alignment else problem
 
 
 class Picker:
     """`pick`, `rank` and `predict`, over the selector that `matching` gives for a card."""
 
     # A `cached_property` in a subclass would slow the reading of ordinary attributes.
-    __slots__ = ("_picks", "_plans", "_unmatched", "_warned")
+    __slots__ = ("_picks", "_served", "_unmatched", "_warned")
 
-    def __init__(self, unmatched: Tables) -> None:
+    def __init__(self, unmatched: Selector) -> None:
         self._unmatched = unmatched  # its vendor instance answers for a card with no selector
         self._picks: dict[tuple[Any, ...], Instance] = {}
-        self._plans: dict[tuple[Any, ...], PickPlan] = {}
+        # By all arguments but the sizes: the selector, the card, and the rest of the problem.
+        self._served: dict[tuple[Any, ...], tuple[Selector, Gpu | None, tuple[Any, ...]]] = {}
         self._warned: set[str] = set()
 
     def pick(
@@ -98,19 +99,22 @@ class Picker:
         try:
             instance = self._picks.get(key)
         except TypeError:  # an option is not hashable: a list for the alignment, or a mistake
-            sizes = Problem.checked(m, n, k, batch).sizes
-            return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).best(*sizes)
+            options = {"layout": layout, "dtype": dtype, "batch": batch, "bias": bias, "gpu": gpu}
+            return self.rank(m, n, k, top=1, **options, **details)[0]
         if instance is not None:
             return instance
         if len(self._picks) >= REMEMBERED_PICKS:
-            self._picks, self._plans = {}, {}
-        plan = self._plans.get(key[4:])
-        if plan is None:
-            Problem.checked(m, n, k, batch)  # a mistake comes before any warning
-            plan = self._plans[key[4:]] = self.plan(
-                PickOptions(layout, dtype, bias, gpu, **details)
-            )
-        instance = self._picks[key] = plan.best(m, n, k, batch)
+            self._picks, self._served = {}, {}
+        if not 0 <= m | n | k | batch <= MAX_SIZE:  # one test clears nearly all sizes
+            Problem.checked(m, n, k, batch)
+        if not (served := self._served.get(key[4:])):
+            unsized = unsized_problem(layout, dtype, bias, **details)
+            served = self._served[key[4:]] = *self.answering(unsized, gpu), unsized[4:]
+        selector, card, rest = served
+        problem = Problem._make((m, n, k, batch, *rest))
+        if problem.alignment:
+            problem = problem.aligned(problem.alignment)
+        instance = self._picks[key] = selector.picks(problem, card, 1)[0]
         return instance
 
     def rank(
@@ -129,8 +133,9 @@ class Picker:
     ) -> list[Instance]:
         """Up to `top` instances that can run the problem, best first. The first is `pick`'s."""
         _check_top(top)
-        sizes = Problem.checked(m, n, k, batch).sizes
-        return self.plan(PickOptions(layout, dtype, bias, gpu, **details)).ranked(*sizes)[:top]
+        problem = sized(unsized_problem(layout, dtype, bias, **details), m, n, k, batch)
+        selector, card = self.answering(problem, gpu)
+        return selector.picks(problem, card, top)
 
     def predict(
         self,
@@ -150,36 +155,28 @@ class Picker:
 
         Raises LookupError where the selector has no model for the card and the problem.
         """
-        sizes = Problem.checked(m, n, k, batch).sizes
-        plan = self.plan(PickOptions(layout, dtype, bias, gpu, **details))
-        problem, card = plan.sized(*sizes), plan.tables.file.gpu.name
-        if not plan.gpu:
+        problem = sized(unsized_problem(layout, dtype, bias, **details), m, n, k, batch)
+        selector, card = self.answering(problem, gpu)
+        if not card:
             raise LookupError(f"no time can be predicted with no selector for the card. {_ADVICE}")
-        if not plan.ranker:
-            raise LookupError(f"the selector for {card} has no model of times for {problem}")
-        if (timed_on := plan.ranker.model.card) != card:
-            self._warn(f"times predicted for {problem.dtype} on {card} are those of {timed_on}")
-        chosen = plan.best(*sizes) if instance is None else _named(instance, plan, problem)
-        [time_us] = plan.predicted_us(sizes, [chosen]) or [math.nan]
-        if math.isnan(time_us):
-            raise LookupError(f"the model of the selector for {card} does not know {chosen.name!r}")
-        return time_us
+        return selector.time_us(problem, card, instance)
 
-    def plan(self, options: PickOptions) -> PickPlan:
-        problem = options.unsized_problem()
+    def answering(self, problem: Any, gpu: Gpu | str | None) -> tuple[Selector, Gpu | None]:
+        """As `matching`, but with no card where only the vendor is left. That gives a warning."""
         try:
-            tables, card = self.matching(options.gpu)
+            selector, card = self.matching(gpu)
         except LookupError as reason:
-            if self._unmatched.vendor is None:
+            if not self._unmatched.vendor:
                 raise LookupError(f"{reason}, and no vendor instance to pick. {_ADVICE}") from None
             self._warn_unserved(str(reason))
-            return PickPlan(self._unmatched, problem, None)
-        require_dense(tables.file)
-        if tables.vendor is not None:
-            self._warn_if_uncovered(tables, problem)
-        return PickPlan(tables, problem, card)
+            return self._unmatched, None
+        selector.check_operation(problem)
+        if selector.vendor and (uncovered := _uncovered(selector.file, problem)):
+            name = selector.file.gpu.name
+            self._warn_unserved(f"the selector for {name} does not cover {uncovered}")
+        return selector, card
 
-    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+    def matching(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
         """The selector that serves `gpu`, and the card. LookupError says why there is none."""
         raise NotImplementedError
 
@@ -203,14 +200,6 @@ class Picker:
     def _warn_unserved(self, reason: str) -> None:
         self._warn(f"{reason}, so the vendor instance is picked. {_ADVICE}")
 
-    def _warn_if_uncovered(self, tables: Tables, problem: Problem) -> None:
-        covered = tables.covered
-        if covered is not None and (problem.layout, problem.dtype) not in covered:
-            what = problem.dtype
-            if any(dtype == problem.dtype for _, dtype in covered):
-                what += f" in layout {problem.layout}"
-            self._warn_unserved(f"the selector for {tables.file.gpu.name} does not cover {what}")
-
     def _warn(self, message: str) -> None:
         if message in self._warned:
             return
@@ -226,34 +215,57 @@ class Selector(Picker):
 
     def __init__(self, file: SelectorFile) -> None:
         self.file = file
-        self.tables = Tables(file)
-        super().__init__(self.tables)
+        self.vendor = file.vendor
+        self._ranker = Ranker(file)
+        super().__init__(self)
 
     def ranking(
         self, problem: Any, gpu: Gpu | None = None, top: int | None = None
     ) -> list[Instance]:
         """Every legal instance, best first, with no match rule, warning or last resort."""
-        if self.file.instances == (VENDOR,) and not isinstance(problem, Problem):
+        if problem.key_names and not self.file.keys and self.file.instances == (VENDOR,):
             return [VENDOR]  # torch runs every operation
-        if keyed := self._keyed_plan(problem):
-            return keyed.legal(problem, gpu or self.file.gpu)[:top]
-        return PickPlan(self.tables, problem, gpu or self.file.gpu).legal(*problem.sizes)[:top]
-
-    def explain(self, problem: Any, gpu: Gpu | None = None) -> Any:
-        from gemmpick.selector.explain import Explanation, explain
-
-        if not isinstance(problem, Problem):
-            return Explanation([], {})
-        return explain(self.tables, problem, gpu or self.file.gpu)
+        self.check_operation(problem)
+        return [each for each, _ in self._ranker.ranked(problem, gpu or self.file.gpu, top)]
 
     def predicted_us(
-        self, problem: Problem, instances: Sequence[Instance], gpu: Gpu | None = None
+        self, problem: Any, instances: Sequence[Instance], gpu: Gpu | None = None
     ) -> list[float] | None:
         """None where no model serves the problem, and NaN for an instance that it does not know."""
-        if keyed := self._keyed_plan(problem):
-            return keyed.predicted_us(problem, gpu or self.file.gpu, instances)
-        plan = PickPlan(self.tables, problem, gpu or self.file.gpu)
-        return plan.predicted_us(problem.sizes, instances)
+        self.check_operation(problem)
+        return self._ranker.predicted_us(problem, gpu or self.file.gpu, instances)
+
+    def explain(self, problem: Any, gpu: Gpu | None = None) -> Explanation:
+        return explain(self._ranker, problem, gpu or self.file.gpu)
+
+    def picks(self, problem: Any, card: Gpu | None, top: int) -> list[Instance]:
+        """The first of `ranking`, or else the vendor. `card` is as `answering` gives it."""
+        if card and (ranked := self._ranker.ranked(problem, card, top)):
+            return [instance for instance, _ in ranked]
+        if card and self.file.keys and problem.kind not in self._key_kinds:
+            raise LookupError(f"no instance of this selector was timed on a key like {problem}")
+        if not self.vendor:
+            raise LookupError(
+                f"no instance of this selector is known to run {problem}, and it has no vendor "
+                "instance: run `gemmpick train` on timings of such problems"
+            )
+        return [self.vendor]
+
+    def time_us(self, problem: Any, card: Gpu, instance: Instance | str | None) -> float:
+        """What `predict` gives."""
+        name = self.file.gpu.name
+        if not (scorer := self._ranker.scorer_for(problem)):
+            raise LookupError(f"the selector for {name} has no model of times for {problem}")
+        if (timed_on := scorer.model.card) != name:
+            self._warn(f"times predicted for {problem.kind[1]} on {name} are those of {timed_on}")
+        if instance is None:
+            [chosen] = self.picks(problem, card, 1)
+        else:
+            chosen = _named(instance, self.file, problem, card)
+        [time_us] = self.predicted_us(problem, [chosen], card) or [math.nan]
+        if math.isnan(time_us):
+            raise LookupError(f"the model of the selector for {name} does not know {chosen.name!r}")
+        return time_us
 
     def pick_for(self, /, **key: Any) -> Instance:
         """As `pick`, for any operation, by the names of its key."""
@@ -264,44 +276,46 @@ class Selector(Picker):
         if not self.file.keys:
             return self.rank(top=top, **key)
         _check_top(top)
-        problem = self._keyed.key_from(key)
-        if not (ranked := self._keyed.legal(problem, self.file.gpu)):
-            raise LookupError(f"no instance of this selector was timed on a key like {problem}")
-        return ranked[:top]
+        return self.picks(self.key_from(key), self.file.gpu, top)
 
     def predict_for(self, /, *, instance: Instance | str | None = None, **key: Any) -> float:
         """As `predict`, for any operation, by the names of its key."""
         if not self.file.keys:
             return self.predict(instance=instance, **key)
-        name = str(self.pick_for(**key) if instance is None else instance)
-        if not (named := [each for each in self.file.instances if each.name == name]):
-            raise InputError(f"the selector has no instance {name!r}: `rank_for` lists its own")
-        problem = self._keyed.key_from(key)
-        [time_us] = self._keyed.predicted_us(problem, self.file.gpu, named) or [math.nan]
-        if math.isnan(time_us):
-            raise LookupError(f"the selector has no model of the time of {name!r} on {problem}")
-        return time_us
+        return self.time_us(self.key_from(key), self.file.gpu, instance)
 
-    def _keyed_plan(self, problem: Any) -> Any:
-        """None for dense GEMM."""
-        if not self.file.keys and not isinstance(problem, Problem):
+    def key_from(self, named: Mapping[str, Any]) -> Key:
+        """A category that was the same in every timing may be left out."""
+        key = Key.checked({**self._default_words, **named})
+        self.check_operation(key)
+        return key
+
+    def check_operation(self, problem: Any) -> None:
+        if problem.key_names == self.file.keys:
+            return
+        if not self.file.keys:
             raise InputError(f"the selector is for dense GEMM, and not for {problem}")
-        return self._keyed if self.file.keys else None
+        if not problem.key_names:
+            require_dense(self.file)
+        own, given = (", ".join(names) for names in (self.file.keys, problem.key_names))
+        raise InputError(f"the selector has the keys {own}, not {given}")
 
     @cached_property
-    def _keyed(self) -> "KeyedPlan":
-        from gemmpick.selector.keyed import KeyedPlan
-
-        return KeyedPlan(self.tables)
-
-    @cached_property
-    def measured(self) -> Mapping[Problem, Instance]:
+    def measured(self) -> Mapping[Any, Instance]:
         """The problems whose winner was timed."""
         return {problem: self.file.instances[at] for problem, at in self.file.measured.items()}
 
-    def matching(self, gpu: Gpu | str | None) -> tuple[Tables, Gpu]:
+    @cached_property
+    def _key_kinds(self) -> set[tuple[str, str]]:
+        return set(self.file.keys_by_kind())
+
+    @cached_property
+    def _default_words(self) -> dict[str, str]:
+        return self.file.default_words()
+
+    def matching(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
         card, _ = self._match(self.file.gpu if gpu is None else gpu, [self.file.gpu])
-        return self.tables, card
+        return self, card
 
     def __repr__(self) -> str:
         return f"<Selector for {self.file.gpu.name}, {len(self.file.instances)} instances>"
@@ -314,14 +328,24 @@ def _check_top(top: int) -> None:
         raise InputError(f"top must be at least 1, not {top}")
 
 
-def _named(instance: Instance | str, plan: PickPlan, problem: Problem) -> Instance:
-    from gemmpick.selector.explain import why_excluded
+def _uncovered(file: SelectorFile, problem: Any) -> str | None:
+    """The problem's kind in words, if the file has no choice to make on it."""
+    kinds = [(each.legality.kinds, each.family) for each in file.instances]
+    if any(
+        problem.kind in own if own is not None else family != VENDOR_FAMILY for own, family in kinds
+    ):
+        return None
+    layout, dtype = problem.kind
+    has_dtype = any(dtype == covered for own, _ in kinds for _, covered in own or ())
+    return f"{dtype} in layout {layout}" if has_dtype else dtype
 
+
+def _named(instance: Instance | str, file: SelectorFile, problem: Any, gpu: Gpu) -> Instance:
     if not isinstance(instance, Instance | str):
         raise TypeError(f"instance must be an Instance or its name, not {instance!r}")
-    for known in plan.tables.file.instances:
+    for known in file.instances:
         if known.name == str(instance):
-            if reason := why_excluded(known, problem, plan.gpu or plan.tables.file.gpu):
+            if reason := why_excluded(known, problem, gpu):
                 raise InputError(f"{known.name} cannot run {problem}: {reason}")
             return known
     raise InputError(f"the selector has no instance {str(instance)!r}: `rank` lists its own")

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.calculator import Calculator
 from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem
-from gemmpick.core.steps import Calculator
 from gemmpick.selector.model import (
     LARGEST_FEATURE,
     LEAST_US,

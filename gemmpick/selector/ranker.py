@@ -1,49 +1,80 @@
-"""A model among the instances of its selector file, of which it may not know all."""
+"""Ranking for any operation: filter the instances, put them in order, and take the best."""
 
-import math
-from collections.abc import Sequence
+from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR_FAMILY, Instance
-from gemmpick.core.key import Key
-from gemmpick.core.problem import Problem
-from gemmpick.selector.model import Model
-from gemmpick.selector.predictor import Predictor
+from gemmpick.core.instance import Instance
+from gemmpick.core.steps import input_names, inputs_of
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.filtering import Filter
+from gemmpick.selector.tree import TreeWalker
+
+if TYPE_CHECKING:  # a tree picks without NumPy
+    from gemmpick.selector.nearest import Neighbours
+    from gemmpick.selector.scorer import Scorer
+
+MEASURED, NEAREST, MODEL, TREE = "measured", "nearest", "model", "tree"
 
 
 class Ranker:
-    def __init__(self, model: Model, instances: Sequence[Instance]) -> None:
-        self.model = model
-        position_of = {instance.name: position for position, instance in enumerate(instances)}
-        self._column_of = {name: column for column, name in enumerate(model.instances)}
-        self.positions = np.array([position_of[name] for name in model.instances])
-        self._columns = np.full(len(instances), -1)
-        self._columns[self.positions] = range(len(self.positions))
-        self.is_vendor = np.array([instances[at].family == VENDOR_FAMILY for at in self.positions])
-        self.predictor = Predictor(model, self.is_vendor)
+    def __init__(self, file: SelectorFile) -> None:
+        self.file = file
+        self.filter = Filter(file.instances, input_names(file.keys))
+        self.walker = TreeWalker(file.tree, input_names(file.keys))
+        self._scorers: dict[int, Scorer] = {}
 
-    def ranked(self, problem: Problem | Key, gpu: Gpu, legal: list[int]) -> list[int]:
-        """The positions `legal`, best first, and then again, for those that it does not know."""
-        if len(columns := self._known(legal)) < 2:
-            return [*self.positions[columns].tolist(), *legal]
-        pairs = self.predictor.features.of_one(problem, gpu, columns)
-        costs = self.predictor.scored(pairs, self.model.shortlist).costs
-        return self.positions[columns[costs.argsort(kind="stable")]].tolist() + legal
+    def ranked(self, problem: Any, gpu: Gpu, top: int | None) -> list[tuple[Instance, str]]:
+        """The legal instances, best first, each with what gave it its place."""
+        inputs, found = inputs_of(problem), []
+        left = self.filter.legal(problem, inputs, gpu)
+        for basis, order in self._orders(problem, inputs, gpu, left) if left else ():
+            for position in order:
+                if left >> position & 1:
+                    left ^= 1 << position
+                    found.append((self.file.instances[position], basis))
+                    if len(found) == top or not left:
+                        return found
+        return found
 
     def predicted_us(
-        self, problem: Problem | Key, gpu: Gpu, legal: list[int], instances: Sequence[Instance]
-    ) -> list[float]:
-        """NaN for one that is not among `legal`, or that the model does not know."""
-        if not len(columns := self._known(legal)):
-            return [math.nan] * len(instances)
-        asked = [self._column_of.get(instance.name, -1) for instance in instances]
-        pairs = self.predictor.features.of_one(problem, gpu, columns)
-        log_us = self.predictor.scored(pairs, 0, np.isin(columns, asked)).log_us
-        found = dict(zip(columns.tolist(), np.exp(log_us).tolist(), strict=True))
-        return [found.get(column, math.nan) for column in asked]
+        self, problem: Any, gpu: Gpu, instances: Sequence[Instance]
+    ) -> list[float] | None:
+        if not (scorer := self.scorer_for(problem)):
+            return None
+        legal = self.filter.legal(problem, inputs_of(problem), gpu)
+        return scorer.predicted_us(problem, gpu, legal, instances)
 
-    def _known(self, positions: list[int]) -> np.ndarray:
-        columns = self._columns[positions]
-        return np.sort(columns[columns >= 0])
+    def scorer_for(self, problem: Any) -> Scorer | None:
+        """Of the first of the file's models that serves the problem."""
+        for number, model in enumerate(self.file.models):
+            if problem.kind in model.kinds:
+                if number not in self._scorers:
+                    from gemmpick.selector.scorer import Scorer
+
+                    self._scorers[number] = Scorer(model, self.file.instances)
+                return self._scorers[number]
+        return None
+
+    def _orders(
+        self, problem: Any, inputs: Sequence[Any], gpu: Gpu, legal: int
+    ) -> Iterator[tuple[str, Sequence[int]]]:
+        """Lists of positions, the most trusted first. Each is computed only if it is reached."""
+        file = self.file
+        if file.measured and problem in file.measured:
+            yield MEASURED, [file.measured[problem]]
+        if file.nearest and file.measured:
+            yield NEAREST, self._neighbours.order(problem)
+        if file.models and (scorer := self.scorer_for(problem)):
+            yield MODEL, scorer.order(problem, gpu, legal)
+        yield TREE, file.rankings[self.walker.leaf(inputs, gpu)]
+        yield TREE, file.fallback
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        from gemmpick.selector.nearest import Neighbours
+
+        return Neighbours(self.file.measured)

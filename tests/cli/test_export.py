@@ -29,12 +29,21 @@ def test_c_for_a_card_that_borrows(cli, tmp_path):
     assert "borrows" in done.stderr
 
 
+def test_another_operation_with_a_prefix(cli, tmp_path):
+    options = "--operation", "experts", "--gpu", "H100", "--prefix", "moe"
+    cli("export", "--to", "c", *options, "--out", "picks.h")
+    header = (tmp_path / "picks.h").read_text()
+    assert "moe_pick_for(" in header
+    assert "gemmpick_" not in header.lower()
+
+
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
         (("--selector", "s.json"), "is one of the inputs"),
         (("--selector", "absent.json"), "absent.json"),
         (("--gpu", "T4"), "no selector for Tesla T4"),
+        (("--prefix", "a-b"), "not 'a-b'"),
     ],
 )
 def test_a_mistake_gives_one_message_and_overwrites_nothing(cli, tmp_path, arguments, named):

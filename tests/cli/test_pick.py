@@ -3,10 +3,12 @@ import json
 import pytest
 
 from gemmpick.core.instance import Instance
+from gemmpick.core.key import Key
 from gemmpick.core.legality import Legality
 from gemmpick.selector import pick, predict
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from gemmpick.selector.measured import with_winners
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +18,7 @@ def selector_file(tmp_path):
         Instance("[bold]small", "ours", (("block_m", 16),), Legality(kinds)),
         Instance("aligned", "ours", (), Legality(kinds, (("vector_inputs", 16, 16),))),
     )
-    tree = Tree((0, 0), (8.0, 32.0), (~1, ~0), (1, ~1), ("m",))
+    tree = Tree.of_dense((0, 0), (8.0, 32.0), (~1, ~0), (1, ~1), names=("m",))
     file = SelectorFile(H100, instances, tree, ((0,), (1,)), (0, 1), {})
     (tmp_path / "s.json").write_text(file.to_json())
 
@@ -53,6 +55,9 @@ def test_an_unknown_card_gets_the_vendor(cli):
         (("--", -1, 2, 3), "m must be from 0"),
         ((1, 2, 3, "--selector", "absent.json"), "absent.json"),
         ((1, 2, 3, "--selector", "s.json", "--dtype", "int8"), "1x2x3 rc int8"),
+        (("--operation", "sums", "rows=1"), "unknown operation 'sums'"),
+        (("--operation", "experts", 1, 2, 3), "NAME=VALUE, not '1'"),
+        (("--operation", "experts", "tokens=1", "--dtype", "fp8"), "--dtype is for dense GEMM"),
     ],
 )
 def test_a_mistake_gives_one_message(cli, arguments, named):
@@ -75,3 +80,20 @@ def test_dtypes_are_spelled_as_in_tables_and_variants_have_options(cli):
     options = "--dtype", "fp8", "--scale", "tensor", "--out-dtype", "fp16", "--fast-accum"
     answer = json.loads(cli("pick", 16, 256, 256, *options, "--gpu", "H100", "--json").stdout)
     assert answer["problem"].endswith("float8_e4m3fn scale=tensor out_dtype=float16 fast_accum")
+
+
+def test_another_operation_is_asked_by_its_key(cli):
+    key = "rows=513", "groups=8", "n=4096", "k=4096"
+    done = cli("pick", "--operation", "grouped_mm", *key, "--gpu", "H100", "--json")
+    answer = json.loads(done.stdout)
+    assert "operation=grouped_mm rows=513" in answer["problem"]
+    assert answer["path"][0].startswith(f"{answer['instance']} is predicted")
+    assert answer["predicted_us"] <= answer["torch_us"]
+
+
+def test_a_users_selector_of_keys(cli, tmp_path):
+    winners = {Key.checked({"rows": 8, "dtype": "half"}): Instance("wide", "any")}
+    file = with_winners(SelectorFile.plain(H100, [], []), winners)._replace(nearest=True)
+    (tmp_path / "keys.json").write_text(file.to_json())
+    lines = cli("pick", "rows=9", "--selector", "keys.json").stdout.splitlines()
+    assert (lines[0], lines[-1]) == ("wide", "  it won the nearest listed problem")

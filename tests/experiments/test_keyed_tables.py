@@ -10,8 +10,10 @@ import pytest
 
 from gemmpick import dataset, experiments, selector
 from gemmpick.core.errors import InputError
+from gemmpick.core.instance import VENDOR
 from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.installed import INSTALLED
 
 BLOCKS = (64, 256, 1024, 4096)
 
@@ -70,7 +72,7 @@ def test_wrong_keys_and_uses_are_refused_by_name(trained):
 
 
 def test_a_gemm_selector_answers_by_name_too():
-    own = selector.selector_for("H100")
+    own = INSTALLED.selector_for("H100")
     assert own.pick_for(m=16, n=4096, k=4096) == own.pick(16, 4096, 4096)
     assert own.predict_for(m=16, n=4096, k=4096) == own.predict(16, 4096, 4096)
 
@@ -101,9 +103,11 @@ def test_a_selector_whose_model_reads_other_keys_is_refused(trained):
         SelectorFile.from_json(json.dumps(data))
 
 
-def test_a_selector_of_keys_is_not_written_without_winners(trained):
+def test_a_selector_of_keys_is_not_written_with_nothing_to_show_its_kinds(trained):
+    file = trained.selector.file._replace(measured={})
+    assert SelectorFile.from_json(file.to_json()).default_words() == {"dtype": "float16"}
     with pytest.raises(ValueError, match="needs a winner"):
-        trained.selector.file._replace(measured={}).to_json()
+        SelectorFile.plain(file.gpu, [VENDOR], [0])._replace(keys=file.keys).to_json()
 
 
 def test_a_table_survives_a_spreadsheet_and_the_dataset_file(tmp_path):
@@ -209,4 +213,4 @@ def test_the_command_line_exports_it_and_says_what_it_cannot_do(trained, cli, tm
     assert (
         runpy.run_path(str(tmp_path / "picks.py"))["pick_for"](rows=9000, Cols=1000)[0] == "b1024"
     )
-    assert "pick_for" in cli("pick", 1, 2, 3, *given).stderr
+    assert "NAME=VALUE" in cli("pick", 1, 2, 3, *given).stderr

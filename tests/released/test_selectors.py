@@ -66,8 +66,7 @@ def test_its_python_export_picks_as_it_did(name, command):
     export = runpy.run_path("picks.py")
     has_keys = "keys" in json.loads(SELECTORS[name].read_text())
     for key, names, _ in picks_of(name):
-        # Where only torch was left for a key, the export then gave no answer.
-        if names and "gpu" not in key and not (has_keys and names == ["torch"]):
+        if names and "gpu" not in key:
             picked = export["pick_for"](**key).name if has_keys else export["pick"](**key)
             assert picked == names[0], key
 

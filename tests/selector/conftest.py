@@ -4,15 +4,17 @@ import subprocess
 
 import pytest
 
+from gemmpick.core.calculator import Calculator
+from gemmpick.core.formulas import traced
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.legality import Legality
 from gemmpick.core.problem import LAYOUTS, MAX_SIZE, Problem
+from gemmpick.core.problem_features import dense_features
 from gemmpick.selector import load
 from gemmpick.selector.cards import H100
-from gemmpick.selector.features import NAMES, problem_features
 from gemmpick.selector.file import SelectorFile, Tree
 from gemmpick.selector.installed import SHIPPED_FOLDER
-from gemmpick.selector.picking import PickOptions
+from gemmpick.selector.picking import unsized_problem
 from gemmpick.tune.candidate import overlaid
 
 DTYPES = ("bfloat16", "float16", "float32", "float8_e4m3fn")
@@ -20,8 +22,24 @@ BOUNDS = (
     ("m", 1, 64), ("k", 512, MAX_SIZE), ("batch", 1, 1), ("outputs", 0, 2**31 - 1),
     ("outputs", 1, 2**120), ("bias", 0, 0), ("start_inputs", 16, 16), ("vector_c", 16, 16),
     ("vector_a", 4, 16), ("out_bytes", 2, 2), ("scale", 0, 1), ("fast_accum", 0, 0),
-    ("tf32", 0, 0), ("preshuffled", 0, 0),
+    ("tf32", 0, 0), ("preshuffled", 0, 0), ("k%64", 0, 0), ("m*batch/n", 0, 2),
 )  # fmt: skip
+
+
+NAMES = tuple(dense_features())
+STEPS, PLACES = traced(list(dense_features().values()))
+CALCULATOR = Calculator(STEPS, {})
+
+
+def problem_features(problem, gpu):
+    values = CALCULATOR.of_problem(CALCULATOR.inputs_of(problem), gpu)
+    return [values[place] for place in PLACES]
+
+
+@pytest.fixture
+def named_features():
+    """As training computes them."""
+    return lambda problem, gpu: dict(zip(NAMES, problem_features(problem, gpu), strict=True))
 
 
 def random_size(rng):
@@ -52,7 +70,7 @@ def random_request(rng):
 def problem_of(request):
     sizes = {name: request[name] for name in Problem._fields[:4]}
     options = {name: value for name, value in request.items() if name not in sizes}
-    return PickOptions(gpu=None, **options).unsized_problem()._replace(**sizes)
+    return unsized_problem(**options)._replace(**sizes)
 
 
 def random_instance(rng, number):
@@ -81,7 +99,7 @@ def random_tree(rng, leaves):
                 children.append(~leaf_count)
                 leaf_count += 1
         splits.append((feature, threshold, *children))
-    return Tree(*zip(*splits, strict=True))
+    return Tree.of_dense(*zip(*splits, strict=True), names=NAMES)
 
 
 def random_file(leaves=512, count=64):
@@ -115,7 +133,7 @@ def small_file():
         Instance("huge", "tiled", (), Legality(kinds, (), 80, 524288)),
         Instance("plain", "tiled", (), Legality(kinds, (), 80, 65536)),
     )  # fmt: skip
-    tree = Tree((0,), (32.0,), (~0,), (~1,), names=("m",))
+    tree = Tree.of_dense((0,), (32.0,), (~0,), (~1,), names=("m",))
     return SelectorFile(H100, instances, tree, ((1, 0), (3, 2)), (4, 0, 1, 2, 3), {"seed": 0})
 
 

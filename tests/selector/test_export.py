@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.core.legality import Legality
-from gemmpick.core.problem import MAX_SIZE
+from gemmpick.core.problem import MAX_SIZE, Problem
 from gemmpick.kernels.dense.sampling import sample
-from gemmpick.selector import Selector, load
+from gemmpick.selector import Selector, cards, load
 from gemmpick.selector.export import c_header, python_module
-from gemmpick.selector.file import Tree
+from gemmpick.selector.file import SelectorFile, Tree
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.selector.measured import with_winners
 
@@ -65,7 +65,7 @@ def driver_line(request):
 @pytest.fixture
 def in_c(compiled, tmp_path):
     def picks(file, requests, compiler=SANITIZED):
-        (tmp_path / "selector.h").write_text(c_header(Selector(file).tables, file.gpu))
+        (tmp_path / "selector.h").write_text(c_header(file, file.gpu))
         text = "\n".join(map(driver_line, requests))
         printed = subprocess.check_output([compiled(DRIVER, *compiler)], input=text, text=True)
         rows = (line.split(",") for line in printed.splitlines())
@@ -77,9 +77,7 @@ def in_c(compiled, tmp_path):
 @pytest.fixture
 def exported_module(tmp_path):
     def write(file):
-        (path := tmp_path / "exported.py").write_text(
-            python_module(Selector(file).tables, file.gpu)
-        )
+        (path := tmp_path / "exported.py").write_text(python_module(file, file.gpu))
         return path
 
     return write
@@ -204,7 +202,7 @@ def test_names_stay_text(exported, small_file, name):
 def test_c_refuses_a_name_that_it_would_cut_short(small_file):
     file = small_file._replace(instances=(Instance("a\0b", "x"), *small_file.instances[1:]))
     with pytest.raises(InputError, match="NUL"):
-        c_header(Selector(file).tables, file.gpu)
+        c_header(file, file.gpu)
 
 
 def test_the_python_export_stands_alone(exported_module, small_file):
@@ -212,3 +210,62 @@ def test_the_python_export_stands_alone(exported_module, small_file):
     folder = exported_module(small_file).parent
     printed = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd=folder)
     assert printed.split() == [b"skinny"]
+
+
+TWO_HEADERS = """
+#include <stdio.h>
+#include "a.h"
+#include "b.h"
+#include "a.h"
+int main(void) {
+    printf("%s,%s,", GEMMPICK_GPU, gemmpick_pick(8, 64, 64, "rc", "bfloat16", 1, 0));
+    printf("%s,%s", OTHER_GPU, other_pick(8, 64, 64, "rc", "bfloat16", 1, 0));
+}
+"""
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "g++"])
+def test_two_headers_with_their_own_prefixes_work_together(
+    compiled, small_file, tmp_path, compiler
+):
+    other = SelectorFile.plain(cards.named("H200"), [Instance("gemmpick_tile", "any")], [0])
+    (tmp_path / "a.h").write_text(c_header(small_file, small_file.gpu))
+    (tmp_path / "b.h").write_text(c_header(other, other.gpu, "other"))
+    printed = subprocess.check_output([compiled(TWO_HEADERS, compiler)], text=True)
+    assert printed.split(",") == [small_file.gpu.name, "skinny", "NVIDIA H200", "gemmpick_tile"]
+
+
+def test_two_different_headers_with_one_prefix_do_not_compile(compiled, small_file, tmp_path):
+    for name, gpu in (("a.h", "H100"), ("b.h", "H200")):
+        (tmp_path / name).write_text(c_header(small_file, cards.named(gpu)))
+    with pytest.raises(AssertionError, match="its own --prefix"):
+        compiled('#include "a.h"\n#include "b.h"\nint main(void) { return 0; }', "gcc")
+
+
+@pytest.mark.parametrize("prefix", ["", "9a", "a b", "a;\nb", "größe", "a" * 33])
+def test_a_prefix_is_a_c_name(small_file, prefix):
+    with pytest.raises(InputError, match="a prefix is"):
+        c_header(small_file, small_file.gpu, prefix)
+
+
+@pytest.mark.parametrize("has_vendor", [False, True])
+def test_a_kernel_is_never_picked_outside_its_bounds(exported, has_vendor):
+    fast = Instance("fast", "any", (), Legality(bounds=(("k%128", 0, 0), ("m", 1, 16))))
+    vendors = [Instance("cublas", VENDOR_FAMILY, (), Legality(()))] * has_vendor
+    file = SelectorFile.plain(cards.H100, [fast, *vendors], range(1 + has_vendor))
+    file = with_winners(file, {Problem(8, 64, 136): fast})._replace(nearest=True)
+    asked = [{"k": 256}, {"k": 136}, {"k": 256, "m": 17}]
+    otherwise = "cublas" if has_vendor else None
+    assert [name for name, *_ in exported(file, asked)] == ["fast", otherwise, otherwise]
+    if has_vendor:
+        assert Selector(file).pick(8, 64, 136).name == "cublas"
+    else:
+        with pytest.raises(LookupError, match="known to run 8x64x136"):
+            Selector(file).pick(8, 64, 136)
+
+
+def test_a_bound_that_no_double_holds_is_not_rounded_outwards(exported):
+    fast = Instance("fast", "any", (), Legality(bounds=(("outputs", -(10**400), 2**56 - 1),)))
+    file = SelectorFile.plain(cards.H100, [fast], [0])
+    asked = [{"m": 2**28, "n": 2**28 - less} for less in (0, 1)]
+    assert [name for name, *_ in exported(file, asked)] == [None, "fast"]

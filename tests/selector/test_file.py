@@ -9,7 +9,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
 from gemmpick.core.legality import Legality
 from gemmpick.selector import file as selector_file
-from gemmpick.selector import load
+from gemmpick.selector import filtering, load
 from gemmpick.selector.file import SelectorFile, Tree, read_gpu
 
 
@@ -25,8 +25,23 @@ def test_the_arrays_are_stored_as_the_manual_says(small_file):
         "left": packed("i", -1),
         "right": packed("i", -2),
         "names": ["m"],
+        "places": [2],
+        "steps": [["problem", "m"], ["number", 1.0], ["max", 0, 1]],
     }
     assert data["rankings"] == {"lengths": packed("H", 2, 2), "positions": packed("H", 1, 0, 3, 2)}
+
+
+def test_version_1_is_converted_as_it_loads_and_is_not_written(small_file):
+    data = json.loads(small_file.to_json()) | {"version": 1}
+    del data["tree"]["steps"], data["tree"]["places"]
+    for added in ("measured", "nearest", "models", "keys"):
+        del data[added]
+    converted = SelectorFile.from_json(json.dumps(data))
+    assert converted == small_file
+    assert json.loads(converted.to_json())["version"] == 3
+    data["tree"]["names"] = ["moon_phase"]
+    with pytest.raises(InputError, match="unknown feature 'moon_phase'"):
+        SelectorFile.from_json(json.dumps(data))
 
 
 def test_empty_arrays(small_file):
@@ -76,7 +91,7 @@ def test_missing_file(tmp_path):
         (b"PAR1\xff\xfe\x80", "not a selector"),
         (b"[" * 100_000, "not a selector"),
         (b"[1]", "not a selector"),
-        (b'{"format":"gemmpick-selector","version":3}', "version 3.*upgrade"),
+        (b'{"format":"gemmpick-selector","version":4}', "version 4.*upgrade"),
         (b'{"format":"gemmpick-selector","version":1}', "damaged.*'gpu'"),
     ],
     ids=range(8),
@@ -95,7 +110,8 @@ def test_size_limit(small_file, tmp_path, monkeypatch):
         load(path)
 
 
-def test_more_bounds_than_could_mean_anything(small_file, tmp_path):
+def test_more_bounds_than_could_mean_anything(small_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(filtering, "MOST_BITS", 4096 * len(small_file.instances))
     bounded = Instance("a", "b", (), Legality(None, tuple(("bias", 0, i) for i in range(5000))))
     file = small_file._replace(instances=(bounded, *small_file.instances[1:]))
     (path := tmp_path / "s.json").write_text(file.to_json())
@@ -116,7 +132,11 @@ def test_more_bounds_than_could_mean_anything(small_file, tmp_path):
         (("tree", "feature"), packed("H", 1), "no name"),
         (("tree", "threshold"), "", "differ in length"),
         (("tree", "threshold"), packed("d", float("nan")), "not finite"),
-        (("tree", "names"), ["moon_phase"], "moon_phase.*upgrade"),
+        (("tree", "steps", 0), ["problem", "moon_phase"], "moon_phase"),
+        (("tree", "steps", 0), ["key", "m"], "not among its keys"),
+        (("tree", "steps", 0), ["instance", "block_m"], "step 0"),
+        (("tree", "places"), [3], "none of its steps"),
+        (("tree", "places"), [], "none of its steps"),
         (("tree",), [], "damaged"),
         (("rankings",), [[1], [0]], "damaged"),
         (("rankings",), {"lengths": "", "positions": ""}, "ranking is missing"),

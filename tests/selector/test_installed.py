@@ -113,3 +113,9 @@ def test_a_stray_file_among_the_selectors_is_named_and_ignored(folder, content):
     with pytest.warns(UserWarning, match=r"ignored.*(a_stray|b_folder)\.json") as caught:
         assert Installed(folder).pick(128, 64, 64, gpu="H100").name == "tma"
     assert len(caught) == 2
+
+
+def test_a_shipped_selector_is_told_from_the_users(folder):
+    installed = Installed(folder, SHIPPED_FOLDER)
+    selectors = (installed.serving(cards.named(name)) for name in ("H100", "H200"))
+    assert list(map(installed.is_shipped, selectors)) == [False, True]

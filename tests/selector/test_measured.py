@@ -14,7 +14,7 @@ SMALL, LARGE, ODD = (Instance(name, "tiled", (), Legality(KINDS)) for name in ("
 
 
 def by_size(name, below, above):
-    tree = Tree((0,), (64.5,), (~0,), (~1,), (name,))
+    tree = Tree.of_dense((0,), (64.5,), (~0,), (~1,), names=(name,))
     return SelectorFile(H100, (VENDOR, below, above), tree, ((1, 0), (2, 0)), (0, 1, 2), {})
 
 
@@ -62,11 +62,6 @@ def test_a_winner_is_passed_over_on_a_card_that_cannot_run_it():
     selector = Selector(with_winners(VENDOR_ONLY, {Problem(8, 8, 8): wide}))
     assert selector.ranking(Problem(8, 8, 8)) == [wide, VENDOR]
     assert selector.ranking(Problem(8, 8, 8), H100._replace(shared_bytes=100_000)) == [VENDOR]
-
-
-def test_only_a_file_that_needs_format_2_is_written_in_it():
-    assert '"version":1' in VENDOR_ONLY.to_json()
-    assert '"version":2' in with_winners(VENDOR_ONLY, {Problem(8, 8, 8): ODD}).to_json()
 
 
 def test_the_nearest_winner_is_by_ratio_and_prefers_the_same_form():

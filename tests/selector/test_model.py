@@ -4,6 +4,7 @@ import json
 import math
 from base64 import b64encode
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
 from gemmpick.kernels.dense.sampling import sample
 from gemmpick.selector import Selector
-from gemmpick.selector.explain import explain
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.selector.measured import with_winners
@@ -58,7 +58,7 @@ def test_torch_is_kept_where_the_gain_is_within_the_doubt(h100):
         first, second = doubting.ranking(problem)[:2]
         torch_us, other_us = doubting.predicted_us(problem, [first, second])
         assert first == VENDOR and other_us < torch_us
-        assert "uncertainty" in explain(doubting.tables, problem, h100.file.gpu).path[-1]
+        assert "uncertainty" in doubting.explain(problem).path[-1]
 
 
 @pytest.mark.parametrize(
@@ -96,9 +96,12 @@ def test_times_from_another_card_come_with_a_warning(two_cards):
         assert faster < h200.predict(8, 8192, 8192, dtype="float16")
 
 
-def test_a_round_trip_keeps_the_bytes(h100):
-    with open(f"{SHIPPED_FOLDER}/h100.json") as stream:  # noqa: PTH123
-        assert h100.file.to_json() == stream.read()
+def test_a_round_trip_keeps_all_that_is_stored(h100):
+    written, stored = h100.file.to_json(), Path(SHIPPED_FOLDER, "h100.json").read_text()
+    assert SelectorFile.from_json(written).to_json() == written
+    kept = json.loads(written)
+    for name, value in json.loads(stored).items():
+        assert name in ("version", "tree") or kept[name] == value
 
 
 def filled(value):

@@ -6,9 +6,7 @@ import pytest
 from gemmpick import selector
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import MAX_SIZE, Problem
-from gemmpick.core.quantities import Quantities
-from gemmpick.selector import Selector, cards, features, picking
-from gemmpick.selector.features import NAMES, problem_features
+from gemmpick.selector import Selector, cards, picking
 from gemmpick.selector.file import Tree
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -18,9 +16,9 @@ def names(instances):
     return [instance.name for instance in instances]
 
 
-def reference_ranking(file, problem):
+def reference_ranking(file, problem, named_features):
     """The file format's meaning, read as plainly as possible."""
-    values = dict(zip(NAMES, problem_features(problem, file.gpu), strict=True))
+    values = named_features(problem, file.gpu)
     tree, node = file.tree, 0
     while node >= 0:
         goes_left = values[tree.names[tree.feature[node]]] <= tree.threshold[node]
@@ -43,29 +41,21 @@ def no_vendor(small_file):
     )
 
 
-def test_picks_follow_the_tree_and_legality(large_file, requests):
+def test_picks_follow_the_tree_and_legality(large_file, requests, named_features):
     large = Selector(large_file)
     for request, problem in requests[:1500]:
-        expected = reference_ranking(large_file, problem)
+        expected = reference_ranking(large_file, problem, named_features)
         assert large.ranking(problem) == expected
         assert large.rank(**request, top=5) == expected[:5]
         assert large.pick(**request) == large.pick(**request) == expected[0]
 
 
-def test_picks_on_both_sides_of_the_ordinary_sizes(large_file):
-    large, side, batch = Selector(large_file), features.ORDINARY_SIDE, features.ORDINARY_BATCH
+def test_picks_on_both_sides_of_the_sizes_at_which_tiles_are_capped(large_file, named_features):
+    large, side, batch = Selector(large_file), 2**22, 2**14
     sides = (0, 1, 48, side, side + 1, 2 * side)
     for sizes in itertools.product(sides, sides, sides, (0, 1, batch, batch + 1)):
-        expected = reference_ranking(large_file, Problem(*sizes))[0]
+        expected = reference_ranking(large_file, Problem(*sizes), named_features)[0]
         assert large.pick(*sizes[:3], batch=sizes[3]) == expected
-
-
-def test_what_the_short_cut_assumes():
-    largest = (*[features.ORDINARY_SIDE] * 3, features.ORDINARY_BATCH)
-    for sizes in (1, 1, 1, 1), largest:
-        assert features.capped(features.nonempty(*sizes)) == sizes
-    shared = slice(features.OUTPUTS + 1)
-    assert features.VOLUMES[shared] == Quantities._fields[shared]
 
 
 @pytest.mark.parametrize(
@@ -79,8 +69,10 @@ def test_what_the_short_cut_assumes():
         (("outputs", 1, 2**56 - 1), (2**22, 2**22, 64, 2**12)),  # which no float holds
         (("outputs", 10**400, 10**401), (8, 64, 64, 1)),
         (("start_c", 16, 16), (8, 68, 64, 1)),
+        (("k%128", 0, 0), (8, 64, 136, 1)),
+        (("m*n/k", 0, 8), (8, 64, 63, 1)),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bound_that_is_just_broken(small_file, bound, sizes):
     def picked(bounds):
@@ -177,7 +169,7 @@ def test_numpy_sizes_and_torch_dtypes(small):
 
 
 def test_fp8_defaults_to_row_scales_and_bfloat16():
-    problem = picking.PickOptions("rc", "float8_e4m3fn", False, None).unsized_problem()
+    problem = picking.unsized_problem(dtype="float8_e4m3fn")
     assert (problem.variant.scale, problem.out_dtype) == ("row", "bfloat16")
 
 
@@ -185,7 +177,7 @@ def test_memory_is_bounded(small, monkeypatch):
     monkeypatch.setattr(picking, "REMEMBERED_PICKS", 50)
     for m in range(33, 333):
         assert small.pick(m, 64, 64, alignment=(16 * m, 16, 16)).name == "tma"
-        assert len(small._plans) <= len(small._picks) <= 50
+        assert len(small._served) <= len(small._picks) <= 50
 
 
 def test_only_instances_that_fit_the_shared_memory(small):
@@ -221,7 +213,9 @@ def test_the_selectors_own_card_gives_no_warning(small, name):
 
 def test_waves_come_from_the_real_sm_count(small_file):
     by_waves = Selector(
-        small_file._replace(tree=Tree((0,), (1.0,), (~1,), (~0,), ("waves_128x128",)))
+        small_file._replace(
+            tree=Tree.of_dense((0,), (1.0,), (~1,), (~0,), names=("waves_128x128",))
+        )
     )
     with warnings.catch_warnings(action="ignore"):
         picks = [by_waves.pick(64, 120 * 128, 64, gpu=gpu) for gpu in ("H100", "H100 PCIe")]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gemmpick.core.errors import InputError
+from gemmpick.core.key import DENSE
 from gemmpick.files import check_destination, replacing
 
 if TYPE_CHECKING:
@@ -26,6 +27,12 @@ def command(
         str | None,
         typer.Option(help="The card. Default: the selector file's, or the first visible one."),
     ] = None,
+    operation: Annotated[
+        str, typer.Option(help="Whose installed selector to write, such as experts.")
+    ] = DENSE,
+    prefix: Annotated[
+        str | None, typer.Option(help="What the C names start with. Default: gemmpick.")
+    ] = None,
     compact: Annotated[
         bool,
         typer.Option("--compact", help="Write one tree in place of the model and the winners."),
@@ -36,36 +43,34 @@ def command(
     Example: gemmpick export --to c --out gemmpick.h
     """
     from gemmpick.cli.output import remarks
-    from gemmpick.selector import Selector, load
-    from gemmpick.selector.export import c_header, python_module
-    from gemmpick.selector.installed import INSTALLED
-    from gemmpick.selector.tables import Tables
+    from gemmpick.kernels import operation_named
+    from gemmpick.selector import installed, load
+    from gemmpick.selector.export import c, c_header, python_module
 
-    picker = load(selector) if selector else INSTALLED
+    if prefix is not None:
+        if to is not Language.c:
+            raise InputError("--prefix is for C: a Python module has a namespace of its own")
+        c.check_prefix(prefix)
+    picker = load(selector) if selector else installed.of_operation(operation_named(operation).name)
     check_destination("--out", out, [selector])
     try:
-        if isinstance(picker, Selector) and picker.file.keys:
-            if gpu:
-                raise InputError("a selector of keys serves only its own card: leave out --gpu")
-            tables, card = picker.tables, picker.file.gpu
-        else:
-            tables, card = picker.matching(gpu)
+        serving, card = picker.matching(gpu)
     except LookupError as error:
         raise InputError(f"{error}: choose a card with --gpu, or a file with --selector") from None
-    if compact:
-        tables = Tables(_compacted(tables.file))
-    source = (c_header if to is Language.c else python_module)(tables, card)
+    file = _compacted(serving.file) if compact else serving.file
+    if to is Language.c:
+        source = c_header(file, card, prefix or c.DEFAULT_PREFIX)
+    else:
+        source = python_module(file, card)
     with replacing(out) as draft:
         draft.write_text(source, encoding="utf-8")
-    remarks.print(f"Wrote {out}: {len(tables.file.instances)} instances, for {card.name}.")
+    remarks.print(f"Wrote {out}: {len(file.instances)} instances, for {card.name}.")
 
 
 def _compacted(file: "SelectorFile") -> "SelectorFile":
     from gemmpick import extras
     from gemmpick.cli.output import remarks
 
-    if file.keys:
-        raise InputError("--compact is for dense GEMM: leave it out for a selector of keys")
     if file.nearest:
         raise InputError("--compact needs a model or a tree: this selector copies listed winners")
     if not file.models:

@@ -8,18 +8,37 @@ import typer
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.key import DENSE
 
 if TYPE_CHECKING:
-    from gemmpick.selector.plan import PickPlan
+    from gemmpick.core.gpu import Gpu
+    from gemmpick.selector import Selector
 
+_DENSE_OPTIONS = (
+    "layout",
+    "dtype",
+    "batch",
+    "bias",
+    "scale",
+    "out_dtype",
+    "fast_accum",
+    "tf32",
+    "preshuffled",
+)
 _NAMES_SHOWN = 3
 
 
 def command(
-    m: Annotated[int, typer.Argument(metavar="M", help="Rows of A and C.")],
-    n: Annotated[int, typer.Argument(metavar="N", help="Columns of B and C.")],
-    k: Annotated[int, typer.Argument(metavar="K", help="Columns of A, and rows of B.")],
+    context: typer.Context,
+    problem: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="M N K | KEY=VALUE...", help="The sizes, or another operation's key."
+        ),
+    ],
+    operation: Annotated[
+        str, typer.Option(help="Whose installed selector to ask, such as experts.")
+    ] = DENSE,
     layout: Annotated[str, typer.Option(help="A then B: r row-major, c column-major.")] = "rc",
     dtype: Annotated[
         str, typer.Option(help="The inputs' type, such as float16 or bf16.")
@@ -51,34 +70,84 @@ def command(
     """Show the kernel picked for C[M,N] = A[M,K] @ B[K,N], its expected time, and why.
 
     Example: gemmpick pick 16 50257 768 --dtype float16 --gpu H100
+
+    Example: gemmpick pick --operation grouped_mm rows=512 groups=8 n=4096 k=4096
     """
     from gemmpick.cli.output import print_json
-    from gemmpick.selector import load
-    from gemmpick.selector.installed import INSTALLED
-    from gemmpick.selector.picking import PickOptions
+    from gemmpick.kernels import operation_named
+    from gemmpick.selector import installed, load
+    from gemmpick.selector.picking import sized, unsized_problem
     from gemmpick.workloads.record import known_dtype
 
-    sizes = Problem.checked(m, n, k, batch).sizes
-    tf32 |= dtype.lower() == "tf32"
-    dtype, out_dtype = known_dtype(dtype) or dtype, known_dtype(out_dtype or "") or out_dtype
-    options = PickOptions(
-        layout, dtype, bias, gpu, None, scale, out_dtype, fast_accum, tf32, preshuffled
-    )
+    own = load(selector) if selector else None
+    picker = own or installed.of_operation(operation_named(operation).name)
+    asked: Any
+    if own.file.keys if own else operation != DENSE:
+        _refuse_dense_options(context)
+        named = dict(map(_key_and_value, problem))
+        asked = _key(named, own, operation)
+    else:
+        unsized = unsized_problem(
+            layout,
+            known_dtype(dtype) or dtype,
+            bias,
+            scale=scale,
+            out_dtype=known_dtype(out_dtype or "") or out_dtype,
+            fast_accum=fast_accum,
+            tf32=tf32 or dtype.lower() == "tf32",
+            preshuffled=preshuffled,
+        )
+        asked = sized(unsized, *_sizes(problem), batch)
     try:
-        plan = (load(selector) if selector else INSTALLED).plan(options)
-        ranking = plan.ranked(*sizes)[:top]
+        serving, card = picker.answering(asked, gpu)
+        ranking = serving.picks(asked, card, top)
     except LookupError as error:
         raise InputError(str(error)) from None
-    (print_json if json else _print_words)(_answer(plan, plan.sized(*sizes), ranking))
+    (print_json if json else _print_words)(_answer(serving, asked, card, ranking))
 
 
-def _answer(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> dict[str, Any]:
-    from gemmpick.selector.explain import explain
+def _sizes(words: list[str]) -> list[int]:
+    try:
+        m, n, k = map(int, words)
+    except ValueError:
+        raise typer.BadParameter(
+            f"dense GEMM takes the three whole numbers M N K, not {' '.join(words)!r}. For keys, "
+            "name an --operation or a --selector"
+        ) from None
+    return [m, n, k]
 
-    path, excluded = explain(plan.tables, problem, plan.gpu) if plan.gpu else ([], {})
-    instances, vendor = plan.tables.file.instances, plan.tables.vendor
-    asked = [ranking[0], VENDOR if vendor is None else instances[vendor]]
-    times = plan.predicted_us(problem.sizes, asked) or [math.nan] * 2
+
+def _refuse_dense_options(context: typer.Context) -> None:
+    for option in context.command.params:
+        if option.name in _DENSE_OPTIONS and context.params[option.name] != option.default:
+            raise InputError(f"{option.opts[0]} is for dense GEMM: give a key as NAME=VALUE")
+
+
+def _key_and_value(word: str) -> tuple[str, float | str]:
+    name, equals, text = word.partition("=")
+    if not equals:
+        raise InputError(f"this operation takes its key as NAME=VALUE, not {word!r}")
+    try:
+        return name, float(text)
+    except ValueError:
+        return name, text
+
+
+def _key(named: dict[str, Any], own: Selector | None, operation: str) -> Any:
+    """With the defaults of a built-in operation, or else those of the user's selector."""
+    from gemmpick.kernels import operation_in, operation_named
+
+    if own and not (operation := operation_in(own.file) or ""):
+        return own.key_from(named)
+    return operation_named(operation).problem(**named)
+
+
+def _answer(
+    selector: Selector, problem: Any, card: Gpu | None, ranking: list[Instance]
+) -> dict[str, Any]:
+    path, excluded = selector.explain(problem, card) if card else ([], {})
+    asked = [ranking[0], selector.vendor or VENDOR]
+    times = (card and selector.predicted_us(problem, asked, card)) or [math.nan] * 2
     predicted_us, torch_us = (None if math.isnan(time) else time for time in times)
     return {
         "instance": ranking[0].name,
@@ -87,8 +156,8 @@ def _answer(plan: PickPlan, problem: Problem, ranking: list[Instance]) -> dict[s
         "predicted_us": predicted_us,
         "torch_us": torch_us,
         "problem": str(problem),
-        "gpu": plan.gpu and plan.gpu.name,
-        "selector_gpu": plan.gpu and plan.tables.file.gpu.name,
+        "gpu": card and card.name,
+        "selector_gpu": card and selector.file.gpu.name,
         "ranking": [instance.name for instance in ranking],
         "path": path,
         "excluded": excluded,

@@ -1,1 +1,1 @@
-"""The compact selector of dense GEMM: one decision tree."""
+"""The compact selector: one decision tree."""

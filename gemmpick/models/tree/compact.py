@@ -1,18 +1,19 @@
 """The compact selector: one tree that learns the picks of a selector's model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
-from gemmpick.core.problem import Problem
 from gemmpick.models import portfolio
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.models.tree import synthetic
-from gemmpick.models.tree.distillation import Failures, TreeExamples, distil, feature_matrix
+from gemmpick.models.tree.distillation import distil
 from gemmpick.selector.file import SelectorFile
-from gemmpick.selector.ranker import Ranker
+from gemmpick.selector.scorer import Scorer
 
 _SHORTLIST = 6  # so many of the cost model's best nearly always hold the pick
 _AT_ONCE = 20_000  # problems
@@ -23,11 +24,10 @@ def distilled(
     training: Timings,
     whole: Timings,
     settings: TrainingSettings,
-    typical: Sequence[Problem] = (),
+    typical: Sequence[Any] = (),
 ) -> SelectorFile:
     """The timings have the file's instances as columns."""
     columns = portfolio.choose(training, whole, settings.portfolio)
-    instances = tuple(whole.instances[column] for column in columns)
     each = settings.examples_per_problem * (1 if typical else 2)
     count = min(settings.synthetic_problems, each * len(training.problems))
     problems = [
@@ -37,23 +37,22 @@ def distilled(
     parts = (problems[start : start + _AT_ONCE] for start in range(0, len(problems), _AT_ONCE))
     costs = np.vstack([model_costs(file, part, columns) for part in parts])
     runnable = np.isfinite(costs).any(axis=1)
-    examples = TreeExamples(feature_matrix(problems, file.gpu)[runnable], costs[runnable])
-    failed, ran = whole.failed[:, columns], whole.timed[:, columns]
-    failures = Failures(feature_matrix(whole.problems, file.gpu), failed, ran)
-    vendor = None if whole.vendor is None else columns.index(whole.vendor)
-    tree = distil(examples, failures.where(failed.sum(axis=1) > 0), vendor, settings)
-    return SelectorFile(file.gpu, instances, *tree, about={})
+    matrices = {
+        name: getattr(whole, name)[:, columns] for name in ("time_us", "score_us", "failed")
+    }
+    chosen = replace(whole, instances=[whole.instances[at] for at in columns], **matrices)
+    return distil(list(compress(problems, runnable)), costs[runnable], chosen, file.gpu, settings)
 
 
-def model_costs(file: SelectorFile, problems: list[Problem], columns: Sequence[int]) -> np.ndarray:
+def model_costs(file: SelectorFile, problems: list[Any], columns: Sequence[int]) -> np.ndarray:
     """Log times less the vendor's margin, of the instances at `columns`; infinite if not legal."""
     wanted = legal_pairs(problems, file.instances) & np.isin(range(len(file.instances)), columns)
     costs = np.full(wanted.shape, np.inf, np.float32)
     left = np.ones(len(problems), bool)
     for model in file.models:
-        served = left & [(each.layout, each.dtype) in model.kinds for each in problems]
-        ranker = Ranker(model, file.instances)
-        at, own = np.ix_(served, ranker.positions), list(compress(problems, served))
-        costs[at] = ranker.predictor.of_many(own, file.gpu, wanted[at], _SHORTLIST).costs
+        served = left & [each.kind in model.kinds for each in problems]
+        scorer = Scorer(model, file.instances)
+        at, own = np.ix_(served, scorer.positions), list(compress(problems, served))
+        costs[at] = scorer.predictor.of_many(own, file.gpu, wanted[at], _SHORTLIST).costs
         left &= ~served
     return costs[:, columns]

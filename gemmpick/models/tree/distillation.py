@@ -1,31 +1,27 @@
-"""One tree over shape features that learns XGBoost's scores, with a ranking in each leaf."""
+"""One tree over features of the problem that learns given costs, with a ranking in each leaf."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gemmpick.core.calculator import Calculator
+from gemmpick.core.formulas import Formula, traced
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.problem import Problem
+from gemmpick.core.problem_features import tree_features
 from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.timings import Timings
 from gemmpick.models.tree.growing import Node, grow
-from gemmpick.selector.features import problem_features
-from gemmpick.selector.file import Tree
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.tree import Tree
 
 _LONGEST_RANKING = 12  # bounds the size of the file
 _SHORTEST_RANKING = 4
 _ILLEGAL_PENALTY = 0.002
 
 Ranking = tuple[int, ...]
-
-
-class TreeExamples(NamedTuple):
-    """Predicted log times of problems by instances, infinite where an instance is not legal."""
-
-    features: np.ndarray
-    log_times: np.ndarray
 
 
 class Failures(NamedTuple):
@@ -39,12 +35,6 @@ class Failures(NamedTuple):
         return Failures(*(matrix[keep] for matrix in self))
 
 
-class Distilled(NamedTuple):
-    tree: Tree
-    rankings: tuple[Ranking, ...]
-    fallback: Ranking
-
-
 class _Split(NamedTuple):
     feature: int
     threshold: float
@@ -52,20 +42,26 @@ class _Split(NamedTuple):
     right: _Split | list[int]
 
 
-def feature_matrix(problems: Sequence[Problem], gpu: Gpu) -> np.ndarray:
-    return np.array([problem_features(problem, gpu) for problem in problems], dtype=float)
-
-
 def distil(
-    examples: TreeExamples, failures: Failures, vendor: int | None, settings: TrainingSettings
-) -> Distilled:
-    """`vendor` is the vendor's column: it can always run, so a ranking may end soon after it."""
-    legal = np.isfinite(examples.log_times)
-    regret = examples.log_times - examples.log_times.min(axis=1, keepdims=True)
+    problems: Sequence[Any],
+    log_times: np.ndarray,
+    timings: Timings,
+    gpu: Gpu,
+    settings: TrainingSettings,
+) -> SelectorFile:
+    """`log_times` are by problem and instance of `timings`, and infinite where one is not legal.
+
+    Of `timings`, only what failed is used, and the vendor: a ranking may end soon after it.
+    """
+    features, vendor = tree_features(timings.problems), timings.vendor
+    failing = timings.where(timings.failed.sum(axis=1) > 0)
+    failures = Failures(_values(features, failing.problems, gpu), failing.failed, failing.timed)
+    legal = np.isfinite(log_times)
+    regret = log_times - log_times.min(axis=1, keepdims=True)
     loss = 1 - np.exp(-regret)
     # Where an instance is not legal, the pick moves on, at worst to the vendor.
     instead = 0.5 if vendor is None else loss[:, vendor, None] + _ILLEGAL_PENALTY
-    root = grow(examples.features, np.where(legal, loss, instead), settings)
+    root = grow(_values(features, problems, gpu), np.where(legal, loss, instead), settings)
     loss = np.where(legal, loss, 0)
 
     def ranked(rows: np.ndarray | slice) -> list[int]:
@@ -90,7 +86,20 @@ def distil(
     # Where a leaf knows nothing of a problem, the vendor is the safe answer.
     safe = [] if vendor is None else [vendor]
     fallback = list(dict.fromkeys([*safe, *ranked(slice(None)), *range(legal.shape[1])]))
-    return Distilled(*_flattened(grown(root, failures)), tuple(fallback))
+    tree, rankings = _flattened(grown(root, failures), features)
+    file = SelectorFile(gpu, tuple(timings.instances), tree, rankings, tuple(fallback), {})
+    return file._replace(keys=timings.problems[0].key_names)
+
+
+def _values(features: dict[str, Formula], problems: Sequence[Any], gpu: Gpu) -> np.ndarray:
+    """With a row for each problem."""
+    steps, places = traced(list(features.values()))
+    calculator, found = Calculator(steps, {}), np.empty((len(problems), len(places)))
+    if problems:
+        values = calculator.of_problems(np.array(list(map(calculator.inputs_of, problems))), gpu)
+        for column, place in enumerate(places):
+            found[:, column] = values[place]
+    return found
 
 
 def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
@@ -111,7 +120,9 @@ def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
     return order[:_LONGEST_RANKING]
 
 
-def _flattened(root: _Split | list[int]) -> tuple[Tree, tuple[Ranking, ...]]:
+def _flattened(
+    root: _Split | list[int], features: dict[str, Formula]
+) -> tuple[Tree, tuple[Ranking, ...]]:
     splits = [root] if isinstance(root, _Split) else []
     rankings: dict[Ranking, int] = {} if isinstance(root, _Split) else {tuple(root): 0}
 
@@ -122,5 +133,8 @@ def _flattened(root: _Split | list[int]) -> tuple[Tree, tuple[Ranking, ...]]:
         return len(splits) - 1
 
     # The list grows as it is read, so every child comes after its parent.
-    rows = [(s.feature, s.threshold, place(s.left), place(s.right)) for s in splits]
-    return Tree(*zip(*rows, strict=True)), tuple(rankings)
+    children = [(place(split.left), place(split.right)) for split in splits]
+    names, used = list(features), sorted({split.feature for split in splits})
+    rows = [(used.index(s.feature), s.threshold, *x) for s, x in zip(splits, children, strict=True)]
+    tree = Tree.of(*zip(*rows, strict=True), features={names[x]: features[names[x]] for x in used})
+    return tree, tuple(rankings)

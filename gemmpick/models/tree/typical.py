@@ -7,6 +7,7 @@ square scores of attention.
 from collections import Counter
 from collections.abc import Sequence
 
+from gemmpick.core.key import DENSE
 from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.kernels.dense import sampling
@@ -20,9 +21,9 @@ _PER_SEED = 2000  # one long sample would run out of round shapes, as it repeats
 
 
 def typical_problems(training: Timings, split: Split, settings: TrainingSettings) -> list[Problem]:
-    """Like the timed ones, and none that `split` would hold out."""
+    """Like the timed ones, and none that `split` would hold out. Only dense GEMM has them."""
     known = len(training.problems)
-    if known < _FEWEST_PROBLEMS:
+    if known < _FEWEST_PROBLEMS or training.problems[0].operation != DENSE:
         return []
     wanted = _SHARE_OF_EXAMPLES * min(
         settings.examples_per_problem * known, settings.synthetic_problems

@@ -1,104 +1,178 @@
 """The C export."""
 
+import hashlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
+
+import numpy as np
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Param
 from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
-from gemmpick.core.quantities import Quantities
-from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
-from gemmpick.selector.export.model_text import c_models
-from gemmpick.selector.export.translate import PRELUDE, c_function
-from gemmpick.selector.features import EDGES, FUNCTIONS, NAMES, OUTPUTS, TILINGS, TRAITS
+from gemmpick.selector.export.contents import Contents, ExportedModel, filled, indented
+from gemmpick.selector.export.dense import dtypes
 from gemmpick.selector.file import SelectorFile
-from gemmpick.selector.measured import KEY_BASE, UNLIKE, in_order, key_of
-from gemmpick.selector.tables import Tables
+from gemmpick.selector.model import Network
 
-_INT64_MAX = 2**63 - 1  # no quantity comes near, so a bound may be clipped to it
+DEFAULT_PREFIX = "gemmpick"
+_LANES = 32  # outputs of a layer that the C code sums at once
+_C_TYPES = {"f": "float", "d": "double", "i": "int32_t"}
 
 
-def c_header(tables: Tables, gpu: Gpu) -> str:
-    found = entries(tables, gpu)
-    # Each list of positions ends in -1.
-    orders = [(*order, -1) for order in (*tables.file.rankings, tables.file.fallback)]
+def c_header(file: SelectorFile, gpu: Gpu, prefix: str = DEFAULT_PREFIX) -> str:
+    """Every name in it starts with `prefix`, which is in capitals for macros."""
+    check_prefix(prefix)
+    body = _body(file, gpu)
+    # The guard names the contents, so that only the same header is skipped in silence.
+    digest = hashlib.sha256((prefix + body).encode()).hexdigest()[:16].upper()
+    names = {"gemmpick_": f"{prefix}_", "GEMMPICK_": f"{prefix.upper()}_"}
+    text = body.replace("GEMMPICK_CONTENTS", f"GEMMPICK_SELECTOR_{digest}_H", 2)
+    # A literal is matched whole and kept, since an instance's name may start like ours.
+    return re.sub(r'"[^"\n]*"|\b(?:gemmpick|GEMMPICK)_', lambda x: names.get(x[0], x[0]), text)
+
+
+def check_prefix(prefix: str) -> None:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,31}", prefix):
+        raise InputError(
+            f"a prefix is a letter and then up to 31 letters, digits or underscores, not {prefix!r}"
+        )
+
+
+def _body(file: SelectorFile, gpu: Gpu) -> str:
+    found, instances = Contents(file, gpu, "c"), file.instances
+    first_params = _starts([instance.settings for instance in instances])
+    orders = [(*order, -1) for order in (*file.rankings, file.fallback)]
     *leaf_starts, fallback_start = _starts(orders)
-    first_bounds = _starts([entry.bounds for entry in found])
+    identities = list(found.winners)
 
     def child(node: int) -> int:
         return node if node >= 0 else ~leaf_starts[~node]
 
     return filled(
-        "header.h.in",
-        gpu=literal(gpu.name),
-        sms=gpu.sms,
-        max_size=MAX_SIZE,
-        dtype_count=len(dtypes()),
-        quantity_count=len(Quantities._fields),
-        feature_count=len(NAMES),
-        functions="\n".join([PRELUDE, *map(c_function, FUNCTIONS)]),
-        outputs=OUTPUTS,
-        key_base=KEY_BASE,
-        has_winners=int(bool(tables.file.measured)),
-        winners=_winners(tables.file) if tables.file.measured else "",
-        has_models=int(bool(tables.file.models)),
-        models=c_models(tables, gpu),
-        tilings="\n".join(
-            f"    features[{NAMES.index(name)}] = "
-            f"gemmpick_{function.__name__}(tiled, outputs, sms, {height}, {width});"
-            for name, (function, height, width) in TILINGS.items()
+        "selector.h.in",
+        gpu=_literal(gpu.name),
+        front_end=_front_end(found),
+        instance_count=len(instances),
+        params=_rows(_param(*setting) for each in instances for setting in each.settings),
+        instances=_rows(
+            (*map(_literal, each[:2]), index, len(each.settings), f"gemmpick_params + {first}")
+            for each, index, first in zip(instances, found.indices, first_params, strict=True)
         ),
-        first_edge=NAMES.index(EDGES[0]),
-        first_trait=NAMES.index(TRAITS[0]),
-        layouts=", ".join(map(literal, LAYOUTS)),
-        scales=", ".join(map(literal, SCALES)),
-        dtype_names=", ".join(literal(name) for name, *_ in dtypes()),
-        dtypes=rows_of((size, literal(scale), literal(out)) for _, size, scale, out in dtypes()),
-        **instance_fields(found),
-        bounds=rows_of((q, _int64(a), _int64(b)) for entry in found for q, a, b in entry.bounds),
-        legality=rows_of(
-            (braced(entry.layouts), first, len(entry.bounds))
-            for entry, first in zip(found, first_bounds, strict=True)
-        ),
-        orders="\n".join(f"    {', '.join(map(str, order))}," for order in orders),
-        splits=rows_of((float(t), f, child(a), child(b)) for f, t, a, b in tables.splits),
-        root=child(tables.root),
-        fallback_start=fallback_start,
-        vendor="NULL" if tables.vendor is None else f"&gemmpick_instances[{tables.vendor}]",
-    )
-
-
-def instance_fields(found: Sequence[ExportedInstance]) -> dict[str, object]:
-    instances = [entry.instance for entry in found]
-    first_params = _starts([instance.settings for instance in instances])
-    return {
-        "instance_types": filled("instance.h.in"),
-        "instance_count": len(found),
-        "params": rows_of(
-            _param(*setting) for instance in instances for setting in instance.settings
-        ),
-        "instances": rows_of(
-            (
-                literal(i.name),
-                literal(i.family),
-                e.table_index,
-                len(i.settings),
-                f"gemmpick_params + {p}",
+        given_count=len(found.problems.given),
+        shared_count=found.program.size,
+        steps=indented(f"{line};" for line in found.program.assignments),
+        bounds=_rows(chain(*found.bounds)),
+        legalities=_rows(
+            (f'"{kinds}"', first, len(bounds))
+            for kinds, first, bounds in zip(
+                found.kinds, _starts(found.bounds), found.bounds, strict=True
             )
-            for i, e, p in zip(instances, found, first_params, strict=True)
         ),
-    }
-
-
-def _winners(file: SelectorFile) -> str:
-    rows = ((braced(key_of(each)), file.measured[each]) for each in in_order(file.measured))
-    count, nearest = len(file.measured), int(file.nearest)
-    return filled(
-        "winners.h.in", winners=rows_of(rows), count=count, nearest=nearest, unlike=UNLIKE
+        identity_count=len(found.identity),
+        identity=", ".join(f"shared[{slot}]" for slot in found.identity),
+        winner_count=len(identities),
+        winners=_rows((_braced(map(float, each)), at) for each, at in found.winners.items()),
+        sorted_winners=_listed(sorted(range(len(identities)), key=identities.__getitem__)),
+        nearest=int(file.nearest),
+        orders=indented(f"{', '.join(map(str, order))}," for order in orders),
+        splits=_rows((*split, child(left), child(right)) for *split, left, right in found.splits),
+        root=child(file.tree.root),
+        fallback_start=fallback_start,
+        vendor=found.vendor,
+        kind_count=len(found.problems.kinds),
+        models="\n".join(_model(number, each) for number, each in enumerate(found.models)),
+        by_model="".join(
+            f"\"{each.kinds}\"[kind] == '1' ? gemmpick_best_{number}(kind, shared) : "
+            for number, each in enumerate(found.models)
+        ),
     )
+
+
+def _front_end(found: Contents) -> str:
+    problems = found.problems
+    if problems.template == "keys":
+        return filled(
+            "keys.h.in",
+            key_count=len(problems.keys),
+            keys=_literals(problems.keys),
+            defaults=_literals(problems.defaults),
+            kind_count=len(problems.words),
+            words=_rows(map(_literal, words) for words in problems.words),
+        )
+    names, sizes, scales, out_dtypes = zip(*dtypes(), strict=True)
+    return filled(
+        "dense.h.in",
+        max_size=MAX_SIZE,
+        layouts=_literals(LAYOUTS),
+        scales=_literals(SCALES),
+        dtypes=_literals(names),
+        sizes=_braced(sizes),
+        default_scales=_literals(scales),
+        default_out_dtypes=_literals(out_dtypes),
+    )
+
+
+def _model(number: int, exported: ExportedModel) -> str:
+    model, forest, arrays = exported.model, exported.model.forest, exported.arrays
+    arrays = arrays | _network_arrays(exported.network)
+    arrays |= {"roots": forest.roots.T, "leaves": np.where(forest.left, 0, forest.value)}
+    thresholds = np.where(forest.left, forest.value, np.finfo("f").max)
+    nodes = zip(thresholds, forest.feature, np.arange(len(forest.left)) + forest.left, strict=True)
+    shortlist = min(model.shortlist, len(model.instances))
+
+    def body(assignments: list[str], results: list[str]) -> str:
+        outputs = (f"out[{at}] = gemmpick_cut({result});" for at, result in enumerate(results))
+        return indented([*(f"const double {line};" for line in assignments), *outputs])
+
+    return filled(
+        "model.h.in",
+        id=number,
+        arrays="\n".join(_declared(f"gemmpick_{name}_{number}", x) for name, x in arrays.items()),
+        nodes="\n".join(f"{{{value!s}f,{feature},{left}}}," for value, feature, left in nodes),
+        terms=body(*exported.terms),
+        named=body(*exported.named),
+        count=len(model.instances),
+        parameter_count=arrays["parameters"].shape[1],
+        term_count=arrays["rates"].shape[1],
+        part_count=len(model.features.terms),
+        named_count=len(model.features.named),
+        input_count=len(model.input_names),
+        modes=arrays["rows"].shape[1],
+        shortlist=shortlist,
+        most_listed=shortlist + arrays["vendors"].sum(),
+        tree_count=forest.roots.shape[1],
+        depth=forest.depth(),
+        layer_count=len(exported.network.weights),
+        widest=arrays["widths"].max(),
+        share=exported.network.share,
+        doubt=model.doubt,
+        most_doubt=model.most_doubt,
+    )
+
+
+def _network_arrays(network: Network) -> dict[str, np.ndarray]:
+    """Each layer is padded to whole groups of lanes, and each group's weights lie together."""
+    widths, weights, biases = [len(network.centre)], [], []
+    for weight, bias in zip(network.weights, network.biases, strict=True):
+        spare = 0, -weight.shape[1] % _LANES
+        padded = np.pad(weight, ((0, widths[-1] - len(weight)), spare))
+        weights.append(padded.reshape(len(padded), -1, _LANES).swapaxes(0, 1).ravel())
+        biases.append(np.pad(bias, ((0, 0), spare)).ravel())
+        widths.append(padded.shape[1])
+    layers = {
+        "weights": np.concatenate(weights, dtype="f"),
+        "biases": np.concatenate(biases, dtype="f"),
+    }
+    return layers | {"widths": np.array(widths, "i")}
+
+
+def _declared(name: str, array: np.ndarray) -> str:
+    suffix = "f" if array.dtype.char == "f" else ""
+    values = _listed(f"{value!s}{suffix}" if value else 0 for value in array.ravel())
+    return f"static const {_C_TYPES[array.dtype.char]} {name}[] = {{{values}}};"
 
 
 def _starts(lists: Sequence[Sequence[object]]) -> list[int]:
@@ -106,25 +180,32 @@ def _starts(lists: Sequence[Sequence[object]]) -> list[int]:
     return list(accumulate(map(len, lists[:-1]), initial=0))
 
 
-def braced(fields: Iterable[object]) -> str:
+def _listed(values: Iterable[object]) -> str:
+    """A few to a line: compilers limit a line's length."""
+    return "".join(f"{x}," + "\n" * (at % 12 == 11) for at, x in enumerate(values)).rstrip()
+
+
+def _braced(fields: Iterable[object]) -> str:
     return f"{{{', '.join(map(str, fields))}}}"
 
 
-def rows_of(rows: Iterable[Iterable[object]]) -> str:
-    return "\n".join(f"    {braced(row)}," for row in rows)
+def _rows(rows: Iterable[Iterable[object]]) -> str:
+    return indented(f"{_braced(row)}," for row in rows)
 
 
-def _int64(number: int) -> str:
-    return f"INT64_C({max(-_INT64_MAX, min(number, _INT64_MAX))})"
-
-
-def _param(name: str, value: Param) -> tuple[str, str, str]:
+def _param(name: str, value: Param) -> tuple[str, str, float]:
     is_number = not isinstance(value, str) and abs(value) <= sys.float_info.max
-    return literal(name), literal(str(value)), repr(float(value) if is_number else 0.0)
+    return _literal(name), _literal(str(value)), float(value) if is_number else 0.0
 
 
-def literal(text: str) -> str:
-    """A literal. Octal escapes leave no quote, backslash, line end or trigraph in it."""
+def _literals(texts: Iterable[str | None]) -> str:
+    return ", ".join(map(_literal, texts))
+
+
+def _literal(text: str | None) -> str:
+    """Octal escapes leave no quote, backslash, line end or trigraph in it."""
+    if text is None:
+        return "NULL"
     if "\0" in text:
         raise InputError(f"{text!r} holds a NUL character, which a C string cannot")
     encoded = text.encode(errors="surrogatepass")

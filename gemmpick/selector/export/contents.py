@@ -1,57 +1,152 @@
 """What both exports hold, whatever their language."""
 
+import math
+import sys
+from collections.abc import Collection, Iterable
 from importlib.resources import files
+from itertools import accumulate, chain
 from string import Template
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gemmpick.core.dtypes import ITEM_BYTES
+import numpy as np
+
+from gemmpick.core.bounded import factors_of, modulus_of
+from gemmpick.core.formulas import Formula, floor
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import LAYOUTS, default_variant
-from gemmpick.selector.tables import Bounds, Tables
+from gemmpick.selector.export.dense import DenseProblems
+from gemmpick.selector.export.keys import KeyProblems
+from gemmpick.selector.export.program import Program
+from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.model import (
+    LARGEST_FEATURE,
+    LEAST_US,
+    LOG_OFFSET,
+    MOST_DEVIATIONS,
+    Model,
+    Network,
+)
+from gemmpick.selector.scorer import Scorer
+from gemmpick.selector.stored_winners import UNLIKE, in_order
+
+_CONSTANTS = {
+    "largest": LARGEST_FEATURE,
+    "least_us": LEAST_US,
+    "log_offset": LOG_OFFSET,
+    "most_deviations": MOST_DEVIATIONS,
+    "unlike": UNLIKE,
+}
 
 
-class ExportedInstance(NamedTuple):
-    instance: Instance
-    table_index: int
-    # For each dtype, bit i is set where the instance runs LAYOUTS[i] on the card.
-    layouts: tuple[int, ...]
-    bounds: Bounds
+class ExportedModel(NamedTuple):
+    model: Model
+    kinds: str
+    terms: tuple[list[str], list[str]]  # as `Program.written` gives them, and then the mode
+    named: tuple[list[str], list[str]]  # and then the floor and the vendor's margin
+    arrays: dict[str, np.ndarray]  # those that both languages lay out alike
+    network: Network
 
 
-def entries(tables: Tables, gpu: Gpu) -> list[ExportedInstance]:
-    instances = tables.file.instances
-    given = [_given_index(instance) for instance in instances]
-    # Beside a table's indices, a position would be taken for one of them.
-    indices = given if max(given) >= 0 else range(len(instances))
+class Contents:
+    """A slot is a place in `shared`. A set of kinds is text, with a "1" or a "0" for each kind."""
 
-    def layouts(position: int, dtype: str) -> int:
-        runs = (tables.open_to(layout, dtype, gpu)[position] is not None for layout in LAYOUTS)
-        return sum(bit << place for place, bit in enumerate(runs))
+    def __init__(self, file: SelectorFile, gpu: Gpu, language: str) -> None:
+        self.problems: Any = KeyProblems(file) if file.keys else DenseProblems()
+        self.program = program = Program(language, gpu, len(self.problems.given))
+        self.identity = self.problems.define_inputs(program)
+        self.winners = {
+            self.problems.identity(x): file.measured[x] for x in in_order(file.measured)
+        }
+        self.indices = _indices(file.instances)
+        self.vendor = file.instances.index(file.vendor) if file.vendor else -1
 
-    return [
-        ExportedInstance(
-            instance, indices[p], tuple(layouts(p, d) for d in ITEM_BYTES), tables.bounds[p]
+        legalities = [instance.legality for instance in file.instances]
+        bounded = sorted({name for each in legalities for name, _, _ in each.bounds})
+        formulas = [_quantity(name, self.problems.source) for name in bounded]
+        slots = dict(zip(bounded, program.slots(formulas), strict=True))
+        self.kinds = [self._kind_set(each.kinds if each.fits(gpu) else ()) for each in legalities]
+        self.bounds = [
+            tuple(
+                (slots[name], -_double_up_to(-least), _double_up_to(most))
+                for name, least, most in each.bounds
+            )
+            for each in legalities
+        ]
+
+        tree = file.tree
+        _, asked = program.written(tree.steps, [tree.places[feature] for feature in tree.feature])
+        thresholds = map(float, tree.threshold)
+        self.splits = list(
+            zip(thresholds, map(program.slot, asked), tree.left, tree.right, strict=True)
         )
-        for p, instance in enumerate(instances)
-    ]
+        self.models = [self._model(Scorer(model, file.instances)) for model in file.models]
 
+    def _kind_set(self, kinds: Collection[tuple[str, str]] | None) -> str:
+        every = *self.problems.kinds, None  # and last, any kind that was never timed
+        return "".join("01"[kinds is None or kind in kinds] for kind in every)
 
-def dtypes() -> list[tuple[str, int, str, str]]:
-    """Each dtype's name, size, default scale mode and default output dtype."""
-    defaults = map(default_variant, ITEM_BYTES)
-    return [
-        (name, size, default.scale, default.out_dtype or name)
-        for (name, size), default in zip(ITEM_BYTES.items(), defaults, strict=True)
-    ]
+    def _model(self, scorer: Scorer) -> ExportedModel:
+        model, features, count = scorer.model, scorer.model.features, len(scorer.positions)
+        terms = [*chain(*features.terms.values()), features.mode]
+        named = [*features.named.values(), features.floor, features.margin]
+        # One of weight 0 stands in where there is none, so that the exported code has one path.
+        ones = np.ones(len(features.named), "f")
+        network = model.network or Network(
+            ones, ones, [ones[:, None]], [np.zeros((count, 1), "f")], 0.0
+        )
+        arrays = {
+            "positions": scorer.positions.astype("i"),
+            "vendors": scorer.is_vendor.astype("i"),
+            # A spare column, because C has no empty arrays.
+            "parameters": np.column_stack([*features.parameters.values(), np.zeros(count)]),
+            "part_ends": np.array(list(accumulate(map(len, features.terms.values()))), "i"),
+            **model.costs._asdict(),
+            "centre": network.centre,
+            "spread": network.spread,
+        }
+        return ExportedModel(
+            model,
+            self._kind_set(model.kinds),
+            self.program.written(features.steps, terms, list(features.parameters)),
+            self.program.written(features.steps, named, list(features.parameters)),
+            arrays,
+            network,
+        )
 
 
 def filled(template: str, **fields: object) -> str:
     """Fields go in as they are, in one pass: the caller quotes what came from a user."""
-    return Template(files(__package__).joinpath(template).read_text("ascii")).substitute(fields)
+    text = files(__package__).joinpath(template).read_text("ascii")
+    return Template(text).substitute(_CONSTANTS, **fields)
 
 
-def _given_index(instance: Instance) -> int:
-    index = instance.params.get("index")
-    whole = isinstance(index, int | float) and 0 <= index < 2**53 and index == int(index)
-    return int(instance.params["index"]) if whole else -1
+def indented(lines: Iterable[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)
+
+
+def _indices(instances: Iterable[Instance]) -> list[int]:
+    """Each one's `index` parameter or -1; or, if none has one, its position."""
+
+    def given(index: Any) -> int:
+        is_whole = isinstance(index, int | float) and 0 <= index < 2**53 and index == int(index)
+        return int(index) if is_whole else -1
+
+    found = [given(instance.params.get("index")) for instance in instances]
+    return found if max(found) >= 0 else list(range(len(found)))
+
+
+def _quantity(name: str, source: str) -> Formula:
+    """As `gemmpick.core.bounded.value_of` computes it."""
+    above, below = ([Formula(source, x) for x in side] for side in factors_of(name))
+    value = math.prod(above[1:], start=above[0])
+    if below:
+        value /= math.prod(below[1:], start=below[0])
+    if modulus := modulus_of(name):
+        value -= floor(value / modulus) * modulus
+    return value
+
+
+def _double_up_to(limit: int) -> float:
+    """Rounded down, so that an export admits no value past the limit."""
+    rounded = float(max(-sys.float_info.max / 2, min(limit, sys.float_info.max / 2)))
+    return math.nextafter(rounded, -math.inf) if rounded > limit else rounded

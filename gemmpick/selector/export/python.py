@@ -1,49 +1,79 @@
 """The Python export."""
 
 import inspect
+from binascii import b2a_base64
 from collections.abc import Iterable
+
+import numpy as np
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import LAYOUTS, MAX_SIZE, SCALES
-from gemmpick.selector.export.contents import ExportedInstance, dtypes, entries, filled
-from gemmpick.selector.export.model_text import python_models
-from gemmpick.selector.features import FUNCTIONS, OUTPUTS, TILINGS
-from gemmpick.selector.measured import KEY_BASE, UNLIKE, in_order, key_of
-from gemmpick.selector.tables import Tables
+from gemmpick.core.steps import divide, divisor
+from gemmpick.selector.export.contents import Contents, ExportedModel, filled, indented
+from gemmpick.selector.export.dense import dtypes
+from gemmpick.selector.file import SelectorFile
 
 
-def python_module(tables: Tables, gpu: Gpu) -> str:
-    found, measured = entries(tables, gpu), tables.file.measured
+def python_module(file: SelectorFile, gpu: Gpu) -> str:
+    found = Contents(file, gpu, "python")
+    instances = zip(file.instances, found.indices, strict=True)
     return filled(
-        "module.py.in",
+        "selector.py.in",
         gpu=ascii(gpu.name),
-        sms=gpu.sms,
-        max_size=MAX_SIZE,
-        layouts=LAYOUTS,
-        scales=SCALES,
-        dtypes={name: (code, *rest) for code, (name, *rest) in enumerate(dtypes())},
-        functions="\n\n".join(map(inspect.getsource, FUNCTIONS)).rstrip(),
-        outputs=OUTPUTS,
-        tilings="\n".join(f"    ({f.__name__}, {a}, {b})," for f, a, b in TILINGS.values()),
-        instances=instance_rows(found),
-        legality=rows_of((entry.layouts, entry.bounds) for entry in found),
-        root=tables.root,
-        splits=rows_of(tables.splits),
-        rankings=rows_of(tables.file.rankings),
-        fallback=tables.file.fallback,
-        vendor=tables.vendor,
-        key_base=KEY_BASE,
-        winners=rows_of((key_of(each), measured[each]) for each in in_order(measured)),
-        nearest=tables.file.nearest,
-        unlike=UNLIKE,
-        models=python_models(tables, gpu),
+        front_end=_front_end(found),
+        functions=f"{inspect.getsource(divide)}\n\n{inspect.getsource(divisor)}",
+        step_count=len(found.program.assignments),
+        steps=indented(found.program.assignments),
+        instances=_rows((each.name, each.family, index, each.params) for each, index in instances),
+        legalities=_rows(zip(found.kinds, found.bounds, strict=True)),
+        identity=found.identity,
+        winners=_rows(found.winners.items()),
+        nearest=file.nearest,
+        root=file.tree.root,
+        splits=_rows(found.splits),
+        rankings=_rows(file.rankings),
+        fallback=file.fallback,
+        vendor=found.vendor,
+        kind_count=len(found.problems.kinds),
+        models="\n".join(_model(number, each) for number, each in enumerate(found.models)),
     )
 
 
-def instance_rows(found: Iterable[ExportedInstance]) -> str:
-    rows = ((e.instance.name, e.instance.family, e.table_index, e.instance.params) for e in found)
-    return rows_of(rows, "Instance")
+def _front_end(found: Contents) -> str:
+    problems = found.problems
+    if problems.template == "keys":
+        fields = {name: ascii(getattr(problems, name)) for name in ("keys", "defaults", "words")}
+        return filled("keys.py.in", **fields)
+    by_name = {name: (code, *rest) for code, (name, *rest) in enumerate(dtypes())}
+    return filled("dense.py.in", max_size=MAX_SIZE, layouts=LAYOUTS, scales=SCALES, dtypes=by_name)
 
 
-def rows_of(rows: Iterable[tuple[object, ...]], constructor: str = "") -> str:
-    return "\n".join(f"    {constructor}{row!a}," for row in rows)
+def _model(number: int, exported: ExportedModel) -> str:
+    model, network = exported.model, exported.network
+    fields = {
+        "kinds": repr(exported.kinds),
+        "terms": f"_terms_{number}",
+        "named": f"_named_{number}",
+        **{name: _packed(x) for name, x in (exported.arrays | model.forest._asdict()).items()},
+        "weights": f"[{', '.join(_packed(weight.T) for weight in network.weights)}]",
+        "biases": f"[{', '.join(map(_packed, network.biases))}]",
+        "share": network.share,
+        **{name: getattr(model, name) for name in ("shortlist", "doubt", "most_doubt")},
+    }
+
+    def function(name: str, assignments: list[str], results: list[str]) -> str:
+        body = indented([*assignments, f"return [{', '.join(results)}]"])
+        return f"\ndef {fields[name]}(shared, own):\n{body}\n\n"
+
+    arguments = indented(f"{name}={value}," for name, value in fields.items())
+    definitions = function("terms", *exported.terms) + function("named", *exported.named)
+    return f"{definitions}\n_MODELS.append(types.SimpleNamespace(\n{arguments}\n))\n"
+
+
+def _rows(rows: Iterable[object]) -> str:
+    return indented(f"{row!a}," for row in rows)
+
+
+def _packed(array: np.ndarray) -> str:
+    text = b2a_base64(array.tobytes(), newline=False).decode()
+    return f"_unpacked({array.dtype.char!r}, {array.shape[1] if array.ndim > 1 else 0}, {text!r})"

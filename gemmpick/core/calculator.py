@@ -1,0 +1,105 @@
+"""Running steps with NumPy, for many problems or many instances at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.key import Key
+from gemmpick.core.problem import Problem
+from gemmpick.core.steps import (
+    GPU,
+    INSTANCE,
+    KEY,
+    NUMBER,
+    OPERATIONS,
+    PROBLEM,
+    SOURCES,
+    Step,
+    by_instance,
+    input_names,
+    inputs_of,
+    read_input,
+)
+
+
+def _divisors(values: np.ndarray) -> np.ndarray:
+    whole = np.where((values > 0) & (values < 2.0**62), values, 0).astype(np.int64)
+    return (whole & -whole).astype(float)
+
+
+_ON_ARRAYS: dict[str, Callable[..., np.ndarray]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "min": np.minimum,
+    "max": np.maximum,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "less": lambda a, b: (a < b) * 1.0,
+    "where": np.where,
+    "divisor": _divisors,
+}
+
+
+class Calculator:
+    """Runs the steps in two stages, since most need no instance and are done once a problem."""
+
+    def __init__(self, steps: Sequence[Step], parameters: Mapping[str, np.ndarray]) -> None:
+        self._start = [operands[0] if name == NUMBER else None for name, *operands in steps]
+        numbered = list(enumerate(steps))
+        self._problem = [(at, step[1:]) for at, step in numbered if step[0] in (PROBLEM, KEY)]
+        self._gpu = [(at, step[1]) for at, step in numbered if step[0] == GPU]
+        self._instance = [(at, parameters[s[1]]) for at, s in numbered if s[0] == INSTANCE]
+        depends = by_instance(steps)
+        work = [(at, step[0], step[1:]) for at, step in numbered if step[0] not in SOURCES]
+        shared = [each for each in work if not depends[each[0]]]
+        self._one_problem = [(at, OPERATIONS[name].on_floats, args) for at, name, args in shared]
+        self._problems = [(at, _ON_ARRAYS[name], args) for at, name, args in shared]
+        self._pairs = [(at, _ON_ARRAYS[name], args) for at, name, args in work if depends[at]]
+
+    def inputs_of(self, problem: Problem | Key) -> list[float]:
+        """The value of each step that reads the problem."""
+        named = dict(zip(input_names(problem.key_names), inputs_of(problem), strict=True))
+        return [read_input(named[name], *word) for _, (name, *word) in self._problem]
+
+    def of_problem(self, inputs: Sequence[float], gpu: Gpu) -> list[Any]:
+        """A float for each step that needs no instance."""
+        return _run(self._one_problem, self._started(inputs, gpu))
+
+    def of_problems(self, inputs: np.ndarray, gpu: Gpu) -> list[Any]:
+        """The same for a row of `inputs` to each problem, as arrays where the problems differ."""
+        return _run(self._problems, self._started(np.array(inputs.T, float, order="C"), gpu))
+
+    def spread(self, values: list[Any], problem_at: np.ndarray, wanted: Sequence[int]) -> list[Any]:
+        """From an entry for each problem to one for each pair, where pairs or `wanted` need it."""
+        for at in {*wanted, *(at for _, _, operands in self._pairs for at in operands)}:
+            if np.ndim(values[at]):
+                values[at] = values[at][problem_at]
+        return values
+
+    def of_pairs(self, values: Sequence[Any], instance_at: np.ndarray) -> list[Any]:
+        """Every step's value. An array in `values` has an entry for each of `instance_at`."""
+        values = list(values)
+        for at, column in self._instance:
+            values[at] = column[instance_at]
+        return _run(self._pairs, values)
+
+    def _started(self, inputs: Any, gpu: Gpu) -> list[Any]:
+        values = self._start.copy()
+        for (at, _), value in zip(self._problem, inputs, strict=True):
+            values[at] = value
+        for at, name in self._gpu:
+            values[at] = float(getattr(gpu, name))
+        return values
+
+
+def _run(work: Sequence[tuple[int, Callable[..., Any], Step]], values: list[Any]) -> list[Any]:
+    for at, function, operands in work:
+        if len(operands) == 2:  # nearly all, and twice as quick as the general call
+            values[at] = function(values[operands[0]], values[operands[1]])
+        else:
+            values[at] = function(*[values[operand] for operand in operands])
+    return values

@@ -1,0 +1,52 @@
+"""A model among the instances of its selector file, of which it may not know all."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.operation import AnyProblem
+from gemmpick.selector.model import Model
+from gemmpick.selector.predictor import Predictor
+
+
+class Scorer:
+    """A column numbers an instance in the model, and a position in the file.
+
+    `legal` is a set of positions from `gemmpick.selector.filtering`.
+    """
+
+    def __init__(self, model: Model, instances: Sequence[Instance]) -> None:
+        self.model, self._count = model, len(instances)
+        position_of = {instance.name: position for position, instance in enumerate(instances)}
+        self._column_of = {name: column for column, name in enumerate(model.instances)}
+        self.positions = np.array([position_of[name] for name in model.instances])
+        self.is_vendor = np.array([instances[at].family == VENDOR_FAMILY for at in self.positions])
+        self.predictor = Predictor(model, self.is_vendor)
+
+    def order(self, problem: AnyProblem, gpu: Gpu, legal: int) -> list[int]:
+        """The positions of the legal instances that the model knows, best first."""
+        columns = self._columns(legal)
+        if len(columns) > 1:
+            pairs = self.predictor.features.of_one(problem, gpu, columns)
+            costs = self.predictor.scored(pairs, self.model.shortlist).costs
+            columns = columns[costs.argsort(kind="stable")]
+        return self.positions[columns].tolist()
+
+    def predicted_us(
+        self, problem: AnyProblem, gpu: Gpu, legal: int, instances: Sequence[Instance]
+    ) -> list[float]:
+        """NaN for one that is not legal, or that the model does not know."""
+        if not len(columns := self._columns(legal)):
+            return [math.nan] * len(instances)
+        asked = [self._column_of.get(instance.name, -1) for instance in instances]
+        pairs = self.predictor.features.of_one(problem, gpu, columns)
+        log_us = self.predictor.scored(pairs, 0, np.isin(columns, asked)).log_us
+        found = dict(zip(columns.tolist(), np.exp(log_us).tolist(), strict=True))
+        return [found.get(column, math.nan) for column in asked]
+
+    def _columns(self, legal: int) -> np.ndarray:
+        packed = np.frombuffer(legal.to_bytes(self._count // 8 + 1, "little"), np.uint8)
+        return np.flatnonzero(np.unpackbits(packed, bitorder="little")[self.positions])
