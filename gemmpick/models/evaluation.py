@@ -9,11 +9,11 @@ import numpy as np
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset
-from gemmpick.experiments.winners import copying, has_only_winners, hit_report
 from gemmpick.kernels import operation_of
 from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
+from gemmpick.models.winners import copying, has_only_winners, hit_report
 from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector

@@ -8,7 +8,6 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
-from gemmpick.experiments.winners import better_method, has_only_winners, hit_report, learnt
 from gemmpick.models.baselines import score_baselines
 from gemmpick.models.evaluation import Report, comparable, prediction_error, report
 from gemmpick.models.fitting import fit
@@ -19,6 +18,7 @@ from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
 from gemmpick.models.timings import Timings
 from gemmpick.models.tree.typical import typical_problems
+from gemmpick.models.winners import better_method, has_only_winners, hit_report, learnt
 from gemmpick.selector.file import SelectorFile
 
 # Tables have gaps and single timings, and cross-validate better with less greedy splits.

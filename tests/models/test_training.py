@@ -9,11 +9,11 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Measurement, Outcome, load
-from gemmpick.experiments.compacting import compacted
 from gemmpick.models.evaluation import evaluate
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.training import train
+from gemmpick.models.tree.compacting import compacted
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.tune.candidate import overlaid

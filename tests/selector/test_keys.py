@@ -95,8 +95,8 @@ def test_a_pick_is_explained(experts):
 
 def test_a_compact_selector_picks_nearly_as_the_model_does(experts, in_exports):
     pytest.importorskip("xgboost")
-    from gemmpick.experiments.compacting import compacted
     from gemmpick.models.settings import TrainingSettings
+    from gemmpick.models.tree.compacting import compacted
 
     listed = random.Random(0).sample(list(experts.measured), 200)
     file = experts.file._replace(measured={key: experts.file.measured[key] for key in listed})

@@ -76,8 +76,8 @@ def _compacted(file: "SelectorFile") -> "SelectorFile":
     if not file.models:
         return file._replace(measured={})
     extras.require("train")
-    from gemmpick.experiments.compacting import compacted
     from gemmpick.models.settings import TrainingSettings
+    from gemmpick.models.tree.compacting import compacted
 
     remarks.print("Distilling a tree from the model, which can take a few minutes ...")
     return compacted(file, TrainingSettings())
