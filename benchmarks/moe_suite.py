@@ -12,7 +12,7 @@ from gemmpick.core.key import Key
 from gemmpick.kernels import operation_named
 from gemmpick.kernels.experts.problem import GEMMS, ExpertsGemm
 from gemmpick.kernels.grouped.sampling import Layer
-from gemmpick.workloads.key_table import key_rows
+from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
 
 EXPERTS, GROUPED = operation_named("experts"), operation_named("grouped_mm")
@@ -56,7 +56,8 @@ def main() -> None:
         counts = dict.fromkeys(problems(options.operation, options.dtype, options.skew), 1)
     except InputError as error:
         parser.error(str(error))
-    write_csv(sys.stdout, *key_rows(counts))
+    listing = Listing.of_counts(counts)
+    write_csv(sys.stdout, listing.columns, listing)
 
 
 if __name__ == "__main__":

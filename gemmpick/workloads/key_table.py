@@ -1,7 +1,7 @@
 """Problems of other operations than dense GEMM, in a table with `key_*` columns."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 from gemmpick.core.key import Key, Param
@@ -67,15 +67,6 @@ class ValueColumns:
                     f"but in another row it is the number {number.text(column)}. A key is a "
                     "number in every row, or a word in every row",
                 )
-
-
-def key_rows(counts: Mapping[Key, int]) -> tuple[list[str], Iterator[list[object]]]:
-    """A header and rows, of one operation, that read back as a workload."""
-    names = ["operation", *(name for name in next(iter(counts)).names if name != "operation")]
-    rows: Iterator[list[object]] = (
-        [*map(key.as_dict().get, names), n] for key, n in counts.items()
-    )
-    return [*(KEY_PREFIX + name for name in names), "count"], rows
 
 
 def parameter_value(text: str, delimiter: str = ",") -> Param:

@@ -9,11 +9,11 @@ from gemmpick.core.problem import PLAIN
 from gemmpick.workloads.gemm_table import FORM_COLUMNS, FORM_SEPARATOR
 from gemmpick.workloads.key_table import KEY_PREFIX, OPERATION_COLUMN
 from gemmpick.workloads.record import PACKED
-from gemmpick.workloads.workload import Workload, WorkloadEntry
+from gemmpick.workloads.workload import WorkloadEntry
 
 _PROBLEM_COLUMNS = ("m", "n", "k", "batch", "layout", "dtype", "bias")
 _SOURCE_COLUMNS = ("time_us", "commented", "source")
-COLUMNS = (*_PROBLEM_COLUMNS, "count", *FORM_COLUMNS, *_SOURCE_COLUMNS)
+_COLUMNS = (*_PROBLEM_COLUMNS, "count", *FORM_COLUMNS, *_SOURCE_COLUMNS)
 
 
 class Listing:
@@ -27,7 +27,7 @@ class Listing:
         names = dict.fromkeys(name for entry in entries for name in entry.problem.key_names)
         keys = [OPERATION_COLUMN, *(KEY_PREFIX + name for name in names)] if names else []
         has_dense = not (entries and all(entry.problem.key_names for entry in entries))
-        dense = [x for x in COLUMNS if has_dense and (with_sources or x not in _SOURCE_COLUMNS)]
+        dense = [x for x in _COLUMNS if has_dense and (with_sources or x not in _SOURCE_COLUMNS)]
         self.columns = list(dict.fromkeys([*dense, *keys, "count"]))
 
     @classmethod
@@ -41,10 +41,6 @@ class Listing:
     def __iter__(self) -> Iterator[list[object]]:
         for cells in map(_cells, self._forms):
             yield [cells.get(column, "") for column in self.columns]
-
-
-def listing_rows(workload: Workload):  # OLD
-    return iter(Listing([x for x in workload.entries if not x.problem.key_names]))
 
 
 def _forms_by_row(entries: Iterable[WorkloadEntry]) -> list[list[WorkloadEntry]]:
@@ -75,7 +71,7 @@ def _cells(forms: Sequence[WorkloadEntry]) -> dict[str, object]:
         all(form.commented for form in forms) or "",
         forms[0].source,
     )
-    return dict(zip(COLUMNS, cells, strict=True))
+    return dict(zip(_COLUMNS, cells, strict=True))
 
 
 def _form_cells(form: WorkloadEntry) -> list[str]:

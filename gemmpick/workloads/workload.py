@@ -36,22 +36,5 @@ class Workload:
         """The calls of each problem, whatever its leading dimensions."""
         counts: Counter[Any] = Counter()
         for entry in self.entries:
-            if not entry.problem.key_names:  # OLD
-                counts[entry.problem] += entry.count
+            counts[entry.problem] += entry.count
         return dict(counts)
-
-    @property
-    def keys(self):  # OLD
-        from collections import namedtuple
-
-        one = namedtuple("one", "key calls source")
-        return [
-            one(x.problem, x.count, f"{x.path}: line {x.line}" if x.line else str(x.path))
-            for x in self.entries
-            if x.problem.key_names
-        ]
-
-    def listing(self):  # OLD
-        from gemmpick.workloads.listing import _forms_by_row
-
-        return _forms_by_row(x for x in self.entries if not x.problem.key_names)

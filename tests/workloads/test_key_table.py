@@ -1,9 +1,13 @@
+import io
+
 import pytest
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
 from gemmpick.experiments.api.inputs import problems_in
 from gemmpick.workloads import read_workload
+from gemmpick.workloads.listing import Listing
+from gemmpick.workloads.spreadsheet import write_csv
 
 KEY = {"operation": "grouped_mm", "rows": 4096, "layout": "rr"}
 
@@ -18,7 +22,7 @@ def read(tmp_path):
 
 
 def keys_in(workload):
-    return [(entry.key.as_dict(), entry.calls) for entry in workload.keys]
+    return [(key.as_dict(), calls) for key, calls in workload.counts.items() if key.key_names]
 
 
 def test_a_spreadsheets_copy_reads_as_the_plain_table(read):
@@ -34,7 +38,10 @@ def test_one_table_holds_dense_problems_and_keys_of_several_operations(read):
         "m,n,k,layout,dtype,key_operation,key_rows,key_layout,key_m\n"
         "1,2,3,rc,bf16,,,,\n,,,,,grouped_mm,4096,rr,\n,,,,,other,,,7\n"
     )
-    assert found.counts == {Problem(1, 2, 3): 1}
+    assert len(found.counts) == 3 and found.counts[Problem(1, 2, 3)] == 1
+    listing = Listing(found.entries)
+    write_csv(listed := io.StringIO(), listing.columns, listing)
+    assert read(listed.getvalue()).counts == found.counts
     assert keys_in(found) == [(KEY, 1), ({"operation": "other", "m": 7}, 1)]
     assert found.notes == []
 

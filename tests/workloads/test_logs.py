@@ -2,6 +2,8 @@ import textwrap
 
 import pytest
 
+from gemmpick.workloads.listing import Listing
+
 ROW = "GemmTunableOp_Half_TN,tn_16_8_32"
 HALF = "8x16x32 rc float16"
 
@@ -58,8 +60,8 @@ def test_tunableop_skips(read):
 def test_leading_dimensions_part_forms_but_not_the_listing(read):
     workload = read(f"{ROW}\n{ROW}_ld_64_32_16\n{ROW}_ld_33_32_16\n{ROW}_ld_32_32_16")
     assert list(workload.counts.values()) == [3, 1]
-    (forms,) = workload.listing()
-    assert [form.leading[1] for form in forms] == [None, 64, 33]
+    assert len(Listing(workload.entries)) == 1
+    assert [form.leading[1] for form in workload.entries] == [None, 64, 33]
 
 
 def trace(

@@ -51,7 +51,8 @@ def test_a_folder_stands_for_its_config(tmp_path):
 
 def test_experts_and_block_scales_are_problems_of_their_operations(read):
     workload = read(json.dumps(MOE | BLOCK_FP8), tokens=[4])
-    assert list(map(str, workload.counts)) == ["4x16x512 rc float16", "4x1001x512 rc float16"]
+    dense = [str(each) for each in workload.counts if each.operation == "dense"]
+    assert dense == ["4x16x512 rc float16", "4x1001x512 rc float16"]
     blocks, notes = problems_in(workload, "block_scaled_mm")
     assert {(key.as_dict()["n"], key.as_dict()["m"]): n for key, n in blocks.items()} == {
         (512, 4): 6,
@@ -66,7 +67,8 @@ def test_experts_and_block_scales_are_problems_of_their_operations(read):
 
 def test_experts_in_a_form_with_no_kernels_are_skipped_and_counted(read):
     workload = read(json.dumps(MOE | {"torch_dtype": "float32"}), tokens=[4])
-    assert not workload.keys and "skipped 6 calls of experts" in workload.notes[1]
+    assert {each.operation for each in workload.counts} == {"dense"}
+    assert "skipped 6 calls of experts" in workload.notes[1]
 
 
 def test_tensor_parallelism_splits_heads_features_and_vocabulary():

@@ -91,11 +91,11 @@ def test_grouped_and_block_scaled_products_are_keys(tmp_path):
         torch._scaled_mm(a, b.t(), scale_a, scale_b, out_dtype=torch.float16)
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     workload = read_workload([tmp_path / "trace.json"])
-    assert [(str(entry.key), entry.calls) for entry in workload.keys] == [
+    assert [(str(key), calls) for key, calls in workload.counts.items()] == [
         ("dtype=bfloat16 groups=2 k=32 layout=rc n=16 operation=grouped_mm rows=8", 2),
         ("k=256 m=16 n=512 operation=block_scaled_mm out_dtype=float16", 1),
     ]
-    assert (workload.counts, workload.notes) == ({}, [])
+    assert workload.notes == []
 
 
 def test_what_is_no_dense_gemm_is_skipped_and_counted(read):

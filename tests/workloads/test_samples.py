@@ -9,7 +9,7 @@ import pytest
 from gemmpick.core.errors import InputError
 from gemmpick.workloads import read_workload
 from gemmpick.workloads.instance_table import read_instance_table
-from gemmpick.workloads.listing import COLUMNS, listing_rows
+from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
 
 
@@ -19,7 +19,7 @@ def sources(folder):
 
 
 def totals(workload):
-    return sum(workload.counts.values()), len(list(workload.listing()))
+    return sum(workload.counts.values()), len(Listing(workload.entries))
 
 
 def test_samples(shared):
@@ -50,7 +50,8 @@ def test_saved_web_pages_and_their_listings(shared, read, prefix, expected):
     workload = read_workload(list(shared.glob(f"seeds/{prefix}_*")))
     assert totals(workload) == expected
     listed = io.StringIO()
-    write_csv(listed, COLUMNS, listing_rows(workload))
+    listing = Listing(workload.entries)
+    write_csv(listed, listing.columns, listing)
     assert read(listed.getvalue()).counts == workload.counts
 
 

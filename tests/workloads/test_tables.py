@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.errors import InputError
 from gemmpick.core.problem import LAYOUTS, SCALES, Problem
-from gemmpick.workloads.listing import COLUMNS, listing_rows
+from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.numerals import real_number
 from gemmpick.workloads.spreadsheet import find_table, write_csv
 
@@ -167,7 +167,8 @@ def test_a_listing_reads_back_as_the_same_workload(read, rows):
     original, listed = io.StringIO(), io.StringIO()
     write_csv(original, header.split(), rows)
     workload = read(original.getvalue())
-    write_csv(listed, COLUMNS, listing_rows(workload))
+    listing = Listing(workload.entries)
+    write_csv(listed, listing.columns, listing)
     assert listed.getvalue().count("\n") == 1 + len({row[:5] for row in rows})
     again = read(listed.getvalue())
     assert again.counts == workload.counts
