@@ -64,9 +64,9 @@ def test_predictions_are_close_on_held_out_problems(run):
         assert predicted == pytest.approx(simulated.time_us(problem, instance), rel=0.15)
 
 
-def test_a_compact_selector_is_a_tree_in_format_1():
+def test_a_compact_selector_is_a_tree_alone():
     compact = trained(simulated.dataset(PROBLEMS), compact=True)
-    assert '"version":1' in compact.file.to_json()
+    assert compact.file.tree.feature and not (compact.file.models or compact.file.measured)
     assert compact.report["efficiency"]["mean"] > 0.97
     assert "prediction_error" not in compact.report
 

@@ -4,6 +4,7 @@ import random
 import runpy
 import subprocess
 
+import numpy as np
 import pytest
 
 from gemmpick.core.instance import VENDOR, Instance
@@ -113,3 +114,20 @@ def test_a_compact_selector_picks_nearly_as_the_model_does(experts, in_exports):
     assert len(set(picks)) > 5
     assert "at most" in " ".join(compact.explain(keys[0]).path)
     assert in_exports(compact.file, [key.as_dict() for key in keys]) == list(map(str, picks))
+
+
+def test_a_compact_selector_is_trained_on_a_table_of_keys():
+    pytest.importorskip("xgboost")
+    from gemmpick.models.fitting import fit
+    from gemmpick.models.settings import TrainingSettings
+    from gemmpick.models.timings import Timings
+
+    keys = [Key.checked({"rows": rows, "dtype": "half"}) for rows in range(8, 2000, 24)]
+    instances = [Instance(x, "any", (), Legality((keys[0].kind,))) for x in ("narrow", "wide")]
+    times = np.array([[1 + key.quantity("rows") / 50, 10] for key in keys])
+    timings = Timings(keys, instances, np.ones(len(keys)), times, times, times < 0)
+    settings = TrainingSettings(rounds=30, compact=True, synthetic_problems=500)
+    text = fit(timings, timings, cards.H100, settings).file.to_json()
+    compact = Selector(SelectorFile.from_json(text))
+    assert not compact.file.models
+    assert [compact.pick_for(rows=rows).name for rows in (100, 1500)] == ["narrow", "wide"]
