@@ -131,7 +131,7 @@ def _launch(
     if not instance.legality.admits(problem):  # it was picked for the end of the problem's range
         return f"{instance} cannot run it"
     if obstacle := space.obstacle(instance, request.form):
-        return f"{instance} does not run here: {obstacle}"
+        return obstacle if request.named else f"{instance} does not run here: {obstacle}"
     attempt = instance, weight_of(problem), gpu
     if request.named or attempt not in _failed:
         try:

@@ -46,12 +46,12 @@ def _columns(b: Tensor) -> int:
 
 _library = torch.library.Library("gemmpick", "FRAGMENT")
 _library.define(  # the hook finds the arguments by `_scaled_mm`'s names
-    "block_scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias, "
+    "any_scaled_mm(Tensor a, Tensor b, Tensor scale_a, Tensor scale_b, Tensor? bias, "
     "ScalarType out_dtype, bool use_fast_accum) -> Tensor"
 )
-_library.impl("block_scaled_mm", _by_torch, "CompositeExplicitAutograd")
-torch.library.register_fake("gemmpick::block_scaled_mm", _fake, lib=_library)
-_op = torch.ops.gemmpick.block_scaled_mm.default
+_library.impl("any_scaled_mm", _by_torch, "CompositeExplicitAutograd")
+torch.library.register_fake("gemmpick::any_scaled_mm", _fake, lib=_library)
+_op = torch.ops.gemmpick.any_scaled_mm.default
 
 
 def has_block_scales(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> bool:

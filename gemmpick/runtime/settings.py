@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -13,7 +13,6 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import DENSE, OPERATIONS, operation_in, operation_named
-from gemmpick.kernels.dense import families
 from gemmpick.runtime import hook
 from gemmpick.runtime.hook.product import FUNCTION
 from gemmpick.runtime.notices import flag
@@ -96,19 +95,16 @@ def problem_of(given: object) -> Any:
 
 
 def instance_of(given: Instance | str) -> Instance:
-    found = (named[str(given)] for named in map(instances_of, OPERATIONS) if str(given) in named)
-    instance = next(found, given)
+    instance = _instance_named(str(given)) or given
     if not isinstance(instance, Instance):
         raise InputError(f"unknown instance {given!r}: gemmpick.candidates(a, b) lists them")
     return VENDOR if instance.family == VENDOR.family else instance
 
 
-@cache
-def instances_of(operation: str) -> dict[str, Instance]:
-    """Those that a program may name."""
-    if operation == DENSE:
-        return families.named()
-    return {each.name: each for each in operation_named(operation).space.instances()}
+@lru_cache(4096)
+def _instance_named(name: str) -> Instance | None:
+    found = (operation_named(each).space.instance_named(name) for each in OPERATIONS)
+    return next(filter(None, found), None)
 
 
 def caller_naming(instance: Instance) -> int:

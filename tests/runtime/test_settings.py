@@ -136,7 +136,7 @@ def test_an_instance_that_a_library_refuses_for_one_problem_runs_others(launches
 def test_a_named_library_kernel_that_cannot_run_raises():
     """With no nvmath-python, or else for the bias, which does not start on 16 bytes."""
     x, weight, bias = whole(512, 64), whole(256, 64), whole(257)[1:]
-    with pytest.raises(ValueError, match=r"cannot run these tensors: .* it needs"):
+    with pytest.raises(ValueError, match=r"cannot run these tensors: it needs"):
         gemmpick.linear(x, weight, bias, instance="cublaslt_128x64x64_c2x1_o3")
 
 

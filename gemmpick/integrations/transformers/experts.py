@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from operator import is_
 from typing import Any
+from weakref import WeakSet, ref
 
 import torch
 from torch import Tensor, nn
@@ -40,19 +41,25 @@ _OTHER_FORMS = (
 )
 _PROBED = -1e4, -30.0, -3.0, -1.0, -0.2, 0.5, 2.0, 30.0, 1e4  # past any limit that a model sets
 
+_marked: WeakSet[nn.Module] = WeakSet()
+
 
 class _Form:
     """The mark of a patched layer: its activation, or why we do not run it."""
 
-    def __init__(self, kind: type) -> None:
-        self.kind, self.activation, self.refusal = kind, "", None
+    def __init__(self, kind: type, layer: nn.Module | None) -> None:
+        self.kind, self.layer = kind, layer is not None and ref(layer)
+        self.activation = ""
+        self.refusal: str | None = "its form has not been read"
         self.attributes: list[object] = []  # of the layer, when the form was read
+        if layer is not None:
+            _marked.add(layer)
         if "get_interface" not in vars(registry := _registry_of(kind)):
             registry.get_interface = partial(_implementation, registry.get_interface)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process that unpickles the layer has to wrap its own registry."""
-        return _Form, (self.kind,)
+        """A copy is of the copied layer, and a process that unpickles it wraps its own registry."""
+        return _Form, (self.kind, self.layer() if self.layer else None)
 
 
 def _registry_of(kind: type) -> Any:
@@ -69,7 +76,7 @@ def patch(layer: Any) -> bool:
     """Whether it changed. Of a form that we do not run, `coverage` only lists the calls."""
     if _MARK in vars(layer) or _registry_of(type(layer)) is None:
         return False
-    vars(layer)[_MARK] = _Form(type(layer))
+    vars(layer)[_MARK] = _Form(type(layer), layer)
     return is_reached(layer)
 
 
@@ -83,7 +90,6 @@ def is_reached(layer: nn.Module) -> bool:
     return _MARK in vars(layer) and _read_form(layer)
 
 
-@ops.constant_in_graphs
 def _read_form(layer: Any) -> bool:
     """Read it again if any attribute of the layer has changed. Returns whether we run it."""
     form = vars(layer)[_MARK]
@@ -91,6 +97,12 @@ def _read_form(layer: Any) -> bool:
     if len(held) != len(form.attributes) or not all(map(is_, held, form.attributes)):
         (form.activation, form.refusal), form.attributes = _form_of(layer), held
     return not form.refusal
+
+
+@ops.constant_in_graphs
+def _read_every_form() -> bool:
+    """As torch.compile traces a layer. torch 2.11 cannot pass the layer to such a function."""
+    return bool(sum(map(is_reached, list(_marked))))
 
 
 def _form_of(layer: Any) -> tuple[str, str | None]:
@@ -139,7 +151,10 @@ def _output(
     layer: Any, asked: str | None, x: Tensor, ids: Tensor, weights: Tensor
 ) -> Tensor | None:
     """None where transformers is to run the layer."""
-    _read_form(layer)
+    if is_dynamo_compiling():
+        _read_every_form()
+    else:
+        _read_form(layer)
     form, is_eager = getattr(layer, _MARK), not is_traced()
     reason = form.refusal
     if not (reason or (is_eager and recording.is_recording())):  # `runners_for` records a call

@@ -28,10 +28,10 @@ struct State {  // under `routes.lock`, but for the atomics
 }& state = *new State();
 
 thread_local struct {
-  int64_t caller, products;  // how many it has offered
-  int64_t launches;          // how many of those ran on our kernels
-  uint64_t hash;             // of the arguments that are being boxed
-  bool is_inside;            // the replaced kernel or a decision, whose own products are torch's
+  int64_t caller;    // zero outside gemmpick's functions and the patched layers
+  int64_t launches;  // how many of its products have run on our kernels
+  uint64_t hash;     // of the arguments that are being boxed
+  bool is_inside;    // of the replaced kernel or of a decision, whose own products are torch's
 } thread;
 
 template <typename T>
@@ -92,7 +92,6 @@ struct Hook : c10::OperatorKernel {
            torch::autograd::get_current_node();
   }
 
-  // `caller` is zero outside gemmpick's functions and the patched layers.
   bool takes(const Product& p, int64_t caller, bool needs_gradient) const {
     bool is_direct = caller || (!is_switched() && is_patched(p));
     if (is_direct && needs_gradient) take_backward(p);
@@ -121,7 +120,6 @@ struct Hook : c10::OperatorKernel {
 
     Tensor c;
     if (may && takes(p, own.caller, needs_gradient(*tensors[A], *tensors[B]))) {
-      own.products++;
       // The hash leaves out the addresses, which may be the obstacle where there is an output.
       bool is_hashable = !p.preshuffled && !(p.obstacle && at.out >= 0);
       // Only the route depends on the settings: a recording keeps the product as it was.
@@ -212,7 +210,6 @@ torch::CppFunction unboxed(std::unique_ptr<Hook> made, c10::OperatorHandle op,
         own.hash = hash;
       } else if (hook->takes(shortcut.product, own.caller, Hook::needs_gradient(arguments...))) {
         shortcut.calls.fetch_add(1, std::memory_order_relaxed);
-        own.products++;
       }
     }
     return (is_torchs ? hook->replaced.kernel() : boxed)
@@ -250,12 +247,12 @@ void install(const char* backend, bool runs_kernels) {
               std::make_unique<Hook>(*op, key, runs_kernels), *op)
               .debug(std::string(HOOK_LABEL)));
     }
-  auto own = c10::Dispatcher::singleton().findSchemaOrThrow("gemmpick::block_scaled_mm", "");
+  auto own = c10::Dispatcher::singleton().findSchemaOrThrow("gemmpick::any_scaled_mm", "");
   auto hook = std::make_unique<Hook>(own, key, runs_kernels);
   state.libraries
       .emplace_back(std::make_unique<torch::Library>(torch::Library::IMPL, "gemmpick", key,
                                                      __FILE__, __LINE__))
-      ->impl("block_scaled_mm", torch::CppFunction::makeFromBoxedFunctor(std::move(hook)));
+      ->impl("any_scaled_mm", torch::CppFunction::makeFromBoxedFunctor(std::move(hook)));
 }
 
 // [(order, product, calls, decision)]
@@ -327,7 +324,6 @@ PyMethodDef methods[] = {
     METHOD("representative", (given, "O", &a), return to_python(representative(from_python(a)))),
     METHOD("take_counts", (given, "L", &x), return listed(take_counts(x))),
     METHOD("record", (given, "|L", &x), return record(reinterpret_cast<Recording*>(x))),
-    METHOD("products", (given, ""), return PyLong_FromLongLong(thread.products)),
     METHOD("launches", (given, ""), return PyLong_FromLongLong(thread.launches)),
     {}};
 // clang-format on

@@ -138,6 +138,7 @@ def test_a_change_to_a_layer_after_patching_takes_effect(activation, calls, is_c
     )
     select()
     gemmpick.patch(patched)
+    patched = copy.deepcopy(patched)
     patched.act_fn = plain.act_fn = activation()
     run = torch.compile(patched, fullgraph=True, backend="eager") if is_compiled else patched
     assert_near(run(*inputs), plain(*inputs).float())
