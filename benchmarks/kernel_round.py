@@ -22,21 +22,23 @@ from suites import SUITES, results, workload_row
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job, TimingSource
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep, save
-from gemmpick.kernels.dense import families, sampling
+from gemmpick.kernels.backends import cublaslt_plan
+from gemmpick.kernels.dense import sampling
 from gemmpick.kernels.dense.operation import OPERATION
-from gemmpick.kernels.dense.space import is_giant
+from gemmpick.kernels.dense.space import SPACE, is_giant
 from gemmpick.models.split import Split
 from gemmpick.tune.shortlists import Shortlists
 
 MARGIN = 1.03  # twice what a finalist's two times differ by at the 90th percentile
 LEAST_WINS = 3
 _SAMPLE = 20_000
-_BF16, _FP8 = "bfloat16", "float8_e4m3fn"
+_BF16 = "bfloat16"
 
 Rows = dict[str, Measurement]  # a problem's right ones, by instance
 
@@ -54,13 +56,13 @@ ROUNDS = {
     "small": Round(_BF16, lambda p: min(p.n, p.k) <= 128, 20, present=6),
     "few-rows": Round(_BF16, lambda p: p.m <= 128, 60),
     "last-wave": Round(_BF16, lambda p: 100 <= p.m <= 3000 and min(p.n, p.k) >= 512, 120),
-    "fp8": Round(_FP8, lambda p: p.m >= 128, 80),
+    "fp8": Round(FP8, lambda p: p.m >= 128, 80),
 }
 
 
 def candidates_named(names: Sequence[str]) -> tuple[Instance, ...]:
-    known = families.named()
-    if unknown := set(names) - {*known, *families.FAMILIES}:
+    known = {each.name: each for each in SPACE.instances()}
+    if unknown := set(names) - {*known, *SPACE.families}:
         raise InputError(f"there is no family or instance {min(unknown)!r}")
     return tuple(each for each in known.values() if {each.name, each.family} & set(names))
 
@@ -83,7 +85,7 @@ def sampled(kernel_round: Round, seed: int) -> list[Problem]:
 
 def jobs_of(kernel_round: Round, problems: Iterable[Problem], gpu: Gpu) -> list[Job]:
     """Every instance is a finalist, so that each has two timings."""
-    shortlists = Shortlists(gpu, [x for x in families.space() if x not in kernel_round.candidates])
+    shortlists = Shortlists(gpu, [x for x in SPACE.instances() if x not in kernel_round.candidates])
     jobs = []
     for problem in problems:
         present = shortlists.job(problem, kernel_round.present).instances
@@ -186,9 +188,9 @@ def run(
     gpu = source.setup.gpu
     sweeps = list(source.measure(jobs_of(kernel_round, problems, gpu), deadline))
     if out and sweeps:
-        save(Dataset.from_sweeps(source.setup, families.named().values(), sweeps), out)
+        save(Dataset.from_sweeps(source.setup, SPACE.instances(), sweeps), out)
     print(f"{len(sweeps)} of {len(problems)} problems on the {gpu.name}")
-    if not families.FAMILIES["cublaslt"].is_available():
+    if not cublaslt_plan.is_available():
         print("nvmath-python is missing: no candidate had to beat cuBLASLt's instances")
     print(*report(sweeps, [each.name for each in kernel_round.candidates], gpu), sep="\n")
 

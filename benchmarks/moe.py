@@ -40,9 +40,10 @@ import gemmpick
 from gemmpick.collect.benchmarker import calls_for, rounds_for
 from gemmpick.collect.race import race
 from gemmpick.collect.timing import SpacedTimer
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.key import Key
 from gemmpick.kernels.common.trial import RandomTensors
-from gemmpick.kernels.experts.problem import FP8, ExpertsGemm
+from gemmpick.kernels.experts.problem import ExpertsGemm
 from gemmpick.kernels.experts.trial import random_matrices
 from gemmpick.kernels.grouped.routing import routings
 from gemmpick.kernels.grouped.sampling import Layer

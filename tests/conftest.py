@@ -41,7 +41,7 @@ def shared():
 @pytest.fixture
 def gluon_is_available(monkeypatch):
     """As on a card, for a test that lists instances and runs none."""
-    monkeypatch.setattr("gemmpick.kernels.space.INTERPRETED", False)
+    monkeypatch.setattr("gemmpick.kernels.common.family.INTERPRETED", False)
 
 
 @pytest.fixture

@@ -12,12 +12,11 @@ from gemmpick.bench.peers.comparison_run import ComparisonRun, error_text, start
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import heartbeat
-from gemmpick.core.instance import VENDOR
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.operation import Work
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
-from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.operands import vendor_product
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
@@ -43,12 +42,12 @@ class ComparingBenchmarker(Benchmarker):
             nonlocal preparing_s
             heartbeat()
             began = time.monotonic()
-            call, calls = Call.of(plain_twin(job.problem)), len(trial.sets)
-            if call.problem != job.problem:
-                trial = DenseTrial(call.problem, calls, self.device)
+            problem, calls = plain_twin(job.problem), len(trial.sets)
+            if problem != job.problem:
+                trial = DenseTrial(problem, calls, self.device)
             for step in range(len(own), len(job.instances)):
                 runs.append(ComparisonRun(job.instances[step], step, trial))
-                runs[-1].prepare(call, self.setup.gpu, self.timer)
+                runs[-1].prepare(problem, self.setup.gpu, self.timer)
             self.timer.calibrate(calls)  # again, as the clock may have moved during the tuning
             preparing_s = time.monotonic() - began
             return {name: each for run in runs for name, each in run.stopwatches.items()}
@@ -74,13 +73,13 @@ class ComparingBenchmarker(Benchmarker):
     def tflops(self, work: Work) -> float:
         """Of torch's quickest product of large squares with the same arithmetic."""
         dtype, variant = work.dtype, Variant(tf32=work.tf32)
-        if dtype.startswith("float8"):
+        if dtype == FP8:
             variant = Variant("tensor", "bfloat16", work.fast_accum)
-        call = Call.of(Problem(self.square, self.square, self.square, dtype=dtype, variant=variant))
+        problem = Problem(self.square, self.square, self.square, dtype=dtype, variant=variant)
         torch.backends.cuda.matmul.allow_tf32 = variant.tf32
-        [operands] = DenseTrial(call.problem, 1, self.device).sets
-        product = partial(runner(VENDOR, call, self.setup.gpu), operands)
-        return call.problem.flops / self._least_us(product) / 1e6
+        [operands] = DenseTrial(problem, 1, self.device).sets
+        product = partial(vendor_product, operands, variant.fast_accum)
+        return problem.flops / self._least_us(product) / 1e6
 
     def _least_us(self, call: Callable[[], object]) -> float:
         call()

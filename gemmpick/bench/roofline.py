@@ -1,4 +1,4 @@
-"""The least time that a card's measured rates allow. `Gpu.roofline_us` uses its nominal ones."""
+"""The least time that a card's measured rates allow. `Gpu.least_us` uses its nominal ones."""
 
 from typing import NamedTuple
 

@@ -141,10 +141,9 @@ def _entries(
     runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
 ) -> dict[Problem, Contenders]:
     kernels = operation_of(next(iter(runs_as))).space
-    families = {VENDOR.family, *kernels.digests()}
 
     def picked(problem: Problem) -> Instance:
-        if (instance := pick(problem, gpu)).family not in families:
+        if (instance := pick(problem, gpu)).family not in kernels.families:
             message = f"the selector picks {instance}, which is not one of gemmpick's kernels"
             raise InputError(message)
         return instance

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import random
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from types import MappingProxyType
@@ -102,6 +103,17 @@ class BuiltInOperation(Operation):
         excluded: Collection[Any] = (),
     ) -> list[Any]:
         """Distinct, and none of an `excluded` shape. A larger count extends a smaller one."""
+        found: dict[Any, None] = {}
+        drawn = self.drawn(random.Random(seed), dtypes, layouts)
+        while len(found) < count:
+            if self.shape(problem := next(drawn)) not in excluded:
+                found[problem] = None
+        return list(found)
+
+    def drawn(
+        self, rng: random.Random, dtypes: Sequence[str], layouts: Sequence[str]
+    ) -> Iterator[Any]:
+        """Problems without end. An operation that rations large ones has its own `sample`."""
         raise NotImplementedError
 
     def work(self, problem: Any) -> Work:

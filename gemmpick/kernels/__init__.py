@@ -5,10 +5,9 @@ from importlib import import_module
 from typing import Any
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.key import Key
+from gemmpick.core.key import DENSE as DENSE
 from gemmpick.core.operation import AnyProblem, BuiltInOperation, Operation
 
-DENSE = "dense"
 # The folder of each operation, by its name.
 OPERATIONS = {
     DENSE: "dense",
@@ -28,10 +27,8 @@ def operation_named(name: str) -> BuiltInOperation:
 
 def operation_of(problem: AnyProblem) -> Any:
     """A `BuiltInOperation` where gemmpick has kernels for the problem, or else an `Operation`."""
-    if not isinstance(problem, Key):
-        return operation_named(DENSE)
-    name = problem.as_dict().get("operation")
-    return operation_named(name) if name in OPERATIONS and name != DENSE else _KNOWN_BY_KEY_ALONE
+    name = problem.operation
+    return operation_named(name) if name in OPERATIONS else _KNOWN_BY_KEY_ALONE
 
 
 def operation_in(selector_file: Any) -> str | None:

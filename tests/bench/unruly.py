@@ -39,7 +39,7 @@ def choosing(*runs):
     return lambda *_: Choice([PeerKernel(run, {"rank": rank}) for rank, run in enumerate(runs)])
 
 
-def looks_around(call, gpu, example):
+def looks_around(problem, gpu, example):
     """Reports what it finds, and then leaves its mark on both."""
     cache = Path(triton.knobs.cache.dir)
     found = {"cached": len(list(cache.iterdir())), "marked": "PEER_WAS_HERE" in os.environ}
@@ -49,19 +49,19 @@ def looks_around(call, gpu, example):
     return Choice([PeerKernel(right, found | {"weight": list(example.b.shape)})])
 
 
-def leaves_a_note(call, gpu, example, card):
-    if call.problem.m == FAILS_AHEAD:
+def leaves_a_note(problem, gpu, example, card):
+    if problem.m == FAILS_AHEAD:
         os._exit(9)
     with card():
         busy = Path(triton.knobs.cache.dir, "busy")
         busy.touch(exist_ok=False)
         time.sleep(0.05)
         busy.unlink()
-    Path(triton.knobs.cache.dir, str(call.problem.m)).touch()
+    Path(triton.knobs.cache.dir, str(problem.m)).touch()
 
 
-def finds_its_note(call, gpu, example):
-    found = Path(triton.knobs.cache.dir, str(call.problem.m)).exists()
+def finds_its_note(problem, gpu, example):
+    found = Path(triton.knobs.cache.dir, str(problem.m)).exists()
     return Choice([PeerKernel(right, {"found": found})])
 
 

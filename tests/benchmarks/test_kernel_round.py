@@ -10,7 +10,7 @@ from benchmarks import suites
 from gemmpick.collect.live import LiveSource
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Measurement, Outcome, Sweep, load
-from gemmpick.kernels.dense import families
+from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.models.split import Split
 from gemmpick.selector.cards import H100
 from tests.collect.faults import FaultyBenchmarker
@@ -101,7 +101,7 @@ def test_a_round_is_checked_timed_and_kept(tmp_path, capsys):
         kernel_round.run(small, [Problem(9, 7, 50, dtype="float16")], source, math.inf, out)
     printed, [sweep] = capsys.readouterr().out, load([out]).sweeps()
     assert printed.startswith("1 of 1 problems") and "failed" not in printed
-    assert ("nvmath" in printed) != families.FAMILIES["cublaslt"].is_available()
+    assert ("nvmath" in printed) != cublaslt_plan.is_available()
     scored = {row.instance for row in sweep.measurements if row.score_us}
     assert len(scored) == 3 and scored > {"torch", "single_step_64x64x64_s1_w4"}
 

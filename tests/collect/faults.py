@@ -19,9 +19,8 @@ from gemmpick.dataset import Setup
 from gemmpick.kernels.backends.launch import Launch, Pointer
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Slot
+from gemmpick.kernels.common.family import Family
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.families import tiled
-from gemmpick.kernels.dense.family import Family
 from gemmpick.selector.cards import H100
 from tests.conftest import HAS_GPU
 
@@ -49,7 +48,7 @@ def stray_store(c):
 
 def plan(params, call, gpu):
     fault, measuring = params["fault"], os.environ.get("MEASURING") == str(os.getpid())
-    [launch] = tiled.FAMILY.plan(params, call, gpu).launches
+    [launch] = families.FAMILIES["tiled"].plan(params, call, gpu).launches
     if fault == "skips_last_tile":
         launch = launch._replace(grid=(launch.grid[0] - 1, 1))
     if fault == "illegal_access":

@@ -3,7 +3,7 @@
 from unittest import mock
 
 import gemmpick
-from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
 
 _WITH_LEAST_SIZES = "multi_entry", "simt", "warp_specialised"
 
@@ -19,6 +19,8 @@ def _at_any_size(instance):
 
 
 def candidates(a, b):
-    every = tuple(map(_at_any_size, families.space()))
-    with mock.patch.object(families, "space", return_value=every):
+    every = tuple(map(_at_any_size, SPACE.instances()))
+    with (
+        mock.patch.object(SPACE, "instances", return_value=every),
+    ):
         return gemmpick.candidates(a, b)

@@ -14,8 +14,8 @@ import triton
 from gemmpick.collect.collector import contenders
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.backends.binary import compiled
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
 from tests.kinds import one_of_each_kind
 
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     of_families = [each for each in fitting if each.family in sys.argv[3:]]
     report = {}
     for instance in of_families or one_of_each_kind(fitting):
-        built = [compiled(each) for each in families.binaries(instance, Call.of(problem), gpu)]
+        built = [compiled(each) for each in SPACE.plan(instance, problem, gpu).binaries(gpu)]
         report[instance.name] = {
             "spare_bytes": instance.legality.shared_bytes - max(k.metadata.shared for k in built),
             "stack_bytes": max(map(stack_bytes, built)),

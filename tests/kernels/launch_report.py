@@ -20,12 +20,11 @@ from triton.experimental.gluon.nvidia import hopper
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.collect.collector import contenders
+from gemmpick.kernels import operation_named, operation_of
 from gemmpick.kernels.backends.binary import compiled
 from gemmpick.kernels.backends.launch import Descriptor, Pointer, Size, Stride
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.launch import runner
-from gemmpick.kernels.dense.trial import DenseTrial
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
 from tests.kernels.compile_report import PROBLEMS
 from tests.kinds import one_of_each_kind
@@ -44,10 +43,10 @@ def declared_bytes(binary):
 
 class Case:
     def __init__(self, instance, problem):
-        call = Call.of(problem)
-        self.plan = families.FAMILIES[instance.family].plan(instance.params, call, H100)
-        self.binaries = families.binaries(instance, call, H100)
-        self.sets = DenseTrial(call.problem, 2, torch.device("cpu")).sets
+        space = operation_of(problem).space
+        self.plan = space.plan(instance, problem, H100)
+        self.binaries = self.plan.binaries(H100)
+        self.sets = space.trial(problem, 2, torch.device("cpu")).sets
         self.scratch = torch.empty(self.plan.scratch_bytes, dtype=torch.uint8)
 
         def allocate(shape, strides, dtype):
@@ -55,7 +54,7 @@ class Case:
             return self.scratch
 
         torch._C._dynamo.guards._empty_strided_cuda = allocate
-        self.ours = runner(instance, call, H100)
+        self.ours = self.plan.runner(H100)
 
     def tritons(self, operands):
         tensors = *operands, self.scratch
@@ -67,7 +66,7 @@ class Case:
                 if pointer.offset or memory is self.scratch:
                     memory = memory[pointer.offset :].view(getattr(torch, pointer.dtype))
                 if is_gluon:
-                    layout = NVMMASharedLayout(128, 8 * memory.itemsize)
+                    layout = NVMMASharedLayout(128, 8 * memory.itemsize, rank=len(geometry[0]))
                     return hopper.TensorDescriptor(memory, *map(list, geometry), layout)
                 return TensorDescriptor(memory, *map(list, geometry))
             if isinstance(argument, Pointer):
@@ -132,7 +131,15 @@ if __name__ == "__main__":
         )
         for each in one_of_each_kind(contenders(problem, families.space()))
     }
-    jobs["tf32"] = families.named()["tma_64x64x32_s6_w4_fp32"], PROBLEMS["tf32"]
+    jobs["tf32"] = SPACE.instance_named("tma_64x64x32_s6_w4_fp32"), PROBLEMS["tf32"]
+    layer = {"tokens": 64, "top_k": 2, "experts": 2, "hidden": 256, "intermediate": 128}
+    for operation, name, sizes in (
+        ("grouped_mm", "tma_64x128x64_s3_w4", {"rows": 64, "groups": 2, "n": 128, "k": 64}),
+        ("experts", "tma_64x128x64_s3_w4", layer),
+        ("block_scaled_mm", "warp_specialised_128x128x128_s6_w8_p1", dict.fromkeys("mnk", 256)),
+    ):
+        own = operation_named(operation)
+        jobs[operation] = own.space.instance_named(f"{operation}_{name}"), own.problem(**sizes)
     report = {"errors": errors(Case(*jobs["tma"]))}
     report["families"] = {family: compared(Case(*job)) for family, job in jobs.items()}
     print(json.dumps(report))

@@ -20,7 +20,7 @@ def test_the_driver_gets_what_tritons_launcher_would_send(tmp_path):
     planned = {
         name for name, family in families.FAMILIES.items() if name not in ("vendor", "cublaslt")
     }
-    assert set(launched) == planned | {"tf32"}
+    assert set(launched) == planned | {"tf32", "grouped_mm", "experts", "block_scaled_mm"}
     # Triton 3.6 has no maps that round: the element type, in a map's 17th byte, is TF32 (11).
     for _, parameters in launched["tf32"]["tritons"]:
         parameters[:] = [f"{x[:32]}0b{x[34:]}" if len(x) == 256 else x for x in parameters]

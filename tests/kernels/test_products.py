@@ -5,16 +5,16 @@ import torch
 
 import gemmpick
 from gemmpick.core.problem import LAYOUTS, Problem
-from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.card import describe
 from gemmpick.kernels.common.product_trial import Operands
-from gemmpick.kernels.dense import families
-from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.panels import shuffled
-from gemmpick.kernels.dense.retired import RETIRED
-from gemmpick.runtime.selectors import card_of
+from gemmpick.kernels.dense.space import SPACE
+from gemmpick.selector.cards import H100
 from tests.kernels.any_size import candidates
 from tests.kinds import one_of_each_kind
 from tests.products import DEVICE, FP8, exact, matrix, operands
+
+GPU = describe(0) if DEVICE == "cuda" else H100
 
 
 def each_kind(a, b):
@@ -59,9 +59,9 @@ def test_a_batch_of_tiny_matrices_with_a_bias():
     instances = each_kind(a, b)
     assert {"multi_entry", "simt"} <= {each.family for each in instances}
     for instance in instances:
-        call = Call.of(Problem(7, 5, 11, 9, dtype="float16", bias=True))
+        plan = SPACE.plan(instance, Problem(7, 5, 11, 9, dtype="float16", bias=True), GPU)
         out = torch.full((9, 7, 5), torch.nan, dtype=a.dtype, device=DEVICE)
-        runner(instance, call, card_of(0))(Operands(a, b, out, bias))
+        plan.runner(GPU)(Operands(a, b, out, bias))
         assert torch.equal(out, exact(a, b, bias)), instance
 
 
@@ -173,9 +173,8 @@ def test_rows_of_four_and_eight_bytes(layout, shape):
         assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
 
 
-def test_a_retired_instance_is_not_offered_and_still_runs_by_name():
-    assert families.named().keys() - {each.name for each in families.space()} == RETIRED
+def test_an_instance_that_is_not_offered_still_runs_by_its_name():
     a, b = operands(24, 136, 776)
     name = "tiled_32x32x128_s6_w4"
-    assert name in RETIRED and name not in map(str, gemmpick.candidates(a, b))
+    assert name not in map(str, gemmpick.candidates(a, b))
     assert torch.equal(gemmpick.matmul(a, b, instance=name), exact(a, b))

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from gemmpick.core.problem import LAYOUTS, Problem
-from gemmpick.kernels.dense.operation import vendor_refusal
+from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.sampling import MAX_SIDE, sample
 from gemmpick.kernels.dense.space import is_giant
 
@@ -64,4 +64,4 @@ def test_giants_keep_to_their_quota_in_every_prefix(problems):
 
 
 def test_torch_takes_every_fp8_problem():
-    assert not any(map(vendor_refusal, sample(300, 0, ["float8_e4m3fn"])))
+    assert not any(map(OPERATION.refusal, sample(300, 0, ["float8_e4m3fn"])))

@@ -9,10 +9,9 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import LAYOUTS, Problem, Variant
 from gemmpick.kernels import operation_named, operation_of
 from gemmpick.kernels.card import describe
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import space
-from gemmpick.kernels.dense.launch import runner
 from gemmpick.kernels.dense.panels import stand_in, unshuffled
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
@@ -184,12 +183,13 @@ def test_a_trial_neither_reads_nor_changes_a_programs_state(problem):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind["dtype"])
 def test_the_cards_own_sums_pass_at_a_long_k(kind):
     """Its matrix units and cuBLAS's partial sums must be exact on the exact operands."""
-    call, gpu = Call.of(Problem(16, 4096, 28672, **kind)), describe(0)
-    torch.backends.cuda.matmul.allow_tf32 = call.problem.variant.tf32
-    trial = DenseTrial(call.problem, 1, torch.device("cuda"))
-    legal = [each for each in contenders(call.problem, space()) if each.legality.fits(gpu)]
+    problem, gpu = Problem(16, 4096, 28672, **kind), describe(0)
+    torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
+    trial = DenseTrial(problem, 1, torch.device("cuda"))
+    legal = [each for each in contenders(problem, space()) if each.legality.fits(gpu)]
     try:
         for instance in {each.family: each for each in legal}.values():
-            assert trial.is_right(runner(instance, call, gpu), instance != VENDOR), instance
+            run = SPACE.plan(instance, problem, gpu).runner(gpu)
+            assert trial.is_right(run, instance != VENDOR), instance
     finally:
         torch.backends.cuda.matmul.allow_tf32 = False

@@ -5,7 +5,7 @@ import torch
 
 import gemmpick
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.kernels.backends.plan import INTERPRETED, plan_runner
+from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families.warp_specialised import FAMILY
 from gemmpick.kernels.dense.trial import DenseTrial
@@ -27,7 +27,7 @@ def test_two_blocks_walk_tiles_that_overhang_every_side(instance, case, device):
     call = Call.of(Problem(323, 400, k, dtype="float8_e4m3fn", bias=bias, variant=variant))
     assert instance.legality.admits(call.problem)
     plan = FAMILY.plan(instance.params, call, H100._replace(sms=2))
-    run = partial(run_on_cpu, plan) if device == "cpu" else plan_runner(plan, H100)
+    run = partial(run_on_cpu, plan) if device == "cpu" else plan.runner(H100)
     assert DenseTrial(call.problem, 1, torch.device(device)).is_right(run)
 
 

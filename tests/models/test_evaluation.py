@@ -7,7 +7,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome
-from gemmpick.kernels.dense.groups import shape_class
+from gemmpick.kernels.dense.operation import shape_class
 from gemmpick.models.evaluation import evaluate
 from gemmpick.models.scoring import quantile
 from gemmpick.models.timings import Timings

@@ -1,10 +1,10 @@
 """Other ways to get a fast GEMM, which `bench` times beside the picks.
 
 A tuner is a module here with `start()`, which gives its version or raises why it is missing, and
-`tune(call, gpu, example)`, which gives a `Choice`. Both run in the measuring process.
+`tune(problem, gpu, example)`, which gives a `Choice`. Both run in the measuring process.
 
-One that compiles also has `work_ahead(call, gpu, example, card)`, which runs in another process and
-leaves in the caches what `tune` will want. It times kernels only inside `with card():`.
+One that compiles also has `work_ahead(problem, gpu, example, card)`, which runs in another process
+and leaves in the caches what `tune` will want. It times kernels only inside `with card():`.
 """
 
 from collections.abc import Iterable

@@ -10,10 +10,9 @@ from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.kernels.dense.family import tiles
+from gemmpick.kernels.common.tiles import tiles
 
 # By the bytes of an element: from the largest tiles that fit down to those for a few rows.
 _TILES = {
@@ -109,16 +108,15 @@ def _compile(problem: Problem, example: Operands) -> None:
             gemm.warmup(*arguments(problem, example), grid=(1,), **config.all_kwargs())
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
+def work_ahead(problem: Problem, gpu: Gpu, example: Operands, card: CardLock) -> None:
     """Only compiles: the autotuner's timings would suffer from a busy host."""
-    _compile(call.problem, example)
+    _compile(problem, example)
     # An empty grid runs nothing, and builds the launcher that all the tiles share.
-    gemm[0,](*arguments(call.problem, example), **configs(call.problem)[-1].all_kwargs())
+    gemm[0,](*arguments(problem, example), **configs(problem)[-1].all_kwargs())
 
 
-def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
+def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
     """Each problem is tuned anew. As in any program, a binary is compiled once in the process."""
-    problem = call.problem
     kernel = triton.autotune(configs(problem), key=["m", "n", "k"])(gemm)
 
     def grid(tile: dict[str, int]) -> tuple[int]:

@@ -20,11 +20,11 @@ from gemmpick.collect.timing import SpacedTimer
 from gemmpick.collect.worker import heartbeat
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.problem import Problem
 from gemmpick.dataset import Measurement, Outcome
 from gemmpick.kernels.backends.plan import Runner
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.product_trial import Operands
-from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.dense.trial import DenseTrial
 
 _UNFIT = UnfitError, triton.OutOfResources, torch.OutOfMemoryError
@@ -56,10 +56,10 @@ class ComparisonRun:
         self._tuning_s = self._ahead_s = self._checking_s = 0.0
         self.timing_seconds: list[float] = []
 
-    def prepare(self, call: Call, gpu: Gpu, timer: SpacedTimer) -> None:
+    def prepare(self, problem: Problem, gpu: Gpu, timer: SpacedTimer) -> None:
         heartbeat(self._step)
         try:
-            choice = self._choose(call, gpu)
+            choice = self._choose(problem, gpu)
         except Exception as error:
             self._fail(self._comparison.name, error)
             return
@@ -95,19 +95,18 @@ class ComparisonRun:
             detail["ahead_s"] = round(self._ahead_s, 6)
         return best._replace(instance=self._comparison.name, detail=json.dumps(detail))
 
-    def _choose(self, call: Call, gpu: Gpu) -> Choice:
+    def _choose(self, problem: Problem, gpu: Gpu) -> Choice:
         if self._comparison.family == comparisons.PLAIN:
-            return Choice(
-                [PeerKernel(runner(comparisons.instance_of(self._comparison), call, gpu), {})]
-            )
+            plan = SPACE.plan(comparisons.instance_of(self._comparison), problem, gpu)
+            return Choice([PeerKernel(plan.runner(gpu), {})])
         tuner, _ = started(self._comparison.params["name"])
         heartbeat(self._step)
         # Other numbers than it is checked on, so that freed memory holds no right result.
-        [example] = DenseTrial(call.problem, 1, self._device, seed=1).sets
+        [example] = DenseTrial(problem, 1, self._device, seed=1).sets
         self._wait_for_the_card()
         with isolated(self._comparison.params["cache"]):
             began = time.perf_counter()
-            choice = tuner.tune(call, gpu, example)
+            choice = tuner.tune(problem, gpu, example)
             self._wait_for_the_card()
             self._tuning_s = choice.seconds or time.perf_counter() - began
         self._ahead_s = 0.0 if choice.seconds else self._comparison.params["ahead_s"]

@@ -14,10 +14,8 @@ from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.product_trial import Operands
-from gemmpick.kernels.dense.families import split_k, tiled
-from gemmpick.kernels.dense.launch import runner
+from gemmpick.kernels.dense.space import SPACE
 
 _PACKAGE = "nvidia-matmul-heuristics"
 _LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", "float8_e4m3fn": "Q"}
@@ -33,15 +31,16 @@ def start() -> str:
         raise UnfitError(f"it is not installed: run `pip install {_PACKAGE}`") from None
 
 
-def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
+def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
     """Only the pick counts as tuning. As for our own picks, its one kernel is still to compile."""
-    tile, seconds = first_pick(call.problem, gpu)
-    return Choice([PeerKernel(runner(instance_for(tile), call, gpu), tile)], seconds)
+    tile, seconds = first_pick(problem, gpu)
+    run = SPACE.plan(instance_for(tile), problem, gpu).runner(gpu)
+    return Choice([PeerKernel(run, tile)], seconds)
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
+def work_ahead(problem: Problem, gpu: Gpu, example: Operands, card: CardLock) -> None:
     with suppress(UnfitError, triton.OutOfResources):  # `tune` raises these again
-        tune(call, gpu, example)
+        tune(problem, gpu, example)
 
 
 def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
@@ -66,7 +65,7 @@ def first_pick(problem: Problem, gpu: Gpu) -> tuple[dict[str, int], float]:
 def instance_for(tile: dict[str, Any]) -> Instance:
     if tile["split_k"] == 1:
         whole = tuple(item for item in tile.items() if item[0] != "split_k")
-        return Instance("nvmmh", tiled.FAMILY.name, whole)
+        return Instance("nvmmh", "tiled", whole)
     # With no limit on the blocks for each SM, K is split as many ways as it says.
     params = tile | {"split_k": min(tile["split_k"], _MOST_SPLITS), "fill": MAX_SIZE}
-    return Instance("nvmmh", split_k.FAMILY.name, tuple(params.items()))
+    return Instance("nvmmh", "split_k", tuple(params.items()))

@@ -17,7 +17,7 @@ from torch._inductor.runtime.cache_dir_utils import cache_dir, temporary_cache_d
 
 from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.common.call import Call
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.common.product_trial import Operands
 
 _MODE = "max-autotune-no-cudagraphs"  # the race makes the graphs
@@ -32,7 +32,7 @@ def start() -> str:
     return f"torch {torch.__version__}"
 
 
-def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
+def work_ahead(problem: Problem, gpu: Gpu, example: Operands, card: CardLock) -> None:
     """Tunes. Inductor goes by the least of many timings, which a busy host leaves as it is."""
     benchmark = benchmarker.benchmark_gpu
 
@@ -42,11 +42,11 @@ def work_ahead(call: Call, gpu: Gpu, example: Operands, card: CardLock) -> None:
             return benchmark(kernel, *arguments, **options)
 
     with mock.patch.object(benchmarker, "benchmark_gpu", in_turn):
-        tune(call, gpu, example)
+        tune(problem, gpu, example)
 
 
-def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
-    fast_accum, out_dtype = call.problem.variant.fast_accum, example.c.dtype
+def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
+    fast_accum, out_dtype = problem.variant.fast_accum, example.c.dtype
 
     # It returns its result: given an output to fill, Inductor may add a copy to the product.
     def product(
@@ -67,7 +67,7 @@ def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
         return compiled(operands.a, operands.b, operands.bias, operands.scale_a, operands.scale_b)
 
     # Processes that shared a folder would overwrite one another's file of timings.
-    own = Path(cache_dir(), hashlib.sha256(repr(call.problem).encode()).hexdigest())
+    own = Path(cache_dir(), hashlib.sha256(repr(problem).encode()).hexdigest())
     # This empties the caches in memory too. On standard error, it would list every choice.
     with temporary_cache_dir(str(own)), redirect_stderr(io.StringIO()):
         run(example)

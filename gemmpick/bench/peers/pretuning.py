@@ -24,7 +24,6 @@ from gemmpick.collect.source import Job
 from gemmpick.collect.worker import WorkerLostError, heartbeat
 from gemmpick.collect.worker_pool import WorkerPool
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 
 
@@ -62,15 +61,15 @@ def _work(name: str, problem: Problem, cache: str, benchmarker: Benchmarker) -> 
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "4"  # every process would start one for each core
     tuner, _ = started(name)
     heartbeat()
-    call = Call.of(comparisons.plain_twin(problem))
+    problem = comparisons.plain_twin(problem)
     card = partial(_card_lock, benchmarker.device, Path(cache, "card.lock"))
     torch.backends.cuda.matmul.allow_tf32 = problem.variant.tf32
     with card():
         torch.cuda.empty_cache()
-        [example] = DenseTrial(call.problem, 1, benchmarker.device).sets
+        [example] = DenseTrial(problem, 1, benchmarker.device).sets
     with isolated(cache):
         began = time.perf_counter()
-        tuner.work_ahead(call, benchmarker.setup.gpu, example, card)
+        tuner.work_ahead(problem, benchmarker.setup.gpu, example, card)
         return time.perf_counter() - began
 
 

@@ -5,6 +5,7 @@ from importlib import metadata
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.product_trial import Operands
 
@@ -22,8 +23,8 @@ def start() -> str:
     return f"cuBLASLt {cublaslt.lt.get_version()}, nvmath-python {binding}"
 
 
-def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
-    matmul, candidates = cublaslt.Matmul(*call), []
+def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
+    matmul, candidates = cublaslt.Matmul(*Call.of(problem)), []
     for each in matmul.suggestions(example, _COUNT):
         needs = {"workspace_bytes": each.workspace_bytes, "waves": round(each.waves, 3)}
         candidates.append(PeerKernel(partial(matmul.run, each), each.configuration() | needs))

@@ -12,7 +12,7 @@ from torch.cuda import tunable
 
 from gemmpick.bench.peers.choice import Choice, PeerKernel, UnfitError
 from gemmpick.core.gpu import Gpu
-from gemmpick.kernels.common.call import Call
+from gemmpick.core.problem import Problem
 from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense.operands import vendor_product
 
@@ -25,11 +25,11 @@ def start() -> str:
     return f"torch {torch.__version__}"
 
 
-def tune(call: Call, gpu: Gpu, example: Operands) -> Choice:
+def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
     def run(operands: Operands) -> None:
         tunable.enable(True)
         try:
-            vendor_product(operands, call.problem.variant.fast_accum)
+            vendor_product(operands, problem.variant.fast_accum)
         finally:
             tunable.enable(False)
 

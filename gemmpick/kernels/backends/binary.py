@@ -11,16 +11,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from gemmpick.core.dtypes import DTYPES, KERNEL_DTYPES
 from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
 
-_TRITON_TYPES = {
-    "bfloat16": "bf16",
-    "float16": "fp16",
-    "float32": "fp32",
-    "float8_e4m3fn": "fp8e4nv",
-    "int32": "i32",
-    "int64": "i64",
-}
+_TRITON_TYPES = {name: DTYPES[name].triton for name in KERNEL_DTYPES}
+_TRITON_TYPES |= {"int32": "i32", "int64": "i64"}  # for indices
 
 
 class Binary(NamedTuple):
@@ -30,22 +25,20 @@ class Binary(NamedTuple):
     kernel: str
     # For each parameter: its type, and its value if constant or else its known divisor.
     parameters: tuple[tuple[str, Any], ...]
-    warps: int
-    stages: int
+    options: tuple[tuple[str, int], ...]
     capability: int
 
     @classmethod
     def of(cls, launch: Launch, capability: int) -> Binary:
-        function = launch.kernel.fn
-        parameters = tuple(_parameter(launch.arguments[name]) for name in launch.kernel.arg_names)
-        return cls(
-            function.__module__,
-            function.__name__,
-            parameters,
-            launch.warps,
-            launch.stages,
-            capability,
-        )
+        options = {
+            "num_warps": launch.warps,
+            "num_stages": launch.stages,
+            "launch_pdl": launch.arguments.get("OVERLAP", False),
+            "enable_fp_fusion": True,  # Triton's default changes in 3.10
+        }
+        function, parameters = launch.kernel.fn, tuple(map(_parameter, launch.values))
+        name = function.__module__, function.__name__
+        return cls(*name, parameters, tuple(options.items()), capability)
 
 
 def _parameter(argument: Any) -> tuple[str, Any]:
@@ -55,7 +48,7 @@ def _parameter(argument: Any) -> tuple[str, Any]:
     if kind is Stride:
         return "i64", argument.multiple
     if kind is Pointer:
-        return "*" + _TRITON_TYPES[argument.dtype], argument.alignment
+        return f"*{_TRITON_TYPES[argument.dtype]}", argument.alignment
     if kind is Descriptor:
         return f"tensordesc<{_TRITON_TYPES[argument.pointer.dtype]}{list(argument.block)}>", 1
     return "constexpr", argument
@@ -77,14 +70,9 @@ def compiled(binary: Binary) -> Any:
             constants[name] = value
         elif value > 1:
             hints[position,] = [["tt.divisibility", value]]
-    options = {
-        "num_warps": binary.warps,
-        "num_stages": binary.stages,
-        "launch_pdl": constants.get("OVERLAP", False),
-        "enable_fp_fusion": True,  # Triton's default changes in 3.10
-    }
     target = GPUTarget("cuda", binary.capability, 32)
-    return triton.compile(source_type(kernel, signature, constants, hints), target, options)
+    source = source_type(kernel, signature, constants, hints)
+    return triton.compile(source, target, dict(binary.options))
 
 
 def source_key(function: Any) -> str:

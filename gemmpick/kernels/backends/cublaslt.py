@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from gemmpick.core.dtypes import DTYPES, KERNEL_DTYPES
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.launch import Matrix
@@ -28,12 +29,7 @@ _WIDEST_ALIGNMENT = 256
 _NOT_SUPPORTED = 15  # a cublasStatus_t
 _FACTORS = np.array([1, 0], np.float32)
 _ONE, _ZERO = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
-_TYPES = {
-    "bfloat16": _nvmath.CudaDataType.CUDA_R_16BF,
-    "float16": _nvmath.CudaDataType.CUDA_R_16F,
-    "float32": _nvmath.CudaDataType.CUDA_R_32F,
-    "float8_e4m3fn": _nvmath.CudaDataType.CUDA_R_8F_E4M3,
-}
+_TYPES = {name: _nvmath.CudaDataType[DTYPES[name].cuda] for name in KERNEL_DTYPES}
 _NAMED_CODES = {
     "tile_id": lt.MatmulTile,
     "stages_id": lt.MatmulStages,

@@ -29,6 +29,9 @@ class CublasLtPlan(NamedTuple):
     def binaries(self, gpu: Gpu) -> list[Binary]:
         return []
 
+    def essentials(self, gpu: Gpu) -> object:
+        return self.matrices, self.algorithm_id, self.attributes
+
     def prepared(self, gpu: Gpu, device: int) -> Prepared:
         matmul, algorithm = self._configured()
         return matmul.prepared(algorithm, device)

@@ -75,3 +75,8 @@ class Launch(NamedTuple):
     arguments: dict[str, Any]  # what is none of the types above is a compile-time constant
     warps: int
     stages: int = 1
+
+    @property
+    def values(self) -> list[Any]:
+        """The arguments that the kernel takes, in its order."""
+        return [self.arguments[name] for name in self.kernel.arg_names]

@@ -148,7 +148,7 @@ typedef struct {
 
 static const char *start_library(const char *layout, size_t bytes, const uint64_t *addresses,
                                  void *stream) {
-  enum { A, B, C, BIAS, SCRATCH = 6 };  // plan.Slot
+  enum { A, B, C, BIAS, SCRATCH = 6 };  // Slot in common/call.py
   static const float one = 1, zero = 0;
   const LibraryCall *call = (const LibraryCall *)layout;
   if (failed(ensure_context(call->device), "entering the card's context")) return failure;

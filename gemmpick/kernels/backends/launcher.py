@@ -76,8 +76,7 @@ def _require(needed: int, available: int, resource: str) -> None:
 
 def _parameters(launch: Launch, metadata: Any) -> Iterator[Words]:
     encodings = iter(metadata.tensordesc_meta or ())
-    for name in launch.kernel.arg_names:
-        argument = launch.arguments[name]
+    for argument in launch.values:
         kind = type(argument)
         if kind is Size or kind is Stride:
             yield _NO_SLOT, argument.value, False
@@ -85,12 +84,8 @@ def _parameters(launch: Launch, metadata: Any) -> Iterator[Words]:
             yield argument.slot, argument.offset, False
         elif kind is Descriptor:
             yield _tensor_map(argument, next(encodings), bool(launch.arguments.get("TF32_MAPS")))
-            yield from map(_constant, (*argument.shape, *argument.strides))
-    yield from map(_constant, (0, 0))  # Triton's two scratch pointers
-
-
-def _constant(value: int) -> Words:
-    return _NO_SLOT, value, False
+            yield from ((_NO_SLOT, x, False) for x in (*argument.shape, *argument.strides))
+    yield from [(_NO_SLOT, 0, False)] * 2  # Triton's two scratch pointers
 
 
 def _tensor_map(descriptor: Descriptor, encoding: Mapping[str, Any], rounds: bool) -> Words:

@@ -36,6 +36,9 @@ class Plan(Protocol):
     def binaries(self, gpu: Gpu) -> list[Binary]:
         """The Triton kernels that it needs, which other processes may compile beforehand."""
 
+    def essentials(self, gpu: Gpu) -> object:
+        """All that decides its time, as tuples of plain values and functions, for a digest."""
+
     def prepared(self, gpu: Gpu, device: int) -> Prepared: ...
 
     def runner(self, gpu: Gpu) -> Runner: ...
@@ -48,6 +51,9 @@ class TorchPlan(NamedTuple):
 
     def binaries(self, gpu: Gpu) -> list[Binary]:
         return []
+
+    def essentials(self, gpu: Gpu) -> object:
+        return self.run
 
     def prepared(self, gpu: Gpu, device: int) -> Prepared:
         raise TypeError("the hook hands a call back to torch, and does not start torch's kernels")
@@ -64,11 +70,3 @@ def allocator(
     guards: Any = torch._C._dynamo.guards
     empty = guards._empty_strided_cuda if is_cuda else guards._empty_strided_cpu
     return partial(empty, shape, torch.empty(shape, device="meta").stride(), dtype)
-
-
-def plan_runner(plan: Any, gpu: Gpu) -> Runner:
-    return plan.runner(gpu)
-
-
-def prepared_plan(plan: Any, binaries: Any, gpu: Gpu, device: int, operands_at: Any) -> Prepared:
-    return plan.prepared(gpu, device)

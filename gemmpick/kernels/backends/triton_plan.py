@@ -15,6 +15,9 @@ from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
 from gemmpick.kernels.backends.plan import INTERPRETED, Prepared, Runner, allocator
 
+# The interpreter has no dependent launch, its TMA copies do not round, and its fp8 rounds wrongly.
+_INTERPRETED_CONSTANTS = {"OVERLAP": False, "TF32_MAPS": False, "INTERPRETED": True}
+
 
 class TritonPlan(NamedTuple):
     """Its runner reads only the addresses of the operands, so their shapes do not matter."""
@@ -24,6 +27,13 @@ class TritonPlan(NamedTuple):
 
     def binaries(self, gpu: Gpu) -> list[Binary]:
         return [Binary.of(launch, gpu.capability) for launch in self.launches]
+
+    def essentials(self, gpu: Gpu) -> object:
+        launches = [
+            (launch.kernel, launch.grid, launch.values, binary.parameters, binary.options)
+            for launch, binary in zip(self.launches, self.binaries(gpu), strict=True)
+        ]
+        return launches, self.scratch_bytes
 
     def prepared(self, gpu: Gpu, device: int) -> Prepared:
         if INTERPRETED:
@@ -62,8 +72,8 @@ class TritonPlan(NamedTuple):
             return argument.value if isinstance(argument, Size | Stride) else argument
 
         for launch in self.launches:
-            arguments = {name: resolve(value) for name, value in launch.arguments.items()}
-            launch.kernel[launch.grid](**arguments)
+            arguments = launch.arguments | _INTERPRETED_CONSTANTS
+            launch.kernel[launch.grid](**{name: resolve(x) for name, x in arguments.items()})
 
     def _tensors_at(self, addresses: Sequence[int]) -> list[torch.Tensor | None]:
         """Each has one element, since the interpreter reads only a tensor's address and dtype."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
@@ -15,7 +16,7 @@ from gemmpick.core.key import Key
 from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.kernels.block_scaled import sampling
 from gemmpick.kernels.block_scaled.features import block_features
-from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, NAME, TORCH_MULTIPLE, as_dense, key_of
+from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, TORCH_MULTIPLE, as_dense, key_of
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.dense.features import usual_flops
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+from gemmpick.core.dtypes import FP8, HALF_DTYPES
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, Variant
 
 NAME = "block_scaled_mm"
 BLOCK = 128  # elements of K that share a scale, and columns of B that do
-FP8 = "float8_e4m3fn"
-LARGEST = 448.0  # of that dtype
+LARGEST = 448.0  # of fp8
 LEAST_SCALE = 2.0**-100  # for a block of zeros
-OUT_DTYPES = "bfloat16", "float16", "float32"
+OUT_DTYPES = *HALF_DTYPES, "float32"
 TORCH_MULTIPLE = 4  # cuBLAS takes M, and the scales of a column of B, only in such multiples
 
 

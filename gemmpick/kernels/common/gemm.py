@@ -6,9 +6,8 @@ import triton.language as tl
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Launch, Size
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.common.pointer import load, pointer_arguments
+from gemmpick.kernels.common.loads import fetch, load, pointer_arguments, tma_arguments
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.kernels.common.steps import steps_of
 from gemmpick.kernels.common.tile import (
     await_inputs,
     load_bias,
@@ -19,8 +18,7 @@ from gemmpick.kernels.common.tile import (
     tile_arguments,
     tile_count,
 )
-from gemmpick.kernels.common.tma import fetch, tma_arguments
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 
 
 @triton.jit
@@ -29,6 +27,13 @@ def _nearest_tf32(values: tl.tensor) -> tl.tensor:
     bits = values.to(tl.uint32, bitcast=True)
     bits = (bits + 0xFFF + (bits >> 13 & 1)) >> 13 << 13
     return tl.where(values == values, bits, 0x7FC00000).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def steps_of(share: tl.tensor, steps: tl.tensor, longer_shares: tl.tensor) -> tl.tensor:
+    """Where a share of K begins and ends. The first `longer_shares` have one step more."""
+    begin = share * steps + tl.minimum(share, longer_shares)
+    return begin, begin + steps + (share < longer_shares).to(tl.int32)
 
 
 @triton.jit
@@ -108,8 +113,7 @@ def tile_launch(params: Params, call: Call, gpu: Gpu, splits: int = 1) -> Launch
         "A_NARROW": not tma and call.a.pointer.alignment < 4,
         "B_NARROW": not tma and call.b.pointer.alignment < 4,
         "TMA": tma,
-        # TMA rounds as it copies, but the interpreter's copies do not.
-        "TF32_MAPS": tma and problem.variant.tf32 and not triton.knobs.runtime.interpret,
+        "TF32_MAPS": tma and problem.variant.tf32,  # TMA rounds as it copies
         "PANELS": problem.variant.preshuffled,
         "SWAP": bool(params.get("swap")),
     }

@@ -64,18 +64,13 @@ class ProductTrial(Trial):
         widening = 6 if ITEM_BYTES[problem.dtype] == 1 else 4
         return widening * (problem.bytes_moved - outputs) + (11 if problem.bias else 9) * outputs
 
-    def prepare(self) -> None:
-        for is_exact in (False, True):
-            self._checked_with(is_exact, rounds_once=True)
-
     def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
         """Runs twice, into an output that is all NaN.
 
         Normal operands show a loss of precision, within a margin that grows with K. Operands whose
         sums are exact need no such margin, and show a term that is left out.
         """
-        for is_exact in (False, True):
-            operands, bounds = self._checked_with(is_exact, rounds_once)
+        for operands, bounds in [self._checked_with(x, rounds_once) for x in (False, True)]:
             operands.c.fill_(math.nan)
             run(operands)
             if not torch.equal(operands.c.clamp(*bounds), operands.c):  # NaN is unequal

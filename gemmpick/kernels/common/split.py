@@ -12,10 +12,17 @@ from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.common.gemm import tile_launch
 from gemmpick.kernels.common.rounding import ceil_div, round_up
 from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments, tile_count
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params, tiles
 
 _THREADS = 128
 _LOADS = 16  # that one thread has in flight
+# For the digest of every family whose plan is `tile_plan`.
+TILE_EXAMPLES = (
+    *tiles("64x128x64/3/4"),
+    *tiles("16x64x128/4/4", split_k=64, fill=2, swap=1),
+    *tiles("128x128x128/4/8", tma=1),
+    *tiles("16x64x256/3/4", tma=1, split_k=128, fill=1, swap=1),
+)
 
 
 @triton.jit
@@ -46,7 +53,8 @@ def add_partials(
 def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> TritonPlan:
     """Split until there are `fill` blocks for each SM, within `split_k` and the steps of K."""
     problem = call.problem
-    splits = split_count(params, call, gpu)
+    wanted = max(2, params["fill"] * gpu.sms // tile_count(params, problem))
+    splits = min(wanted, params["split_k"], ceil_div(problem.k, params["block_k"]))
     width = round_up(problem.n, 4)
     area = problem.m * width
     pointer = Pointer(Slot.SCRATCH, "float32", FULL_ALIGNMENT, scratch_used)
@@ -72,11 +80,6 @@ def split_plan(params: Params, call: Call, gpu: Gpu, scratch_used: int = 0) -> T
     adding = Launch(add_partials, (problem.batch * blocks, 1), arguments, _THREADS // 32)
     launches = tile_launch(params, partial, gpu, splits), adding
     return TritonPlan(launches, scratch_used + 4 * problem.batch * splits * area)
-
-
-def split_count(params: Params, call: Call, gpu: Gpu) -> int:
-    wanted = max(2, params["fill"] * gpu.sms // tile_count(params, call.problem))
-    return min(wanted, params["split_k"], ceil_div(call.problem.k, params["block_k"]))
 
 
 def tile_plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:

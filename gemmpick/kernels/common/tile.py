@@ -12,7 +12,7 @@ from gemmpick.kernels.backends.launch import Pointer, Size
 from gemmpick.kernels.common.call import Call, Slot
 from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 
 
 @triton.jit
@@ -110,4 +110,4 @@ def output_arguments(call: Call, gpu: Gpu) -> dict[str, Any]:
 
 def overlaps(gpu: Gpu) -> bool:
     """Whether a kernel may start while the one before it drains."""
-    return gpu.capability >= 90 and not triton.knobs.runtime.interpret
+    return gpu.capability >= 90

@@ -28,8 +28,8 @@ class Trial:
         raise NotImplementedError
 
     def prepare(self) -> None:
-        """Makes the references that the first check would."""
-        raise NotImplementedError
+        """Makes the references now, which the first check would otherwise."""
+        self.is_right(lambda operands: None)
 
     def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
         """Whether `run` writes all of its output, and right. torch may round more than once."""

@@ -1,35 +1,35 @@
-"""What a kernel family provides, and the rules of legality that the tiled ones share."""
+"""The families of dense GEMM that are lists of Triton tiles, and their rules of legality."""
 
-from __future__ import annotations
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
-
-from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.dtypes import FP8, HALF_DTYPES, ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.core.legality import UNBOUNDED, Legality
+from gemmpick.core.legality import Legality
 from gemmpick.core.problem import LAYOUTS
 from gemmpick.kernels.backends.plan import Plan
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.operands import DenseForm
-
-Params = dict[str, Any]
-Bounds = dict[str, tuple[int, int]]
+from gemmpick.kernels.common.family import Family
+from gemmpick.kernels.common.split import TILE_EXAMPLES, tile_plan
+from gemmpick.kernels.common.tiles import (
+    BARRIER_BYTES,
+    INDEXABLE,
+    NUMBERS_IN_A_NAME,
+    Bounds,
+    Params,
+    intersect,
+    pipeline_bytes,
+    tile_name,
+    transposing_bytes,
+    worth_trying,
+)
 
 WIDE_LOADS: Bounds = {"vector_inputs": (16, 16)}
 TMA_LOADS: Bounds = {"start_inputs": (16, 16)}
-# Indices inside the kernels are 32-bit, and only offsets are 64-bit.
-INDEXABLE: Bounds = {
-    "m": (1, 2**30),
-    "n": (1, 2**30),
-    "k": (1, 2**30),
-    "batch": (1, 2**30),
-    "outputs": (1, 2**34),
-}
-_BARRIER_BYTES = 1024
-_SHORT_NAMES = {"stages": "s", "warps": "w", "group_m": "g", "split_k": "k", "fill": "f"}
-_SHORT_NAMES |= {"persistent": "p", "subtiles": "e", "entries": "b"}
+_MOST = {"split_k": 256, "fill": 8, "persistent": 8, "subtiles": 2}
 
 
 class Elements(NamedTuple):
@@ -41,93 +41,82 @@ class Elements(NamedTuple):
     capability: int
     variants: Bounds
 
+    @property
+    def kinds(self) -> tuple[tuple[str, str], ...]:
+        return tuple((layout, dtype) for dtype in self.dtypes for layout in self.layouts)
+
 
 _UNSCALED: Bounds = {"scale": (0, 0), "preshuffled": (0, 0)}
-HALF = Elements("", LAYOUTS, ("bfloat16", "float16"), 80, _UNSCALED | {"out_bytes": (2, 2)})
-FP32 = Elements("fp32", LAYOUTS, ("float32",), 80, _UNSCALED | {"out_bytes": (4, 4)})
 _SCALED: Bounds = {"scale": (1, 2), "preshuffled": (0, 0), "batch": (1, 1), "out_bytes": (2, 4)}
-FP8 = Elements("fp8", ("rc",), ("float8_e4m3fn",), 89, _SCALED)
+OF_16_BITS = Elements("", LAYOUTS, HALF_DTYPES, 80, _UNSCALED | {"out_bytes": (2, 2)})
+OF_FP32 = Elements("fp32", LAYOUTS, ("float32",), 80, _UNSCALED | {"out_bytes": (4, 4)})
+OF_FP8 = Elements("fp8", ("rc",), (FP8,), 89, _SCALED)
 
 
-class Family(NamedTuple):
-    name: str
-    instances: tuple[Instance, ...]
-    plan: Callable[[Params, Call, Gpu], Plan]
-    # Makes instances of tiles from elsewhere, in the families that take any tile.
-    adopt: Callable[[Iterable[Params]], tuple[Instance, ...]] | None = None
-    obstacle: Callable[[Any], str | None] = lambda form: None
-    # Imports and gives the function that `plan` calls, where that is imported on first use.
-    planner: Callable[[], Callable[[Params, Call, Gpu], Plan]] | None = None
+class TileGroup(NamedTuple):
+    """Tiles of one family that run the same kinds of problem."""
 
-    @property
-    def prepare(self) -> bool:
-        return self.name == "cublaslt"
-
-    def is_available(self) -> bool:
-        return not self.obstacle(DenseForm())
-
-
-def tiles(rows: str, **common: int) -> list[Params]:
-    """Parse `64x128x32/3/4`: block_m x block_n x block_k / stages / warps."""
-    names = ("block_m", "block_n", "block_k", "stages", "warps")
-    numbers = (map(int, row.replace("x", "/").split("/")) for row in rows.split())
-    return [dict(zip(names, row, strict=True)) | common for row in numbers]
+    tiles: Sequence[Params]
+    bounds: Bounds
+    elements: Elements = OF_16_BITS
 
 
 def is_triton_tile(params: Params) -> bool:
+    """Whether the general kernels take these parameters."""
     sides = {params["block_m"], params["block_n"], params["block_k"]}
-    return sides <= {16, 32, 64, 128, 256, 512} and params["warps"] in (1, 2, 4, 8, 16)
+    is_in_range = all(params.get(name, 0) <= most for name, most in _MOST.items())
+    return (
+        is_in_range and sides <= {16, 32, 64, 128, 256, 512} and params["warps"] in (1, 2, 4, 8, 16)
+    )
 
 
-def instances(
-    family: str, every: Iterable[Params], bounds: Bounds, elements: Elements = HALF
-) -> tuple[Instance, ...]:
-    return tuple(_instance(family, params, bounds, elements) for params in every)
+def tile_family(
+    name: str,
+    plan: Callable[[Params, Call, Gpu], Plan],
+    examples: Sequence[Params],
+    *groups: TileGroup,
+    takes: Callable[[Params], bool] = lambda params: False,
+) -> Family:
+    """A program may also name any tile that the kernel `takes`, which is not measured."""
+    instances = [tile_instance(name, params, group) for group in groups for params in group.tiles]
+    return Family(name, instances, plan, examples, spelt=partial(_spelt, name, groups, takes))
 
 
-def _instance(family: str, params: Params, bounds: Bounds, elements: Elements) -> Instance:
-    block_m, block_n, block_k = params["block_m"], params["block_n"], params["block_k"]
-    words = [family, f"{block_m}x{block_n}x{block_k}"]
-    words += [f"{short}{params[name]}" for name, short in _SHORT_NAMES.items() if name in params]
-    if params.get("swap") and family != "swapped":
-        words.append("swap")
-    if elements.suffix:
-        words.append(elements.suffix)
-    pipeline = params["stages"] * (block_m + block_n) * block_k * ITEM_BYTES[elements.dtypes[0]]
+def general_family(
+    name: str, *groups: TileGroup, takes: Callable[[Params], bool] = is_triton_tile
+) -> Family:
+    """A family of the general kernel, which has one block for each tile and share of K."""
+    return tile_family(name, tile_plan, TILE_EXAMPLES, *groups, takes=takes)
+
+
+def _spelt(
+    family: str, groups: Sequence[TileGroup], takes: Callable[[Params], bool], name: str
+) -> Instance | None:
+    """The name's numbers replace those of the first listed tile that is named in the same way."""
+    numbers = [int(each) for each in re.findall(r"[1-9][0-9]{0,3}", name)]
+    for group in groups if name.startswith(family) else ():
+        for listed in group.tiles:
+            params = listed | dict(
+                zip(filter(listed.get, NUMBERS_IN_A_NAME), numbers, strict=False)
+            )
+            if takes(params) and (instance := tile_instance(family, params, group)).name == name:
+                return instance
+    return None
+
+
+def tile_instance(family: str, params: Params, group: TileGroup) -> Instance:
+    _, bounds, elements = group
+    pipeline = pipeline_bytes(params, ITEM_BYTES[elements.dtypes[0]])
     if "subtiles" in params:  # a 16-bit output and its bias are staged while the pipeline is full
         bounds = bounds | {"out_bytes": (2, 2)}
-        pipeline += 2 * block_m * block_n // params["subtiles"] + 4 * block_n
-    # After the last step, the output is transposed through the pipeline's memory.
-    shared_bytes = max(pipeline, min(block_m * block_n * 4, 2**16)) * params.get("entries", 1)
+        pipeline += (2 * params["block_m"] // params["subtiles"] + 4) * params["block_n"]
+    shared_bytes = max(pipeline, transposing_bytes(params)) * params.get("entries", 1)
     legality = Legality(
-        tuple((layout, dtype) for dtype in elements.dtypes for layout in elements.layouts),
-        intersect(INDEXABLE, elements.variants, _worth_trying(params), bounds),
+        elements.kinds,
+        intersect(INDEXABLE, elements.variants, worth_trying(params), bounds),
         capability=90 if params.get("tma") else elements.capability,
-        shared_bytes=shared_bytes + _BARRIER_BYTES,
+        shared_bytes=shared_bytes + BARRIER_BYTES,
     )
-    return Instance("_".join(words), family, tuple(params.items()), legality)
-
-
-def _worth_trying(params: Params) -> Bounds:
-    """Leave out the problems on which a tile is hopeless, so that sweeps do not wait for it."""
-    block_m, block_n, block_k = params["block_m"], params["block_n"], params["block_k"]
-    bounds: Bounds = {}
-    if params.get("swap"):
-        bounds["m"] = (1, 8 * block_m)
-    elif block_m < 64:
-        bounds["m"] = (1, 64 * block_m)
-    if block_n < 64 <= block_m:
-        bounds["outputs"] = (1, 2048 * block_m * block_n)
-    if "split_k" in params:
-        bounds["k"] = (3 * block_k, UNBOUNDED)
-        bounds["outputs"] = (1, 128 * params["fill"] * block_m * block_n)
-    return bounds
-
-
-def intersect(*every: Bounds) -> tuple[tuple[str, int, int], ...]:
-    merged: Bounds = {}
-    pairs: Iterable[tuple[str, tuple[int, int]]] = (pair for one in every for pair in one.items())
-    for name, (least, most) in pairs:
-        known_least, known_most = merged.get(name, (least, most))
-        merged[name] = max(least, known_least), min(most, known_most)
-    return tuple((name, least, most) for name, (least, most) in merged.items())
+    swap = "swap" if params.get("swap") and family != "swapped" else ""
+    name = tile_name(family, params, swap, elements.suffix)
+    return Instance(name, family, tuple(params.items()), legality)

@@ -1,11 +1,13 @@
 """Dense GEMM as an operation."""
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from gemmpick.core.dtypes import FP8, HALF_DTYPES, KERNEL_DTYPES
+from gemmpick.core.dtypes import FP8, FULL_ALIGNMENT, HALF_DTYPES, KERNEL_DTYPES
 from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
@@ -14,22 +16,51 @@ from gemmpick.core.problem import LAYOUTS, PANEL, PLAIN, Problem
 from gemmpick.core.quantities import quantities
 from gemmpick.kernels.dense import sampling
 from gemmpick.kernels.dense.features import features_for, usual_flops
-from gemmpick.kernels.dense.groups import GROUPINGS
+
+
+def shape_class(problem: Problem) -> str:
+    """What reports group problems by: the first class that applies."""
+    numbers = quantities(problem)
+    if min(numbers.vector_inputs, numbers.vector_c) < FULL_ALIGNMENT:
+        return "unaligned"
+    if problem.batch > 1:
+        return "batched"
+    if min(problem.m, problem.n) <= 32:
+        return "skinny"
+    if problem.k >= 8 * max(problem.m, problem.n):
+        return "deep"
+    return "small" if problem.flops < 1e9 else "medium" if problem.flops < 1e11 else "large"
 
 
 class DenseGemm(BuiltInOperation):
     name = "dense"
     dtypes = HALF_DTYPES
     rows = "m"
-    groupings = GROUPINGS
+    groupings = MappingProxyType(
+        {"layout": attrgetter("layout"), "dtype": attrgetter("dtype"), "shape_class": shape_class}
+    )
     rows_for_full_training = 160_000
 
     def problem(self, **named: Any) -> Problem:
         return Problem.checked(**named)
 
     def refusal(self, problem: Problem) -> str | None:
-        empty = "an empty product runs no kernel" if problem.flops == 0 else None
-        return vendor_refusal(problem) or empty
+        """The kernels take what torch does, since they are checked and timed against it."""
+        variant = problem.variant
+        if problem.dtype not in KERNEL_DTYPES:
+            return f"there are no kernels for {problem.dtype}"
+        if variant.preshuffled and (problem.dtype != FP8 or problem.k % PANEL):
+            return f"only fp8 weights with K a multiple of {PANEL} are preshuffled"
+        if problem.dtype == FP8:
+            if variant.scale == "none" or problem.out_dtype not in (*HALF_DTYPES, "float32"):
+                return "fp8 needs scales, and an output of 16 or 32 bits"
+            numbers = quantities(problem)
+            aligned = numbers.vector_inputs == numbers.start_c == 16 and problem.n % 16 == 0
+            if problem.layout != "rc" or problem.batch != 1 or not aligned:
+                return "torch takes fp8 only unbatched, in layout rc, with N and K multiples of 16"
+        elif variant._replace(tf32=False) != PLAIN:
+            return "only fp8 takes scales, fast accumulation or another output dtype"
+        return None if problem.flops else "an empty product runs no kernel"
 
     def shape(self, problem: Problem, split_by: str = "mnk") -> object:
         return tuple(getattr(problem, side) for side in split_by)
@@ -77,25 +108,6 @@ class DenseGemm(BuiltInOperation):
 
     def plotted_sizes(self, problems: Sequence[Problem]) -> Sequence[str]:
         return "m", "n"
-
-
-def vendor_refusal(problem: Problem) -> str | None:
-    """Why torch's product, which all else is measured against, cannot run it."""
-    variant = problem.variant
-    if problem.dtype not in KERNEL_DTYPES:
-        return f"there are no kernels for {problem.dtype}"
-    if variant.preshuffled and (problem.dtype != FP8 or problem.k % PANEL):
-        return f"only fp8 weights with K a multiple of {PANEL} are preshuffled"
-    if problem.dtype != FP8:
-        plain = variant._replace(tf32=False) == PLAIN
-        return None if plain else "only fp8 takes scales, fast accumulation or another output dtype"
-    if variant.scale == "none" or problem.out_dtype not in (*HALF_DTYPES, "float32"):
-        return "fp8 needs scales, and an output of 16 or 32 bits"
-    numbers = quantities(problem)
-    aligned = numbers.vector_inputs == numbers.start_c == 16 and problem.n % 16 == 0
-    if problem.layout != "rc" or problem.batch != 1 or not aligned:
-        return "torch takes fp8 only unbatched, in layout rc, with N and K multiples of 16"
-    return None
 
 
 OPERATION = DenseGemm()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import PANEL, Problem, Variant
 
@@ -22,7 +23,7 @@ _TRIED_VARIANTS = [Variant(scale, "bfloat16", preshuffled=True) for scale in ("r
 def is_worth_shuffling(n: int, k: int, pick: Callable[[Problem], Instance]) -> bool:
     """torch's kernel needs a plain copy on every call, so some pick must be one of ours."""
     return any(
-        pick(Problem(m, n, k, dtype="float8_e4m3fn", variant=variant)) != VENDOR
+        pick(Problem(m, n, k, dtype=FP8, variant=variant)) != VENDOR
         for m in _TRIED_M
         for variant in _TRIED_VARIANTS
     )

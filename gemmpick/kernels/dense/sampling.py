@@ -4,7 +4,7 @@ import random
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT
+from gemmpick.core.dtypes import FP8, FULL_ALIGNMENT
 from gemmpick.core.problem import LAYOUTS, PANEL, Problem, Variant
 from gemmpick.kernels.common import shape_sources as sources
 from gemmpick.kernels.common.shape_sources import MAX_SIDE
@@ -13,7 +13,6 @@ GIANT = 3e11  # batch * m * n * k, above which a problem is rationed and timed o
 _MOST_WORK = 4e12
 _GIANT_SHARE = 0.02  # of the sample, at most: these would otherwise take nearly all the time
 _MOST_BYTES = 3e9
-_FP8 = "float8_e4m3fn"
 _LAYOUT_WEIGHTS = {"rc": 52, "rr": 21, "cr": 18, "cc": 9}
 _SOURCE_WEIGHTS = {
     sources.transformer: 34,
@@ -52,13 +51,13 @@ def _problems(
     while True:
         dtype = rng.choice(dtypes)
         [layout] = rng.choices(layouts, [_LAYOUT_WEIGHTS[each] for each in layouts])
-        layout = "rc" if dtype == _FP8 else layout
-        weights = _FP8_SOURCE_WEIGHTS if dtype == _FP8 else _SOURCE_WEIGHTS
+        layout = "rc" if dtype == FP8 else layout
+        weights = _FP8_SOURCE_WEIGHTS if dtype == FP8 else _SOURCE_WEIGHTS
         [source] = rng.choices(list(weights), list(weights.values()))
         m, n, k, batch = source(rng, layout)
         bias = batch == 1 and rng.random() < (0.3 if layout == "rc" else 0.08)
         problem = Problem(m, n, k, batch, layout, dtype, bias)
-        if dtype == _FP8:
+        if dtype == FP8:
             problem = _scaled(rng, problem)
             m, n, k, batch = problem.sizes
         elif dtype == "float32" and rng.random() < 0.5:

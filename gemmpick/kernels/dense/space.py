@@ -1,14 +1,12 @@
-"""The kernels of dense GEMM, as the measuring process sees them."""
+"""The kernels of dense GEMM."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from gemmpick.core.gpu import Gpu
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import Problem
-from gemmpick.core.quantities import quantities
-from gemmpick.kernels.backends.plan import Plan
+from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.families import FAMILIES
 from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.panels import is_worth_shuffling
@@ -16,34 +14,27 @@ from gemmpick.kernels.dense.sampling import GIANT
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.kernels.space import KernelSpace
 
-_SHORTLIST_TILE = 128 * 128
+_EXAMPLES = (
+    Problem(1000, 2056, 4096, bias=True),
+    Problem(17, 1001, 4097, 2, "cr", "float16"),
+    Problem(30, 12, 50, 1000, "cc", "float16"),
+    Problem(8, 2**22, 20, layout="rr", dtype="float32"),
+    Problem(64, 64, 65536, dtype="float32", variant=Variant(tf32=True)),
+    Problem(300, 1024, 4096, dtype=FP8, variant=Variant("row", "bfloat16")),
+    Problem(8, 512, 1024, dtype=FP8, variant=Variant("tensor", "float16", True, preshuffled=True)),
+)
 
 
 class DenseSpace(KernelSpace):
-    trial_type = DenseTrial
+    def call(self, problem: Problem, form: DenseForm | None) -> Call:
+        return Call.of(problem, form.strides if form else None)
 
-    def instances(self) -> tuple[Instance, ...]:
-        return families.space()
-
-    def digests(self) -> dict[str, str]:
-        return families.family_digests()
-
-    def plan(
-        self, instance: Instance, problem: Problem, gpu: Gpu, form: DenseForm | None = None
-    ) -> Plan:
-        call = Call.of(problem, form.strides if form else None)
-        return families.FAMILIES[instance.family].plan(instance.params, call, gpu)
-
-    def instance_named(self, name: str) -> Instance | None:
-        return families.named().get(name)
+    def least_tile_area(self, problem: Problem) -> int:
+        """A thin problem cannot fill a large tile."""
+        return 128 * min(128, problem.m, problem.n) if is_giant(problem) else 0
 
     def binary_class(self, problem: Problem) -> object:
-        call = Call.of(problem)
-        return problem.kind, call.a.pointer, call.b.pointer, call.c.pointer
-
-    def obstacle(self, instance: Instance, form: DenseForm | None = None) -> str | None:
-        family = families.FAMILIES.get(instance.family)
-        return family.obstacle(form or DenseForm()) if family else None
+        return problem.kind, *(matrix.pointer for matrix in Call.of(problem)[1:])
 
     def as_run(self, problem: Problem, pick: Callable[[Problem], Instance]) -> Problem:
         """`preshuffle` leaves a weight plain where the picks would gain nothing."""
@@ -51,25 +42,9 @@ class DenseSpace(KernelSpace):
             return OPERATION.plain_twin(problem)
         return problem
 
-    def contenders(self, problem: Problem, instances: Iterable[Instance]) -> list[Instance]:
-        numbers = quantities(problem)
-        legal = [
-            x for x in instances if x.legality.admits(problem, numbers) and self.is_available(x)
-        ]
-        if not is_giant(problem):
-            return legal
-        # Small tiles would take seconds here. A thin problem cannot fill a large one, though.
-        least = min(_SHORTLIST_TILE, 128 * min(problem.m, problem.n))
-        return [each for each in legal if _tile_area(each) >= least]
-
 
 def is_giant(problem: Problem) -> bool:
     return problem.flops > 2 * GIANT
 
 
-def _tile_area(instance: Instance) -> int:
-    params = instance.params
-    return params["block_m"] * params["block_n"] if "block_m" in params else _SHORTLIST_TILE
-
-
-SPACE = DenseSpace()
+SPACE = DenseSpace(FAMILIES, DenseTrial, _EXAMPLES)

@@ -1,13 +1,13 @@
 """The experts as an operation."""
 
-import random
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from random import Random
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
+from gemmpick.core.dtypes import FP8, FULL_ALIGNMENT, HALF_DTYPES, ITEM_BYTES
 from gemmpick.core.features import Features
 from gemmpick.core.formulas import Formula, most, where
 from gemmpick.core.gpu import Gpu
@@ -16,7 +16,7 @@ from gemmpick.core.key import Key
 from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.core.steps import KEY
 from gemmpick.kernels.block_scaled.problem import BLOCK
-from gemmpick.kernels.experts.problem import DOWN, FP8, GEMMS, ExpertsGemm
+from gemmpick.kernels.experts.problem import DOWN, GEMMS, ExpertsGemm
 from gemmpick.kernels.grouped.features import Sizes, grouped_features
 from gemmpick.kernels.grouped.sampling import draws
 from gemmpick.kernels.grouped.sizes import (
@@ -28,13 +28,12 @@ from gemmpick.kernels.grouped.sizes import (
 )
 
 SIZES = ExpertsGemm._fields[:5]
-HALVES = "bfloat16", "float16"
 ROWS_PER_EXPERT = "tokens*top_k/experts"
 
 
 class Experts(BuiltInOperation):
     name = "experts"
-    dtypes = (*HALVES, FP8)
+    dtypes = (*HALF_DTYPES, FP8)
     rows = "tokens"
     groupings = MappingProxyType(
         {
@@ -47,7 +46,7 @@ class Experts(BuiltInOperation):
 
     def problem(self, **named: Any) -> Key:
         dtype = str(named.get("dtype", self.dtypes[0])).removeprefix("torch.")
-        outputs = (dtype,) if dtype in HALVES else HALVES
+        outputs = (dtype,) if dtype in HALF_DTYPES else HALF_DTYPES
         return checked_key(
             self.name, named, SIZES, gemm=GEMMS, dtype=self.dtypes, out_dtype=outputs
         )
@@ -77,24 +76,11 @@ class Experts(BuiltInOperation):
         sizes = Sizes(tokens, top_k, experts, n, k, 2 - is_fp8)
         return grouped_features(sizes, flags, instances, gpu, margin)
 
-    def sample(
-        self,
-        count: int,
-        seed: int,
-        dtypes: Sequence[str],
-        layouts: Sequence[str] = (),
-        excluded: Collection[Any] = (),
-    ) -> list[Key]:
-        rng, found = random.Random(seed), dict[Key, None]()
-        calls = draws(rng, dtypes, self.dtypes)
-        while len(found) < count:
-            layer, tokens, dtype, skew = next(calls)
-            out_dtype = rng.choices(HALVES, (3, 1))[0] if dtype == FP8 else dtype
+    def drawn(self, rng: Random, dtypes: Sequence[str], layouts: Sequence[str]) -> Iterator[Key]:
+        for layer, tokens, dtype, skew in draws(rng, dtypes, self.dtypes):
+            out_dtype = rng.choices(HALF_DTYPES, (3, 1))[0] if dtype == FP8 else dtype
             named = layer._asdict() | {"dtype": dtype, "out_dtype": out_dtype, "skew": skew}
-            key = self.problem(**named, tokens=tokens, gemm=rng.choice(GEMMS))
-            if self.shape(key) not in excluded:
-                found[key] = None
-        return list(found)
+            yield self.problem(**named, tokens=tokens, gemm=rng.choice(GEMMS))
 
     def work(self, problem: Key) -> Work:
         gemm = ExpertsGemm.of(problem)

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.key import Key
 
-FP8 = "float8_e4m3fn"
 GATE_UP, DOWN = GEMMS = "gate_up", "down"
 
 
@@ -35,6 +35,14 @@ class ExpertsGemm(NamedTuple):
     @property
     def k(self) -> int:
         return self.hidden if self.gemm == GATE_UP else self.intermediate
+
+    @property
+    def input_rows(self) -> int:
+        return self.tokens if self.gemm == GATE_UP else self.pairs
+
+    @property
+    def output_rows(self) -> int:
+        return self.pairs if self.gemm == GATE_UP else self.tokens
 
     @property
     def matrix_rows(self) -> int:

@@ -1,58 +1,104 @@
-"""The kernels of the experts, as the measuring process and the runtime see them."""
+"""The kernels of the experts."""
 
-from functools import cache
+from torch import Tensor
 
-import torch
-
-from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.key import Key
-from gemmpick.kernels.backends.plan import Plan, TorchPlan
-from gemmpick.kernels.digest import code_digest
-from gemmpick.kernels.experts import by_torch, plans
-from gemmpick.kernels.experts.instances import FAMILIES, every_instance
-from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
-from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
+from gemmpick.core.dtypes import FP8, HALF_DTYPES
+from gemmpick.core.instance import Instance
+from gemmpick.kernels.common.family import families_of, vendor_family
+from gemmpick.kernels.common.tiles import Bounds, Params, tiles
+from gemmpick.kernels.experts.by_torch import down, gate_up
+from gemmpick.kernels.experts.device.gemv import MOST_PAIRS, MOST_TOP_K
+from gemmpick.kernels.experts.operands import ExpertsOperands
+from gemmpick.kernels.experts.operation import OPERATION, ROWS_PER_EXPERT
+from gemmpick.kernels.experts.plans import plan
+from gemmpick.kernels.experts.problem import DOWN, GATE_UP, GEMMS
 from gemmpick.kernels.experts.trial import ExpertsTrial
-from gemmpick.kernels.grouped.gluon import specialised_planner
+from gemmpick.kernels.grouped import tiles as shared
 from gemmpick.kernels.space import KernelSpace
 
-_OF_A_TRIAL = ExpertsForm()
+_MOST_GRID_Y = 65_535
+_GEMV = "experts_gemv"
+_OF_HALVES = {
+    _GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2"),
+    "experts_tiled": [shared.GENERAL, *tiles("128x256x64/4/8")],
+    "experts_swapped": shared.SWAPPED
+    + tiles("16x128x128/3/4", swap=1)
+    + tiles("32x128x64/5/4", swap=1, persistent=2),
+    "experts_tma": shared.TMA
+    + tiles("64x256x64/5/4 128x256x64/4/8", tma=1)
+    + tiles("128x128x64/3/4 128x256x64/4/8", tma=1, tail=64),
+    "experts_persistent": [each | {"packed": 1} for each in shared.PERSISTENT]
+    + shared.PERSISTENT_SWAPPED
+    + tiles("16x64x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
+}
+# A step is one block of scales. Its sums and the total are both in registers.
+_OF_FP8 = {
+    _GEMV: tiles("1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/4 1x4x1024/1/2 1x4x2048/1/2 1x4x512/1/1"),
+    "experts_tiled": tiles("64x128x128/3/4", general=1),
+    "experts_swapped": tiles("16x64x128/4/4 16x128x128/3/4 16x128x128/6/4", swap=1),
+    "experts_tma": tiles("64x128x128/4/4", tma=1)
+    + tiles("16x128x128/4/4", tma=1, swap=1)
+    + tiles("16x128x128/3/4 32x128x128/3/4", tma=1, swap=1, persistent=4),
+    "experts_persistent": tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1)
+    + tiles("32x128x128/3/4", tma=1, flatten=1, persistent=3, swap=1),
+    "experts_warp_specialised": tiles(
+        "128x256x128/4/8", tma=1, packed=1, persistent=1, specialised=1
+    ),
+}
+_LAYER = {"top_k": 6, "hidden": 2048, "intermediate": 768}
+_EXAMPLES = [
+    OPERATION.problem(**_LAYER, tokens=tokens, experts=experts, gemm=gemm, dtype=dtype)
+    for tokens, experts, dtype in ((4, 64, "bfloat16"), (4, 600, FP8), (5000, 200, FP8))
+    for gemm in GEMMS
+]
 
 
-@cache
-def _instances() -> tuple[Instance, ...]:
-    return VENDOR, *every_instance()
+def _instance(family: str, params: Params, dtypes: tuple[str, ...]) -> Instance:
+    # Swapped, TMA cannot load the gate's rows beside the others.
+    gemms = (DOWN,) if params.get("swap") and params.get("tma") else GEMMS
+    forms = (
+        {"gemm": gemm, "dtype": dtype, "out_dtype": out_dtype}
+        for gemm in gemms
+        for dtype in dtypes
+        for out_dtype in (HALF_DTYPES if dtype == FP8 else [dtype])
+    )
+    bounds = (
+        _gemv_bounds(params)
+        if family == _GEMV
+        else shared.rows_worth_trying(params, ROWS_PER_EXPERT)
+    )
+    return shared.grouped_instance(family, params, OPERATION.kinds(*forms), bounds, FP8 in dtypes)
 
 
-def _torchs_gate_up(given: ExpertsOperands) -> tuple[torch.Tensor, ...]:
-    activation, on_host = _OF_A_TRIAL.activation, given.offsets_on_host
-    return by_torch.gate_up(given.a, given.b, given.scale, given.ids, activation, on_host)
+def _gemv_bounds(params: Params) -> Bounds:
+    sides = dict.fromkeys(("hidden", "intermediate"), (1, _MOST_GRID_Y * params["block_n"]))
+    # With more, a thread's sums do not fit its registers, and `down` is up to 21 times slower.
+    top_k = min(MOST_TOP_K, 32 * params["warps"] // params["block_n"])
+    return sides | {"tokens": (1, 8), "top_k": (1, top_k), "tokens*top_k": (1, MOST_PAIRS)}
 
 
-def _torchs_down(given: ExpertsOperands) -> tuple[torch.Tensor, ...]:
+def _torchs_gate_up(given: ExpertsOperands) -> tuple[Tensor, ...]:
+    a, b, _, scale, ids, *_, on_host = given
+    return gate_up(a, b, scale, ids, "silu", on_host)
+
+
+def _torchs_down(given: ExpertsOperands) -> tuple[Tensor, ...]:
     a, b, _, scale, _, weights, places, offsets, on_host = given
-    return by_torch.down(a, b, scale, weights, places, offsets, on_host), places, offsets
+    return down(a, b, scale, weights, places, offsets, on_host), places, offsets
 
 
-class ExpertsSpace(KernelSpace):
-    trial_type = ExpertsTrial
-
-    def instances(self) -> tuple[Instance, ...]:
-        return _instances()
-
-    def digests(self) -> dict[str, str]:
-        ours = dict.fromkeys(FAMILIES, code_digest(plans.plan, specialised_planner()))
-        return {VENDOR.family: code_digest(_torchs_gate_up, _torchs_down)} | ours
-
-    def plan(
-        self, instance: Instance, problem: Key, gpu: Gpu, form: ExpertsForm | None = None
-    ) -> Plan:
-        if instance == VENDOR:
-            return TorchPlan(
-                _torchs_gate_up if ExpertsGemm.of(problem).gemm == GATE_UP else _torchs_down
-            )
-        return plans.plan(instance, problem, gpu, form or _OF_A_TRIAL)
-
-
-SPACE = ExpertsSpace()
+_INSTANCES = [
+    _instance(family, params, dtypes)
+    for dtypes, families in ((HALF_DTYPES, _OF_HALVES), ((FP8,), _OF_FP8))
+    for family, every in families.items()
+    for params in every
+]
+_FAMILIES = vendor_family(
+    lambda key: _torchs_gate_up if key.as_dict()["gemm"] == GATE_UP else _torchs_down
+) | families_of(
+    _INSTANCES,
+    plan,
+    examples=[*shared.EXAMPLES, *tiles("1x4x2048/1/4")],
+    gluon_examples=tiles("128x256x128/4/8", packed=1, specialised=1),
+)
+SPACE = KernelSpace(_FAMILIES, ExpertsTrial, _EXAMPLES)

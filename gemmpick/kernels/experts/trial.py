@@ -34,11 +34,10 @@ class ExpertsTrial(Trial):
         self._gemm = gemm = ExpertsGemm.of(key)
         size = gemm.experts * gemm.matrix_rows * gemm.k * ITEM_BYTES[gemm.dtype]
         matrices = [random_matrices(gemm, self._random) for _ in range(weight_copies(size, copies))]
-        rows = (gemm.tokens, gemm.pairs) if gemm.gemm == GATE_UP else (gemm.pairs, gemm.tokens)
         self.sets = []
         for copy, ids in enumerate(routings(*gemm[:3], gemm.skew, copies, device)):
-            a = self._random.normal((rows[0], gemm.k), gemm.out_dtype)
-            c, (b, scale) = a.new_empty(rows[1], gemm.n), matrices[copy % len(matrices)]
+            a = self._random.normal((gemm.input_rows, gemm.k), gemm.out_dtype)
+            c, (b, scale) = a.new_empty(gemm.output_rows, gemm.n), matrices[copy % len(matrices)]
             weights = self._random.normal(ids.shape, "float32").softmax(1)
             _, places, offsets = by_torch.sort_pairs(ids, gemm.experts)
             on_host = offsets.to("cpu", copy=True)
@@ -52,9 +51,6 @@ class ExpertsTrial(Trial):
         matrix = gemm.matrix_rows * gemm.k
         rows = gemm.pairs * (20 * gemm.k + 24 * gemm.matrix_rows) + 12 * gemm.tokens * gemm.experts
         return (3 if gemm.is_scaled else 2) * gemm.experts * matrix + 16 * matrix + rows
-
-    def prepare(self) -> None:
-        self._reference  # noqa: B018
 
     def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
         """torch's kernels give new tensors, and ours fill those of the operands."""

@@ -1,5 +1,6 @@
 """Grouped GEMM on torch's kernels."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -13,8 +14,9 @@ def has_grouped_kernel(a: Tensor) -> bool:
     return torch.cuda.get_device_capability(a.device)[0] in (9, 10)
 
 
-def capturable_grouped_mm(a: Tensor, b: Tensor, offsets: Tensor, on_host: Tensor) -> Tensor:
+def capturable_grouped_mm(operands: Sequence[Tensor]) -> Tensor:
     """The kernels that `torch._grouped_mm` runs, without its wait for the offsets."""
+    a, b, _, offsets, on_host, _ = operands
     if has_grouped_kernel(a):
         return torch._grouped_mm(a, b, offsets)
     c = a.new_empty(len(a), b.shape[2])

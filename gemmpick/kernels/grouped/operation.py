@@ -1,7 +1,7 @@
 """Grouped GEMM as an operation: a 2-D A, a 3-D B and offsets, as in `torch._grouped_mm`."""
 
-import random
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+from random import Random
 from types import MappingProxyType
 from typing import Any
 
@@ -76,30 +76,17 @@ class GroupedGemm(BuiltInOperation):
         }
         return grouped_features(Sizes(rows, 1, groups, n, k, 2), flags, instances, gpu, margin)
 
-    def sample(
-        self,
-        count: int,
-        seed: int,
-        dtypes: Sequence[str],
-        layouts: Sequence[str] = (),
-        excluded: Collection[Any] = (),
-    ) -> list[Key]:
+    def drawn(self, rng: Random, dtypes: Sequence[str], layouts: Sequence[str]) -> Iterator[Key]:
         """The two products of experts' layers. In the other layout they are their gradients."""
         if not (layouts := [each for each in layouts or LAYOUTS if each in LAYOUTS]):
             raise InputError(f"{self.name} has only the layouts {' and '.join(LAYOUTS)}")
-        rng, found = random.Random(seed), dict[Key, None]()
-        calls = draws(rng, dtypes, self.dtypes)
-        while len(found) < count:
-            (groups, top_k, hidden, inner), tokens, dtype, skew = next(calls)
+        for (groups, top_k, hidden, inner), tokens, dtype, skew in draws(rng, dtypes, self.dtypes):
             [layout] = rng.choices(layouts, [_LAYOUT_WEIGHTS[each] for each in layouts])
             n, k = rng.choice(((2 * inner, hidden), (hidden, inner)))
             if layout == "rr" and rng.random() < 0.5:
                 n, k = k, n
             sizes = {"rows": tokens * top_k, "groups": groups, "n": n, "k": k}
-            key = self.problem(**sizes, layout=layout, dtype=dtype, skew=skew)
-            if self.shape(key) not in excluded:
-                found[key] = None
-        return list(found)
+            yield self.problem(**sizes, layout=layout, dtype=dtype, skew=skew)
 
     def work(self, problem: Key) -> Work:
         rows, groups, n, k = sizes_of(problem)

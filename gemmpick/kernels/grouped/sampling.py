@@ -5,14 +5,14 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gemmpick.core.dtypes import ITEM_BYTES
+from gemmpick.core.dtypes import FP8, ITEM_BYTES
 from gemmpick.core.errors import InputError
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 
 # Larger ones run as these do, and would take most of the time.
 _MOST_WEIGHTS, _MOST_FLOPS = 1.5e9, 2e12
 _CALLS_OF_A_LAYER = 4
-_DTYPE_WEIGHTS = {"bfloat16": 3, "float16": 1, "float8_e4m3fn": 2}
+_DTYPE_WEIGHTS = {"bfloat16": 3, "float16": 1, FP8: 2}
 
 
 class Layer(NamedTuple):

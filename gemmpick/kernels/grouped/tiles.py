@@ -2,13 +2,18 @@
 
 from gemmpick.core.instance import Instance
 from gemmpick.core.legality import UNBOUNDED, Legality
-from gemmpick.kernels.dense.family import Bounds, Params, intersect, tiles
+from gemmpick.kernels.common.tiles import (
+    BARRIER_BYTES,
+    Bounds,
+    Params,
+    intersect,
+    pipeline_bytes,
+    tile_name,
+    tiles,
+)
 
 # Rows for each group, on average, outside which a tile of this height is not worth timing.
 _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
-_SHORT_NAMES = {"stages": "s", "warps": "w", "persistent": "p", "tail": "t"}
-_FLAGS = "flatten", "packed"
-_BARRIER_BYTES = 1024
 SPECIALISED_STAGING_BYTES = 2**14 + 5 * 2**10  # for the parts of a 16-bit C, and the scales
 
 # It takes any sizes, on any card.
@@ -21,34 +26,35 @@ TMA = tiles("64x128x64/4/4 64x128x64/3/4", tma=1)
 PERSISTENT = tiles("128x256x64/4/8", tma=1, flatten=1, persistent=1)
 PERSISTENT += tiles("64x128x64/4/4 128x128x64/3/4", tma=1, flatten=1, persistent=2)
 PERSISTENT_SWAPPED = tiles("32x128x64/5/4", tma=1, flatten=1, persistent=2, swap=1)
+# For digests: between them they take every path through the plans of the grouped kernel.
+EXAMPLES = (
+    *tiles("16x64x128/3/4", swap=1, persistent=3),
+    *tiles("128x128x128/3/4", tma=1, tail=64),
+    *tiles("64x128x128/4/4", tma=1, flatten=1, persistent=2, packed=1),
+)
 
 
-def instance_from(
+def grouped_instance(
     family: str,
     params: Params,
     kinds: tuple[tuple[str, str], ...],
     bounds: Bounds,
-    item_bytes: int = 2,
-    suffix: str = "",
+    is_fp8: bool = False,
 ) -> Instance:
-    block_m, block_n, block_k = params["block_m"], params["block_n"], params["block_k"]
-    words = [family, f"{block_m}x{block_n}x{block_k}"]
-    words += [f"{short}{params[name]}" for name, short in _SHORT_NAMES.items() if name in params]
-    words += [flag for flag in _FLAGS if params.get(flag)] + [suffix] * bool(suffix)
-    step = (block_m + block_n) * block_k * item_bytes
-    # A tile is transposed through shared memory, in a flattened loop while the pipeline is full.
-    staged = block_m * block_n if params.get("flatten") else 0
+    shared_bytes = pipeline_bytes(params, 1 if is_fp8 else 2) + BARRIER_BYTES
+    if params.get("flatten"):  # a tile is transposed in shared memory while the pipeline is full
+        shared_bytes += params["block_m"] * params["block_n"]
     if params.get("specialised"):
-        staged = SPECIALISED_STAGING_BYTES
-    elif item_bytes == 1:
-        step += 3 * 4 * block_m  # the scales
-    capability = 90 if params.get("tma") else 89 if item_bytes == 1 else 80
-    shared_bytes = params["stages"] * step + staged + _BARRIER_BYTES
+        shared_bytes += SPECIALISED_STAGING_BYTES
+    elif is_fp8:
+        shared_bytes += params["stages"] * 3 * 4 * params["block_m"]  # the scales
+    capability = 90 if params.get("tma") else 89 if is_fp8 else 80
+    name = tile_name(family, params, *filter(params.get, ("flatten", "packed")), "fp8" * is_fp8)
     legality = Legality(kinds, intersect(bounds), capability, shared_bytes)
-    return Instance("_".join(words), family, tuple(params.items()), legality)
+    return Instance(name, family, tuple(params.items()), legality)
 
 
-def worth_trying(params: Params, rows_per_group: str) -> Bounds:
+def rows_worth_trying(params: Params, rows_per_group: str) -> Bounds:
     """`rows_per_group` is that quantity, in the names of the operation's key."""
     if params.get("general"):
         return {}

@@ -35,9 +35,6 @@ class GroupedTrial(Trial):
         rows, groups, n, k = sizes_of(problem)
         return 2 * groups * n * k + 4 * n * k + rows * (6 * k + 20 * n + 8 * groups)
 
-    def prepare(self) -> None:
-        self._exact  # noqa: B018
-
     def is_right(self, run: Runner, rounds_once: bool = True) -> bool:
         """torch's kernel gives a new tensor, and ours fill C."""
         operands = self.sets[0]

@@ -15,7 +15,6 @@ from gemmpick.bench.running import BenchScope, bench
 from gemmpick.bench.source import BenchSource
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
-from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.selector.cards import H100
 from tests.bench.peers.problems import PROBLEMS
@@ -27,10 +26,9 @@ without_a_card = pytest.mark.skipif(HAS_GPU, reason="test_on_a_card covers it")
 
 
 def tuned(tuner, problem):
-    call = Call.of(problem)
     with isolated():
-        [candidate] = tuner.tune(call, H100, DenseTrial(call.problem, 1, CPU).sets[0]).candidates
-    return candidate, DenseTrial(call.problem, 1, CPU)
+        [candidate] = tuner.tune(problem, H100, DenseTrial(problem, 1, CPU).sets[0]).candidates
+    return candidate, DenseTrial(problem, 1, CPU)
 
 
 @without_a_card
@@ -83,21 +81,21 @@ def test_inductor_finds_what_it_tuned_ahead(tmp_path):
 
     from gemmpick.bench.peers import inductor
 
-    call, hits = Call.of(Problem(24, 40, 72, dtype="float32")), []
+    problem, hits = Problem(24, 40, 72, dtype="float32"), []
     for work in (partial(inductor.work_ahead, card=nullcontext), inductor.tune):
         counters.clear()
         with isolated(str(tmp_path)):
-            work(call, H100, DenseTrial(call.problem, 1, CPU).sets[0])
+            work(problem, H100, DenseTrial(problem, 1, CPU).sets[0])
         hits.append(counters["inductor"]["fxgraph_cache_hit"])
     assert hits == [0, 1]
 
 
 @without_a_card
 def test_the_autotuned_kernel_runs_nothing_ahead():
-    call = Call.of(PROBLEMS[0])
-    [example] = DenseTrial(call.problem, 1, CPU).sets
+    problem = PROBLEMS[0]
+    [example] = DenseTrial(problem, 1, CPU).sets
     before = example.c.clone()
-    autotuned.work_ahead(call, H100, example, nullcontext)
+    autotuned.work_ahead(problem, H100, example, nullcontext)
     assert torch.equal(example.c, before)
 
 

@@ -2,12 +2,12 @@
 
 import torch
 
-from gemmpick.kernels.block_scaled.families import INSTANCES
+from gemmpick.kernels.block_scaled.space import SPACE
 from gemmpick.kernels.common.rounding import ceil_div
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands
 
-OURS = INSTANCES[1:]
+OURS = SPACE.instances()[1:]
 OUT = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16
 
 

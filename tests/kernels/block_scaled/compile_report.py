@@ -23,5 +23,5 @@ if __name__ == "__main__":
     for instance in SPACE.instances():
         if instance.name in sys.argv[1:]:
             key = key_of(instance.params["block_m"], 1024, 4096)
-            report[instance.name] = described(SPACE.binaries(instance, key, H100)[0])
+            report[instance.name] = described(SPACE.plan(instance, key, H100).binaries(H100)[0])
     print(json.dumps(report))

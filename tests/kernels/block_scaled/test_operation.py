@@ -29,7 +29,7 @@ def test_every_sampled_problem_has_a_choice_and_every_instance_is_timed():
     space, timed = OPERATION.space, Counter()
     for key in OPERATION.sample(300, 0, FP8):
         contenders = space.contenders(key, space.instances())
-        assert not space.refusal(key) and VENDOR in contenders and len(contenders) > 3
+        assert not operation_of(key).refusal(key) and VENDOR in contenders and len(contenders) > 3
         timed.update(each.name for each in contenders)
     assert len(timed) == len(space.instances()) and min(timed.values()) >= 10
     assert all(each.legality.fits(H100) for each in space.instances())

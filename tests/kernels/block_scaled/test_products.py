@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from gemmpick.core.instance import VENDOR
-from gemmpick.kernels.backends.plan import plan_runner
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.device.packing import quantise_plan
 from gemmpick.kernels.block_scaled.problem import key_of
@@ -84,8 +83,8 @@ def test_torchs_product_takes_what_its_kernel_does_not(strides, sizes, dtype):
 def test_a_trial_accepts_the_kernels_and_notices_a_misread_scale():
     key = key_of(12, 144, 400, OUT)
     trial = SPACE.trial(key, 2, torch.device(DEVICE))
-    assert trial.is_right(SPACE.runner(VENDOR, key, GPU), rounds_once=False)
-    run = SPACE.runner(OURS[0], key, GPU)
+    assert trial.is_right(SPACE.plan(VENDOR, key, GPU).runner(GPU), rounds_once=False)
+    run = SPACE.plan(OURS[0], key, GPU).runner(GPU)
     assert trial.is_right(run)
     for name, side in (("scale_a", 0), ("scale_a", 1), ("scale_b", 0), ("scale_b", 1)):
 
@@ -102,7 +101,7 @@ def test_activations_are_quantised_by_each_blocks_largest_value():
     values = torch.empty(19, 272, dtype=FP8, device=DEVICE)
     of_x = torch.empty(3, 19, device=DEVICE).t()
     plan = quantise_plan(19, 272, x.stride(0), str(OUT).removeprefix("torch."), GPU)
-    plan_runner(plan, GPU)((x, values, of_x))
+    plan.runner(GPU)((x, values, of_x))
     largest = torch.stack([block.abs().amax(1) for block in x.float().split(128, 1)], 1)
     torch.testing.assert_close(of_x * 448, largest)
     each = of_x.repeat_interleave(128, 1)[:, :272]

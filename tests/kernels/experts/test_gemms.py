@@ -5,16 +5,17 @@ from itertools import product
 import pytest
 import torch
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.launch import Pointer
-from gemmpick.kernels.backends.plan import plan_runner
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.experts import by_torch, plans
 from gemmpick.kernels.experts.device import sorting
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
 from gemmpick.kernels.experts.operation import OPERATION
-from gemmpick.kernels.experts.problem import FP8, GEMMS, ExpertsGemm
+from gemmpick.kernels.experts.problem import GEMMS, ExpertsGemm
 from gemmpick.kernels.experts.space import SPACE
 from tests.kernels.experts.layers import exact_fp8, layer  # noqa: F401
 from tests.kernels.gluon_stand_in import runner
@@ -60,7 +61,10 @@ def test_each_path_agrees_with_the_float32_reference(instance, key):
 @pytest.mark.parametrize("gemm", GEMMS)
 def test_the_trial_passes_torch_and_fails_a_lost_term_or_a_wrong_expert(gemm, dtype):
     key = key_for(gemm, dtype)
-    trial, right = SPACE.trial(key, 2, torch.device(DEVICE)), SPACE.runner(VENDOR, key, GPU)
+    trial, right = (
+        SPACE.trial(key, 2, torch.device(DEVICE)),
+        SPACE.plan(VENDOR, key, GPU).runner(GPU),
+    )
     a, b = trial.sets[0][:2]
     shortened, rolled = a.clone(), b.float().roll(1, 0).to(b.dtype)
     shortened[:, -1] = 0
@@ -72,7 +76,7 @@ def test_the_trial_passes_torch_and_fails_a_lost_term_or_a_wrong_expert(gemm, dt
 
 def test_the_trial_fails_a_gate_up_that_leaves_out_the_offsets():
     key = key_for("gate_up")
-    trial, run = SPACE.trial(key, 1, torch.device(DEVICE)), SPACE.runner(VENDOR, key, GPU)
+    trial, run = SPACE.trial(key, 1, torch.device(DEVICE)), SPACE.plan(VENDOR, key, GPU).runner(GPU)
     assert not trial.is_right(lambda given: (*run(given)[:2], given.offsets), False)
 
 
@@ -84,14 +88,15 @@ def test_pairs_are_sorted_stably_and_ids_of_no_expert_get_no_place(tokens, exper
     ids = torch.randint(-1, experts + 1, (tokens, 3), dtype=dtype, device=DEVICE)
     ids[0] = torch.tensor([torch.iinfo(dtype).min, experts - 1, torch.iinfo(dtype).max // 2 + 1])
     gemm = ExpertsGemm.of(key_for("gate_up", tokens=tokens, top_k=3, experts=experts))
-    scratch, form = plans._Scratch(), ExpertsForm(ids_are_int64=dtype == torch.int64)
-    launches = sorting.sorting_launches(gemm, form, Pointer(0, "int32"), scratch.take, GPU)
+    form = ExpertsForm(ids_are_int64=dtype == torch.int64)
+    steps = plans._Steps({}, gemm, form, GPU)
+    launches = sorting.sorting_launches(gemm, form, Pointer(0, "int32"), steps._scratch, GPU)
     rows, places, offsets = (
         torch.full((size + 1,), -9, dtype=torch.int32, device=DEVICE)
         for size in (gemm.pairs, gemm.pairs, experts)
     )
     operands = ExpertsOperands(rows, None, None, None, ids, None, places, offsets)
-    plan_runner(TritonPlan(tuple(launches), scratch.bytes), GPU)(operands)
+    TritonPlan(tuple(launches), steps.scratch_bytes).runner(GPU)(operands)
 
     listed = ids.flatten().tolist()
     order = sorted((at for at, x in enumerate(listed) if 0 <= x < experts), key=listed.__getitem__)
@@ -138,5 +143,5 @@ def test_a_wrong_key_is_named(change, words):
     [key_for("down", hidden=12), key_for("down", FP8, hidden=192), key_for("gate_up", tokens=0)],
 )
 def test_sizes_beyond_the_kernels_get_no_plan(key):
-    with pytest.raises(InputError, match=SPACE.refusal(key)[:20]):
+    with pytest.raises(InputError, match=operation_of(key).refusal(key)[:20]):
         SPACE.plan(KINDS[0], key, GPU)

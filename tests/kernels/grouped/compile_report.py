@@ -16,7 +16,9 @@ if __name__ == "__main__":
     )
     named, report = {each.name: each for each in operation.space.instances()}, {}
     for name in sys.argv[4:]:
-        built = [compiled(each) for each in operation.space.binaries(named[name], key, gpu)]
+        built = [
+            compiled(each) for each in operation.space.plan(named[name], key, gpu).binaries(gpu)
+        ]
         report[name] = {
             "spare_bytes": named[name].legality.shared_bytes
             - max(k.metadata.shared for k in built),

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
-from gemmpick.kernels.backends.plan import plan_runner
-from gemmpick.kernels.grouped.call import GroupedOperands, Strides
+from gemmpick.kernels import operation_of
+from gemmpick.kernels.grouped.call import GroupedOperands
 from gemmpick.kernels.grouped.operation import OPERATION
 from gemmpick.kernels.grouped.space import SPACE
 from tests.kernels.grouped.samples import GPU, one_of_each_path
@@ -22,8 +22,8 @@ def multiplied(instance, a, b, ends):
     key = OPERATION.problem(rows=rows, groups=groups, n=n, k=k, layout=layout, dtype=a.dtype)
     memory = a.new_full((rows + 2, n + 8), torch.nan)
     c, offsets = memory[1:-1, :n], torch.tensor(ends, dtype=torch.int32, device=DEVICE)
-    strides = Strides(a.stride(0), max(b.stride()[1:]), b.stride(0), c.stride(0))
-    plan_runner(SPACE.plan(instance, key, GPU, strides), GPU)(GroupedOperands(a, b, c, offsets))
+    strides = (a.stride(0), max(b.stride()[1:]), b.stride(0), c.stride(0))
+    SPACE.plan(instance, key, GPU, strides).runner(GPU)(GroupedOperands(a, b, c, offsets))
     assert memory[[0, -1]].isnan().all() and memory[:, n:].isnan().all()
     return c
 
@@ -82,14 +82,17 @@ def test_groups_that_lie_more_than_32_bits_apart():
 
 def test_the_trial_passes_right_kernels_and_fails_one_that_leaves_out_a_term():
     key = OPERATION.problem(rows=40, groups=4, n=24, k=520, dtype="float16", skew=1)
-    trial, ours = SPACE.trial(key, 2, torch.device(DEVICE)), SPACE.runner(KINDS[0], key, GPU)
+    trial, ours = (
+        SPACE.trial(key, 2, torch.device(DEVICE)),
+        SPACE.plan(KINDS[0], key, GPU).runner(GPU),
+    )
 
     def careless(operands):
         a = operands.a.clone()
         a[:, -1] = 0
         ours(operands._replace(a=a))
 
-    assert trial.is_right(ours) and trial.is_right(SPACE.runner(VENDOR, key, GPU), False)
+    assert trial.is_right(ours) and trial.is_right(SPACE.plan(VENDOR, key, GPU).runner(GPU), False)
     assert not trial.is_right(careless) and not trial.is_right(lambda operands: None)
 
 
@@ -112,5 +115,5 @@ def test_a_wrong_key_is_named(change, words):
 @pytest.mark.parametrize("change", [{"k": 12}, {"groups": 1025}, {"rows": 0}, {"rows": 2**25}])
 def test_sizes_beyond_the_kernels_get_no_plan(change):
     key = OPERATION.problem(**{"rows": 1, "groups": 2, "n": 8, "k": 8} | change)
-    with pytest.raises(InputError, match=SPACE.refusal(key)[:20]):
+    with pytest.raises(InputError, match=operation_of(key).refusal(key)[:20]):
         SPACE.plan(KINDS[0], key, GPU)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gemmpick.core.instance import VENDOR
-from gemmpick.kernels import operation_named
+from gemmpick.kernels import operation_named, operation_of
 from gemmpick.selector.cards import H100
 from gemmpick.selector.predictor import FeatureMaker
 
@@ -31,7 +31,7 @@ def test_every_sampled_problem_has_a_few_contenders_and_every_instance_gets_prob
     space, tried = operation.space, set()
     for key in operation.sample(600, 0, operation.dtypes):
         contenders = space.contenders(key, space.instances())
-        assert space.refusal(key) is None and VENDOR in contenders, key
+        assert operation_of(key).refusal(key) is None and VENDOR in contenders, key
         assert 3 <= len(contenders) <= 26, key
         tried.update(contenders)
     assert len(tried) == len(space.instances()) == len({x.name for x in space.instances()})

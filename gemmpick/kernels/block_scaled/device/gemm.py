@@ -14,12 +14,12 @@ from gemmpick.kernels.backends.launch import Pointer, Size, Stride
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.problem import BLOCK, TORCH_MULTIPLE, as_dense
 from gemmpick.kernels.common.call import Call, Slot
+from gemmpick.kernels.common.gemm import steps_of
+from gemmpick.kernels.common.loads import fetch, load
 from gemmpick.kernels.common.rounding import ceil_div, round_up
 from gemmpick.kernels.common.split import tile_plan
-from gemmpick.kernels.common.steps import block_of, steps_of
 from gemmpick.kernels.common.tile import await_inputs, load_bias, locate, store
-from gemmpick.kernels.dense.family import Params
-from gemmpick.kernels.grouped.gluon import specialised_planner
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
 
 _BLOCK = tl.constexpr(BLOCK)
@@ -38,6 +38,19 @@ class BlockForm(NamedTuple):
         """With the scales as torch takes them."""
         m, n, k = as_dense(key)[:3]
         return cls((k, k, n), (1, m), (1, round_up(ceil_div(k, BLOCK), TORCH_MULTIPLE)))
+
+
+@triton.jit
+def _block_of(
+    operand: tl.tensor, stride: tl.tensor, origin: tl.tensor, size: tl.tensor, first: tl.tensor,
+    k: tl.tensor, LINES: tl.constexpr, K_LAST: tl.constexpr, TMA: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """One scale block of K of an operand, with K as its last axis or its first."""
+    if TMA:
+        block = fetch(operand, 0, origin, first, True, K_LAST)
+    else:
+        block = load(operand, stride, origin, size, first, k, LINES, _BLOCK, True, K_LAST)
+    return block
 
 
 @triton.jit
@@ -72,8 +85,8 @@ def block_scaled_gemm(
             at = step * PARTS + part
             first = at * _BLOCK
             present = True if part == 0 else first < k
-            of_b = block_of(b, b_row, 0, column, n, first, k, BLOCK_N, _BLOCK, True, SWAP, TMA)
-            of_a = block_of(a, a_row, 0, row, m, first, k, BLOCK_M, _BLOCK, True, not SWAP, TMA)
+            of_b = _block_of(b, b_row, column, n, first, k, BLOCK_N, SWAP, TMA)
+            of_a = _block_of(a, a_row, row, m, first, k, BLOCK_M, not SWAP, TMA)
             by_b = tl.load(scale_b + at * scale_b_k, present, other=0.0)
             factors = by_b * tl.load(scale_a + at * scale_a_k, present, other=0.0)
             if SWAP:
@@ -87,8 +100,9 @@ def block_scaled_gemm(
     store(total, c + share * c_batch, c_row, row, column, m, c_n)
 
 
-def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> TritonPlan:
+def block_plan(params: Params, given: tuple[Key, BlockForm | None], gpu: Gpu) -> TritonPlan:
     """Dense GEMM's plan for the same tile, split or not, with this kernel in place of its own."""
+    key, form = given[0], given[1] or BlockForm.of(given[0])
     call = Call.of(as_dense(key, form.bias), tuple((stride, 0) for stride in form.rows))
     if params.get("persistent"):
         return _specialised_plan(params, call, gpu, form)
@@ -105,11 +119,13 @@ def block_plan(params: Params, key: Key, gpu: Gpu, form: BlockForm) -> TritonPla
 
 
 def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> TritonPlan:
-    """As a grouped product with one group."""
+    """As a grouped product with one group. Gluon is slow to import, so only this imports it."""
+    from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
+
     of_a, of_b = (Pointer(slot, "float32") for slot in (Slot.SCALE_A, Slot.SCALE_B))
     scales = BlockScales(of_a, form.scale_a, of_b, (0, *form.scale_b[::-1]))
     (m, n, k), bias = call.problem[:3], Pointer(Slot.BIAS, call.problem.out_dtype)
     product = GroupedProduct(m, n, k, 1, call.a, call.b, call.c, scales=scales)
-    launch = specialised_planner()(params, product, None, None, gpu)
+    launch = specialised_launch(params, product, None, None, gpu)
     arguments = launch.arguments | {"bias": bias, "bias_n": Size(n if form.bias else 0)}
     return TritonPlan((launch._replace(arguments=arguments),))

@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT
+from gemmpick.core.dtypes import FP8, FULL_ALIGNMENT
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer, Size, Stride
 from gemmpick.kernels.backends.triton_plan import TritonPlan
-from gemmpick.kernels.block_scaled.problem import BLOCK, FP8, LARGEST, LEAST_SCALE
+from gemmpick.kernels.block_scaled.problem import BLOCK, LARGEST, LEAST_SCALE
 from gemmpick.kernels.common.division import divide, reciprocal
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import await_inputs, overlaps
@@ -71,7 +71,7 @@ def packing_launch(
         "places": places,
         "copies": Size(packed.rows // a.rows) if places else 1,
         "OVERLAP": overlaps(gpu),
-        "INTERPRETED": triton.knobs.runtime.interpret,
+        "INTERPRETED": False,  # the interpreter sets it
     }
     return Launch(pack_rows, (ceil_div(a.rows, _ROWS.value) * blocks, 1), arguments, _WARPS)
 

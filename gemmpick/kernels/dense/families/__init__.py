@@ -1,72 +1,59 @@
-"""The families of dense GEMM. A new one is a module here, and its name in `FAMILIES`."""
+"""The families of dense GEMM. A new one is a module here, and an entry in `FAMILIES`."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
-from gemmpick.kernels.backends.binary import Binary
+from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.kernels.backends.plan import TorchPlan
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.family import Family, Params
-from gemmpick.kernels.dense.retired import RETIRED
-from gemmpick.kernels.digest import code_digest
+from gemmpick.kernels.common.family import Family
+from gemmpick.kernels.common.tiles import Params
+from gemmpick.kernels.dense.families.ordinary_loads import SPLIT_K, SWAPPED, TILED
+from gemmpick.kernels.dense.families.tma_loads import PRESHUFFLED, TMA, TMA_SPLIT_K
+from gemmpick.kernels.dense.family import WIDE_LOADS, TileGroup, tile_instance
+from gemmpick.kernels.dense.operands import vendor_product
 
-FAMILIES: dict[str, Family] = {
-    name: import_module(f"{__name__}.{name}").FAMILY
-    for name in (
-        "vendor",
-        "tiled",
-        "swapped",
-        "split_k",
-        "tma",
-        "tma_split_k",
-        "persistent_tma",
-        "repacked",
-        "gemv",
-        "preshuffled",
-        "cublaslt",
-        "single_step",
-        "multi_entry",
-        "simt",
-        "warp_specialised",
+
+def _by_torch(params: Params, call: Call, gpu: Gpu) -> TorchPlan:
+    return TorchPlan(partial(vendor_product, fast_accum=call.problem.variant.fast_accum))
+
+
+def _own(name: str) -> Family:
+    return import_module(f"{__name__}.{name}").FAMILY
+
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family(VENDOR.family, [VENDOR], _by_torch),  # with no examples: none of its code is ours
+        *(TILED, SWAPPED, SPLIT_K, TMA, TMA_SPLIT_K),
+        *map(_own, ("persistent_tma", "repacked", "gemv")),
+        PRESHUFFLED,
+        *map(_own, ("cublaslt", "single_step", "multi_entry", "simt", "warp_specialised")),
     )
 }
 
 
 def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
-    """Every instance, and those of tiles from elsewhere in each family that takes any tile."""
-    adopters = [family.adopt for family in FAMILIES.values() if family.adopt]
-    adopted = [instance for adopt in adopters for instance in adopt(more_tiles)]
-    own = [x for x in named().values() if x.name not in RETIRED]
-    return tuple(dict.fromkeys(own + adopted))
+    """Every instance, and one of `tiled` for each tile from elsewhere."""
+    own = [each for family in FAMILIES.values() for each in family.instances]
+    group = TileGroup(more_tiles, WIDE_LOADS)
+    return tuple(dict.fromkeys(own + [tile_instance(TILED.name, x, group) for x in more_tiles]))
 
 
-@cache
+class _Named(dict[str, Instance]):
+    def __contains__(self, name: object) -> bool:
+        return self[str(name)] is not None
+
+    def __missing__(self, name: str) -> Instance | None:
+        return next(filter(None, (family.spelt(name) for family in FAMILIES.values())), None)
+
+
 def named() -> dict[str, Instance]:
-    """Every instance that a program may name, the retired ones too."""
-    return {each.name: each for family in FAMILIES.values() for each in family.instances}
+    return _Named({each.name: each for each in space()})
 
 
-def is_available(instance: Instance) -> bool:
-    """False where the package that its family calls is not installed."""
-    return instance.family not in FAMILIES or FAMILIES[instance.family].is_available()
-
-
-def family_digests() -> dict[str, str]:
-    return {name: digest_of(_code_of(family)) for name, family in FAMILIES.items()}
-
-
-def _code_of(family: Family) -> Callable[..., object] | None:
-    try:
-        return family.planner() if family.planner else family.plan
-    except (ImportError, AttributeError):  # this Triton cannot import it, and the others still run
-        return None
-
-
-def digest_of(plan: Callable[..., object] | None) -> str:
-    return code_digest(plan, Call, Call.of) if plan else code_digest()
-
-
-def binaries(instance: Instance, call: Call, gpu: Gpu) -> list[Binary]:
+def binaries(instance: Instance, call: Call, gpu: Gpu) -> object:
     return FAMILIES[instance.family].plan(instance.params, call, gpu).binaries(gpu)

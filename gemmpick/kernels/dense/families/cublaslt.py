@@ -11,7 +11,9 @@ from gemmpick.core.legality import Legality
 from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.kernels.backends.cublaslt_plan import CublasLtPlan
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.dense.family import HALF, Family, Params, intersect
+from gemmpick.kernels.common.family import Family
+from gemmpick.kernels.common.tiles import Params, intersect
+from gemmpick.kernels.dense.family import OF_16_BITS
 from gemmpick.kernels.dense.operands import DenseForm
 
 # block_m x block_n / cluster_m x cluster_n / the library's "custom option". None splits K:
@@ -26,6 +28,7 @@ _KERNELS_WITH_NO_BIAS = "128x144/2x1/2 128x176/2x1/2 256x160/1x2/4"
 _ALGORITHM = 66
 _SHARED_BYTES = 200 * 1024  # its pipelines fill an SM, whatever the tile
 _SMALL_TILE = 96 * 128
+_EXAMPLE = {"block_m": 144, "block_n": 128, "cluster_m": 2, "cluster_n": 1, "option": 3}
 
 
 def _instance(row: str, takes_bias: bool) -> Instance:
@@ -44,8 +47,7 @@ def _instance(row: str, takes_bias: bool) -> Instance:
         "k": (1, 2**30),
         "outputs": (min(block_m, 24) * area // 2, 600 * area if area < _SMALL_TILE else 2**34),
     }
-    kinds = tuple((layout, dtype) for dtype in HALF.dtypes for layout in HALF.layouts)
-    legality = Legality(kinds, intersect(HALF.variants, bounds), 90, _SHARED_BYTES)
+    legality = Legality(OF_16_BITS.kinds, intersect(OF_16_BITS.variants, bounds), 90, _SHARED_BYTES)
     name = f"cublaslt_{block_m}x{block_n}x64_c{cluster_m}x{cluster_n}_o{option}"
     return Instance(name, "cublaslt", (*params.items(), ("block_k", 64), ("tma", 1)), legality)
 
@@ -63,12 +65,13 @@ def plan(params: Params, call: Call, gpu: Gpu) -> CublasLtPlan:
     return CublasLtPlan(call.problem, call[1:], _ALGORITHM, attributes)
 
 
-def _obstacle(form: DenseForm) -> str | None:
+def _obstacle(form: DenseForm | None) -> str | None:
     if not cublaslt_plan.is_available():
         return "it needs nvmath-python"
-    return None if form.is_bias_aligned else "it needs a bias that starts on 16 bytes"
+    is_shifted = form and not form.is_bias_aligned
+    return "it needs a bias that starts on 16 bytes" if is_shifted else None
 
 
 _INSTANCES = [_instance(row, takes_bias=True) for row in _KERNELS.split()]
 _INSTANCES += [_instance(row, takes_bias=False) for row in _KERNELS_WITH_NO_BIAS.split()]
-FAMILY = Family("cublaslt", tuple(_INSTANCES), plan, obstacle=_obstacle)
+FAMILY = Family("cublaslt", _INSTANCES, plan, [_EXAMPLE], _obstacle)

@@ -10,9 +10,15 @@ from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments
-from gemmpick.kernels.dense.family import HALF, WIDE_LOADS, Family, Params, instances, tiles
+from gemmpick.kernels.common.tiles import Params, tiles
+from gemmpick.kernels.dense.family import (
+    OF_16_BITS,
+    WIDE_LOADS,
+    TileGroup,
+    tile_family,
+)
 
-_TILES = tiles("1x2x2048/1/4 1x4x1024/1/4 1x4x2048/1/4 1x8x1024/1/4 1x8x2048/1/8")
+_TILES = tiles("1x2x2048/1/4 1x4x2048/1/4 1x8x1024/1/4")
 
 
 @triton.jit
@@ -55,5 +61,13 @@ def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     return TritonPlan((Launch(gemv, (problem.batch * blocks, 1), arguments, params["warps"]),))
 
 
+def _takes(params: Params) -> bool:
+    powers_of_two = all(params[name].bit_count() == 1 for name in ("block_n", "block_k", "warps"))
+    return (
+        powers_of_two and params["block_m"] == 1 and max(params["block_n"], params["warps"]) <= 16
+    )
+
+
 _BOUNDS = WIDE_LOADS | {"m": (1, 1), "outputs": (1, 2**30)}
-FAMILY = Family("gemv", instances("gemv", _TILES, _BOUNDS, HALF._replace(layouts=("rc",))), plan)
+_GROUP = TileGroup(_TILES, _BOUNDS, OF_16_BITS._replace(layouts=("rc",)))
+FAMILY = tile_family("gemv", plan, tiles("1x4x2048/1/4"), _GROUP, takes=_takes)

@@ -11,7 +11,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Launch, Size
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Call
-from gemmpick.kernels.common.pointer import pointer_arguments
+from gemmpick.kernels.common.loads import pointer_arguments
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import (
     await_inputs,
@@ -21,7 +21,11 @@ from gemmpick.kernels.common.tile import (
     tile_arguments,
     tile_count,
 )
-from gemmpick.kernels.dense.family import Bounds, Family, Params, instances, tiles
+from gemmpick.kernels.common.tiles import Bounds, Params, tiles
+from gemmpick.kernels.dense.family import (
+    TileGroup,
+    tile_family,
+)
 
 _TILES = tiles("16x16x16/1/4", entries=8)
 _TILES += tiles("16x16x16/1/4 16x32x16/1/4 32x16x16/1/4", entries=4)
@@ -84,5 +88,5 @@ def _bounds(params: Params) -> Bounds:
     return sides | {"batch": (256, 2**30)}
 
 
-_INSTANCES = tuple(instances("multi_entry", [params], _bounds(params))[0] for params in _TILES)
-FAMILY = Family("multi_entry", _INSTANCES, plan)
+_GROUPS = [TileGroup([params], _bounds(params)) for params in _TILES]
+FAMILY = tile_family("multi_entry", plan, tiles("16x32x16/1/4", entries=4), *_GROUPS)

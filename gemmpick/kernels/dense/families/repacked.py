@@ -14,16 +14,21 @@ from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Call, Slot
 from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.common.gemm import tile_launch
-from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.loads import load
 from gemmpick.kernels.common.rounding import ceil_div, round_up
 from gemmpick.kernels.common.split import split_plan
 from gemmpick.kernels.common.tile import await_inputs, overlaps, store
-from gemmpick.kernels.dense.device.persistent import persistent_launch
-from gemmpick.kernels.dense.family import Family, Params, instances, tiles
+from gemmpick.kernels.common.tiles import Params, tiles
+from gemmpick.kernels.dense.families.persistent_tma import persistent_launch
+from gemmpick.kernels.dense.family import (
+    TileGroup,
+    is_triton_tile,
+    tile_family,
+)
 
 _TILES = (
-    tiles("64x32x128/8/4 64x64x64/4/4 64x64x128/6/4 128x64x64/4/4 128x128x64/3/4 128x128x64/6/8")
-    + tiles("64x32x128/8/4 64x64x128/6/4 128x128x64/6/8", split_k=128, fill=1)
+    tiles("64x64x64/4/4 64x64x128/6/4 128x64x64/4/4 128x128x64/3/4 128x128x64/6/8")
+    + tiles("64x64x128/6/4 128x128x64/6/8", split_k=128, fill=1)
     + tiles("128x256x64/3/8", persistent=1, subtiles=1)
     + tiles("128x256x64/4/8", persistent=1, subtiles=2)
     + tiles("64x128x64/4/4", persistent=2, subtiles=1)
@@ -96,5 +101,11 @@ def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     return TritonPlan((*copies, *product.launches), product.scratch_bytes)
 
 
-_COPYING = [params | {"tma": 1, "repack": 1} for params in _TILES]
-FAMILY = Family("repacked", instances("repacked", _COPYING, {"start_inputs": (1, 8)}), plan)
+_COPYING = {"tma": 1, "repack": 1}
+_EXAMPLES = [
+    *tiles("64x64x64/4/4", **_COPYING),
+    *tiles("64x64x128/6/4", split_k=128, fill=1, **_COPYING),
+    *tiles("128x128x64/3/4", persistent=2, subtiles=2, **_COPYING),
+]
+_GROUP = TileGroup([params | _COPYING for params in _TILES], {"start_inputs": (1, 8)})
+FAMILY = tile_family("repacked", plan, _EXAMPLES, _GROUP, takes=is_triton_tile)

@@ -11,10 +11,15 @@ from gemmpick.kernels.backends.launch import Launch, Size
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.division import divide, reciprocal
-from gemmpick.kernels.common.pointer import pointer_arguments
+from gemmpick.kernels.common.loads import pointer_arguments
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import await_inputs, load_bias, output_arguments
-from gemmpick.kernels.dense.family import HALF, Family, Params, instances, tiles
+from gemmpick.kernels.common.tiles import Params, tiles
+from gemmpick.kernels.dense.family import (
+    OF_16_BITS,
+    TileGroup,
+    tile_family,
+)
 
 
 @triton.jit
@@ -68,11 +73,10 @@ def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
 _MANY = {"batch": (256, 2**30), "outputs": (1, 2**30)}
 _SHORT = _MANY | {"m": (1, 64), "n": (1, 64), "k": (1, 32)}
 _LONG = _MANY | {"m": (1, 8), "n": (1, 8), "k": (8, 256)}
-_ALONG_K = HALF._replace(layouts=("rc",))
-
-FAMILY = Family(
+FAMILY = tile_family(
     "simt",
-    instances("simt", tiles("1x256x1/1/4 1x512x1/1/4", cells=1), _SHORT)
-    + instances("simt", tiles("1x128x16/1/4", cells=1), _LONG, _ALONG_K),
     plan,
+    tiles("1x128x16/1/4"),
+    TileGroup(tiles("1x256x1/1/4 1x512x1/1/4", cells=1), _SHORT),
+    TileGroup(tiles("1x128x16/1/4", cells=1), _LONG, OF_16_BITS._replace(layouts=("rc",))),
 )

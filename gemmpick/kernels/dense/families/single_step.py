@@ -11,9 +11,13 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.gemm import tile_launch
-from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.loads import load
 from gemmpick.kernels.common.tile import await_inputs, load_bias, locate, store
-from gemmpick.kernels.dense.family import Family, Params, instances, tiles
+from gemmpick.kernels.common.tiles import Params, tiles
+from gemmpick.kernels.dense.family import (
+    TileGroup,
+    tile_family,
+)
 
 _TILES = tiles("""
     16x16x16/1/1 32x64x16/1/2 64x64x16/1/4 64x128x16/1/4
@@ -49,5 +53,5 @@ def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     return TritonPlan((launch._replace(kernel=single_step_gemm, arguments=arguments),))
 
 
-_INSTANCES = tuple(instances("single_step", [x], {"k": (1, x["block_k"])})[0] for x in _TILES)
-FAMILY = Family("single_step", _INSTANCES, plan)
+_GROUPS = [TileGroup([params], {"k": (1, params["block_k"])}) for params in _TILES]
+FAMILY = tile_family("single_step", plan, tiles("32x64x16/1/2"), *_GROUPS)

@@ -12,7 +12,7 @@ from gemmpick.kernels.block_scaled.device.packing import fitted_to_fp8
 from gemmpick.kernels.common.division import divide, reciprocal
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import await_inputs, overlaps
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.experts.device.inputs import (
     OFFSETS,
     PLACES,

@@ -9,7 +9,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Launch, Pointer, Size
 from gemmpick.kernels.common.division import reciprocal
 from gemmpick.kernels.common.tile import await_inputs
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.grouped.device.schedule import (
     end_of,
     lanes_for,

@@ -8,11 +8,10 @@ import triton.language as tl
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Descriptor, Size, Stride
 from gemmpick.kernels.common.division import blocks_in
-from gemmpick.kernels.common.pointer import load
+from gemmpick.kernels.common.loads import fetch, load
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.tile import overlaps
-from gemmpick.kernels.common.tma import fetch
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, GroupedProduct
 
 _SCALE_BLOCK = tl.constexpr(SCALE_BLOCK)

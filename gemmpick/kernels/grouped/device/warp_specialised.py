@@ -16,7 +16,7 @@ from gemmpick.kernels.common.division import divide, reciprocal
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.common.stages import advanced, copy_async, release, tma_load
 from gemmpick.kernels.common.tile import await_inputs, load_bias, overlaps
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.grouped.device.schedule import most_row_tiles, place_in, place_of
 from gemmpick.kernels.grouped.device.tile import activate, column_tiles, scale_arguments
 from gemmpick.kernels.grouped.product import SCALE_BLOCK, GroupedProduct

@@ -3,7 +3,8 @@
 One warp loads. Two groups of four warps each multiply half of the tile, and are not kept in step:
 while one promotes its partial sums or stores them, the other has the matrix unit.
 
-A tile is made of parts of 64 by 128, each with an accumulator. A step takes 128 of K.
+A group has one part of 64 by 128, or two side by side, each with an accumulator. A step takes 128
+of K.
 """
 
 import triton.experimental.gluon.language as gl
@@ -34,7 +35,7 @@ from gemmpick.kernels.common.tile import (
     tile_arguments,
     tile_count,
 )
-from gemmpick.kernels.dense.family import Params
+from gemmpick.kernels.common.tiles import Params
 
 _PART_M, _PART_N, _STEP = gl.constexpr(64), gl.constexpr(128), gl.constexpr(PANEL)
 _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)
@@ -42,11 +43,11 @@ _GROUPS, _GROUP_WARPS = gl.constexpr(2), gl.constexpr(4)
 
 @gluon.jit
 def _corner(
-    tile: gl.tensor, work: gl.tuple, DOWN: gl.constexpr, ACROSS: gl.constexpr, GROUP_M: gl.constexpr
+    tile: gl.tensor, work: gl.tuple, ACROSS: gl.constexpr, GROUP_M: gl.constexpr
 ) -> gl.tuple:
     m, n, by_entry, by_band, by_last_height, _tiles, _steps = work
     _, row, column = locate(
-        tile, m, n, by_entry, by_band, by_last_height, DOWN * _PART_M, ACROSS * _PART_N, GROUP_M
+        tile, m, n, by_entry, by_band, by_last_height, _GROUPS * _PART_M, ACROSS * _PART_N, GROUP_M
     )
     return row, column
 
@@ -54,7 +55,7 @@ def _corner(
 @gluon.jit
 def _load(
     inputs: gl.tuple, pipeline: gl.tuple, work: gl.tuple,
-    DOWN: gl.constexpr, ACROSS: gl.constexpr, GROUP_M: gl.constexpr,
+    ACROSS: gl.constexpr, GROUP_M: gl.constexpr,
 ) -> None:  # fmt: skip
     """A step moves `b_down` rows and `b_along` columns through B, which may be in panels."""
     a, b, b_down, b_along = inputs
@@ -62,14 +63,14 @@ def _load(
     tiles, steps = work[5], work[6]
     stage, phase = gl.to_tensor(0), gl.to_tensor(1)  # a new barrier passes a wait for phase 1
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
-        row, column = _corner(tile, work, DOWN, ACROSS, GROUP_M)
+        row, column = _corner(tile, work, ACROSS, GROUP_M)
         for step in range(steps):
             mbarrier.wait(emptied.index(stage), phase)
             arrival = filled.index(stage)
-            mbarrier.expect(arrival, (DOWN * _PART_M + ACROSS * _PART_N) * _STEP)
-            for i in gl.static_range(DOWN):
+            mbarrier.expect(arrival, (_GROUPS * _PART_M + ACROSS * _PART_N) * _STEP)
+            for i in gl.static_range(_GROUPS):
                 at = [row + i * _PART_M, step * _STEP]
-                tma_load(a, at, arrival, a_parts.index(stage * DOWN + i))
+                tma_load(a, at, arrival, a_parts.index(stage * _GROUPS + i))
             for j in gl.static_range(ACROSS):
                 at = [column + j * _PART_N + step * b_down, step * b_along]
                 tma_load(b, at, arrival, b_parts.index(stage * ACROSS + j))
@@ -119,45 +120,41 @@ def _write(
 @gluon.jit
 def _multiply(
     output: gl.tuple, staging: gl.base_value, pipeline: gl.tuple, work: gl.tuple,
-    GROUP: gl.constexpr, DOWN: gl.constexpr, ACROSS: gl.constexpr, GROUP_M: gl.constexpr,
-    FAST: gl.constexpr,
+    GROUP: gl.constexpr, ACROSS: gl.constexpr, GROUP_M: gl.constexpr, FAST: gl.constexpr,
 ) -> None:  # fmt: skip
-    """A group has one part, or two: the second is below the first or beside it."""
-    HAS_TWO: gl.constexpr = DOWN * ACROSS > _GROUPS
-    TOP: gl.constexpr = GROUP * DOWN // _GROUPS
-    BOTTOM: gl.constexpr = TOP + DOWN // _GROUPS - 1
+    HAS_TWO: gl.constexpr = ACROSS > 1
     RIGHT: gl.constexpr = ACROSS - 1
     LAYOUT: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [_GROUP_WARPS, 1], [16, _PART_N, 32])
     a_parts, b_parts, filled, emptied = pipeline
     tiles, steps = work[5], work[6]
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
     for tile in range(gl.program_id(0), tiles, gl.num_programs(0)):
-        row, column = _corner(tile, work, DOWN, ACROSS, GROUP_M)
-        top_row, bottom_row = row + TOP * _PART_M, row + BOTTOM * _PART_M
+        row, column = _corner(tile, work, ACROSS, GROUP_M)
+        row += GROUP * _PART_M
         right_column = column + RIGHT * _PART_N
-        of_first = _factors(top_row, column, output, work, LAYOUT)
-        of_second = _factors(bottom_row, right_column, output, work, LAYOUT)
+        of_first = _factors(row, column, output, work, LAYOUT)
+        of_second = _factors(row, right_column, output, work, LAYOUT)
         first = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
         second = gl.zeros((_PART_M, _PART_N), gl.float32, LAYOUT)
         if FAST:
             first, second = hopper.warpgroup_mma_init(first), hopper.warpgroup_mma_init(second)
         for step in range(steps):
             mbarrier.wait(filled.index(stage), phase)
-            top, bottom = a_parts.index(stage * DOWN + TOP), a_parts.index(stage * DOWN + BOTTOM)
+            of_a = a_parts.index(stage * _GROUPS + GROUP)
             left, right = b_parts.index(stage * ACROSS), b_parts.index(stage * ACROSS + RIGHT)
             if FAST:  # this step's products stay in flight, so it is the last step's that are done
-                first = hopper.warpgroup_mma(top, left.permute((1, 0)), first, is_async=True)
+                first = hopper.warpgroup_mma(of_a, left.permute((1, 0)), first, is_async=True)
                 if HAS_TWO:
                     right = right.permute((1, 0))
-                    second = hopper.warpgroup_mma(bottom, right, second, is_async=True)
+                    second = hopper.warpgroup_mma(of_a, right, second, is_async=True)
                     hopper.warpgroup_mma_wait(2, (first, second))
                 else:
                     hopper.warpgroup_mma_wait(1, (first,))
                 release(emptied, previous(stage, filled.shape[0]), step > 0)
             else:
-                first = _promoted(first, top, left)
+                first = _promoted(first, of_a, left)
                 if HAS_TWO:
-                    second = _promoted(second, bottom, right)
+                    second = _promoted(second, of_a, right)
                 release(emptied, stage, True)
             stage, phase = advanced(stage, phase, filled.shape[0])
         if FAST:
@@ -166,9 +163,9 @@ def _multiply(
             else:
                 first = hopper.warpgroup_mma_wait(0, (first,))
             release(emptied, previous(stage, filled.shape[0]), True)
-        _write(first, of_first, output[0], top_row, column, staging.index(GROUP))
+        _write(first, of_first, output[0], row, column, staging.index(GROUP))
         if HAS_TWO:
-            _write(second, of_second, output[0], bottom_row, right_column, staging.index(GROUP))
+            _write(second, of_second, output[0], row, right_column, staging.index(GROUP))
     tma.store_wait(0)
 
 
@@ -178,12 +175,11 @@ def warp_specialised_gemm(
     m: gl.tensor, n: gl.tensor, by_entry: gl.tensor, by_band: gl.tensor, by_last_height: gl.tensor,
     tiles: gl.tensor, steps: gl.tensor, bias: gl.tensor, bias_n: gl.tensor,
     scale_a: gl.tensor, scale_b: gl.tensor, scale_step: gl.tensor,
-    BLOCK_M: gl.constexpr, BLOCK_N: gl.constexpr, GROUP_M: gl.constexpr, STAGES: gl.constexpr,
+    BLOCK_N: gl.constexpr, GROUP_M: gl.constexpr, STAGES: gl.constexpr,
     FAST: gl.constexpr, OVERLAP: gl.constexpr,
 ) -> None:  # fmt: skip
-    DOWN: gl.constexpr = BLOCK_M // _PART_M
     ACROSS: gl.constexpr = BLOCK_N // _PART_N
-    a_parts = gl.allocate_shared_memory(a.dtype, [STAGES * DOWN, _PART_M, _STEP], a.layout)
+    a_parts = gl.allocate_shared_memory(a.dtype, [STAGES * _GROUPS, _PART_M, _STEP], a.layout)
     b_parts = gl.allocate_shared_memory(b.dtype, [STAGES * ACROSS, _PART_N, _STEP], b.layout)
     staging = gl.allocate_shared_memory(c.dtype, [_GROUPS, _PART_M, _PART_N], c.layout)
     filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
@@ -198,9 +194,9 @@ def warp_specialised_gemm(
     output = c, bias, bias_n, scale_a, scale_b, scale_step
     gl.warp_specialize(
         [
-            (_multiply, (output, staging, pipeline, work, 0, DOWN, ACROSS, GROUP_M, FAST)),
-            (_multiply, (output, staging, pipeline, work, 1, DOWN, ACROSS, GROUP_M, FAST)),
-            (_load, ((a, b, b_down, b_along), pipeline, work, DOWN, ACROSS, GROUP_M)),
+            (_multiply, (output, staging, pipeline, work, 0, ACROSS, GROUP_M, FAST)),
+            (_multiply, (output, staging, pipeline, work, 1, ACROSS, GROUP_M, FAST)),
+            (_load, ((a, b, b_down, b_along), pipeline, work, ACROSS, GROUP_M)),
         ],
         [_GROUP_WARPS, 1],
         [232, 40],  # registers for each thread; the first group gets the 232 that are left
@@ -211,7 +207,7 @@ def _descriptor(matrix: Matrix, block: tuple[int, int]) -> Descriptor:
     return Descriptor(matrix.pointer, (matrix.rows, matrix.length), (matrix.row_stride, 1), block)
 
 
-def plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
+def specialised_plan(params: Params, call: Call, gpu: Gpu) -> TritonPlan:
     problem, a, b, c = call
     steps, tiles = ceil_div(problem.k, PANEL), tile_count(params, problem)
     preshuffled = problem.variant.preshuffled

@@ -1,1 +1,0 @@
-"""The Triton kernels, each beside the function that describes its launch."""
