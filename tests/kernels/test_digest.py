@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from gemmpick.collect.replay import ReplaySource
 
 from gemmpick import dataset
 from gemmpick.collect.collector import collect
@@ -18,6 +17,7 @@ from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.digest import digest_of
 from gemmpick.selector import installed
 from gemmpick.selector.cards import H100
+from tests.collect.replay import ReplaySource
 from tests.programs import report_of
 
 SOURCE = """

@@ -34,5 +34,5 @@ def test_two_blocks_walk_tiles_that_overhang_every_side(instance, case, device):
 @pytest.mark.skipif(not INTERPRETED, reason="a card runs it")
 def test_the_interpreter_refuses_it_by_name():
     a, one = torch.ones(128, 128).to(torch.float8_e4m3fn), torch.ones(())
-    with pytest.raises(ValueError, match="Gluon kernel needs a card"):
+    with pytest.raises(ValueError, match="Gluon needs a card"):
         gemmpick.scaled_mm(a, a.t(), one, one, instance=FAMILY.instances[0].name)
