@@ -41,19 +41,3 @@ def space(more_tiles: Sequence[Params] = ()) -> tuple[Instance, ...]:
     own = [each for family in FAMILIES.values() for each in family.instances]
     group = TileGroup(more_tiles, WIDE_LOADS)
     return tuple(dict.fromkeys(own + [tile_instance(TILED.name, x, group) for x in more_tiles]))
-
-
-class _Named(dict[str, Instance]):
-    def __contains__(self, name: object) -> bool:
-        return self[str(name)] is not None
-
-    def __missing__(self, name: str) -> Instance | None:
-        return next(filter(None, (family.spelt(name) for family in FAMILIES.values())), None)
-
-
-def named() -> dict[str, Instance]:
-    return _Named({each.name: each for each in space()})
-
-
-def binaries(instance: Instance, call: Call, gpu: Gpu) -> object:
-    return FAMILIES[instance.family].plan(instance.params, call, gpu).binaries(gpu)
