@@ -14,7 +14,7 @@ from typer.main import get_command
 from gemmpick import dataset
 from gemmpick.cli import build_app
 from gemmpick.cli.commands import collect, train
-from gemmpick.core import problem
+from gemmpick.core import key, problem
 from gemmpick.dataset import parquet
 from gemmpick.dataset.foreign import reading as timings_files
 from gemmpick.dataset.foreign import requirements, timings
@@ -72,11 +72,13 @@ def most(module, option):
 def test_the_limits_are_the_codes():
     assert {what: amount(limit) for what, limit in rows("Limits")} == {
         "Each of m, n, k and batch": problem.MAX_SIZE,
+        "The number in a key": key.MAX_KEY_VALUE,
         "A workload or timings file, decompressed": text.MAX_FILE_BYTES,
         "One line of such a file": text.MAX_LINE_CHARS,
         "Distinct problems in a workload": builder.MAX_PROBLEMS,
         "A profiler trace, decompressed": profiler_trace.MAX_TRACE_BYTES,
         "One event of a trace": json_stream.MAX_VALUE_CHARS,
+        "Threads in a trace": profiler_trace.MAX_THREADS,
         "A model's config": json_files.MAX_CONFIG_BYTES,
         "Levels of nesting in a config": json_files.MAX_CONFIG_DEPTH,
         "Layers in a config, or in one of its lists of layers": MAX_LAYERS,
@@ -109,7 +111,8 @@ def test_every_command_is_listed():
 def test_every_variable_of_ours_is_listed():
     source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("gemmpick/**/*.py"))
     listed = re.findall(r"GEMMPICK_\w+", reference("Environment variables"))
-    assert set(listed) == set(re.findall(r'"(GEMMPICK_\w+)"', source))
+    macros = {"GEMMPICK_CONTENTS"}  # of the C export
+    assert set(listed) == set(re.findall(r'"(GEMMPICK_\w+)"', source)) - macros
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
