@@ -59,8 +59,6 @@ def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile
     else:
         regressor = Regressor.fit(learnt, setup.gpu, TrainingSettings(network_steps=steps))
     file = with_model(regressor, whole, setup.gpu)
-    if file.keys:  # such a file knows its kinds, and its operation, by its winners
-        file = file._replace(measured={**file.measured, **learnt.winners})
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
         "started_from": request.known and request.known.gpu and request.known.gpu.name,
