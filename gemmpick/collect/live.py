@@ -30,6 +30,27 @@ _WATCH_SECONDS = 10.0  # between looks for other processes on the card
 Builds = dict[Instance, list[Future[Failure]]]
 
 
+class MeasuringWorker(Worker):
+    """A worker that holds one benchmarker, and with it the card."""
+
+    def __init__(
+        self, benchmarker: type[Benchmarker], timeout: float, card: str | None = None
+    ) -> None:
+        super().__init__(card)
+        self._ask_of, self._timeout = partial(ask_of, benchmarker), timeout
+        try:
+            self.setup: Setup = self.call(
+                partial(self._ask_of, attrgetter("setup")), _START_SECONDS
+            )
+        except WorkerLostError as lost:
+            raise InputError(f"the GPU could not be opened: {lost}") from None
+
+    def ask(self, method: str, *arguments: object, deadline: float = math.inf) -> Any:
+        """Calls the benchmarker's method, and raises what `call` does."""
+        work = partial(self._ask_of, methodcaller(method, *arguments))
+        return self.call(work, self._timeout, deadline + GRACE_SECONDS)
+
+
 class LiveSource:
     """A context manager. A compile, check or timing that takes `timeout` seconds has failed.
 
@@ -44,9 +65,8 @@ class LiveSource:
         cards: int = 1,
     ) -> None:
         self._timeout, self._benchmarker = timeout, benchmarker
-        self._worker = Worker(card)
-        self._next_watch = 0.0
-        self.setup = opened(self._worker, benchmarker)
+        self._worker = MeasuringWorker(benchmarker, timeout, card)
+        self.setup, self._next_watch = self._worker.setup, 0.0
         self._pool = CompilePool(benchmarker.build, timeout, cards)
 
     def __enter__(self) -> Self:
@@ -111,12 +131,10 @@ class LiveSource:
             for future in futures
             if (failure := future.result())
         }
-
-        def work_for(left: Job) -> Callable[[], Sweep]:
-            return partial(ask_of, self._benchmarker, methodcaller("sweep", left))
-
         try:
-            return sweep_in_worker(self._worker, work_for, job, failed, self._timeout, deadline)
+            return sweep_despite_crashes(
+                partial(self._worker.ask, "sweep", deadline=deadline), job, failed
+            )
         except WorkerLostError as lost:  # no instance caused it, so none gets a row
             warnings.warn(f"{job.problem} was not measured: {lost}", stacklevel=2)
             return None
@@ -126,8 +144,7 @@ class LiveSource:
             return
         self._next_watch = time.monotonic() + _WATCH_SECONDS
         with suppress(WorkerLostError):
-            ask = partial(ask_of, self._benchmarker, methodcaller("is_shared"))
-            if self._worker.call(ask, self._timeout, deadline + GRACE_SECONDS):
+            if self._worker.ask("is_shared", deadline=deadline):
                 self._next_watch = math.inf
                 warnings.warn(
                     f"another process is using the {self.setup.gpu.name}: "
@@ -136,27 +153,14 @@ class LiveSource:
                 )
 
 
-def opened(worker: Worker, benchmarker: type[Benchmarker]) -> Setup:
-    try:
-        return worker.call(partial(ask_of, benchmarker, attrgetter("setup")), _START_SECONDS)
-    except WorkerLostError as lost:
-        raise InputError(f"the GPU could not be opened: {lost}") from None
-
-
-def sweep_in_worker(
-    worker: Worker,
-    work_for: Callable[[Job], Callable[[], Sweep]],
-    job: Job,
-    failed: dict[Instance, WorkerLostError],
-    timeout: float,
-    deadline: float,
+def sweep_despite_crashes(
+    sweep_of: Callable[[Job], Sweep], job: Job, failed: dict[Instance, WorkerLostError]
 ) -> Sweep:
     """An instance that ends the worker joins `failed`, and the rest are measured again."""
     sweep = Sweep(job.problem, ())
     while instances := tuple(each for each in job.instances if each not in failed):
-        work = work_for(job._replace(instances=instances))
         try:
-            sweep = worker.call(work, timeout, deadline + GRACE_SECONDS)
+            sweep = sweep_of(job._replace(instances=instances))
             break
         except WorkerLostError as lost:
             if lost.step == NO_STEP:

@@ -7,21 +7,18 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
 from gemmpick.autotuning.identity import FAMILY
 from gemmpick.autotuning.learning.benchmarker import SampleCall, Survey, UserKernelBenchmarker
 from gemmpick.autotuning.learning.history import History
-from gemmpick.collect.benchmarker import ask_of
-from gemmpick.collect.live import opened, sweep_in_worker
-from gemmpick.collect.source import GRACE_SECONDS, Job
-from gemmpick.collect.worker import OutOfTimeError, Worker, WorkerLostError
+from gemmpick.collect.live import MeasuringWorker, sweep_despite_crashes
+from gemmpick.collect.source import Job
+from gemmpick.collect.worker import OutOfTimeError, WorkerLostError
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import Instance
-from gemmpick.dataset import Measurement, Outcome, Recorder, Setup, Sweep
+from gemmpick.dataset import Measurement, Outcome, Recorder, Sweep
 
 UNSAFE = (Outcome.WRONG, Outcome.CRASHED, Outcome.TIMED_OUT)
 _MOST_FIRST_FAILURES = 8  # with no success, the function is broken at any size
@@ -30,11 +27,11 @@ _MOST_FIRST_FAILURES = 8  # with no success, the function is broken at any size
 class UserKernelCollector:
     def __init__(self, template: SampleCall, instances: Sequence[Instance], timeout: float) -> None:
         """`template` lacks only its arguments."""
-        self._template, self._timeout = template, timeout
+        self._template, self._compiles_ahead = template, True
         self._instances = {instance.name: instance for instance in instances}
-        self._worker, self._compiles_ahead = Worker(), True
+        self._worker = MeasuringWorker(UserKernelBenchmarker, timeout)
         self._unsafe: set[str] = set()  # not tried again: each try may cost a whole timeout
-        self.setup: Setup = opened(self._worker, UserKernelBenchmarker)
+        self.setup = self._worker.setup
 
     def close(self) -> None:
         self._worker.stop()
@@ -98,10 +95,10 @@ class UserKernelCollector:
         stored = history.valid_times(key, survey.fingerprint)
         job = Job(key, tuple(self._instances[name] for name in names if name not in self._unsafe))
 
-        def work_for(left: Job) -> Callable[[], Sweep]:
-            return _work("sweep_sample", sample, left, stored)
+        def sweep_of(left: Job) -> Sweep:
+            return self._worker.ask("sweep_sample", sample, left, stored, deadline=deadline)
 
-        sweep = sweep_in_worker(self._worker, work_for, job, {}, self._timeout, deadline)
+        sweep = sweep_despite_crashes(sweep_of, job, {})
         if not any(each.outcome is Outcome.OK for each in sweep.measurements):
             detail = next((each.detail for each in sweep.measurements), "each config has failed")
             raise WorkerLostError(Outcome.INFEASIBLE, 0, detail)
@@ -116,8 +113,8 @@ class UserKernelCollector:
 
     def _survey(self, arguments: Mapping[str, Any], deadline: float) -> Survey:
         def ask(compiles: bool) -> Survey:
-            work = _work("survey", self._template._replace(arguments=arguments), compiles)
-            return self._worker.call(work, self._timeout, deadline + GRACE_SECONDS)
+            sample = self._template._replace(arguments=arguments)
+            return self._worker.ask("survey", sample, compiles, deadline=deadline)
 
         try:
             return ask(self._compiles_ahead)
@@ -128,7 +125,3 @@ class UserKernelCollector:
         survey = ask(False)
         self._compiles_ahead = False
         return survey
-
-
-def _work(method: str, *arguments: Any) -> Callable[[], Any]:
-    return partial(ask_of, UserKernelBenchmarker, methodcaller(method, *arguments))
