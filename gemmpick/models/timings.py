@@ -16,6 +16,7 @@ from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
 from gemmpick.core.legality import Legality, unknown_quantities
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Outcome
+from gemmpick.dataset.content import EXTERNAL
 from gemmpick.dataset.kinds import kinds_of, legal_where_timed
 from gemmpick.kernels import operation_of
 from gemmpick.models.shown_bounds import with_shown_bounds
@@ -65,7 +66,7 @@ class Timings:
             column = instances.index(VENDOR)
             legal[column] = instances[column]
         timings = cls(problems, legal, np.asarray(dataset.counts), time_us, score_us, failed)
-        return timings
+        return timings._within_shown_bounds() if dataset.method == EXTERNAL else timings
 
     def _within_shown_bounds(self) -> Timings:
         """Of someone else's kernel we know only where it ran, and what its user states.

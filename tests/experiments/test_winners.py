@@ -52,7 +52,9 @@ def test_every_listed_winner_is_returned_and_no_efficiency_is_claimed(table, cap
 
 
 def test_a_tree_is_shipped_where_it_beats_copying_the_nearest_shape(table):
-    run = train(table(listing(lambda p: f"k{p.k % 32 == 0}")), H100, Split(), QUICK)
+    # Both kernels win on multiples of 16, so no bound on K can tell them apart there.
+    lines = listing(lambda p: f"k{p.k % 32 == 16}")
+    run = train(table(lines), H100, Split(), QUICK)
     rates = run.report["hit_rate"]
     assert (run.report["method"], run.file.nearest) == ("tree", False)
     assert rates["selector"] == rates["tree"] == 1 > 0.8 > rates["nearest"]
