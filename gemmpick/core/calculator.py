@@ -20,6 +20,7 @@ from gemmpick.core.steps import (
     by_instance,
     input_names,
     inputs_of,
+    needed_for,
     read_input,
 )
 
@@ -45,47 +46,53 @@ _ON_ARRAYS: dict[str, Callable[..., np.ndarray]] = {
 
 
 class Calculator:
-    """Runs the steps in two stages, since most need no instance and are done once a problem."""
+    """Runs the steps that lead to some results. Those that need no instance run once a problem."""
 
-    def __init__(self, steps: Sequence[Step], parameters: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, steps: Sequence[Step], results: Sequence[int]) -> None:
+        self._results = results
         self._start = [operands[0] if name == NUMBER else None for name, *operands in steps]
-        numbered = list(enumerate(steps))
+        numbered = [(at, steps[at]) for at in needed_for(steps, results)]
         self._problem = [(at, step[1:]) for at, step in numbered if step[0] in (PROBLEM, KEY)]
         self._gpu = [(at, step[1]) for at, step in numbered if step[0] == GPU]
-        self._instance = [(at, parameters[s[1]]) for at, s in numbered if s[0] == INSTANCE]
+        self._instance = [(at, step[1]) for at, step in numbered if step[0] == INSTANCE]
         depends = by_instance(steps)
         work = [(at, step[0], step[1:]) for at, step in numbered if step[0] not in SOURCES]
         shared = [each for each in work if not depends[each[0]]]
         self._one_problem = [(at, OPERATIONS[name].on_floats, args) for at, name, args in shared]
         self._problems = [(at, _ON_ARRAYS[name], args) for at, name, args in shared]
         self._pairs = [(at, _ON_ARRAYS[name], args) for at, name, args in work if depends[at]]
+        read = {*results, *(at for _, _, operands in self._pairs for at in operands)}
+        self._spread = [at for at in read if not depends[at]]
 
-    def inputs_of(self, problem: Problem | Key) -> list[float]:
+    def of_pairs(
+        self,
+        problems: Sequence[Problem | Key],
+        gpu: Gpu,
+        problem_at: np.ndarray,
+        parameters: Mapping[str, np.ndarray],
+    ) -> np.ndarray:
+        """A row for each result, with an entry for each pair, as `problem_at` has."""
+        inputs = list(map(self._inputs_of, problems))
+        if len(problems) == 1:
+            values = _run(self._one_problem, self._started(inputs[0], gpu))
+        else:
+            columns = np.array(inputs, float).reshape(len(problems), -1).T.copy()
+            values = _run(self._problems, self._started(columns, gpu))
+            for at in self._spread:
+                if np.ndim(values[at]):
+                    values[at] = values[at][problem_at]
+        for at, name in self._instance:
+            values[at] = parameters[name]
+        _run(self._pairs, values)
+        rows = np.empty((len(self._results), len(problem_at)))
+        for row, place in enumerate(self._results):
+            rows[row] = values[place]
+        return rows
+
+    def _inputs_of(self, problem: Problem | Key) -> list[float]:
         """The value of each step that reads the problem."""
         named = dict(zip(input_names(problem.key_names), inputs_of(problem), strict=True))
         return [read_input(named[name], *word) for _, (name, *word) in self._problem]
-
-    def of_problem(self, inputs: Sequence[float], gpu: Gpu) -> list[Any]:
-        """A float for each step that needs no instance."""
-        return _run(self._one_problem, self._started(inputs, gpu))
-
-    def of_problems(self, inputs: np.ndarray, gpu: Gpu) -> list[Any]:
-        """The same for a row of `inputs` to each problem, as arrays where the problems differ."""
-        return _run(self._problems, self._started(np.array(inputs.T, float, order="C"), gpu))
-
-    def spread(self, values: list[Any], problem_at: np.ndarray, wanted: Sequence[int]) -> list[Any]:
-        """From an entry for each problem to one for each pair, where pairs or `wanted` need it."""
-        for at in {*wanted, *(at for _, _, operands in self._pairs for at in operands)}:
-            if np.ndim(values[at]):
-                values[at] = values[at][problem_at]
-        return values
-
-    def of_pairs(self, values: Sequence[Any], instance_at: np.ndarray) -> list[Any]:
-        """Every step's value. An array in `values` has an entry for each of `instance_at`."""
-        values = list(values)
-        for at, column in self._instance:
-            values[at] = column[instance_at]
-        return _run(self._pairs, values)
 
     def _started(self, inputs: Any, gpu: Gpu) -> list[Any]:
         values = self._start.copy()

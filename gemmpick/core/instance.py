@@ -7,6 +7,8 @@ from gemmpick.core.key import Param
 from gemmpick.core.legality import Legality
 
 VENDOR_FAMILY = "vendor"
+# A family of more instances is too large to time whole. It is sampled, and learnt by parameters.
+LARGE_FAMILY = 256
 
 
 class Instance(NamedTuple):

@@ -1,6 +1,7 @@
 """XGBoost, which learns what the cost model's estimate misses, and its trees as plain arrays."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from urllib.parse import quote
@@ -19,6 +20,7 @@ NO_TREES = Forest(np.zeros((2, 1), "<i4"), *(np.zeros(1, code) for code in ("<u2
 OTHERS, VENDORS = 0, 1  # the rows of trees
 
 _CONTENDERS, _NEAR = 24, 0.16  # an instance that is neither likely nor near the best is skipped
+_MOST_THREADS = 4  # `tune` needs the other cores for compiling and timing
 _LEAST_WEIGHT = 0.03
 _OUTLIER = 0.15  # errors past this count linearly
 # Multiples of this add up exactly, so the model does not depend on how threads share the sums.
@@ -33,8 +35,9 @@ def fit_forest(
     The vendor gets trees of its own. Its times jump where its heuristic changes kernel, and among
     the rows of all instances too few splits would go to that.
     """
-    likely = ((rows.place < _CONTENDERS) | (rows.regret < _NEAR)) & ~rows.is_vendor
-    # With one row to a problem, there is no order to learn and no row to prefer.
+    is_listed = rows.is_pooled | (rows.place < _CONTENDERS)
+    likely = (is_listed | (rows.regret < _NEAR)) & ~rows.is_vendor
+    # With a row or two to a problem, there is no order to learn and no row to prefer.
     alone = settings._replace(depth=max(1, settings.depth - 1), centring=0, near_best=np.inf)
     forest = NO_TREES
     for row, keep, own in ((VENDORS, rows.is_vendor, alone), (OTHERS, likely, settings)):
@@ -61,6 +64,7 @@ def boosted(
         "max_bin": 128,
         "base_score": 0,
         "seed": settings.seed,
+        "nthread": min(_MOST_THREADS, os.cpu_count() or 1),
     }
     # Quoted, because XGBoost refuses some characters in a feature's name.
     matrix = xgboost.DMatrix(rows.inputs.T, feature_names=list(map(quote, names)))

@@ -1,8 +1,11 @@
-"""A cost model for each instance: a fixed time, plus so much for each wave, step and byte.
+"""The cost model: a fixed time, plus so much for each wave, step and byte.
 
 Non-negative rates are fitted to the timings. They carry over to unseen sizes far better than
 trees do, and leave XGBoost to learn what they miss.
 """
+
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.ndimage import value_indices
@@ -11,44 +14,66 @@ from threadpoolctl import threadpool_limits
 
 from gemmpick.core.features import MODES, Features
 from gemmpick.core.gpu import Gpu
-from gemmpick.models.timings import Timings, is_vendor
+from gemmpick.core.instance import LARGE_FAMILY, Instance
+from gemmpick.models.timings import Timings
 from gemmpick.selector.model import LARGEST_FEATURE, Costs
-from gemmpick.selector.predictor import FeatureMaker
+from gemmpick.selector.pairs import FeatureMaker
 
 _FEWEST_ROWS = 10
-_MOST_POOLED_ROWS = 5000
+_MOST_ROWS = 20_000  # of one fit
 _RIDGE = 0.02
 
 
+def groups_of(instances: Sequence[Instance]) -> np.ndarray:
+    """Instances of a large family that have the same parameters share a group.
+
+    Each of them is timed seldom or never, so it is known by the values of those parameters alone.
+    """
+    sizes = Counter(instance.family for instance in instances)
+    numbers: dict[object, int] = {}
+    keys = (
+        (x.family, frozenset(x.params)) if x.settings and sizes[x.family] > LARGE_FAMILY else x.name
+        for x in instances
+    )
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], "<u2")
+
+
 def fit_costs(features: Features, timings: Timings, gpu: Gpu) -> Costs:
-    """An instance with few timings in a mode starts from the rates of all instances there."""
-    chunks = FeatureMaker(features).of_many(timings.problems, gpu, timings.timed)
-    parts = [(pairs.terms.T.astype("f"), pairs.mode.astype(int)) for pairs in chunks]
-    terms, mode = map(np.concatenate, zip(*parts, strict=True))
-    instance_at, times = np.nonzero(timings.timed)[1], timings.time_us[timings.timed]
-    weights = np.sqrt(0.05 + timings.efficiency[timings.timed] ** 2)
-    vendor = is_vendor(timings.instances)
+    """A group with few timings in a mode starts from the rates of all groups there."""
+    maker, groups = FeatureMaker(features, timings.instances), groups_of(timings.instances)
+    parts = []
+    timed = timings.marking(timings.timed)
+    for first, pairs in maker.of_many(timings.problems, gpu, timed, timings.baselines):
+        found = maker.terms(pairs)
+        row_at = timings.row_of(first + pairs.problem_at, pairs.instance_at)
+        parts.append(
+            (found.counts.T.astype("f"), found.mode.astype(int), pairs.modelled_at, row_at)
+        )
+    terms, mode, modelled_at, row_at = map(np.concatenate, zip(*parts, strict=True))
+    times, weights = timings.time_us[row_at], np.sqrt(0.05 + timings.efficiency[row_at] ** 2)
+    is_vendor = np.zeros(int(groups.max()) + 1, int)
+    is_vendor[groups] = maker.is_vendor
+    group_at = groups[modelled_at].astype(int)
 
     def fitted(at: np.ndarray) -> np.ndarray:
+        at = at[:: -(-len(at) // _MOST_ROWS)]
         return _rates(terms[at] / times[at, None], weights[at])
 
-    def pooled(at: np.ndarray) -> np.ndarray:
-        return fitted(at[:: -(-len(at) // _MOST_POOLED_ROWS)])
-
     with threadpool_limits(1, "blas"):
-        rates = [pooled(np.arange(len(times)))]
+        rates = [fitted(np.arange(len(times)))]
         shared = np.zeros((2, MODES), np.int32)  # a vendor's modes are not the others'
-        for group, (at,) in sorted(value_indices(vendor[instance_at] * MODES + mode).items()):
+        for place, (at,) in sorted(value_indices(is_vendor[group_at] * MODES + mode).items()):
             if len(at) >= _FEWEST_ROWS:
-                shared.flat[group] = len(rates)
-                rates.append(pooled(at))
-        rows = shared[vendor.astype(int)]
-        for group, (at,) in sorted(value_indices(instance_at * MODES + mode).items()):
-            common = rates[rows.flat[group]]
+                shared.flat[place] = len(rates)
+                rates.append(fitted(at))
+        rows = shared[is_vendor]
+        for place, (at,) in sorted(value_indices(group_at * MODES + mode).items()):
+            common = rates[rows.flat[place]]
             scale = np.median(times[at] / np.maximum(terms[at] @ common, 1e-30))
-            rows.flat[group] = len(rates)
+            rows.flat[place] = len(rates)
             rates.append(fitted(at) if len(at) >= _FEWEST_ROWS else common * scale)
-    return Costs(np.minimum(rates, LARGEST_FEATURE).astype("f"), rows, np.ones(len(rows), "f"))
+    scales = np.ones(len(groups), "f")
+    return Costs(np.minimum(rates, LARGEST_FEATURE).astype("f"), rows, scales, groups)
 
 
 def _rates(relative_terms: np.ndarray, weights: np.ndarray) -> np.ndarray:

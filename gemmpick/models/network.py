@@ -26,7 +26,7 @@ _SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its weight beside the tr
 
 
 def fit_network(
-    rows: TrainingRows, inputs: int, instances: int, steps: int, settings: TrainingSettings
+    rows: TrainingRows, inputs: int, groups: int, steps: int, settings: TrainingSettings
 ) -> Network:
     """It is given the first `inputs` of the rows'."""
     random = np.random.default_rng(settings.seed)
@@ -35,7 +35,7 @@ def fit_network(
     shapes = pairwise((inputs, *_WIDTHS))
     weights = [random.uniform(-1, 1, shape).astype("f") / shape[0] ** 0.5 for shape in shapes]
     biases = [np.zeros((1, width), "f") for width in _WIDTHS]
-    biases[0] = np.zeros((instances, _WIDTHS[0]), "f")
+    biases[0] = np.zeros((groups, _WIDTHS[0]), "f")
     share = _SHARE * min(1, steps / _TRUSTED_STEPS) ** 2
     untrained = Network(centre.astype("f"), spread.astype("f"), weights, biases, share)
     return trained(untrained, rows, steps, settings, _PEAK_RATE)
@@ -59,7 +59,7 @@ def trained(
         for step, drawn in enumerate(_draws(rows, steps, random), 1):
             # The same noise for a problem's instances keeps the network from memorising problems.
             noise = settings.noise * random.standard_normal((_PROBLEMS, 1, inputs.shape[1]), "f")
-            at = rows.instance_at[drawn.ravel()]
+            at = rows.group_at[drawn.ravel()]
             layers = forward(network, (inputs[drawn] + noise).reshape(drawn.size, -1), at)
             slope = _loss_slope(layers.pop().reshape(drawn.shape) - labels[drawn], settings)
             _backward(network, layers, at, slope.reshape(-1, 1), gradient)
@@ -108,8 +108,8 @@ def _backward(
         slope = np.dot(slope, network.weights[depth].T)
         slope *= layers[depth] > 0
     np.matmul(layers[0].T, slope, out=into.weights[0])
-    by_instance = csc_array((ones, at, np.arange(len(at) + 1)), (len(into.biases[0]), len(at)))
-    into.biases[0][:] = by_instance @ slope
+    by_group = csc_array((ones, at, np.arange(len(at) + 1)), (len(into.biases[0]), len(at)))
+    into.biases[0][:] = by_group @ slope
 
 
 def _rate(progress: float, peak: float) -> float:
@@ -126,7 +126,7 @@ def _adam(
     step: int,
     rate: float,
 ) -> None:
-    # The tiny terms keep an idle instance's moments from decaying into slow denormal numbers.
+    # The tiny terms keep an idle group's moments from decaying into slow denormal numbers.
     mean += 0.1 * (slope - mean + 1e-20)
     square += 0.001 * (slope * slope - square + 1e-20)
     value *= 1 - rate * _DECAY

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-import numpy as np
 import xgboost
 
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
-from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import kinds_of
 from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import NO_TREES, fit_forest
@@ -18,9 +19,9 @@ from gemmpick.models.costs import fit_costs
 from gemmpick.models.network import fit_network
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
-from gemmpick.models.timings import Timings, is_vendor, legal_pairs
-from gemmpick.selector.model import Model
-from gemmpick.selector.predictor import Predictor
+from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.selector.model import Model, Shortlist
+from gemmpick.selector.predictor import Predictor, Scored
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,8 @@ class Regressor:
     @classmethod
     def fit(cls, timings: Timings, gpu: Gpu, settings: TrainingSettings) -> Regressor:
         instances, operation = timings.instances, operation_of(timings.problems[0])
-        best_us = timings.time_us.min(axis=1)
         features = operation.features(
-            timings.problems, best_us, instances, gpu, settings.vendor_margin
+            timings.problems, timings.best_us, instances, gpu, settings.vendor_margin
         )
         model = Model(
             gpu.name,
@@ -47,32 +47,37 @@ class Regressor:
             fit_costs(features, timings, gpu),
             NO_TREES,
             None,
-            settings.shortlist,
+            Shortlist(),
             settings.doubt,
             settings.most_doubt,
+            any(timings.baselines),
         )
-        rows = TrainingRows.of(timings, Predictor(model, is_vendor(instances)), gpu)
+        rows = TrainingRows.of(timings, Predictor(model, instances), gpu)
         enough = operation.rows_for_full_training
-        if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
-            network = fit_network(rows, len(features.named), len(instances), steps, settings)
-            model = replace(model, network=network)
-        forest, booster = fit_forest(rows, model.input_names, settings)
+        with ThreadPoolExecutor(1) as thread:  # the network keeps to one core
+            trees = thread.submit(fit_forest, rows, model.input_names, settings)
+            if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
+                sizes = len(features.named), len(model.costs.rows)
+                model = replace(model, network=fit_network(rows, *sizes, steps, settings))
+            forest, booster = trees.result()
         return cls(replace(model, forest=forest), booster, instances, gpu)
 
-    @property
+    @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(self.model, is_vendor(self.instances))
+        return Predictor(self.model, self.instances)
 
     def without_network(self) -> Regressor:
         return replace(self, model=replace(self.model, network=None))
 
-    def log_times(
-        self, problems: Sequence[Problem], columns: Sequence[int], shortlist: int | None = None
-    ) -> np.ndarray:
-        """Predicted log microseconds of the instances at `columns`; infinite where not legal.
+    def predicted(
+        self,
+        problems: Sequence[Any],
+        shortlist: Shortlist | None = None,
+        baselines: Sequence[Instance | None] = (),
+    ) -> Scored:
+        """By problem and instance, and infinite where the pair is not legal.
 
-        With `shortlist`, the cost model alone answers for all but so many of each problem's best.
+        Past a problem's shortlist, by default that of a pick, only the estimate answers.
         """
-        legal = legal_pairs(problems, self.instances)
-        scored = self.predictor.of_many(problems, self.gpu, legal, shortlist or len(self.instances))
-        return scored.log_us[:, list(columns)]
+        legal, sizes = legal_pairs(problems, self.instances), shortlist or self.model.shortlist
+        return self.predictor.of_many(problems, self.gpu, legal, sizes, baselines)

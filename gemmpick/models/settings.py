@@ -16,7 +16,6 @@ class TrainingSettings(NamedTuple):
     network_centring: float = 0.7
     noise: float = 0.03  # added to a problem's inputs, in standard deviations
     # The pick
-    shortlist: int = 10  # the cost model's best, which the trees and the network predict
     vendor_margin: float = 0.01  # the least predicted gain for which the vendor is not picked
     doubt: float = 1.0  # times the trees' and the network's disagreement, adds to that margin
     most_doubt: float = 0.04  # the most that is added

@@ -17,7 +17,7 @@ from gemmpick.models.timings import Timings
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 120, 50, 150
 _ROWS_PER_STEP = 10
 _MOST_STEPS = 9000  # of the network
-_SHRINKAGE_ROWS = 5  # an instance's shift is halved when it has this many rows
+_SHRINKAGE_ROWS = 5  # a group's shift is halved when it has this many rows
 
 
 class AdaptedRegressor(Regressor):
@@ -42,20 +42,20 @@ class AdaptedRegressor(Regressor):
         adapted = replace(
             model,
             card=prior.gpu.name,
-            costs=model.costs._replace(shortlist_scales=_scales(rows, len(timings.instances))),
+            costs=model.costs._replace(shortlist_scales=_scales(rows, model.costs.groups)),
             forest=with_trees(model.forest, booster, [OTHERS, VENDORS]),
             network=network,
         )
         return cls(adapted, booster, timings.instances, prior.gpu)
 
 
-def _scales(rows: TrainingRows, instances: int) -> np.ndarray:
+def _scales(rows: TrainingRows, groups: np.ndarray) -> np.ndarray:
     """Without them, an instance that is fast only on this card would miss every shortlist."""
     errors = rows.log_us - rows.log_estimate
     common = np.median(errors)
-    counts = np.bincount(rows.instance_at, minlength=instances) + _SHRINKAGE_ROWS
-    shifts = common + np.bincount(rows.instance_at, errors - common, instances) / counts
-    return np.exp(shifts).astype("f")
+    counts = np.bincount(rows.group_at, minlength=int(groups.max()) + 1) + _SHRINKAGE_ROWS
+    shifts = common + np.bincount(rows.group_at, errors - common, len(counts)) / counts
+    return np.exp(shifts[groups]).astype("f")
 
 
 def on_columns(timings: Timings, space: Sequence[Instance]) -> Timings:

@@ -7,6 +7,7 @@ the time over the floor. `gemmpick.selector.predictor` runs them.
 from __future__ import annotations
 
 import math
+import zlib
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -22,13 +23,39 @@ LOG_OFFSET = 0.01  # keeps the logarithm of a feature finite
 MOST_DEVIATIONS = 8.0  # at which the network's inputs are cut off
 LEAST_US = 1e-3
 _MOST_DEPTH = 32
+_MOST_ARRAY_BYTES = 2**27
 _ARRAY_TYPES = ("<f4", "<f8", "<u2", "<i4")
 
 
 class Costs(NamedTuple):
-    rates: np.ndarray  # microseconds for each term, in rows that instances and modes may share
-    rows: np.ndarray  # by instance and mode
+    """A group is one instance that was timed often, or a large family, known by its parameters."""
+
+    rates: np.ndarray  # microseconds for each term, in rows that groups and modes may share
+    rows: np.ndarray  # by group and mode
     shortlist_scales: np.ndarray  # for each instance, a factor on its estimate for the shortlist
+    groups: np.ndarray  # for each instance
+
+    @property
+    def is_pooled(self) -> np.ndarray:
+        """For each instance, whether it shares its group."""
+        return np.bincount(self.groups)[self.groups] > 1
+
+
+class Shortlist(NamedTuple):
+    """How many of a problem's instances the trees and the network predict, beside the vendor.
+
+    Shared rates estimate less well than an instance's own, so the first trees screen more of them.
+    """
+
+    own: int = 10  # the cost model's best of those with their own rates
+    screened: int = 128  # its best of the pooled ones
+    screening_trees: int = 40
+    pooled: int = 16  # the best of those, by these trees
+
+    @classmethod
+    def of_all(cls, count: int) -> Shortlist:
+        """So many of each kind, with no screening."""
+        return cls(count, count, 0, count)
 
 
 class Forest(NamedTuple):
@@ -58,7 +85,7 @@ class Network(NamedTuple):
     centre: np.ndarray
     spread: np.ndarray
     weights: list[np.ndarray]
-    biases: list[np.ndarray]  # the first has a row for each instance, and the others one row
+    biases: list[np.ndarray]  # the first has a row for each group, and the others one row
     share: float  # its weight beside the trees
 
 
@@ -71,9 +98,10 @@ class Model:
     costs: Costs
     forest: Forest
     network: Network | None
-    shortlist: int  # so many of the cost model's best, and the vendor's, go to the learners
+    shortlist: Shortlist
     doubt: float  # times their disagreement on a gain, this adds to the vendor's margin
     most_doubt: float  # and at most this
+    knows_baselines: bool = False  # it has learnt from the kernels that the vendor ran
 
     @property
     def input_names(self) -> list[str]:
@@ -103,12 +131,13 @@ class Model:
             tuple((str(layout), str(dtype)) for layout, dtype in data["kinds"]),
             tuple(map(str, data["instances"])),
             features,
-            Costs(*_arrays(data["costs"], rates=("<f4", 2), rows=("<i4", 2), shortlist_scales=_F4)),
+            _costs(data["costs"]),
             Forest(*_arrays(data["forest"], roots=("<i4", 2), feature=_U2, value=_F4, left=_U2)),
             None if network is None else _network(network),
-            int(data["shortlist"]),
+            _shortlist(data["shortlist"]),
             float(data["doubt"]),
             float(data["most_doubt"]),
+            bool(data.get("knows_baselines")),
         )
         _check(model)
         return model
@@ -120,8 +149,8 @@ _F4, _U2 = ("<f4", 1), ("<u2", 1)
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         assert value.dtype.str in _ARRAY_TYPES
-        text = b2a_base64(value.tobytes(), newline=False).decode()
-        return {"type": value.dtype.name, "shape": list(value.shape), "base64": text}
+        text = b2a_base64(zlib.compress(value.tobytes(), 9), newline=False).decode()
+        return {"type": value.dtype.name, "shape": list(value.shape), "deflated": text}
     if hasattr(value, "_asdict"):
         return _plain(value._asdict())
     if isinstance(value, Mapping):
@@ -132,10 +161,34 @@ def _plain(value: Any) -> Any:
 def _array(data: Mapping[str, Any], code: str, axes: int) -> np.ndarray:
     if data["type"] != np.dtype(code).name or len(data["shape"]) != axes:
         raise ValueError("an array of its model has the wrong type or shape")
-    array = np.frombuffer(a2b_base64(data["base64"], strict_mode=True), code).reshape(data["shape"])
+    array = np.frombuffer(_bytes(data), code).reshape(data["shape"])
     if not np.isfinite(array).all():
         raise ValueError("a number of its model is not finite")
     return array
+
+
+def _bytes(data: Mapping[str, Any]) -> bytes:
+    if "base64" in data:  # version 2
+        return a2b_base64(data["base64"], strict_mode=True)
+    deflated = a2b_base64(data["deflated"], strict_mode=True)
+    try:
+        return zlib.decompressobj().decompress(deflated, _MOST_ARRAY_BYTES)
+    except zlib.error as error:
+        raise ValueError(f"an array of its model cannot be unpacked: {error}") from None
+
+
+def _costs(data: Mapping[str, Any]) -> Costs:
+    """In version 2, each instance is a group."""
+    rates, rows, scales = _arrays(data, rates=("<f4", 2), rows=("<i4", 2), shortlist_scales=_F4)
+    groups = _array(data["groups"], *_U2) if "groups" in data else np.arange(len(rows), dtype="<u2")
+    return Costs(rates, rows, scales, groups)
+
+
+def _shortlist(data: int | Mapping[str, int]) -> Shortlist:
+    """In version 2, it is one number."""
+    if isinstance(data, Mapping):
+        return Shortlist(*(int(data[name]) for name in Shortlist._fields))
+    return Shortlist(int(data))
 
 
 def _arrays(data: Mapping[str, Any], **forms: tuple[str, int]) -> list[np.ndarray]:
@@ -150,7 +203,7 @@ def _network(data: Mapping[str, Any]) -> Network:
 
 def _check(model: Model) -> None:
     """So that no pick, in Python or in an export, reads outside an array."""
-    features, (rates, rows, scales), forest = model.features, model.costs, model.forest
+    features, (rates, rows, scales, groups), forest = model.features, model.costs, model.forest
     count, inputs, nodes = len(model.instances), len(model.input_names), len(forest.left)
     terms = [place for places in features.terms.values() for place in places]
     places = [*features.named.values(), *terms, features.mode, features.floor, features.margin]
@@ -161,7 +214,8 @@ def _check(model: Model) -> None:
         and all(features.terms.values())
         and all(len(column) == count for column in features.parameters.values()),
         "costs": rates.shape[1] == len(terms) > 0
-        and len(rows) == len(scales) == count
+        and len(groups) == len(scales) == count
+        and _within(groups, len(rows))
         and rows.size > 0
         and _within(rows, len(rates)),
         "trees": len(forest.feature) == len(forest.value) == nodes
@@ -170,8 +224,8 @@ def _check(model: Model) -> None:
         and _within(forest.roots, nodes)
         and _within(forest.feature, inputs)
         and _within(np.arange(nodes) + forest.left + (forest.left > 0), nodes),
-        "network": model.network is None or _fits(model.network, len(features.named), count),
-        "settings": model.shortlist > 0 and math.isfinite(model.doubt + model.most_doubt),
+        "network": model.network is None or _fits(model.network, len(features.named), len(rows)),
+        "settings": min(model.shortlist) > 0 and math.isfinite(model.doubt + model.most_doubt),
     }
     for part, is_sound in sound.items():
         if not is_sound:
@@ -183,9 +237,9 @@ def _within(array: np.ndarray, stop: int) -> bool:
     return bool(((array >= 0) & (array < stop)).all())
 
 
-def _fits(network: Network, inputs: int, instances: int) -> bool:
+def _fits(network: Network, inputs: int, groups: int) -> bool:
     widths = [inputs, *(weight.shape[1] for weight in network.weights)]
-    heights = [instances, *[1] * (len(widths) - 2)]
+    heights = [groups, *[1] * (len(widths) - 2)]
     return (
         len(network.centre) == len(network.spread) == inputs
         and bool((network.spread > 0).all())

@@ -3,16 +3,13 @@
 The same code answers for one problem, at a pick, and for thousands, in training.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gemmpick.core.calculator import Calculator
-from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.key import Key
-from gemmpick.core.problem import Problem
+from gemmpick.core.instance import Instance
 from gemmpick.selector.model import (
     LARGEST_FEATURE,
     LEAST_US,
@@ -20,80 +17,46 @@ from gemmpick.selector.model import (
     MOST_DEVIATIONS,
     Model,
     Network,
+    Shortlist,
 )
+from gemmpick.selector.pairs import FeatureMaker, Pairs
 
-_PAIRS_AT_ONCE = 8192
-_ROWS_IN_CACHE = 64  # rows that go through the trees at once
-_UNLISTED_PENALTY = 0.08  # so that an estimate never beats the full model's best
+_VISITS_IN_CACHE = 16_384  # of a tree by a pair, made at once
+UNLISTED_PENALTY = 0.08  # so that an estimate never beats the full model's best
+_TWIN_LEAD = 1e-4
 
 
-class Pairs(NamedTuple):
-    """Problems with instances, in order of problem. The matrices have a column for each pair."""
+class Estimates(NamedTuple):
+    """The cost model's answer for each pair, in microseconds."""
 
-    problem_at: np.ndarray
-    instance_at: np.ndarray
-    named: np.ndarray
-    terms: np.ndarray
-    mode: np.ndarray
+    us: np.ndarray
+    parts: np.ndarray  # a row for each part of the cost
     floor: np.ndarray
-    margin: np.ndarray
+    best: np.ndarray  # the least among the problem's instances
+
+    def inputs(self, at: np.ndarray) -> np.ndarray:
+        """The rows that are added to the trees' inputs."""
+        us, parts, floor, best = (each.take(at, -1) for each in self)
+        added = np.vstack([us / floor, best / floor, us / best, parts / us])
+        return np.clip(added, -LARGEST_FEATURE, LARGEST_FEATURE).astype(np.float32)
 
 
 class Scored(NamedTuple):
     log_us: np.ndarray
     costs: np.ndarray  # the same, less the vendor's margin: the lowest is the pick
-
-
-class FeatureMaker:
-    def __init__(self, features: Features) -> None:
-        self._calculator = Calculator(features.steps, features.parameters)
-        terms = [place for places in features.terms.values() for place in places]
-        self._places = [
-            *features.named.values(),
-            *terms,
-            features.mode,
-            features.floor,
-            features.margin,
-        ]
-        self._named = len(features.named)
-
-    @np.errstate(all="ignore")
-    def of_one(self, problem: Problem | Key, gpu: Gpu, instance_at: np.ndarray) -> Pairs:
-        values = self._calculator.of_problem(self._calculator.inputs_of(problem), gpu)
-        return self._pairs(values, np.zeros(len(instance_at), np.intp), instance_at)
-
-    def of_many(self, problems: Sequence[Problem], gpu: Gpu, wanted: np.ndarray) -> Iterator[Pairs]:
-        """`wanted` marks pairs by problem and instance. They come a few problems at a time."""
-        step = max(1, _PAIRS_AT_ONCE * len(problems) // max(1, int(wanted.sum())))
-        for start in range(0, len(problems), step):
-            problem_at, instance_at = np.nonzero(wanted[start : start + step])
-            if len(problem_at):
-                some = problems[start : start + step]
-                inputs = np.array(list(map(self._calculator.inputs_of, some)))
-                with np.errstate(all="ignore"):
-                    values = self._calculator.of_problems(inputs, gpu)
-                    values = self._calculator.spread(values, problem_at, self._places)
-                    pairs = self._pairs(values, start + problem_at, instance_at)
-                yield pairs
-
-    def _pairs(self, values: list[Any], problem_at: np.ndarray, instance_at: np.ndarray) -> Pairs:
-        values = self._calculator.of_pairs(values, instance_at)
-        rows = np.empty((len(self._places), len(instance_at)))
-        for row, place in enumerate(self._places):
-            rows[row] = values[place]
-        # `fmin` also replaces NaN.
-        np.maximum(np.fmin(rows, LARGEST_FEATURE, out=rows), -LARGEST_FEATURE, out=rows)
-        named, terms, (mode, floor, margin) = rows[: self._named], rows[self._named : -3], rows[-3:]
-        return Pairs(problem_at, instance_at, named, terms, mode, np.fmax(floor, LEAST_US), margin)
+    doubt: np.ndarray  # how far the trees and the network disagree
 
 
 class Predictor:
-    def __init__(self, model: Model, is_vendor: np.ndarray) -> None:
-        """`is_vendor` has an entry for each of the model's instances."""
-        self.model, self._is_vendor = model, is_vendor
-        self.features = FeatureMaker(model.features)
+    def __init__(self, model: Model, instances: Sequence[Instance]) -> None:
+        """`instances` are the model's."""
+        self.model = model
+        self.features = FeatureMaker(model.features, instances, model.knows_baselines)
+        self.is_vendor = self.features.is_vendor
+        self.is_pooled = model.costs.is_pooled & ~self.is_vendor
         sizes = list(map(len, model.features.terms.values()))
         self._part_starts = np.cumsum([0, *sizes[:-1]])
+        self._rates = np.ascontiguousarray(model.costs.rates.T)
         forest = model.forest
         self._depth, self._roots = forest.depth(), forest.roots.astype(np.intp)
         self._feature = forest.feature.astype(np.intp)
@@ -101,69 +64,114 @@ class Predictor:
         self._left = np.arange(len(forest.left)) + forest.left
         self._threshold = np.where(forest.left, forest.value, np.float32(np.inf))
 
-    def scored(self, pairs: Pairs, shortlist: int, also: np.ndarray | bool = False) -> Scored:
-        """The estimate answers for all but a problem's `shortlist` best, the vendor and `also`."""
+    def scored(self, pairs: Pairs, sizes: Shortlist, also: np.ndarray | bool = False) -> Scored:
+        """The estimate answers for all but a problem's shortlist, the vendor and `also`."""
         starts, group = grouped(pairs.problem_at)
-        vendor = self._is_vendor[pairs.instance_at]
-        estimate, added = self.estimated(pairs)
-        rough = estimate * self.model.costs.shortlist_scales[pairs.instance_at]
-        likeliest = places(np.where(vendor, np.inf, rough), starts, group) < shortlist
-        listed = np.flatnonzero(vendor | also | likeliest)
+        vendor, pooled = self.is_vendor[pairs.instance_at], self.is_pooled[pairs.instance_at]
+        estimates = self.estimated(pairs)
+        rough = estimates.us * self.model.costs.shortlist_scales[pairs.instance_at]
+        wanted = vendor | pairs.is_twin | also
+        wanted[_least(rough, ~(vendor | pooled), group, sizes.own)] = True
+        screened = wanted.copy()
+        screened[_least(rough, pooled, group, sizes.screened)] = True
+        listed = np.flatnonzero(screened)
+        named, margin = self.features.named(pairs.where(listed))
+        inputs = np.vstack([named, estimates.inputs(listed)])
+        by_trees = np.log(estimates.us[listed])
+        if sizes.screened > sizes.pooled and pooled.any():
+            quick = by_trees + self.by_trees(inputs, False, sizes.screening_trees)
+            rough[listed] = np.where(pooled[listed], np.exp(quick), rough[listed])
+            wanted[listed[_least(quick, pooled[listed], group[listed], sizes.pooled)]] = True
+            kept = np.flatnonzero(wanted[listed])
+            listed, by_trees, margin = listed[kept], by_trees[kept], margin[kept]
+            named, inputs = named[:, kept], inputs[:, kept]
 
-        named = pairs.named[:, listed].astype(np.float32)
-        inputs = np.vstack([named, added[:, listed]])
-        by_trees = np.log(estimate[listed]) + self.by_trees(inputs, vendor[listed])
+        modelled_at = pairs.modelled_at[listed]
+        by_trees += self.by_trees(inputs, self.is_vendor[modelled_at])
         disagreement, share = np.zeros(len(rough)), 0.0
         if network := self.model.network:
-            over_floor = forward(network, standardised(network, named), pairs.instance_at[listed])
-            disagreement[listed] = np.log(pairs.floor[listed]) + over_floor[-1][:, 0] - by_trees
+            groups = self.model.costs.groups[modelled_at]
+            over_floor = forward(network, standardised(network, named), groups)[-1][:, 0]
+            disagreement[listed] = np.log(estimates.floor[listed]) + over_floor - by_trees
             share = network.share
-        log_us = np.full(len(rough), np.inf)
-        log_us[listed] = by_trees + share * disagreement[listed]
+        log_us, margins = np.full(len(rough), np.inf), np.zeros(len(rough))
+        log_us[listed], margins[listed] = by_trees + share * disagreement[listed], margin
 
         # The vendor's margin grows where the trees and the network disagree on the gain.
-        best = np.lexsort((np.where(vendor, np.inf, log_us), group))[starts][group]
+        ours = np.where(vendor, np.inf, log_us)
+        order = listed[np.lexsort((ours[listed], group[listed]))]
+        best = np.zeros(len(starts), np.intp)
+        best[group[order][::-1]] = order[::-1]
+        best = best[group]
         doubt = self.model.doubt * share * np.abs(disagreement - disagreement[best])
-        costs = log_us - vendor * (pairs.margin + np.minimum(doubt, self.model.most_doubt))
-        unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[best] + _UNLISTED_PENALTY)
-        return Scored(*(np.where(np.isinf(log_us), unlisted, each) for each in (log_us, costs)))
+        costs = log_us - vendor * (margins + np.minimum(doubt, self.model.most_doubt))
+        unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[best] + UNLISTED_PENALTY)
+        log_us, costs = (np.where(np.isinf(log_us), unlisted, each) for each in (log_us, costs))
+        if pairs.is_baseline.any():
+            _answer_for_vendor(pairs, vendor, group, log_us, costs)
+        return Scored(log_us, costs, np.abs(disagreement))
 
     def of_many(
-        self, problems: Sequence[Problem], gpu: Gpu, wanted: np.ndarray, shortlist: int
+        self,
+        problems: Sequence[Any],
+        gpu: Gpu,
+        wanted: np.ndarray,
+        sizes: Shortlist,
+        baselines: Sequence[Instance | None] = (),
     ) -> Scored:
         """Matrices by problem and instance, like `wanted`, and infinite where it is not set."""
-        found = np.full((2, *wanted.shape), np.inf, np.float32)
-        for pairs in self.features.of_many(problems, gpu, wanted):
-            found[:, pairs.problem_at, pairs.instance_at] = self.scored(pairs, shortlist)
+        found = np.full((len(Scored._fields), *wanted.shape), np.inf, np.float32)
+        for first, pairs in self.features.of_many(problems, gpu, wanted, baselines):
+            found[:, first + pairs.problem_at, pairs.instance_at] = self.scored(pairs, sizes)
         return Scored(*found)
 
-    def estimated(self, pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-        """The cost model's microseconds, and the rows that it adds to the trees' inputs."""
-        rates, rows, _ = self.model.costs
-        mode = np.minimum(np.maximum(pairs.mode, 0), rows.shape[1] - 1).astype(np.intp)
-        parts = np.add.reduceat(
-            rates[rows[pairs.instance_at, mode]].T * pairs.terms, self._part_starts
-        )
-        estimate = np.maximum(parts.sum(axis=0), LEAST_US)
+    def estimated(self, pairs: Pairs) -> Estimates:
+        costs, terms = self.model.costs, self.features.terms(pairs)
+        mode = np.minimum(np.maximum(terms.mode, 0), costs.rows.shape[1] - 1).astype(np.intp)
+        rates = self._rates.take(costs.rows[costs.groups[pairs.modelled_at], mode], 1)
+        parts = np.add.reduceat(rates * terms.counts, self._part_starts)
+        us = np.maximum(parts.sum(axis=0), LEAST_US)
         starts, group = grouped(pairs.problem_at)
-        best = np.minimum.reduceat(estimate, starts)[group]
-        added = np.vstack(
-            [estimate / pairs.floor, best / pairs.floor, estimate / best, parts / estimate]
-        )
-        return estimate, np.clip(added, -LARGEST_FEATURE, LARGEST_FEATURE).astype(np.float32)
+        best = np.minimum.reduceat(np.where(pairs.is_baseline, np.inf, us), starts)[group]
+        return Estimates(us, parts, terms.floor, best)
 
-    def by_trees(self, inputs: np.ndarray, is_vendor: np.ndarray) -> np.ndarray:
-        """`inputs` has a column for each pair."""
-        sums = np.empty(inputs.shape[1])
-        for start in range(0, len(sums), _ROWS_IN_CACHE):
-            block = inputs[:, start : start + _ROWS_IN_CACHE].T
+    def by_trees(
+        self, inputs: np.ndarray, is_vendor: np.ndarray | bool, trees: int | None = None
+    ) -> np.ndarray:
+        """`inputs` has a column for each pair. With `trees`, only the first so many are summed."""
+        roots, sums = self._roots[:, :trees], np.empty(inputs.shape[1])
+        rows = np.broadcast_to(is_vendor, len(sums)).astype(np.intp)
+        at_once = -(-_VISITS_IN_CACHE // roots.shape[1])
+        for start in range(0, len(sums), at_once):
+            block = inputs[:, start : start + at_once].T
             flat, offsets = block.ravel(), np.arange(0, block.size, len(inputs))[:, None]
-            nodes = self._roots[is_vendor[start : start + _ROWS_IN_CACHE] * 1]
+            nodes = roots[rows[start : start + at_once]]
             for _ in range(self._depth):
                 values = flat.take(self._feature.take(nodes) + offsets)
                 nodes = self._left.take(nodes) + (values >= self._threshold.take(nodes))
             sums[start : start + len(block)] = self.model.forest.value.take(nodes).sum(1, float)
         return sums
+
+
+def _answer_for_vendor(
+    pairs: Pairs, vendor: np.ndarray, group: np.ndarray, log_us: np.ndarray, costs: np.ndarray
+) -> None:
+    """Its known kernel does. An instance that is the same kernel leads it, by a quicker launch."""
+    baseline = np.full(group[-1] + 1, -1)
+    baseline[group[pairs.is_baseline]] = np.flatnonzero(pairs.is_baseline)
+    at = np.flatnonzero((vendor | pairs.is_twin) & (baseline[group] >= 0))
+    known = baseline[group[at]]
+    log_us[at], costs[at] = log_us[known], costs[known] - _TWIN_LEAD * pairs.is_twin[at]
+
+
+def _least(values: np.ndarray, among: np.ndarray, group: np.ndarray, count: int) -> np.ndarray:
+    """The positions of each problem's `count` least values, of those that `among` marks."""
+    at = np.flatnonzero(among)
+    if len(at) <= count:
+        return at
+    if group[0] == group[-1]:  # a pick's one problem
+        return at[np.argsort(values[at], kind="stable")[:count]]
+    return at[places(values[at], *grouped(group[at])) < count]
 
 
 def grouped(problem_at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -190,9 +198,9 @@ def standardised(network: Network, named: np.ndarray) -> np.ndarray:
     return np.maximum(np.minimum(inputs, MOST_DEVIATIONS), -MOST_DEVIATIONS)
 
 
-def forward(network: Network, inputs: np.ndarray, instance_at: np.ndarray) -> list[np.ndarray]:
+def forward(network: Network, inputs: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
     """Each layer's input, and last the prediction, as a column."""
-    layers = [inputs, inputs @ network.weights[0] + network.biases[0][instance_at]]
+    layers = [inputs, inputs @ network.weights[0] + network.biases[0][groups]]
     for weight, bias in zip(network.weights[1:], network.biases[1:], strict=True):
         layers.append(np.maximum(layers[-1], 0, out=layers[-1]) @ weight + bias)
     return layers

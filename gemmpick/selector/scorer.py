@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR_FAMILY, Instance
+from gemmpick.core.instance import Instance
 from gemmpick.core.operation import AnyProblem
-from gemmpick.selector.model import Model
+from gemmpick.selector.model import Model, Shortlist
 from gemmpick.selector.predictor import Predictor
 
 
@@ -23,28 +23,35 @@ class Scorer:
         position_of = {instance.name: position for position, instance in enumerate(instances)}
         self._column_of = {name: column for column, name in enumerate(model.instances)}
         self.positions = np.array([position_of[name] for name in model.instances])
-        self.is_vendor = np.array([instances[at].family == VENDOR_FAMILY for at in self.positions])
-        self.predictor = Predictor(model, self.is_vendor)
+        self.predictor = Predictor(model, [instances[at] for at in self.positions])
 
-    def order(self, problem: AnyProblem, gpu: Gpu, legal: int) -> list[int]:
+    def order(
+        self, problem: AnyProblem, gpu: Gpu, legal: int, baseline: Instance | None = None
+    ) -> list[int]:
         """The positions of the legal instances that the model knows, best first."""
         columns = self._columns(legal)
         if len(columns) > 1:
-            pairs = self.predictor.features.of_one(problem, gpu, columns)
+            pairs = self.predictor.features.of_one(problem, gpu, columns, baseline)
             costs = self.predictor.scored(pairs, self.model.shortlist).costs
-            columns = columns[costs.argsort(kind="stable")]
+            columns = columns[costs[: len(columns)].argsort(kind="stable")]
         return self.positions[columns].tolist()
 
     def predicted_us(
-        self, problem: AnyProblem, gpu: Gpu, legal: int, instances: Sequence[Instance]
+        self,
+        problem: AnyProblem,
+        gpu: Gpu,
+        legal: int,
+        instances: Sequence[Instance],
+        baseline: Instance | None = None,
     ) -> list[float]:
         """NaN for one that is not legal, or that the model does not know."""
         if not len(columns := self._columns(legal)):
             return [math.nan] * len(instances)
         asked = [self._column_of.get(instance.name, -1) for instance in instances]
-        pairs = self.predictor.features.of_one(problem, gpu, columns)
-        log_us = self.predictor.scored(pairs, 0, np.isin(columns, asked)).log_us
-        found = dict(zip(columns.tolist(), np.exp(log_us).tolist(), strict=True))
+        pairs = self.predictor.features.of_one(problem, gpu, columns, baseline)
+        is_asked = np.isin(pairs.instance_at, asked)
+        log_us = self.predictor.scored(pairs, Shortlist.of_all(0), is_asked).log_us
+        found = dict(zip(pairs.instance_at.tolist(), np.exp(log_us).tolist(), strict=True))
         return [found.get(column, math.nan) for column in asked]
 
     def _columns(self, legal: int) -> np.ndarray:

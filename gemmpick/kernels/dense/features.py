@@ -1,5 +1,6 @@
 """What the model knows of a problem and an instance together: tiles, waves, waste and traffic."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 
@@ -32,9 +33,14 @@ _LARGE = Problem(2**20, 2**20, 2**20)  # its time is all arithmetic
 _TILING = {
     "block_m": 128, "block_n": 128, "block_k": 64, "stages": 3, "warps": 4, "split_k": 1,
     "fill": MANY, "persistent": MANY, "cluster_m": 1, "cluster_n": 1, "tma": 0, "repack": 0,
-    "entries": 1, "cells": 0,
+    "entries": 1, "cells": 0, "least_steps": 1, "swap": 0, "option": 0, "algorithm": 0,
 }  # fmt: skip
 _MOST_FAMILIES = 32  # that get a feature each
+# torch's own kernel states these in another way than ours do, and `splits` says what counts.
+_SPLITTING = "param_split_k", "param_fill", "param_least_steps"
+_LIBRARY = "cublaslt"
+_LIBRARY_PIPELINE_BYTES, _MOST_LIBRARY_STAGES = 212 * 1024, 16
+_L2_OVER_MEMORY = 2.0  # in bandwidth
 
 
 def usual_flops(problems: Iterable[Problem]) -> float:
@@ -62,15 +68,15 @@ def _parameters(instances: Sequence[Instance]) -> dict[str, np.ndarray]:
         given = columns.get(f"param_{name}", np.zeros(len(instances)))
         columns[name] = np.where(given > 0, given, default)
     families = np.array([instance.family for instance in instances])
-    for family in sorted({VENDOR_FAMILY, *np.unique(families)[:_MOST_FAMILIES].tolist()}):
+    for family in sorted({VENDOR_FAMILY, _LIBRARY, *np.unique(families)[:_MOST_FAMILIES].tolist()}):
         columns[f"is_{family}"] = (families == family) * 1.0
     columns["shared_bytes"] = numbered([each.legality.shared_bytes for each in instances])
     # Identity invites memorising noise, so it is given only where parameters cannot stand for it.
-    looks = [(instance.family, instance.settings) for instance in instances]
+    looks = Counter((instance.family, instance.settings) for instance in instances)
     columns["instance"] = numbered(
         [
-            instance.name if "block_m" not in own or looks.count(look) > 1 else None
-            for instance, own, look in zip(instances, params, looks, strict=True)
+            x.name if "block_m" not in own or looks[x.family, x.settings] > 1 else None
+            for x, own in zip(instances, params, strict=True)
         ]
     )
     return columns
@@ -88,11 +94,14 @@ class Pair:
         self.given = SimpleNamespace(**problem)
         self.tile = SimpleNamespace(**{name: Formula(INSTANCE, name) for name in _TILING})
         self.is_vendor = Formula(INSTANCE, f"is_{VENDOR_FAMILY}")
-        # A library fits its tile to a thin problem.
+        self.is_library = Formula(INSTANCE, f"is_{_LIBRARY}")
+        # Where torch's kernel is not known, its library is taken to fit a tile to a thin problem.
+        is_unknown = self.is_vendor * (self.tile.algorithm < 1)
         for side in "mn":
             fitted = least(ceil(problem[side] / 16) * 16, _TILING[f"block_{side}"])
             own = getattr(self.tile, f"block_{side}")
-            setattr(self.tile, f"block_{side}", where(self.is_vendor, fitted, own))
+            setattr(self.tile, f"block_{side}", where(is_unknown, fitted, own))
+        self._decode_option()
         is_plain_float32 = (problem["item_bytes"] > 2) * (1 - problem["tf32"])
         half, plain = (gpu.roofline_us(_LARGE._replace(dtype=x)) for x in ("float16", "float32"))
         # The time of a FLOP, in halves of that of a 16-bit one.
@@ -103,10 +112,26 @@ class Pair:
         self.problem = self._problem_features()
         self.both = self._tile_features()
 
+    def _decode_option(self) -> None:
+        """cuBLASLt packs three choices into its option, and takes as many stages as fit."""
+        tile = self.tile
+        pairs, tile.cooperative = floor(tile.option / 2), floor(tile.option / 4)
+        tile.swap += tile.option - 2 * pairs
+        tile.horizontal = pairs - 2 * tile.cooperative
+        fitting = floor(_LIBRARY_PIPELINE_BYTES / _LINE_BYTES / (tile.block_m + tile.block_n))
+        tile.stages = where(self.is_library, least(fitting, _MOST_LIBRARY_STAGES), tile.stages)
+
     def features(self, parameters: dict[str, np.ndarray]) -> Formulas:
         varied = (name for name, column in parameters.items() if np.ptp(column))
-        own = {name: Formula(INSTANCE, name) for name in varied if name not in _TILING}
-        return self.problem | own | self.both
+        left_out = {*_TILING, *_SPLITTING, "param_option", "param_swap", "param_stages"}
+        own = {name: Formula(INSTANCE, name) for name in varied if name not in left_out}
+        own |= {"swap": self.tile.swap, "stages": self.tile.stages}
+        return (
+            self.problem
+            | own
+            | self.both
+            | (self._library_features() if "is_cublaslt" in own else {})
+        )
 
     def _problem_features(self) -> Formulas:
         given, sms = self.given, self.sms
@@ -181,7 +206,8 @@ class Pair:
             ceil(batch / tile.entries) * tiles_m * tiles_n,
         )
         k_steps = ceil(k / tile.block_k)
-        splits = least(tile.split_k, k_steps, most(2, floor(tile.fill * sms / tiles)))
+        most_splits = most(floor(k_steps / tile.least_steps), 1)
+        splits = least(tile.split_k, most_splits, most(2, floor(tile.fill * sms / tiles)))
         blocks, steps = tiles * splits, ceil(k_steps / splits)
 
         area = tile.block_m * tile.block_n * tile.entries
@@ -226,6 +252,46 @@ class Pair:
             "waves_over_floor": waves / floor_us,
         }
 
+    def _library_features(self) -> Formulas:
+        """What sets cuBLASLt's kernels apart: clusters, narrow tiles, and the order of tiles."""
+        given, tile, problem, both = self.given, self.tile, self.problem, self.both
+        floor_us, load = problem["floor_us"], both["blocks_per_sm"]
+        real_tiles = ceil(given.m / tile.block_m) * ceil(given.n / tile.block_n)
+        limits = self._limits_us()
+        return {
+            "algorithm": tile.algorithm,
+            "cooperative": tile.cooperative,
+            "horizontal": tile.horizontal,
+            "cluster_blocks": tile.cluster_m * tile.cluster_n,
+            "free_side": where(tile.swap, tile.block_m, tile.block_n),
+            "fixed_side": where(tile.swap, tile.block_n, tile.block_m),
+            "block_m_power": least(divisor(tile.block_m), 64),
+            "block_n_power": least(divisor(tile.block_n), 64),
+            "busiest_on_all_sms": ceil(load),
+            "cluster_fill": real_tiles / (both["tiles_m"] * both["tiles_n"]),
+            "inner_tiles": where(tile.horizontal, both["tiles_m"], both["tiles_n"]),
+            "inner_bytes": where(tile.horizontal, problem["a_bytes"], problem["b_bytes"]),
+            **{f"{name}_over_floor": us / floor_us for name, us in limits.items()},
+            "limit_over_floor": most(*limits.values()) / floor_us,
+        }
+
+    def _limits_us(self) -> Formulas:
+        """The times that the matrix unit, an SM's loads and all reads of L2 would each take."""
+        given, tile, both = self.given, self.tile, self.both
+        depth = both["k_steps"] * tile.block_k
+        # Under 64 columns, the matrix unit waits for shared memory.
+        waiting = most(1, 0.5 + 32 / where(tile.swap, tile.block_m, tile.block_n))
+        flops = both["busiest_blocks"] * depth * both["tile_area"] * waiting
+        rows, columns = least(tile.block_m, given.m), least(tile.block_n, given.n)
+        line_us = depth * (given.item_bytes * self.sms / (_L2_OVER_MEMORY * self.bytes_per_us))
+        # The blocks of a cluster share their loads.
+        shared = rows / tile.cluster_n + columns / tile.cluster_m
+        return {
+            "matrix": flops * (self.flop_cost / self.sm_flops_per_us),
+            "loads": both["busiest_blocks"] * (rows + columns) * line_us * 0.5,
+            "l2": both["blocks_per_sm"] * shared * line_us,
+        }
+
     def mode(self) -> Formula:
         """Which of an instance's binaries runs, as far as that changes its main loop."""
         given = self.given
@@ -235,7 +301,10 @@ class Pair:
         doublings = sum(self.problem["vector_all"] > size for size in (1, 2, 4, 8))
         wide = doublings + 5 * (given.item_bytes > 2)
         vendors = where(given.item_bytes < 2, 10 + given.scale, wide)
-        return where(self.is_vendor, vendors, where(self.tile.tma, 0, narrow)) + 16 * given.tf32
+        vendors = where(self.tile.algorithm, 13 + (given.item_bytes > 2), vendors)
+        libraries = 8 + self.is_library * (given.item_bytes < 2) + 2 * self.tile.cooperative
+        ours = where(self.is_library, libraries, where(self.tile.tma, 0, narrow))
+        return where(self.is_vendor, vendors, ours) + 16 * given.tf32
 
     def cost_terms(self) -> dict[str, list[Formula | float]]:
         """Counts of what takes time on the busiest SM, by the part of the cost that they make."""
@@ -256,9 +325,12 @@ class Pair:
         astride_a, astride_b, astride_c = (
             (problem[f"line_{x}"] < 128) + (problem[f"line_{x}"] < 32) for x in "abc"
         )
+        limits = list(self._limits_us().values())
+        area, cluster = both["tile_area"], tile.cluster_m * tile.cluster_n
         return {
-            "fixed": [1.0],
+            "fixed": [1.0, area, cluster],
             "loop": [waves * steps, work, both["blocks_per_sm"] * steps],
+            "limits": [*limits, most(*limits), most(*limits, floor_us - _LAUNCH_US)],
             "memory": [memory_a, memory_b, memory_c],
             "other": [
                 waves, blocks, least(steps, tile.stages),

@@ -13,6 +13,7 @@ from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.models.tree import synthetic
 from gemmpick.models.tree.distillation import distil
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.model import Shortlist
 from gemmpick.selector.scorer import Scorer
 
 _SHORTLIST = 6  # so many of the cost model's best nearly always hold the pick
@@ -51,8 +52,8 @@ def model_costs(file: SelectorFile, problems: list[Any], columns: Sequence[int])
     left = np.ones(len(problems), bool)
     for model in file.models:
         served = left & [each.kind in model.kinds for each in problems]
-        scorer = Scorer(model, file.instances)
+        scorer, sizes = Scorer(model, file.instances), Shortlist.of_all(_SHORTLIST)
         at, own = np.ix_(served, scorer.positions), list(compress(problems, served))
-        costs[at] = scorer.predictor.of_many(own, file.gpu, wanted[at], _SHORTLIST).costs
+        costs[at] = scorer.predictor.of_many(own, file.gpu, wanted[at], sizes).costs
         left &= ~served
     return costs[:, columns]

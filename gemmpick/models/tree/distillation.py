@@ -93,13 +93,10 @@ def distil(
 
 def _values(features: dict[str, Formula], problems: Sequence[Any], gpu: Gpu) -> np.ndarray:
     """With a row for each problem."""
-    steps, places = traced(list(features.values()))
-    calculator, found = Calculator(steps, {}), np.empty((len(problems), len(places)))
-    if problems:
-        values = calculator.of_problems(np.array(list(map(calculator.inputs_of, problems))), gpu)
-        for column, place in enumerate(places):
-            found[:, column] = values[place]
-    return found
+    if not problems:
+        return np.empty((0, len(features)))
+    calculator = Calculator(*traced(list(features.values())))
+    return calculator.of_pairs(problems, gpu, np.arange(len(problems)), {}).T
 
 
 def _avoiding(failures: Failures, order: list[int]) -> _Split | list[int]:
