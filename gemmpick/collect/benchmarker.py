@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 import time
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
@@ -17,8 +17,9 @@ from gemmpick.collect.source import Job
 from gemmpick.collect.timing import METHOD, SpacedTimer
 from gemmpick.collect.worker import heartbeat
 from gemmpick.core.errors import InputError, UnavailableError
-from gemmpick.core.instance import VENDOR_FAMILY
+from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
+from gemmpick.dataset.baselines import noting_baseline
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary, compiled
 from gemmpick.kernels.card import describe
@@ -63,6 +64,11 @@ class Benchmarker:
     def is_shared(self) -> bool:
         return nvml.process_count(self._nvml) > 1
 
+    @cached_property
+    def _checked(self) -> set[tuple[str, object]]:
+        """The binaries of sampled families that have given right results in this process."""
+        return set()
+
     def sweep(self, job: Job) -> Sweep:
         return self._sweep(job, lambda trial: {})
 
@@ -79,31 +85,48 @@ class Benchmarker:
         trial = space.trial(problem, calls, self.device)
         trial.prepare()  # now, so that running out of memory is not recorded against an instance
         self.timer.calibrate(calls)
-        failures, stopwatches = [], {}
+        form = operation.binary_form(problem)
+        sampled = {each.name for each in job.instances if space.is_sampled(each)}
+        failures, stopwatches, unchecked = [], {}, {}
         for step, instance in enumerate(job.instances):
             heartbeat(step)
             try:
                 run = space.plan(instance, problem, gpu).runner(gpu)
-                right = trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY)
+                if (instance.name, form) in self._checked and not _splits_k(instance):
+                    unchecked[instance.name] = step, run
+                elif not trial.is_right(run, rounds_once=instance.family != VENDOR_FAMILY):
+                    failures.append(Measurement(instance.name, Outcome.WRONG, None))
+                    continue
             except (triton.OutOfResources, torch.OutOfMemoryError, UnavailableError) as error:
                 detail = str(error).partition(". ")[0]
                 failures.append(Measurement(instance.name, Outcome.INFEASIBLE, None, detail=detail))
                 continue
-            if right:
-                stopwatch = self.timer.stopwatch([partial(run, each) for each in trial.sets])
+            stopwatch = self.timer.stopwatch([partial(run, each) for each in trial.sets])
+            stopwatches[instance.name] = partial(with_heartbeat, step, stopwatch)
+            if instance.name in sampled:
+                self._checked.add((instance.name, form))
+            elif calls == _MOST_CALLS:
                 # A graph's first replay stalls for up to 30 us. That would hide a short winner from
                 # the race, while a longer one stays close enough to be timed again.
-                if calls == _MOST_CALLS:
-                    stopwatch()
-                stopwatches[instance.name] = partial(with_heartbeat, step, stopwatch)
-            else:
-                failures.append(Measurement(instance.name, Outcome.WRONG, None))
+                stopwatch()
         rounds = job.rounds or rounds_for(floor_us)
-        shuffler = random.Random(str(job.problem))
-        times, scores = race(stopwatches, job.finalists, rounds, shuffler, add_comparisons(trial))
+        shuffler, comparisons = random.Random(str(job.problem)), add_comparisons(trial)
+        times, scores = race(stopwatches, job.finalists, rounds, shuffler, comparisons, sampled)
+        for name in filter(unchecked.__contains__, scores):  # no winner goes unchecked
+            step, run = unchecked[name]
+            heartbeat(step)
+            if not trial.is_right(run):
+                failures.append(Measurement(name, Outcome.WRONG, None))
+                del times[name]
         heartbeat()  # a later failure is recorded against no instance
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]
-        return Sweep(job.problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
+        sweep = Sweep(problem, (*timed, *failures), 1, time.monotonic() - began, *self.clock())
+        return noting_baseline(sweep, space.baseline(problem))
+
+
+def _splits_k(instance: Instance) -> bool:
+    """Such a kernel can be right on one K and wrong on another, so it is checked every time."""
+    return "split_k" in instance.params
 
 
 def calls_for(least_us: float) -> int:

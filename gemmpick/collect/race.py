@@ -17,11 +17,13 @@ def race(
     rounds: int,
     shuffler: random.Random,
     comparisons: Mapping[str, Callable[[], float]] | None = None,
+    sampled: Collection[str] = (),
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The times to choose a winner on, and separate times of the finalists to score it on.
 
     Contenders take turns in shuffled order, so that a drifting clock favours none of them.
-    `comparisons` join the finalists without taking a place from any.
+    `comparisons` join the finalists without taking a place from any. `sampled` are too many to
+    confirm: each is timed twice, and again only as a finalist.
     """
     comparisons = comparisons or {}
     all_stopwatches = {**stopwatches, **comparisons}
@@ -42,9 +44,10 @@ def race(
     times = timed(stopwatches, 1)
     limit = _CLOSE * min(times.values(), default=0.0)
     # One timing may have stalled. A stall only adds time, so the lesser of two counts.
-    to_repeat = [name for name in times if limit < times[name] <= limit + _LONGEST_STALL_US]
+    stalled = (name for name in times if times[name] <= limit + _LONGEST_STALL_US)
+    to_repeat = [name for name in stalled if name in sampled or times[name] > limit]
     times |= {name: min(times[name], again) for name, again in timed(to_repeat, 1).items()}
-    times |= timed([name for name in times if times[name] <= limit], 2)
+    times |= timed([name for name in times if times[name] <= limit and name not in sampled], 2)
     fastest = sorted(times, key=times.__getitem__)[:_FINALISTS]
     finalists = [name for name in times if name in fastest or name in favoured] + list(comparisons)
     # More timings of one that is this far behind would take most of the race, and decide nothing.

@@ -58,6 +58,10 @@ class Operation:
     def sort_key(self, problem: Any) -> Any:
         return [(isinstance(value, str), value) for value in problem.values]
 
+    def binary_form(self, problem: Any) -> object:
+        """A library has a separate binary of each kernel for each value of this."""
+        return problem.kind
+
     def is_comparable_with_vendor(self, problem: Any) -> bool:
         return True
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import LARGE_FAMILY, Instance
 from gemmpick.kernels.backends.plan import Plan
 from gemmpick.kernels.common.family import Family
 from gemmpick.kernels.common.trial import Trial
@@ -55,6 +55,15 @@ class KernelSpace:
 
     def is_available(self, instance: Instance) -> bool:
         return not self.obstacle(instance)
+
+    def baseline(self, problem: Any, form: Any = None) -> Instance | None:
+        """The kernel that the vendor would run on the current device, where that can be asked."""
+        return None
+
+    def is_sampled(self, instance: Instance) -> bool:
+        """Whether its family is too large to time whole."""
+        family = self.families.get(instance.family)
+        return family is not None and len(family.instances) > LARGE_FAMILY
 
     def contenders(self, problem: Any, instances: Iterable[Instance]) -> list[Instance]:
         """Those that are worth timing on the problem."""

@@ -25,7 +25,7 @@ def start() -> str:
 
 def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
     matmul, candidates = cublaslt.Matmul(*Call.of(problem)), []
-    for each in matmul.suggestions(example, _COUNT):
+    for each in matmul.suggestions(_COUNT):
         needs = {"workspace_bytes": each.workspace_bytes, "waves": round(each.waves, 3)}
         candidates.append(PeerKernel(partial(matmul.run, each), each.configuration() | needs))
     if not candidates:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from gemmpick.core.dtypes import DTYPES, KERNEL_DTYPES
+from gemmpick.core.dtypes import DTYPES, FULL_ALIGNMENT, KERNEL_DTYPES
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.launch import Matrix
@@ -25,7 +25,7 @@ lt = import_module("nvmath.bindings.cublasLt")
 _cublas, _nvmath = import_module("nvmath.bindings.cublas"), import_module("nvmath")
 
 _WORKSPACE_BYTES = 32 * 2**20  # the most that an algorithm may ask for
-_WIDEST_ALIGNMENT = 256
+_ALLOCATED_ALIGNMENT = 256
 _NOT_SUPPORTED = 15  # a cublasStatus_t
 _FACTORS = np.array([1, 0], np.float32)
 _ONE, _ZERO = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
@@ -37,6 +37,7 @@ _NAMED_CODES = {
     "inner_shape_id": lt.MatmulInnerShape,
     "cluster_shape_id": lt.ClusterShape,
 }
+_NAMES_OF_CODES = {name: {x.value: x.name for x in own} for name, own in _NAMED_CODES.items()}
 
 
 class Algorithm(NamedTuple):
@@ -60,7 +61,7 @@ class Algorithm(NamedTuple):
             buffer = value.ctypes.data, value.nbytes, written.ctypes.data
             lt.matmul_algo_config_get_attribute(self.address, attribute, *buffer)
             name, code = attribute.name.lower(), value.item()
-            found[name] = next((x.name for x in _NAMED_CODES.get(name, ()) if x == code), code)
+            found[name] = _NAMES_OF_CODES.get(name, {}).get(code, code)
         return found
 
 
@@ -69,7 +70,7 @@ class Matmul:
 
     def __init__(self, problem: Problem, *matrices: Matrix) -> None:
         variant = problem.variant
-        self._lock, self._bias_address = threading.Lock(), 0
+        self._problem, self._lock, self._bias_address = problem, threading.Lock(), 0
         kinds, operations = _cublas.ComputeType, _cublas.Operation
         is_tf32 = variant.tf32 and problem.dtype == "float32"
         compute = kinds.COMPUTE_32F_FAST_TF32 if is_tf32 else kinds.COMPUTE_32F
@@ -91,10 +92,16 @@ class Matmul:
         self._a, self._b, self._c = (self._layout(each, problem.batch) for each in matrices)
         self._layouts = self._b, self._a, self._c, self._c
 
-    def suggestions(self, operands: Sequence[Any], count: int) -> list[Algorithm]:
-        """Best first, for tensors as aligned as these. Empty where it cannot run the call."""
-        self._point_at(operands)
-        a, b, c = operands[:3]
+    def suggestions(self, count: int) -> list[Algorithm]:
+        """Best first, on the current device. Empty where it cannot run the call."""
+        numbers = self._problem.numbers
+        starts = (int(numbers[f"start_{name}"]) for name in "abc")
+        a, b, c = (_ALLOCATED_ALIGNMENT if x == FULL_ALIGNMENT else x for x in starts)
+        # The heuristic looks at the alignment of these addresses, and does not follow them.
+        if self._problem.bias and not self._bias_address:
+            self._set(BIAS_POINTER=_ALLOCATED_ALIGNMENT)
+        if self._problem.variant.scale != "none":
+            self._set(A_SCALE_POINTER=_ALLOCATED_ALIGNMENT, B_SCALE_POINTER=_ALLOCATED_ALIGNMENT)
         results = np.zeros(count, lt.matmul_heuristic_result_dtype)
         found = np.zeros(1, np.int32)
         preference = lt.matmul_preference_create()
@@ -102,13 +109,13 @@ class Matmul:
             _set_preference(
                 preference,
                 MAX_WORKSPACE_BYTES=_WORKSPACE_BYTES,
-                MIN_ALIGNMENT_A_BYTES=_alignment(b),
-                MIN_ALIGNMENT_B_BYTES=_alignment(a),
-                MIN_ALIGNMENT_C_BYTES=_alignment(c),
-                MIN_ALIGNMENT_D_BYTES=_alignment(c),
+                MIN_ALIGNMENT_A_BYTES=b,
+                MIN_ALIGNMENT_B_BYTES=a,
+                MIN_ALIGNMENT_C_BYTES=c,
+                MIN_ALIGNMENT_D_BYTES=c,
             )
             lt.matmul_algo_get_heuristic(
-                handle(c.get_device()), self._operation, *self._layouts,
+                handle(torch.cuda.current_device()), self._operation, *self._layouts,
                 preference, count, results.ctypes.data, found.ctypes.data,
             )  # fmt: skip
         except lt.cuBLASLtError as error:
@@ -152,9 +159,12 @@ class Matmul:
             )  # fmt: skip
 
     def prepared(self, algorithm: Algorithm, device: int) -> Prepared:
-        """As `run`, for launcher.c, which sets the bias's address but no scale's."""
+        """As `run`, for launcher.c, which sets the addresses of the bias and the scales."""
         descriptors = handle(device), self._operation, self._a, self._b, self._c, algorithm.address
-        rest = algorithm.workspace_bytes, lt.MatmulDescAttribute.BIAS_POINTER, device
+        # In the order of their slots. The library's first operand is our B.
+        pointers = "BIAS_POINTER", "B_SCALE_POINTER", "A_SCALE_POINTER"
+        attributes = (lt.MatmulDescAttribute[name] for name in pointers)
+        rest = algorithm.workspace_bytes, *attributes, device
         layout = array("Q", (*_functions(), *descriptors, *rest)).tobytes()
         start = launcher.module().START_LIBRARY
         return Prepared(start, layout, algorithm.workspace_bytes, (self, algorithm))
@@ -199,11 +209,6 @@ def _functions() -> list[int]:
 @lru_cache(64)
 def _workspaces(size: int, is_cuda: bool) -> Callable[[], torch.Tensor]:
     return allocator((size,), torch.uint8, is_cuda)
-
-
-def _alignment(tensor: torch.Tensor) -> int:
-    address = tensor.data_ptr() | _WIDEST_ALIGNMENT
-    return address & -address
 
 
 def _setter(kind: str, attributes: Any) -> Callable[..., None]:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
+
+import torch
 
 from gemmpick.core.errors import UnavailableError
 from gemmpick.core.gpu import Gpu
@@ -33,23 +35,40 @@ class CublasLtPlan(NamedTuple):
         return self.matrices, self.algorithm_id, self.attributes
 
     def prepared(self, gpu: Gpu, device: int) -> Prepared:
-        matmul, algorithm = self._configured()
-        return matmul.prepared(algorithm, device)
+        matmul = _described(self.problem, self.matrices)
+        return matmul.prepared(self._algorithm(matmul), device)
 
     def runner(self, gpu: Gpu) -> Runner:
-        matmul, algorithm = self._configured()
-        return partial(matmul.run, algorithm)
+        matmul = _described_lately(self.problem, self.matrices)
+        return partial(matmul.run, self._algorithm(matmul))
 
-    def _configured(self) -> tuple[Matmul, Algorithm]:
-        if not is_available():
-            raise UnavailableError("cuBLASLt's instances need nvmath-python and a card")
+    def _algorithm(self, matmul: Matmul) -> Algorithm:
         from gemmpick.kernels.backends import cublaslt
 
-        matmul = cublaslt.Matmul(self.problem, *self.matrices)
         if (algorithm := matmul.configured(self.algorithm_id, **self.attributes)) is None:
             version = cublaslt.lt.get_version()
             raise UnavailableError(f"cuBLASLt {version} has no such kernel for {self.problem}")
-        return matmul, algorithm
+        return algorithm
+
+
+def first_choice(problem: Problem, matrices: tuple[Matrix, ...]) -> dict[str, int | str] | None:
+    """The configuration that the library's heuristic puts first, on the current device."""
+    if not (is_available() and torch.cuda.is_available()):
+        return None
+    found = _described(problem, matrices).suggestions(1)
+    return found[0].configuration() if found else None
+
+
+def _described(problem: Problem, matrices: tuple[Matrix, ...]) -> Matmul:
+    if not is_available():
+        raise UnavailableError("cuBLASLt's instances need nvmath-python and a card")
+    from gemmpick.kernels.backends import cublaslt
+
+    return cublaslt.Matmul(problem, *matrices)
+
+
+# A sweep's hundreds of runners share descriptors. The hook's are written to by C, and cannot.
+_described_lately = lru_cache(4)(_described)
 
 
 @cache

@@ -30,7 +30,8 @@ static struct {
   unsigned char map[sizeof(CUtensorMap)];
 } cache[1 << CACHE_BITS];
 
-static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER, bias_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t cache_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t descriptor_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread char failure[256];
 static PyObject *data_ptr;
 static int driver_version;
@@ -143,25 +144,27 @@ typedef struct {
                 uint64_t, void *, uint64_t, void *, const void *, uint64_t, size_t, void *);
   int (*set_attribute)(void *, int, const void *, size_t);
   void *handle, *operation, *a, *b, *c, *algorithm;
-  uint64_t workspace_bytes, bias_attribute, device;
+  uint64_t workspace_bytes, attributes[3], device;  // those of the slots from BIAS on
 } LibraryCall;
 
 static const char *start_library(const char *layout, size_t bytes, const uint64_t *addresses,
                                  void *stream) {
-  enum { A, B, C, BIAS, SCRATCH = 6 };  // Slot in common/call.py
+  enum { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH };  // Slot in common/call.py
   static const float one = 1, zero = 0;
   const LibraryCall *call = (const LibraryCall *)layout;
   if (failed(ensure_context(call->device), "entering the card's context")) return failure;
   int status = 0;
-  if (addresses[BIAS]) {  // the descriptor holds its address
-    pthread_mutex_lock(&bias_lock);
-    status = call->set_attribute(call->operation, call->bias_attribute, &addresses[BIAS], 8);
-  }
+  int is_written = addresses[BIAS] || addresses[SCALE_A];  // the descriptor holds these addresses
+  if (is_written) pthread_mutex_lock(&descriptor_lock);
+  for (int slot = BIAS; slot <= SCALE_B && !status; slot++)
+    if (addresses[slot])
+      status =
+          call->set_attribute(call->operation, call->attributes[slot - BIAS], &addresses[slot], 8);
   if (!status)  // the library's first operand is our B
     status = call->matmul(call->handle, call->operation, &one, addresses[B], call->b, addresses[A],
                           call->a, &zero, addresses[C], call->c, addresses[C], call->c,
                           call->algorithm, addresses[SCRATCH], call->workspace_bytes, stream);
-  if (addresses[BIAS]) pthread_mutex_unlock(&bias_lock);
+  if (is_written) pthread_mutex_unlock(&descriptor_lock);
   if (!status) return NULL;
   snprintf(failure, sizeof failure, "cuBLASLt error %d while launching a kernel", status);
   return failure;

@@ -126,12 +126,8 @@ class Pair:
         left_out = {*_TILING, *_SPLITTING, "param_option", "param_swap", "param_stages"}
         own = {name: Formula(INSTANCE, name) for name in varied if name not in left_out}
         own |= {"swap": self.tile.swap, "stages": self.tile.stages}
-        return (
-            self.problem
-            | own
-            | self.both
-            | (self._library_features() if "is_cublaslt" in own else {})
-        )
+        of_library = self._library_features() if f"is_{_LIBRARY}" in own else {}
+        return self.problem | own | self.both | of_library
 
     def _problem_features(self) -> Formulas:
         given, sms = self.given, self.sms

@@ -73,6 +73,9 @@ class DenseGemm(BuiltInOperation):
             repr((problem.alignment, problem.variant)),
         )
 
+    def binary_form(self, problem: Problem) -> object:
+        return problem.kind, problem.bias, problem.variant.fast_accum, problem.out_dtype
+
     def is_comparable_with_vendor(self, problem: Problem) -> bool:
         """On a preshuffled weight, the vendor's time includes copying it back."""
         return not problem.variant.preshuffled

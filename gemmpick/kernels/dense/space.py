@@ -5,8 +5,10 @@ from collections.abc import Callable
 from gemmpick.core.dtypes import FP8
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem, Variant
+from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import FAMILIES
+from gemmpick.kernels.dense.families.cublaslt import described
 from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.panels import is_worth_shuffling
@@ -28,6 +30,13 @@ _EXAMPLES = (
 class DenseSpace(KernelSpace):
     def call(self, problem: Problem, form: DenseForm | None) -> Call:
         return Call.of(problem, form.strides if form else None)
+
+    def baseline(self, problem: Problem, form: DenseForm | None = None) -> Instance | None:
+        """The first that cuBLASLt's heuristic names. With row scales, torch has its own kernels."""
+        if problem.variant.scale == "row" or problem.variant.preshuffled or not problem.flops:
+            return None
+        configuration = cublaslt_plan.first_choice(problem, self.call(problem, form)[1:])
+        return described(configuration) if configuration else None
 
     def least_tile_area(self, problem: Problem) -> int:
         """A thin problem cannot fill a large tile."""
