@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.core.steps import inputs_of
-from gemmpick.selector.ranker import MEASURED, MODEL, NEAREST, Ranker
+from gemmpick.selector.ranker import MEASURED, MODEL, NEAREST, TWIN, Ranker
 
 
 class Explanation(NamedTuple):
@@ -14,31 +14,35 @@ class Explanation(NamedTuple):
     excluded: dict[str, list[str]]  # the names of the instances that cannot run, by the reason
 
 
-def explain(ranker: Ranker, problem: Any, gpu: Gpu) -> Explanation:
+def explain(ranker: Ranker, problem: Any, gpu: Gpu, baseline: Instance | None) -> Explanation:
     excluded: dict[str, list[str]] = {}
     for instance in ranker.file.instances:
         if reason := why_excluded(instance, problem, gpu):
             excluded.setdefault(reason, []).append(instance.name)
-    return Explanation(_reasons(ranker, problem, gpu), excluded)
+    return Explanation(_reasons(ranker, problem, gpu, baseline), excluded)
 
 
-def _reasons(ranker: Ranker, problem: Any, gpu: Gpu) -> list[str]:
-    if not (ranked := ranker.ranked(problem, gpu, None)):
+def _reasons(ranker: Ranker, problem: Any, gpu: Gpu, baseline: Instance | None) -> list[str]:
+    if not (ranked := ranker.ranked(problem, gpu, None, baseline)):
         return []
     _, basis = ranked[0]
     if basis == MEASURED:
         return ["it was the fastest when this problem was timed"]
+    if basis == TWIN:
+        return ["torch was the fastest when this problem was timed, and runs this same kernel"]
     if basis == NEAREST:
         return ["it won the nearest listed problem"]
     if basis == MODEL:
-        return _predictions(ranker, problem, gpu, [instance for instance, _ in ranked])
+        return _predictions(ranker, problem, gpu, [instance for instance, _ in ranked], baseline)
     return _splits(ranker, problem, gpu)
 
 
-def _predictions(ranker: Ranker, problem: Any, gpu: Gpu, ranking: list[Instance]) -> list[str]:
+def _predictions(
+    ranker: Ranker, problem: Any, gpu: Gpu, ranking: list[Instance], baseline: Instance | None
+) -> list[str]:
     vendors = [each for each in ranking if each.family == VENDOR_FAMILY]
     shown = list(dict.fromkeys(ranking[:2] + vendors[:1]))
-    times = ranker.predicted_us(problem, gpu, shown) or []
+    times = ranker.predicted_us(problem, gpu, shown, baseline) or []
     reasons = [
         f"{each.name} is predicted to take {time:.1f} µs"
         for each, time in zip(shown, times, strict=True)

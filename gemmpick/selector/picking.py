@@ -220,23 +220,37 @@ class Selector(Picker):
         super().__init__(self)
 
     def ranking(
-        self, problem: Any, gpu: Gpu | None = None, top: int | None = None
+        self,
+        problem: Any,
+        gpu: Gpu | None = None,
+        top: int | None = None,
+        baseline: Instance | None = None,
     ) -> list[Instance]:
-        """Every legal instance, best first, with no match rule, warning or last resort."""
+        """Every legal instance, best first, with no match rule, warning or last resort.
+
+        `baseline` is the kernel that the vendor would run, where that is known.
+        """
         if problem.key_names and not self.file.keys and self.file.instances == (VENDOR,):
             return [VENDOR]  # torch runs every operation
         self.check_operation(problem)
-        return [each for each, _ in self._ranker.ranked(problem, gpu or self.file.gpu, top)]
+        ranked = self._ranker.ranked(problem, gpu or self.file.gpu, top, baseline)
+        return [instance for instance, _ in ranked]
 
     def predicted_us(
-        self, problem: Any, instances: Sequence[Instance], gpu: Gpu | None = None
+        self,
+        problem: Any,
+        instances: Sequence[Instance],
+        gpu: Gpu | None = None,
+        baseline: Instance | None = None,
     ) -> list[float] | None:
         """None where no model serves the problem, and NaN for an instance that it does not know."""
         self.check_operation(problem)
-        return self._ranker.predicted_us(problem, gpu or self.file.gpu, instances)
+        return self._ranker.predicted_us(problem, gpu or self.file.gpu, instances, baseline)
 
-    def explain(self, problem: Any, gpu: Gpu | None = None) -> Explanation:
-        return explain(self._ranker, problem, gpu or self.file.gpu)
+    def explain(
+        self, problem: Any, gpu: Gpu | None = None, baseline: Instance | None = None
+    ) -> Explanation:
+        return explain(self._ranker, problem, gpu or self.file.gpu, baseline)
 
     def picks(self, problem: Any, card: Gpu | None, top: int) -> list[Instance]:
         """The first of `ranking`, or else the vendor. `card` is as `answering` gives it."""

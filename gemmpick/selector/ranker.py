@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.steps import input_names, inputs_of
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.filtering import Filter
@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # a tree picks without NumPy
     from gemmpick.selector.nearest import Neighbours
     from gemmpick.selector.scorer import Scorer
 
-MEASURED, NEAREST, MODEL, TREE = "measured", "nearest", "model", "tree"
+MEASURED, TWIN, NEAREST, MODEL, TREE = "measured", "twin", "nearest", "model", "tree"
 
 
 class Ranker:
@@ -27,11 +27,13 @@ class Ranker:
         self.walker = TreeWalker(file.tree, input_names(file.keys))
         self._scorers: dict[int, Scorer] = {}
 
-    def ranked(self, problem: Any, gpu: Gpu, top: int | None) -> list[tuple[Instance, str]]:
+    def ranked(
+        self, problem: Any, gpu: Gpu, top: int | None, baseline: Instance | None = None
+    ) -> list[tuple[Instance, str]]:
         """The legal instances, best first, each with what gave it its place."""
         inputs, found = inputs_of(problem), []
         left = self.filter.legal(problem, inputs, gpu)
-        for basis, order in self._orders(problem, inputs, gpu, left) if left else ():
+        for basis, order in self._orders(problem, inputs, gpu, left, baseline) if left else ():
             for position in order:
                 if left >> position & 1:
                     left ^= 1 << position
@@ -41,12 +43,16 @@ class Ranker:
         return found
 
     def predicted_us(
-        self, problem: Any, gpu: Gpu, instances: Sequence[Instance]
+        self,
+        problem: Any,
+        gpu: Gpu,
+        instances: Sequence[Instance],
+        baseline: Instance | None = None,
     ) -> list[float] | None:
         if not (scorer := self.scorer_for(problem)):
             return None
         legal = self.filter.legal(problem, inputs_of(problem), gpu)
-        return scorer.predicted_us(problem, gpu, legal, instances)
+        return scorer.predicted_us(problem, gpu, legal, instances, baseline)
 
     def scorer_for(self, problem: Any) -> Scorer | None:
         """Of the first of the file's models that serves the problem."""
@@ -60,18 +66,25 @@ class Ranker:
         return None
 
     def _orders(
-        self, problem: Any, inputs: Sequence[Any], gpu: Gpu, legal: int
+        self, problem: Any, inputs: Sequence[Any], gpu: Gpu, legal: int, baseline: Instance | None
     ) -> Iterator[tuple[str, Sequence[int]]]:
         """Lists of positions, the most trusted first. Each is computed only if it is reached."""
         file = self.file
         if file.measured and problem in file.measured:
-            yield MEASURED, [file.measured[problem]]
+            winner = file.measured[problem]
+            if baseline and file.instances[winner] == VENDOR and baseline in self._positions:
+                yield TWIN, [self._positions[baseline]]  # the same kernel, by a quicker launch
+            yield MEASURED, [winner]
         if file.nearest and file.measured:
             yield NEAREST, self._neighbours.order(problem)
         if file.models and (scorer := self.scorer_for(problem)):
-            yield MODEL, scorer.order(problem, gpu, legal)
+            yield MODEL, scorer.order(problem, gpu, legal, baseline)
         yield TREE, file.rankings[self.walker.leaf(inputs, gpu)]
         yield TREE, file.fallback
+
+    @cached_property
+    def _positions(self) -> dict[Instance, int]:
+        return {instance: position for position, instance in enumerate(self.file.instances)}
 
     @cached_property
     def _neighbours(self) -> Neighbours:
