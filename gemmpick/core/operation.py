@@ -13,6 +13,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
+from gemmpick.core.legality import Legality
 from gemmpick.core.problem import Problem
 
 if TYPE_CHECKING:  # the command line's help lists the operations, and NumPy would slow it
@@ -61,6 +62,11 @@ class Operation:
     def binary_form(self, problem: Any) -> object:
         """A library has a separate binary of each kernel for each value of this."""
         return problem.kind
+
+    def legality_within(self, legality: Legality, ran: set[Any], settled: set[Any]) -> Legality:
+        """Narrowed to the kinds of the binary forms that `ran`, and to `settled` forms of those."""
+        kinds = (kind for kind in sorted(ran) if legality.kinds is None or kind in legality.kinds)
+        return legality._replace(kinds=tuple(kinds))
 
     def is_comparable_with_vendor(self, problem: Any) -> bool:
         return True

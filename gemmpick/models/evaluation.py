@@ -57,7 +57,7 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Sc
     if not (held_out_only or "split" in file.about):  # `tune` has an audit set in place of a split
         return ScoredPart(timings, "training", timings.usable())
     held_out = _recorded_split(file).held_out(timings.problems)
-    learnt = ~held_out & timings.timed.any(axis=1)
+    learnt = ~held_out & (timings.timed_by_problem > 0)
     training = timings.where(learnt) if trained_on and learnt.any() else None
     if held_out.any():
         return ScoredPart(timings.where(held_out), "held_out", training)
@@ -90,8 +90,10 @@ def prediction_error(scores: Scores, file: SelectorFile) -> Report:
     """The relative error of `predict` on the picks. Empty for a selector with no model."""
     selector, timings = Selector(file), scores.timings
     predicted = [
-        (selector.predicted_us(problem, [timings.instances[column]]) or [np.nan])[0]
-        for problem, column in zip(timings.problems, scores.picked, strict=True)
+        (selector.predicted_us(problem, [timings.instances[at]], baseline=baseline) or [np.nan])[0]
+        for problem, at, baseline in zip(
+            timings.problems, scores.picked, timings.baselines, strict=True
+        )
     ]
     errors = np.abs(np.divide(predicted, scores.us(scores.picked)) - 1)
     if not (known := np.isfinite(errors)).any():
@@ -102,7 +104,7 @@ def prediction_error(scores: Scores, file: SelectorFile) -> Report:
 
 def report(scores: Scores, offered: int, scored_on: str) -> Report:
     """`offered` counts the problems that were to be scored, including any that could not be."""
-    failed = scores.timings.failed[np.arange(len(scores)), scores.first] & (scores.first >= 0)
+    failed = scores.timings.failures[np.arange(len(scores)), scores.first] & (scores.first >= 0)
     groupings = operation_of(scores.timings.problems[0]).groupings
     return scores.summary() | {
         "scored_on": scored_on,

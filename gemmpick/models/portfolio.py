@@ -16,20 +16,28 @@ def choose(
     Of `whole`, only what ran where is used: the portfolio may pass `size` so that every layout and
     dtype, and every problem on which something failed, has an instance that ran there.
     """
-    value = training.efficiency * training.weights[:, None]
+    problem_at, instance_at = training.problem_at, training.instance_at
+    value = training.efficiency * training.weights[problem_at]
+
+    def means(by_row: np.ndarray) -> np.ndarray:
+        return np.bincount(instance_at, by_row, len(whole.instances)) / len(training.problems)
+
     chosen = [] if whole.vendor is None else [whole.vendor]
+    held = np.zeros(len(training.problems))
     while len(chosen) < size:
-        held = value[:, chosen].max(axis=1, initial=0, keepdims=True)
-        gains = np.maximum(value - held, 0).mean(axis=0)
+        if chosen:
+            rows = instance_at == chosen[-1]
+            np.maximum.at(held, problem_at[rows], value[rows])
+        gains = means(np.maximum(value - held[problem_at], 0))
         if gains.max() < least_gain:
             break
         chosen.append(int(gains.argmax()))
 
     kinds, kind_of = kinds_of(whole.problems)
-    timed = whole.timed
-    by_kind = [timed[kind_of == at].any(axis=0) for at in range(len(kinds))]
-    needs = np.vstack([*by_kind, timed[whole.failed.any(axis=1)]])
+    ran = whole.marking(whole.timed)
+    by_kind = [ran[kind_of == at].any(axis=0) for at in range(len(kinds))]
+    needs = np.vstack([*by_kind, ran[whole.failures.any(axis=1)]])
     needs = needs[needs.any(axis=1)]
     while len(needs := needs[~needs[:, chosen].any(axis=1)]):
-        chosen.append(int(np.lexsort((value.mean(axis=0), needs.sum(axis=0)))[-1]))
+        chosen.append(int(np.lexsort((means(value), needs.sum(axis=0)))[-1]))
     return sorted(chosen)

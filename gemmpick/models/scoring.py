@@ -14,6 +14,7 @@ from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 
 SLOWER = 1.05  # a pick this much slower than the vendor is a loss
+_LIKELY_ENOUGH = 16  # so much of a ranking nearly always has an instance that was timed
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,25 +26,29 @@ class Scores:
     picked: np.ndarray  # of the best-ranked instance that was timed
 
     @classmethod
-    def of(cls, timings: Timings, costs: np.ndarray, first: np.ndarray | None = None) -> Scores:
-        """The lowest of a problem's `costs` is its first choice; infinity means not ranked."""
-        first = costs.argmin(axis=1) if first is None else first
-        costs = np.where(timings.timed, costs, np.inf)
-        return cls(timings, first, costs.argmin(axis=1)).where(np.isfinite(costs).any(axis=1))
+    def of(cls, timings: Timings, costs: np.ndarray) -> Scores:
+        """`costs` has one for each row. The lowest is picked, and infinity means not ranked."""
+        picked = timings.least(np.where(timings.timed, costs, np.inf))
+        return cls(timings, picked, picked).where(picked >= 0)
 
     @classmethod
     def of_selector(cls, timings: Timings, file: SelectorFile) -> Scores:
-        """Instances are matched by name. `first` is -1 for one that the timings do not have."""
+        """Instances are matched by name. `first` is -1 for one that the timings do not have.
+
+        The selector is told each problem's baseline, as it is at run time.
+        """
         selector = Selector(file)
         column_of = {instance.name: column for column, instance in enumerate(timings.instances)}
-        costs = np.full(timings.time_us.shape, np.inf)
-        first = np.full(len(costs), -1)
-        for row, problem in enumerate(timings.problems):
-            ranked = [column_of.get(instance.name, -1) for instance in selector.ranking(problem)]
-            known = [column for column in ranked if column >= 0]
-            costs[row, known] = range(len(known))
-            first[row] = ranked[0] if ranked else -1
-        scores = cls.of(timings, costs, first)
+        first, picked = np.full((2, len(timings.problems)), -1)
+        for at, problem in enumerate(timings.problems):
+            for top in (_LIKELY_ENOUGH, None):
+                ranked = selector.ranking(problem, top=top, baseline=timings.baselines[at])
+                columns = np.array([column_of.get(each.name, -1) for each in ranked], np.intp)
+                first[at] = columns[0] if ranked else -1
+                if len(timed := columns[timings.timed_row_of(at, columns) >= 0]):
+                    picked[at] = timed[0]
+                    break
+        scores = cls(timings, first, picked).where(picked >= 0)
         if not len(scores):
             raise InputError(
                 f"nothing to score: no instance that the selector ranks, such as "
@@ -61,11 +66,12 @@ class Scores:
 
     @property
     def tuned(self) -> np.ndarray:
-        return self.timings.time_us.argmin(axis=1)
+        return self.timings.least(self.timings.time_us)
 
     def us(self, columns: np.ndarray | int) -> np.ndarray:
-        """From the timing that did not choose the winner, where there is one."""
-        return self.timings.score_us[np.arange(len(self)), columns]
+        """From the timing that did not choose the winner, if there is one. Infinite if untimed."""
+        rows = self.timings.timed_row_of(np.arange(len(self)), columns)
+        return np.where(rows >= 0, self.timings.score_us[rows], np.inf)
 
     @property
     def efficiency(self) -> np.ndarray:
@@ -83,7 +89,7 @@ class Scores:
         if vendor is None:
             return summary
         comparable = self.timings.comparable_with_vendor
-        if (compared := self.timings.timed[:, vendor] & comparable).any():
+        if (compared := np.isfinite(self.us(vendor)) & comparable).any():
             summary["speedup"] = self.where(compared)._against(vendor)
         if left_out := int((~comparable).sum()):
             summary[operation_of(self.timings.problems[0]).incomparable] = left_out

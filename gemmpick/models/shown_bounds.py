@@ -36,6 +36,7 @@ def with_shown_bounds(
     are_winners: bool,
 ) -> list[Instance]:
     """The matrices have a column for each instance. `admitted` follows their present legality."""
+    ran, failed, admitted = map(np.asfortranarray, (ran, failed, admitted))  # read by column
     table = _Quantities(problems, are_winners)
     possible = admitted & (ran.any(axis=1, keepdims=True) | failed)
     with_gaps = np.flatnonzero((possible & ~ran).any(axis=0) & ran.any(axis=0))

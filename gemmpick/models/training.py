@@ -120,7 +120,7 @@ def _sizes(training: Timings, file: SelectorFile) -> Report:
 
 
 def _check_card_fits(timings: Timings, gpu: Gpu) -> None:
-    for instance, ran in zip(timings.instances, timings.timed.sum(axis=0), strict=True):
+    for instance, ran in zip(timings.instances, timings.timed_by_instance, strict=True):
         if ran and not instance.legality.fits(gpu):
             raise InputError(
                 f"{instance.name!r} was timed, yet needs more shared memory or a later compute "

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gemmpick.core.instance import Instance
+from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import OTHERS, VENDORS, boosted, with_trees
+from gemmpick.models.checked_forms import in_checked_forms
 from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import TrainingRows
@@ -59,25 +61,18 @@ def _scales(rows: TrainingRows, groups: np.ndarray) -> np.ndarray:
 
 
 def on_columns(timings: Timings, space: Sequence[Instance]) -> Timings:
-    """With a column for each of `space`. One that `timings` lacks is legal nowhere."""
-    column_of = {instance.name: column for column, instance in enumerate(timings.instances)}
-    columns = [column_of.get(instance.name, -1) for instance in space]
+    """With a column for each of `space`.
 
-    def moved(matrix: np.ndarray, missing: float) -> np.ndarray:
-        return np.pad(matrix, ((0, 0), (0, 1)), constant_values=missing)[:, columns]
-
-    def narrowed(instance: Instance, column: int) -> Instance:
-        kinds = timings.instances[column].legality.kinds if column >= 0 else ()
-        return instance._replace(legality=instance.legality._replace(kinds=kinds))
-
-    return Timings(
-        timings.problems,
-        list(map(narrowed, space, columns)),
-        timings.counts,
-        moved(timings.time_us, np.inf),
-        moved(timings.score_us, np.inf),
-        moved(timings.failed, False),
-    )
+    One of a large family is legal in the forms that `timings.checked` shows. Any other is legal on
+    the kinds that it is in `timings`, and nowhere if it is not there.
+    """
+    kinds = {instance.name: instance.legality.kinds for instance in timings.instances}
+    checked = in_checked_forms(space, timings.checked, operation_of(timings.problems[0]))
+    instances = [
+        checked.get(at) or x._replace(legality=x.legality._replace(kinds=kinds.get(x.name, ())))
+        for at, x in enumerate(space)
+    ]
+    return replace(timings.with_columns(instances), table=None)
 
 
 def some(timings: Timings, count: int, seed: int = 0) -> Timings:

@@ -17,6 +17,8 @@ from gemmpick.models.tree.distillation import distil
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.picking import Selector
 
+_MOST_PAIRS_OF_TREE = 50_000_000  # growing it takes several numbers for each
+
 
 def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
     """Most problems decide, since such a table may list a few twice."""
@@ -25,11 +27,17 @@ def has_only_winners(dataset: Dataset, timings: Timings) -> bool:
 
 def learnt(training: Timings, gpu: Gpu, settings: TrainingSettings) -> dict[str, SelectorFile]:
     """The two ways to pick for a problem that is not listed, each with the winners it learnt."""
+    if _is_too_large_for_tree(training):
+        return {"nearest": copying(training, gpu)}
     winners = training.winners
     losses = np.where(legal_pairs(training.problems, training.instances), 1.0, np.inf)
     losses[range(len(winners)), list(winners.values())] = 0
     tree = distil(training.problems, losses, training, gpu, settings)._replace(measured=winners)
     return {"nearest": copying(training, gpu), "tree": tree}
+
+
+def _is_too_large_for_tree(timings: Timings) -> bool:
+    return len(timings.problems) * len(timings.instances) > _MOST_PAIRS_OF_TREE
 
 
 def copying(training: Timings, gpu: Gpu) -> SelectorFile:
@@ -40,7 +48,7 @@ def copying(training: Timings, gpu: Gpu) -> SelectorFile:
 def better_method(training: Timings, gpu: Gpu, split: Split, settings: TrainingSettings) -> str:
     """Judged on validation shapes, so that the held-out ones only score."""
     inner = split.for_validation(training.problems)
-    if not inner.share:
+    if not inner.share or _is_too_large_for_tree(training):
         return "nearest"
     held_out = inner.held_out(training.problems)
     files = learnt(training.where(~held_out), gpu, settings)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from xgboost import Booster
@@ -15,11 +16,13 @@ from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
 from gemmpick.models.baselines import hindsight_baselines, score_baselines
 from gemmpick.models.evaluation import Report, scored_part
+from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.models.training import Trained
+from gemmpick.models.transfer import some
 from gemmpick.report.findings import (
     Distribution,
     Findings,
@@ -31,8 +34,10 @@ from gemmpick.report.findings import (
 from gemmpick.report.wording import evaluation_scope
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile
+from gemmpick.selector.model import Shortlist
 from gemmpick.selector.picking import Selector
 
+_MOST_PREDICTED = 100_000  # rows
 _MISSING = {
     "speedup": "No vendor instance, such as torch or cublas, was timed on these problems.",
     "predictions": "This selector has no model of these problems. For a tree, evaluate on the "
@@ -101,19 +106,17 @@ def _findings(
 def _results(scores: Scores) -> list[Result]:
     timings = scores.timings
 
-    def run(row: int, column: int) -> Run:
-        name, family = timings.instances[column].name, timings.instances[column].family
-        # Others' kernels come with no family, so each stands for itself.
-        return Run(name, name if family == EXTERNAL else family, timings.score_us[row, column])
+    def runs(columns: np.ndarray) -> Iterator[Run]:
+        for column, us in zip(columns, scores.us(columns), strict=True):
+            name, family = timings.instances[column].name, timings.instances[column].family
+            # Others' kernels come with no family, so each stands for itself.
+            yield Run(name, name if family == EXTERNAL else family, us)
 
-    vendor = timings.vendor
-    vendor_us = np.full(len(scores), np.inf) if vendor is None else scores.us(vendor)
+    vendor_us = scores.us(-1 if timings.vendor is None else timings.vendor)
     vendor_us = np.where(timings.comparable_with_vendor, vendor_us, np.inf)
-    columns = timings.problems, timings.counts.tolist(), scores.picked, scores.tuned, vendor_us
-    return [
-        Result(problem, calls, run(row, picked), run(row, tuned), us if us < np.inf else None)
-        for row, (problem, calls, picked, tuned, us) in enumerate(zip(*columns, strict=True))
-    ]
+    known_us = [us if us < np.inf else None for us in vendor_us]
+    picked, tuned = runs(scores.picked), runs(scores.tuned)
+    return list(map(Result, timings.problems, timings.counts.tolist(), picked, tuned, known_us))
 
 
 def _has_known_rates(gpu: Gpu) -> bool:
@@ -125,15 +128,18 @@ def _has_known_rates(gpu: Gpu) -> bool:
 def _predictions(
     timings: Timings, file: SelectorFile, regressor: Regressor | None
 ) -> Predictions | None:
-    predicted = np.full(timings.time_us.shape, np.nan)
+    """Of a large dataset, only some problems are predicted: a chart could not show more."""
+    timings = some(timings, -(-len(timings.problems) * _MOST_PREDICTED // len(timings.time_us)))
+    predicted = np.full(len(timings.time_us), np.nan)
     if file.models:
         selector = Selector(file)
-        for row, problem in enumerate(timings.problems):
-            columns = np.flatnonzero(timings.timed[row])
-            timed = [timings.instances[column] for column in columns]
-            predicted[row, columns] = selector.predicted_us(problem, timed) or np.nan
+        edges = np.searchsorted(timings.problem_at, range(len(timings.problems) + 1))
+        for at, (problem, rows) in enumerate(zip(timings.problems, pairwise(edges), strict=True)):
+            tried = [timings.instances[column] for column in timings.instance_at[slice(*rows)]]
+            found = selector.predicted_us(problem, tried, baseline=timings.baselines[at])
+            predicted[slice(*rows)] = found or np.nan
     elif regressor:
-        predicted = np.exp(regressor.log_times(timings.problems, range(len(timings.instances))))
+        predicted = np.exp(predicted_log_us(regressor, timings, Shortlist(own=_MOST_PREDICTED)))
     both = timings.timed & np.isfinite(predicted)
     return Predictions(timings.time_us[both], predicted[both]) if both.any() else None
 

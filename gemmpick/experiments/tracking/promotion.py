@@ -83,7 +83,7 @@ def _tried(
     report["scored_on"] = scored_on
     if candidate.winners:
         workload = candidate.workload
-        timed = {"instances_timed": float(np.median(workload.timed.sum(axis=1)))}
+        timed = {"instances_timed": float(np.median(workload.timed_by_problem))}
         report["workload"] = _compared(workload, file, rivals) | timed
 
     version, run = registry.register(file, report)

@@ -1,6 +1,7 @@
 """Dense GEMM as an operation."""
 
 from collections.abc import Collection, Sequence
+from itertools import product
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any
@@ -11,11 +12,24 @@ from gemmpick.core.dtypes import FP8, FULL_ALIGNMENT, HALF_DTYPES, KERNEL_DTYPES
 from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
 from gemmpick.core.operation import BuiltInOperation, Work
 from gemmpick.core.problem import LAYOUTS, PANEL, PLAIN, Problem
 from gemmpick.core.quantities import quantities
 from gemmpick.kernels.dense import sampling
 from gemmpick.kernels.dense.features import features_for, usual_flops
+
+# The options that change a kernel's binary, each with its quantity's value when it is not used.
+_PLAIN_VALUES = {"bias": 0, "fast_accum": 0, "out_bytes": 2}
+
+
+def _forms(kind: tuple[str, str], options: Collection[str]) -> set[object]:
+    """The binary forms of a kind's problems that use no options but these."""
+    biases = {False, "bias" in options}
+    if kind[1] != FP8:
+        return set(product([kind], biases, [False], [kind[1]]))
+    outputs = (*HALF_DTYPES, "float32") if "out_bytes" in options else HALF_DTYPES
+    return set(product([kind], biases, {False, "fast_accum" in options}, outputs))
 
 
 def shape_class(problem: Problem) -> str:
@@ -75,6 +89,19 @@ class DenseGemm(BuiltInOperation):
 
     def binary_form(self, problem: Problem) -> object:
         return problem.kind, problem.bias, problem.variant.fast_accum, problem.out_dtype
+
+    def legality_within(self, legality: Legality, ran: set[Any], settled: set[Any]) -> Legality:
+        """A bound holds for all kinds, so an option stays only if it is settled in every kind."""
+        legality = super().legality_within(legality, {form[0] for form in ran}, settled)
+        kinds = tuple(kind for kind in legality.kinds or () if _forms(kind, ()) <= settled)
+        options: list[str] = []
+        bounds = list(legality.bounds)
+        for option, plain in _PLAIN_VALUES.items():
+            if all(_forms(kind, [*options, option]) <= settled for kind in kinds):
+                options.append(option)
+            elif not any(name == option and most <= plain for name, _, most in bounds):
+                bounds.append((option, plain, plain))
+        return legality._replace(kinds=kinds, bounds=tuple(bounds))
 
     def is_comparable_with_vendor(self, problem: Problem) -> bool:
         """On a preshuffled weight, the vendor's time includes copying it back."""

@@ -1,17 +1,15 @@
 """A compact selector from a selector file alone, for `export --compact`."""
 
+import random
 from collections import Counter
 from typing import Any
-
-import numpy as np
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.operation import BuiltInOperation
 from gemmpick.kernels import operation_in, operation_named
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.models.timings import Timings
-from gemmpick.models.tree.compact import distilled, model_costs
+from gemmpick.models.tree.compact import MOST_PREDICTED, distilled, predicted_timings
 from gemmpick.models.tree.typical import typical_problems
 from gemmpick.selector.file import SelectorFile
 
@@ -25,12 +23,13 @@ def compacted(file: SelectorFile, settings: TrainingSettings) -> SelectorFile:
     problems = _examples(file, operation_named(name) if name else None)
     if not problems:
         raise InputError("this selector lists no problem to distil a tree on: use train --compact")
-    times = np.exp(model_costs(file, problems, range(len(file.instances))), dtype=float)
-    counts, failed = np.ones(len(problems), int), np.zeros(times.shape, bool)
-    predicted = Timings(problems, list(file.instances), counts, times, times, failed).usable()
+    if any(model.costs.is_pooled.any() for model in file.models):
+        problems = random.Random(settings.seed).sample(problems, min(len(problems), MOST_PREDICTED))
+    predicted = predicted_timings(file, problems)
     # The sampler knows nothing of where foreign timings came from.
     typical = typical_problems(predicted, Split(share=0), settings) if is_collected else []
-    return distilled(file, predicted, predicted, settings, typical)._replace(about=file.about)
+    tree = distilled(file, predicted, predicted, settings, typical, predicted)
+    return tree._replace(about=file.about)
 
 
 def _examples(file: SelectorFile, operation: BuiltInOperation | None) -> list[Any]:

@@ -54,8 +54,9 @@ def distil(
     Of `timings`, only what failed is used, and the vendor: a ranking may end soon after it.
     """
     features, vendor = tree_features(timings.problems), timings.vendor
-    failing = timings.where(timings.failed.sum(axis=1) > 0)
-    failures = Failures(_values(features, failing.problems, gpu), failing.failed, failing.timed)
+    failing = timings.where(timings.failures.any(axis=1))
+    values = _values(features, failing.problems, gpu)
+    failures = Failures(values, failing.failures, failing.marking(failing.timed))
     legal = np.isfinite(log_times)
     regret = log_times - log_times.min(axis=1, keepdims=True)
     loss = 1 - np.exp(-regret)
