@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
@@ -13,7 +14,6 @@ from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Picker
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
-_FP8 = "float8_e4m3fn"
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
 
 
@@ -27,18 +27,18 @@ class Times(NamedTuple):
 class LayerTimes:
     def __init__(self, picker: Picker, gpu: Gpu | str | None) -> None:
         try:
-            tables, self.card = picker.matching(gpu)
+            selector, self.card = picker.matching(gpu)
         except LookupError as reason:
             raise InputError(
                 f"{reason}, so gemmpick would leave every GEMM to torch there. Name another card "
                 "with --gpu, or run `gemmpick tune` on this one"
             ) from None
-        if not tables.file.models:
+        if not selector.file.models:
             raise InputError(
-                f"the selector for {tables.file.gpu.name} has no model of times: train one "
+                f"the selector for {selector.file.gpu.name} has no model of times: train one "
                 "without --compact"
             )
-        self._picker, self.timed_on = picker, tables.file.gpu
+        self._picker, self.timed_on = picker, selector.file.gpu
 
     def times(self, product: LayerProduct) -> Times:
         if product.operation is ProductKind.DENSE:
@@ -46,8 +46,7 @@ class LayerTimes:
         if product.key and (found := self._of_key(product.key)):
             return found
         if product.key:
-            name = product.key.as_dict()["operation"]
-            command = f"gemmpick tune --operation {name}"
+            command = f"gemmpick tune --operation {product.key.operation}"
             cause = f"no selector covers {product.operation}: `{command}` makes one"
         else:
             cause = f"gemmpick has no kernels for this model's form of {product.operation}"
@@ -62,7 +61,7 @@ class LayerTimes:
         operation = operation_of(given)
         key = operation.problem(**given.as_dict())
         selector = installed.of_operation(operation.name).serving(self.card)
-        if not (selector and (ranking := selector.ranking(key, self.card))):
+        if not (selector and (ranking := selector.ranking(key, self.card, top=1))):
             return None
         times = selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
         if not (times and all(map(math.isfinite, times))):
@@ -74,7 +73,7 @@ class LayerTimes:
                 f"the selector of {operation.name} is {lender.name}'s, so its times are scaled by "
                 "the two cards' peak rates"
             )
-        if key.as_dict().get("dtype") == _FP8:
+        if key.as_dict().get("dtype") == FP8:
             torch_us = picked_us
             reasons.append(
                 "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"

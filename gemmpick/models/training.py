@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.models.baselines import score_baselines
 from gemmpick.models.evaluation import Report, comparable, prediction_error, report
@@ -39,8 +38,6 @@ def train(
     """With `tries`, that many settings are tried, first `settings`, and the best is used."""
     whole = Timings.of(dataset)
     _check_card_fits(whole, gpu)
-    if settings.compact and key_names(whole.problems):
-        raise InputError("--compact is for dense GEMM: leave it out for a table of keys")
     usable = whole.usable()
     suited = split.suited_to(usable.problems)
     if split.share and not suited.share:

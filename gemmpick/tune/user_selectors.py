@@ -21,7 +21,7 @@ def card_key(gpu: Gpu) -> str:
 
 
 def path_for(gpu: Gpu, operation: str = DENSE) -> Path:
-    return _folder(installed.user_folder(), operation) / f"{card_key(gpu)}.json"
+    return Path(installed.folder_of(operation, installed.user_folder()), f"{card_key(gpu)}.json")
 
 
 def write(file: SelectorFile, path: Path) -> Path:
@@ -72,20 +72,23 @@ def installed_copy(file: SelectorFile) -> Path | None:
     return destination(file) if is_installed else None
 
 
+def picker(operation: str) -> installed.Installed:
+    """The selectors on disk now. `installed.of_operation` keeps those that it first read."""
+    roots = installed.user_folder(), installed.SHIPPED_FOLDER
+    return installed.Installed(*(installed.folder_of(operation, root) for root in roots))
+
+
 def serving(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
     """What would pick on this card now."""
-    return _found(gpu, operation, installed.user_folder(), installed.SHIPPED_FOLDER)
+    return _file_for(gpu, picker(operation))
 
 
 def shipped(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
     """What would pick on this card if nothing had been installed."""
-    return _found(gpu, operation, installed.SHIPPED_FOLDER)
+    folder = installed.folder_of(operation, installed.SHIPPED_FOLDER)
+    return _file_for(gpu, installed.Installed(folder))
 
 
-def _found(gpu: Gpu, operation: str, *roots: str) -> SelectorFile:
-    selector = installed.Installed(*(_folder(root, operation) for root in roots)).serving(gpu)
+def _file_for(gpu: Gpu, selectors: installed.Installed) -> SelectorFile:
+    selector = selectors.serving(gpu)
     return (selector.file if selector else installed.VENDOR_ONLY)._replace(gpu=gpu)
-
-
-def _folder(root: str, operation: str) -> Path:
-    return Path(root) if operation == DENSE else Path(root, operation)

@@ -214,3 +214,9 @@ def test_the_command_line_exports_it_and_says_what_it_cannot_do(trained, cli, tm
         runpy.run_path(str(tmp_path / "picks.py"))["pick_for"](rows=9000, Cols=1000)[0] == "b1024"
     )
     assert "NAME=VALUE" in cli("pick", 1, 2, 3, *given).stderr
+
+
+def test_a_table_of_keys_trains_a_compact_selector(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = experiments.train(table(), compact=True, gpu="H100", tracking_uri="sqlite:///runs.db")
+    assert not result.selector.file.models and result.evaluation.efficiency.mean > 0.95

@@ -1,17 +1,15 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from gemmpick import extras
 from gemmpick.bench import peers as known_peers
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
 from gemmpick.experiments.api.inputs import (
     File,
     Names,
@@ -55,14 +53,23 @@ def bench(
         check_report_path(Path(report), (*files["workload"], *files["selector"]))
     from gemmpick.bench import running
     from gemmpick.bench.source import BenchSource
+    from gemmpick.serving import no_selector
+    from gemmpick.tune import user_selectors
 
     counts = counts_of(workload, layout, dtype, progress, operation)
-    choose = _dense_picker(selector) if operation == DENSE else _picker(selector, operation)
+    on_disk = user_selectors.picker(operation)
+    picker = on_disk if selector is None else selector_of(selector)
     picks: set[Instance] = set()
 
-    def pick(problem: Problem, gpu: Gpu) -> Instance:
-        picks.add(picked := choose(problem, gpu))
-        return picked
+    def pick(problem: AnyProblem, gpu: Gpu) -> Instance:
+        if selector is None and not on_disk.serving(gpu):
+            remedy = f"so torch is picked: run `gemmpick tune --operation {operation}`"
+            warnings.warn(f"{no_selector(operation, gpu)}, {remedy}", stacklevel=1)
+            return VENDOR
+        serving, card = picker.answering(problem, gpu)
+        ranked = serving.ranking(problem, card, top=1) if card else []
+        picks.update(ranked)
+        return ranked[0] if ranked else VENDOR
 
     scope = running.BenchScope(names, sample)
     with BenchSource() as source:
@@ -77,30 +84,3 @@ def bench(
             findings = live.of_bench(figures, counts, picks, source.setup.gpu, sources)
             page.write(findings, Path(report))
     return result
-
-
-def _dense_picker(selector: SelectorLike | None) -> Callable[[Any, Gpu], Instance]:
-    from gemmpick.selector.installed import INSTALLED
-
-    picker = INSTALLED if selector is None else selector_of(selector)
-    return lambda problem, gpu: picker.pick(**problem.as_dict(), gpu=gpu)
-
-
-def _picker(selector: SelectorLike | None, operation: str) -> Callable[[Any, Gpu], Instance]:
-    from gemmpick.selector import Selector
-    from gemmpick.tune.user_selectors import serving
-
-    named = None if selector is None else selector_of(selector)
-
-    @cache
-    def selector_for(gpu: Gpu) -> Selector:
-        found = named or Selector(serving(gpu, operation))
-        if found.file.instances == (VENDOR,):
-            warnings.warn(
-                f"there is no selector of {operation} for the {gpu.name}, so torch is picked: run "
-                f"`gemmpick tune --operation {operation}`",
-                stacklevel=2,
-            )
-        return found
-
-    return lambda key, gpu: next(iter(selector_for(gpu).ranking(key, gpu)), VENDOR)
