@@ -8,7 +8,6 @@ from pathlib import Path
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, VENDOR_FAMILY
-from gemmpick.dataset.content import EXTERNAL
 from gemmpick.files import replacing
 from gemmpick.kernels import DENSE, operation_in
 from gemmpick.selector import installed
@@ -32,6 +31,8 @@ def write(file: SelectorFile, path: Path) -> Path:
 
 def operation_served(file: SelectorFile) -> str | None:
     """The operation that gemmpick can run by this selector. None if it picks others' kernels."""
+    from gemmpick.dataset.content import EXTERNAL  # pandas would slow `import gemmpick.autotuning`
+
     families = {instance.family for instance in file.instances if instance != VENDOR}
     return None if families & {EXTERNAL, VENDOR_FAMILY} else operation_in(file)
 

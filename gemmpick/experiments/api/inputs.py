@@ -136,7 +136,8 @@ def _completed(entry: WorkloadEntry) -> Any:
             raise InputError("a dense problem takes the columns m, n and k, with no key_")
         return operation_named(str(named["operation"])).problem(**named)
     except (InputError, TypeError) as error:
-        raise InputError(f"{entry.source}: {error}") from None
+        line = f": line {entry.line}" if entry.line else ""
+        raise InputError(f"{entry.path}{line}: {error}") from None
 
 
 def shapes_of(workload: WorkloadLike | None, operation: str = DENSE) -> set[object]:
