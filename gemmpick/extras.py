@@ -58,7 +58,9 @@ def import_xgboost() -> None:
             import_module("xgboost")
         finally:
             sys.path.remove(str(folder))
-    if int((version := import_module("xgboost").__version__).split(".")[0]) < 3:
+    import xgboost
+
+    if int((version := xgboost.__version__).split(".")[0]) < 3:
         raise InputError(f"training needs XGBoost 3 or later, and {version} is installed")
 
 

@@ -41,7 +41,9 @@ def evaluation_scope(report: Mapping[str, Any]) -> list[str]:
             f"The first choice was not timed for {share:.1%}; the next that was timed is scored."
         )
     if share := report["first_choice_failed"]:
-        lines.append(f"The first choice is recorded as failed or wrong for {share:.1%}.")
+        lines.append(
+            f"The first choice failed, was wrong, or is outside its bounds for {share:.1%}."
+        )
     return lines + incomparable_remarks(report)
 
 
