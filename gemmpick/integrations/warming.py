@@ -28,7 +28,7 @@ def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLik
     """
     given, by_device = module_or_problems, defaultdict(set)
     if isinstance(given, str | os.PathLike):
-        given = warming.problems_in(read_workload([Path(given)]))
+        given = [entry.problem for entry in read_workload([Path(given)]).entries]
     if isinstance(given, nn.Module):
         for device, problem in _problems_of(given):
             by_device[device].add(problem)

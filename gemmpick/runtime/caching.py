@@ -1,32 +1,60 @@
 """Filling the disk cache on a machine with no GPU, for a program that will have no compiler."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from itertools import product
+from pathlib import Path
+
+import triton
 
 from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem, default_variant
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.binary import Binary
+from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.native import BuildError
 from gemmpick.runtime import hook, ranking, settings, warming
+from gemmpick.selector import cards
+from gemmpick.workloads import read_workload
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
 _SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (16, 256, 16384), [1]))
 _SIZES += [(8, 8, 16, 1024)]
 
 
-def fill(gpu: Gpu, workload: Iterable[AnyProblem], kinds: Iterable[tuple[str, str]]) -> int:
-    """The picks for a workload at every M, and every instance for these layouts and dtypes."""
-    binaries = {binary for kind in kinds for binary in every_binary(*kind, gpu)}
-    hook.build()
-    launcher.build()
-    binaries |= warming.needed(warming.at_every_m(map(settings.problem_of, workload)), gpu)
+def fill(
+    workload: Sequence[Path],
+    layouts: Sequence[str],
+    dtypes: Sequence[str],
+    card_name: str | None,
+    selector: Path | None,
+) -> Iterator[str]:
+    """Compile a workload's picks at every M, or else every instance. Yields lines for the user."""
+    if INTERPRETED:
+        raise InputError("nothing compiles while TRITON_INTERPRET is set")
+    settings.configure(selector=selector)
+    own = [each.file.gpu for each in settings.current.selectors.values()]
+    if not (gpu := cards.named(card_name, own) if card_name else (*own, cards.H100)[0]):
+        raise InputError(f"unknown card {card_name!r}: use one of {', '.join(cards.SHORT_NAMES)}")
+    if workload:
+        found = read_workload(workload, layout=layouts[0], dtype=dtypes[0])
+        yield from (f"note: {note}" for note in found.notes)
+        problems, binaries = [settings.problem_of(each.problem) for each in found.entries], set()
+    else:
+        problems = []
+        binaries = {each for kind in product(layouts, dtypes) for each in every_binary(*kind, gpu)}
+    try:
+        hook.build()
+        launcher.build()
+    except BuildError as error:
+        raise InputError(str(error)) from None
+    binaries |= warming.needed(warming.at_every_m(problems), gpu)
     if failed := len(binaries - warming.compile_all(binaries)):
         raise InputError(f"{failed} of {len(binaries)} kernels did not compile")
-    return len(binaries)
+    folder = triton.knobs.cache.dir
+    yield f"The runtime and {len(binaries)} kernels for the {gpu.name} are in {folder}"
 
 
 def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:

@@ -71,6 +71,8 @@ def linear(
 ) -> Tensor:
     if bias is None and isinstance(weight, Tensor) and weight.dim() == 1:
         return offer(instance, matmul, x, weight, None)
+    if instance and isinstance(bias, Tensor) and bias.storage_offset() * bias.itemsize % 16:
+        bias = bias.clone()  # a named kernel of cuBLASLt takes it to start on 16 bytes
     return offer(instance, torch_linear, x, weight, bias)
 
 

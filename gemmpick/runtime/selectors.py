@@ -24,7 +24,7 @@ def selector_of(operation: str, gpu: Gpu) -> Selector | None:
 
 @lru_cache(64)
 def _selector_of(selector: Selector | None, operation: str, gpu: Gpu) -> Selector | None:
-    found, is_own = installed.of_operation(operation), selector is not None
+    found = installed.of_operation(operation)
     if selector:
         try:
             selector.matching(gpu)
@@ -34,7 +34,7 @@ def _selector_of(selector: Selector | None, operation: str, gpu: Gpu) -> Selecto
     elif not INTERPRETED:  # interpreted kernels are for tests, which give their own selector
         # `selector_for` advises `gemmpick tune` on a card with no selector. Once is enough.
         selector = found.selector_for(gpu) if operation == DENSE else found.serving(gpu)
-    if selector and is_own:  # a user can make only their own again
+    if selector and not found.is_shipped(selector):  # a user can make only their own again
         _warn_if_stale(selector, operation)
     return selector
 

@@ -24,7 +24,6 @@ from gemmpick.runtime.hook.product import FUNCTION, SWITCH, Product
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ranges import end_of_range, weight_of, with_rows
 from gemmpick.runtime.selectors import card_of, selector_of
-from gemmpick.workloads import Workload
 
 _USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
@@ -121,8 +120,3 @@ def compile_all(binaries: set[Binary]) -> set[Binary]:
     finally:
         threads.shutdown(cancel_futures=True)
     return {binary for job, binary in jobs.items() if not job.exception()}
-
-
-def problems_in(workload: Workload) -> list[Any]:
-    """Of every operation."""
-    return [entry.problem for entry in workload.entries]

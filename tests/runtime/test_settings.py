@@ -133,11 +133,21 @@ def test_an_instance_that_a_library_refuses_for_one_problem_runs_others(launches
     assert len(warnings_of_three_calls()) == 1 and names(launches) == [LARGE, SMALL, LARGE]
 
 
-def test_a_named_library_kernel_that_cannot_run_raises():
-    """With no nvmath-python, or else for the bias, which does not start on 16 bytes."""
-    x, weight, bias = whole(512, 64), whole(256, 64), whole(257)[1:]
-    with pytest.raises(ValueError, match=r"cannot run these tensors: it needs"):
-        gemmpick.linear(x, weight, bias, instance="cublaslt_128x64x64_c2x1_o3")
+def test_a_named_library_kernel_runs_or_raises():
+    name, x, weight = "cublaslt_128x64x64_c2x1_o3", whole(512, 64), whole(256, 64)
+    shifted = whole(257)[1:]
+    if SPACE.is_available(SPACE.instance_named(name)):
+        same(gemmpick.linear(x, weight, shifted, instance=name), x @ weight.t() + shifted)
+        assert ran() == {name: 1}
+    else:
+        with pytest.raises(ValueError, match="cannot run these tensors: it needs nvmath"):
+            gemmpick.linear(x, weight, shifted, instance=name)
+
+
+def test_a_named_instance_gets_a_bias_that_starts_on_16_bytes(monkeypatch):
+    monkeypatch.setattr(SPACE, "obstacle", lambda _, form: None if form.is_bias_aligned else "no")
+    x, weight, bias = whole(4, 16), whole(8, 16), whole(9)[1:]
+    same(gemmpick.linear(x, weight, bias, instance=SMALL), x @ weight.t() + bias)
 
 
 @pytest.mark.parametrize("by_rows", [False, True])
@@ -168,6 +178,7 @@ def test_picks_are_not_timed_where_torch_is_to_be_deterministic(launches, monkey
     assert names(launches) == [SMALL]
 
 
+@pytest.mark.shipped
 def test_a_shipped_selector_from_other_versions_gives_no_warning(monkeypatch):
     monkeypatch.setattr(selectors, "INTERPRETED", False)
     monkeypatch.setattr(selectors, "library_versions", lambda: {"torch": "99.0"})

@@ -47,7 +47,8 @@ def has_block_scales(layer: nn.Module) -> bool:
 
 def problems_of(layer: Any, inputs: Iterable[torch.dtype]) -> Iterator[tuple[torch.device, Key]]:
     """Of a layer with block scales, for `warm_up`."""
-    return ((layer.weight.device, key_of(0, *layer.weight.shape, dtype)) for dtype in inputs)
+    n, k = layer.weight.shape
+    return ((layer.weight.device, key_of(0, n, k, dtype)) for dtype in inputs)
 
 
 def fp8_output(layer: Any, x: Tensor) -> Tensor | None:
