@@ -65,13 +65,13 @@ class ComparingBenchmarker(Benchmarker):
             return {"missing": error_text(error)}
 
     def bandwidth_gbs(self) -> float:
-        """Of a copy, counting what is read and what is written."""
+        """The rate of a copy, counting what is read and what is written."""
         source = torch.randn(self.copy_bytes // 4, device=self.device)
         copy = partial(torch.empty_like(source).copy_, source)
         return 2 * self.copy_bytes / self._least_us(copy) / 1e3
 
     def tflops(self, work: Work) -> float:
-        """Of torch's quickest product of large squares with the same arithmetic."""
+        """The rate of torch's quickest product of large squares with the same arithmetic."""
         dtype, variant = work.dtype, Variant(tf32=work.tf32)
         if dtype == FP8:
             variant = Variant("tensor", "bfloat16", work.fast_accum)

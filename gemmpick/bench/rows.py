@@ -73,7 +73,7 @@ def row_of(sweep: Sweep, entry: Contenders) -> Row:
 
 
 def cell(measurement: Measurement) -> Row:
-    """A tuner on one problem."""
+    """What the report says of one tuner on one problem."""
     if measurement.outcome != Outcome.OK:
         return {"outcome": measurement.outcome.value, "detail": measurement.detail}
     found = json.loads(measurement.detail)

@@ -115,7 +115,7 @@ def bench(
 
 
 def sampled(problems: Sequence[Problem], size: int | None) -> list[Problem]:
-    """The same in every run and for any order, and a smaller sample is part of a larger one."""
+    """The sample is the same in every run and for any order, and holds every smaller one."""
     drawn = sorted(problems, key=lambda each: hashlib.sha256(str(each).encode()).digest())
     kept = set(drawn[:size])
     return [each for each in problems if each in kept]
@@ -154,7 +154,7 @@ def _entries(
     for problem in runs_as.values():
         vendor, plain = VENDOR, None
         twin = comparisons.plain_twin(problem)
-        if twin != problem:  # or torch's time would include copying the weight back
+        if twin != problem:  # otherwise torch's time would include copying the weight back
             vendor = comparisons.on_plain_weight(VENDOR)
             plain = comparisons.on_plain_weight(picked(twin))
         here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]

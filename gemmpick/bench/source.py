@@ -4,8 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from functools import partial
-from operator import methodcaller
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -15,7 +13,6 @@ from gemmpick.bench.peers import ALONE_SAMPLE, SLOW_TUNERS
 from gemmpick.bench.peers.pretuning import worked_ahead
 from gemmpick.bench.roofline import Roofline, rate_name
 from gemmpick.bench.running import sampled
-from gemmpick.collect.benchmarker import ask_of
 from gemmpick.collect.compiling import Failure
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
@@ -47,7 +44,7 @@ class BenchSource(LiveSource):
     def presence(self, name: str) -> dict[str, str]:
         """A tuner's `version`, or why it is `missing`."""
         try:
-            return self._ask("presence", name)
+            return self._worker.ask("presence", name)
         except WorkerLostError as lost:
             return {"missing": f"it could not be started: {lost}"}
 
@@ -55,8 +52,8 @@ class BenchSource(LiveSource):
         try:
             works = (operation_of(each).work(each) for each in problems)
             by_rate = {rate_name(work): work for work in works}
-            tflops = {name: self._ask("tflops", work) for name, work in by_rate.items()}
-            return Roofline(self._ask("bandwidth_gbs"), tflops)
+            tflops = {name: self._worker.ask("tflops", work) for name, work in by_rate.items()}
+            return Roofline(self._worker.ask("bandwidth_gbs"), tflops)
         except WorkerLostError as lost:
             warnings.warn(f"the card's roofline could not be measured: {lost}", stacklevel=2)
             return None
@@ -89,10 +86,6 @@ class BenchSource(LiveSource):
         room = self.setup.gpu.memory_bytes / (2 * self._processes)
         small = (j for j in jobs if operation_of(j.problem).space.memory_needed(j.problem) < room)
         return [job for job in small if job.problem not in alone]
-
-    def _ask(self, method: str, *arguments: object) -> Any:
-        question = partial(ask_of, self._benchmarker, methodcaller(method, *arguments))
-        return self._worker.call(question, self._timeout)
 
     def _builds(self, instance: Instance, problem: Any) -> list[Future[Failure]]:
         if instance.family == comparisons.PEER:

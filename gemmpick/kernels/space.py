@@ -32,7 +32,7 @@ class KernelSpace:
         self._listed = {x.name: x for family in self.families.values() for x in family.instances}
 
     def instances(self) -> tuple[Instance, ...]:
-        """Those that are measured and picked."""
+        """The instances that are measured and picked."""
         return tuple(self._listed.values())
 
     def instance_named(self, name: str) -> Instance | None:
@@ -66,7 +66,7 @@ class KernelSpace:
         return family is not None and len(family.instances) > LARGE_FAMILY
 
     def contenders(self, problem: Any, instances: Iterable[Instance]) -> list[Instance]:
-        """Those that are worth timing on the problem."""
+        """The instances that are worth timing on the problem."""
         least = self.least_tile_area(problem)
         legal = (x for x in instances if x.legality.admits(problem) and self.is_available(x))
         return [x for x in legal if not least or _tile_area(x) >= least]
@@ -76,12 +76,12 @@ class KernelSpace:
         return 0
 
     def digests(self) -> dict[str, str]:
-        """For each family. Stored timings count as those of older code when it changes."""
+        """Each family's digest. When it changes, stored timings count as those of older code."""
         calls = [self.call(problem, None) for problem in self._examples]
         return {name: _digest(family, calls) for name, family in self.families.items()}
 
     def memory_needed(self, problem: Any) -> int:
-        """Bytes, for a trial of one set."""
+        """The bytes that a trial with one set of operands needs."""
         return self._trial_type.memory_needed(problem)
 
     def trial(self, problem: Any, copies: int, device: torch.device) -> Trial:

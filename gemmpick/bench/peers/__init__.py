@@ -27,7 +27,7 @@ NAMES = (TORCH, *TUNERS, EXHAUSTIVE)
 
 
 def checked(names: Iterable[str]) -> list[str]:
-    """In the order of NAMES, and always with torch."""
+    """The peers that are named, in the order of NAMES. torch is always among them."""
     wanted = [name.strip() for name in names]
     if unknown := [name for name in wanted if name not in (*NAMES, "all")]:
         raise InputError(f"unknown peer {unknown[0]!r}: use {', '.join(NAMES)} or all")

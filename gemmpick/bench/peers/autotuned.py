@@ -90,7 +90,7 @@ def configs(problem: Problem) -> list[Any]:
 
 
 def arguments(problem: Problem, operands: Operands) -> tuple[object, ...]:
-    """Those of `gemm` that come before the tile."""
+    """The arguments of `gemm` that come before the tile."""
     a, b, c, variant = operands.a, operands.b, operands.c, problem.variant
     unbatched = (0,) * (3 - a.dim())
     return (
@@ -102,7 +102,7 @@ def arguments(problem: Problem, operands: Operands) -> tuple[object, ...]:
 
 
 def _compile(problem: Problem, example: Operands) -> None:
-    """In parallel, which the autotuner does not do. It raises any error again later."""
+    """Compiles in parallel, unlike the autotuner, which meets any error again later."""
     with ThreadPoolExecutor() as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
         for config in configs(problem):
             gemm.warmup(*arguments(problem, example), grid=(1,), **config.all_kwargs())

@@ -32,7 +32,7 @@ def start() -> str:
 
 
 def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
-    """Only the pick counts as tuning. As for our own picks, its one kernel is still to compile."""
+    """Only picking counts as tuning time. Compiling the kernel does not, as for our own picks."""
     tile, seconds = first_pick(problem, gpu)
     run = SPACE.plan(instance_for(tile), problem, gpu).runner(gpu)
     return Choice([PeerKernel(run, tile)], seconds)

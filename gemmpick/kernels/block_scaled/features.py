@@ -16,7 +16,7 @@ from gemmpick.kernels.dense.features import features_for
 def block_features(
     instances: Sequence[Instance], gpu: Gpu, margin: float, usual: float
 ) -> Features:
-    """As `features_for` takes them."""
+    """Takes the arguments of `features_for`, and makes its formulas read a key."""
     dense, given = features_for(instances, gpu, margin, usual), _problem_inputs()
     formulas: list[Formula] = []
     for name, *operands in dense.steps:

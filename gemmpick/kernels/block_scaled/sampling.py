@@ -15,7 +15,7 @@ _MOST_ELEMENTS = 6e8  # of any matrix
 
 
 def keys(seed: int, excluded: Collection[Any]) -> Iterator[Key]:
-    """Without end, and of distinct (m, n, k)."""
+    """Yields keys without end. No two have the same (m, n, k)."""
     rng, seen = random.Random(seed), set(excluded)
     made = large = 0
     while True:

@@ -37,7 +37,7 @@ def takes_as_they_are(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) ->
 def torch_product(
     a: Tensor, b: Tensor, c: Tensor, bias: Tensor | None, scale_a: Tensor, scale_b: Tensor
 ) -> None:
-    """Into `c`, which is contiguous. Copies what torch's kernel does not take as it is."""
+    """Writes `c`, which is contiguous. Copies what torch's kernel does not take as it is."""
     (m, k), n = a.shape, b.shape[1]
     if not (m and n and k and has_kernel(a.device)) or n % 16 or k % 16:
         c.copy_(plain_product(a, b, bias, scale_a, scale_b))
@@ -80,7 +80,7 @@ def _packed(matrix: Tensor, rows: int, columns: int) -> Tensor:
 def plain_product(
     a: Tensor, b: Tensor, bias: Tensor | None, scale_a: Tensor, scale_b: Tensor
 ) -> Tensor:
-    """In float32, on any device."""
+    """The product in float32, with ordinary torch operations, so it runs on any device."""
     a, b = dequantised(a, b, scale_a, scale_b)
     with torch.autocast(a.device.type, enabled=False):
         return a @ b if bias is None else torch.addmm(bias.float(), a, b)

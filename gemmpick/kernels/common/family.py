@@ -27,7 +27,7 @@ def families_of(
     examples: Sequence[Params],
     gluon_examples: Sequence[Params] = (),
 ) -> dict[str, Family]:
-    """For an operation that plans all its Triton kernels with one function."""
+    """The families of an operation that plans all its Triton kernels with one function."""
     by_family: dict[str, list[Instance]] = {}
     for instance in instances:
         by_family.setdefault(instance.family, []).append(instance)

@@ -9,7 +9,7 @@ Shape = tuple[int, int, int, int]  # m, n, k, batch
 
 
 def _between(rng: random.Random, least: float, most: float, multiple: int = 1) -> int:
-    """Log-uniform."""
+    """A size whose logarithm is uniform."""
     size = math.exp(rng.uniform(math.log(least), math.log(most)))
     return max(1, round(size / multiple)) * multiple
 
@@ -88,7 +88,7 @@ def spread(rng: random.Random, layout: str) -> Shape:
 
 
 def convolution(rng: random.Random, layout: str) -> Shape:
-    """Unfolded: a row for each output pixel. Channels double as the image's side halves."""
+    """As a product, with a row for each output pixel. Channels double as the side halves."""
     stage = rng.randint(0, 5)
     side = -(-rng.choice((224, 224, 256, 299, 384, 512, 640)) // (1 << stage))
     channels = 8 * max(1, round(_round_number(rng, 16, 64) * 2**stage / 16))

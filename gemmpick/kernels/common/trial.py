@@ -24,7 +24,7 @@ class Trial:
 
     @staticmethod
     def memory_needed(problem: Any) -> int:
-        """Bytes, for one set of operands and the check."""
+        """The bytes that one set of operands and the check need."""
         raise NotImplementedError
 
     def prepare(self) -> None:

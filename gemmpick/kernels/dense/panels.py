@@ -36,7 +36,7 @@ def is_preshuffled(b: object) -> bool:
 
 
 def shuffled(b: Tensor) -> Tensor:
-    """Of a column-major K by N matrix."""
+    """A preshuffled copy of a column-major K by N matrix."""
     k, n = b.shape
     return b.t().reshape(1, n, k // PANEL, PANEL).transpose(1, 2).contiguous()
 

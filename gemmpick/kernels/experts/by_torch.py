@@ -55,7 +55,7 @@ def sort_pairs(ids: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def weighted_sum(rows: Tensor, weights: Tensor, places: Tensor) -> Tensor:
-    """In float32 at least. A pair with no place adds nothing, even if its row or weight is NaN."""
+    """Sums in float32 at least. A pair with no place adds nothing, even a NaN row or weight."""
     places = places.view(weights.shape)
     wide = torch.promote_types(rows.dtype, torch.float32)
     chosen = rows[places].where(places[..., None] >= 0, 0)
@@ -63,7 +63,7 @@ def weighted_sum(rows: Tensor, weights: Tensor, places: Tensor) -> Tensor:
 
 
 def rounded_to_fp8(x: Tensor) -> Tensor:
-    """With a scale for each 1x128 block, and then back in x's dtype. Gradients pass unchanged."""
+    """Rounds each 1x128 block with its own scale, and keeps the dtype and the gradient."""
     values, scales = quantised(x.detach())
     each = scales.repeat_interleave(SCALE_BLOCK, 1)[:, : x.shape[1]]
     result = (values.float() * each).to(x.dtype)

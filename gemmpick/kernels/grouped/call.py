@@ -20,7 +20,7 @@ _VECTOR = FULL_ALIGNMENT // 2
 
 
 class GroupedOperands(NamedTuple):
-    """In the slots of dense GEMM."""
+    """They fill the slots of dense GEMM, with the offsets in the bias's place."""
 
     a: torch.Tensor
     b: torch.Tensor

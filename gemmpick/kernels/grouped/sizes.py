@@ -61,7 +61,7 @@ def beyond_kernels(rows: int, groups: int, n: int, k: int, multiple: int) -> str
 
 
 def groups_used(tokens: int, top_k: int, groups: int, skew: float) -> float:
-    """On average, when each token goes to `top_k` different groups."""
+    """How many groups get a row, on average, when each token goes to `top_k` different ones."""
     if skew and top_k < groups <= MOST_GROUPS:
         return sum(1 - (1 - chance) ** tokens for chance in _chances(top_k, groups, skew))
     return groups * (1 - (1 - min(1, top_k / groups)) ** tokens) if groups else 0
@@ -69,7 +69,7 @@ def groups_used(tokens: int, top_k: int, groups: int, skew: float) -> float:
 
 @lru_cache(256)
 def _chances(top_k: int, groups: int, skew: float) -> tuple[float, ...]:
-    """That a token goes to each group, by Rosén's approximation for draws without replacement."""
+    """A token's chance of each group, by Rosén's approximation for draws without replacement."""
     weights = [rank**-skew for rank in range(1, groups + 1)]
     if top_k == 1:
         total = sum(weights)

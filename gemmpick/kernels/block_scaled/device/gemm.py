@@ -35,7 +35,7 @@ class BlockForm(NamedTuple):
 
     @classmethod
     def of(cls, key: Key) -> "BlockForm":
-        """With the scales as torch takes them."""
+        """The form of a trial: packed matrices, and scales that lie as torch takes them."""
         m, n, k = as_dense(key)[:3]
         return cls((k, k, n), (1, m), (1, round_up(ceil_div(k, BLOCK), TORCH_MULTIPLE)))
 
@@ -119,7 +119,7 @@ def block_plan(params: Params, given: tuple[Key, BlockForm | None], gpu: Gpu) ->
 
 
 def _specialised_plan(params: Params, call: Call, gpu: Gpu, form: BlockForm) -> TritonPlan:
-    """As a grouped product with one group. Gluon is slow to import, so only this imports it."""
+    """Runs the grouped Gluon kernel on one group. Gluon is slow to import, so only this does."""
     from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
 
     of_a, of_b = (Pointer(slot, "float32") for slot in (Slot.SCALE_A, Slot.SCALE_B))

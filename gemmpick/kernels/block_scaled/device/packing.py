@@ -19,7 +19,7 @@ _WARPS = 2
 
 @triton.jit
 def fitted_to_fp8(values: tl.tensor) -> tl.tensor:
-    """In float32, with a scale along the last axis. Each step is exactly rounded, as in torch."""
+    """Scales each run of the last axis to fp8's range. Each step rounds exactly, as in torch."""
     values = values.to(tl.float32)
     scales = tl.maximum(tl.max(tl.abs(values), -1, keep_dims=True) * _BY_LARGEST, _LEAST_SCALE)
     return values * tl.div_rn(tl.full(scales.shape, 1.0, tl.float32), scales), scales
@@ -77,7 +77,7 @@ def packing_launch(
 
 
 def quantise_plan(m: int, k: int, row_stride: int, dtype: str, gpu: Gpu) -> TritonPlan:
-    """On x, its fp8 copy and that copy's scales. Rows start and end on 16 bytes."""
+    """Its operands are x, the fp8 copy and the copy's scales. Rows start and end on 16 bytes."""
     x = Matrix(Pointer(0, dtype, FULL_ALIGNMENT), m, k, row_stride, 0)
     copy = Matrix(Pointer(1, FP8, FULL_ALIGNMENT), m, k, k, 0)
     return TritonPlan((packing_launch(x, copy, Pointer(2, "float32"), None, gpu),))

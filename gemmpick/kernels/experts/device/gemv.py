@@ -36,7 +36,7 @@ def _products(
     a: tl.tensor, a_rows: tl.tensor, matrices: tl.tensor, ids: tl.tensor, b_rows: tl.tensor,
     present: tl.tensor, k: tl.tensor, WIDTH: tl.constexpr, BLOCK_K: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Of each of `a_rows` with WIDTH rows of its expert's matrix, from its one of `b_rows`.
+    """Multiplies each of `a_rows` by WIDTH rows of its expert's matrix, which start at `b_rows`.
 
     The result is len(a_rows) by WIDTH, and zero where not `present`.
     """

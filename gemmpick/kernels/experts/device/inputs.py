@@ -21,7 +21,7 @@ OFFSETS = Pointer(ExpertsSlot.OFFSETS, "int32", 4)
 def load_either(
     source: tl.tensor, at: tl.tensor, present: tl.tensor, CACHE: tl.constexpr = _CACHED
 ) -> tl.tensor:
-    """Zero where not present."""
+    """Loads through the wide pointer or the narrow one, and gives zero where not `present`."""
     wide, narrow, is_wide = source
     value = tl.load(wide + at, present & (is_wide != 0), other=0, cache_modifier=CACHE)
     other = tl.load(narrow + at, present & (is_wide == 0), other=0, cache_modifier=CACHE)

@@ -100,7 +100,7 @@ def mark_row_tiles(
 def marking_launch(
     product: GroupedProduct, block_m: int, offsets: Pointer, marks: Pointer, gpu: Gpu
 ) -> Launch:
-    """For a kernel with no registers to keep a `survey` in."""
+    """Stores the marks in memory, for a kernel that has no registers to keep a `survey` in."""
     arguments = {
         "offsets": offsets,
         "groups": Size(product.groups),

@@ -179,7 +179,7 @@ def column_tiles(params: Params, product: GroupedProduct) -> int:
 
 
 def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[str, Any]:
-    """For a kernel that calls `multiply` and `write_rows`."""
+    """The arguments of a kernel that calls `multiply` and `write_rows`."""
     tma, width = bool(params.get("tma")), width_of(params, product)
     tiling = Tiling(
         params["block_n"], params["block_k"], width, tma,

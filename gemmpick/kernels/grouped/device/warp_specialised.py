@@ -82,7 +82,7 @@ def _load(
 
 @gluon.jit
 def _columns(work: gl.tuple, ACTIVATION: gl.constexpr) -> gl.tensor:
-    """Of B."""
+    """How many columns B has: twice as many as C where there is an activation."""
     return work[2] if ACTIVATION == "" else 2 * work[2]
 
 

@@ -54,7 +54,7 @@ def test_every_instance_on_awkward_shapes():
 def test_no_family_strays_outside_its_memory():
     """The tests with a bias run one instance of each kind, in every family."""
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-    files = (f"tests/kernels/test_{x}.py" for x in ("products", "tf32", "warp_specialised"))
+    files = (f"tests/kernels/dense/test_{x}.py" for x in ("products", "tf32", "warp_specialised"))
     tests = [sys.executable, "-m", "pytest", "-q", *files, "-k", "bias and not cpu"]
     # In torch's cache, an access past a tensor's end would land in memory that is allocated.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
