@@ -6,7 +6,6 @@ from binascii import crc32
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gemmpick.core.bounded import factors_of as factors_of
 from gemmpick.core.bounded import value_of
 from gemmpick.core.errors import InputError
 

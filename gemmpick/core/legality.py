@@ -19,7 +19,7 @@ class Legality(NamedTuple):
     capability: int = 0  # the least
     shared_bytes: int = 0
 
-    def admits(self, problem: Problem | Key, _: Any = None) -> bool:
+    def admits(self, problem: Problem | Key) -> bool:
         if self.kinds is not None and problem.kind not in self.kinds:
             return False
         numbers = problem.numbers
