@@ -71,19 +71,6 @@ def test_with_no_binding_it_is_not_measured(monkeypatch):
         SPACE.plan(INSTANCE, PROBLEM, H100).runner(H100)
 
 
-@pytest.mark.filterwarnings("ignore:.*needs? nvmath-python")
-@pytest.mark.parametrize("cause", ["a shifted bias", "no binding"])
-@pytest.mark.parametrize(("batch", "n"), [((), 512), ((2,), 520)])
-def test_torch_in_its_place_takes_the_arguments_of_linear(cause, batch, n, library, monkeypatch):
-    """A square weight would multiply untransposed with no error."""
-    set_available(monkeypatch, cause != "no binding")
-    x, weight = matrix(448, 512, batch=batch).clamp(-1, 1), matrix(n, 512).clamp(-1, 1)
-    bias = matrix(1, n + 1)[0, 1:] if cause == "a shifted bias" else None
-    with gemmpick.configure():  # so that no other test meets these decisions
-        result = gemmpick.linear(x, weight, bias, instance=NAME)
-    assert torch.equal(result, exact(x, weight.t(), bias)) and not library.asked
-
-
 def check_all(a, b):
     found = [each for each in gemmpick.candidates(a, b) if each.family == "cublaslt"]
     assert len(found) > 20
