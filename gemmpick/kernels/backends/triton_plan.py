@@ -2,10 +2,12 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from gemmpick.core.errors import InputError
@@ -57,6 +59,7 @@ class TritonPlan(NamedTuple):
         """Under TRITON_INTERPRET, where kernels take tensors and run on the CPU."""
         if any(isinstance(launch.kernel, triton.JITFunction) for launch in self.launches):
             raise InputError("a Gluon kernel needs a card: TRITON_INTERPRET cannot run it")
+        _mend_interpreter()
         scratch = torch.full((self.scratch_bytes,), 255, dtype=torch.uint8)  # all NaN
 
         def resolve(argument: object) -> object:
@@ -85,3 +88,17 @@ class TritonPlan(NamedTuple):
                 memory = (ctypes.c_char * dtype.itemsize).from_address(addresses[at.slot])
                 tensors[at.slot] = torch.frombuffer(memory, dtype=dtype)
         return tensors
+
+
+@cache
+def _mend_interpreter() -> None:
+    """It spreads a comparison of scalars as integers, which Triton 3.9 then refuses as a mask."""
+    from triton.runtime.interpreter import TensorHandle, interpreter_builder
+
+    splat = interpreter_builder.create_splat
+
+    def keeping_truth_values(block_type: Any, scalar: Any) -> Any:
+        is_truth = scalar.data.dtype == bool
+        return splat(block_type, TensorHandle(scalar.data, tl.int1) if is_truth else scalar)
+
+    interpreter_builder.create_splat = keeping_truth_values
