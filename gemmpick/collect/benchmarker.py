@@ -117,6 +117,7 @@ class Benchmarker:
             heartbeat(step)
             if not trial.is_right(run):
                 failures.append(Measurement(name, Outcome.WRONG, None))
+                self._checked.discard((name, form))
                 del times[name]
         heartbeat()  # a later failure is recorded against no instance
         timed = [Measurement(name, Outcome.OK, us, scores.get(name)) for name, us in times.items()]

@@ -17,6 +17,7 @@ from gemmpick.report.wording import peer_remarks
 from tests.bench.peers.problems import FP8, PROBLEMS
 from tests.bench.unruly import FAILS_AHEAD, UnrulyBenchmarker
 from tests.collect.faults import GOOD
+from tests.kinds import thinned
 
 PROBLEM = PROBLEMS[0]
 
@@ -69,7 +70,7 @@ def test_comparisons_get_a_plain_weight(source):
     variant = Variant("tensor", "bfloat16", preshuffled=True)
     problem = Problem(16, 64, 256, dtype=FP8, variant=variant)
     twin = comparisons.plain_twin(problem)
-    ours, plain = (contenders(each, families.space())[-1] for each in (problem, twin))
+    ours, plain = (thinned(contenders(each, families.space()), 0)[-1] for each in (problem, twin))
     visitors = *map(comparisons.on_plain_weight, (VENDOR, plain)), comparisons.peer("looks_around")
     rows = measured(source, ours, *visitors, problem=problem)
     assert ours != plain and [each.outcome for each in rows] == ["ok"] * 4

@@ -84,6 +84,19 @@ def test_one_lucky_timing_does_not_win():
         assert run({"a": 10.0, "b": 10.5}, slowdown=luck)[0] == {"a": 10.0, "b": 10.5}
 
 
+def test_a_sampled_contender_is_timed_twice_unless_it_is_a_finalist():
+    speeds, log = {f"k{i}": 10 + i / 10 for i in range(12)}, []
+
+    def stopwatch(name):
+        log.append(name)
+        return speeds[name] + 30 * (log.count(name) == 1)  # a graph's first replay stalls
+
+    stopwatches = {name: partial(stopwatch, name) for name in speeds}
+    times, scores = race(stopwatches, (), 5, random.Random(0), sampled=set(speeds))
+    assert times == speeds and list(scores) == list(speeds)[:8]
+    assert (log.count("k0"), log.count("k11")) == (12, 2)
+
+
 def test_no_contender():
     assert run({}) == ({}, {}, [])
 

@@ -6,6 +6,12 @@ import gemmpick
 from gemmpick.kernels.dense.space import SPACE
 
 _WITH_LEAST_SIZES = "multi_entry", "simt", "warp_specialised"
+# These stand for cuBLASLt's thousands, of which a library may lack some. fp8 has its own tests.
+_OF_THE_LIBRARY = {
+    f"cublaslt_{name}{split}"
+    for name in ("64x64x64_c1x1_o3", "32x64x64_c1x2_o1", "64x32x64_c1x2_o0", "8x64x64_c1x1_o3")
+    for split in ("", "_k32_f1")
+}
 
 
 def _at_any_size(instance):
@@ -19,8 +25,6 @@ def _at_any_size(instance):
 
 
 def candidates(a, b):
-    every = tuple(map(_at_any_size, SPACE.instances()))
-    with (
-        mock.patch.object(SPACE, "instances", return_value=every),
-    ):
+    kept = (x for x in SPACE.instances() if x.name in _OF_THE_LIBRARY or not SPACE.is_sampled(x))
+    with mock.patch.object(SPACE, "instances", return_value=tuple(map(_at_any_size, kept))):
         return gemmpick.candidates(a, b)

@@ -54,6 +54,9 @@ def stack_bytes(kernel):
 if __name__ == "__main__":
     gpu, problem = H100._replace(capability=int(sys.argv[1])), PROBLEMS[sys.argv[2]]
     fitting = [each for each in contenders(problem, families.space()) if each.legality.fits(gpu)]
+    fitting = [
+        each for each in fitting if not SPACE.is_sampled(each)
+    ]  # a library's are not compiled
     of_families = [each for each in fitting if each.family in sys.argv[3:]]
     report = {}
     for instance in of_families or one_of_each_kind(fitting):

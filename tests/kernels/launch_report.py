@@ -130,6 +130,7 @@ if __name__ == "__main__":
             PROBLEMS.get, ("tf32", "tall fp8", "tiny", "unaligned", "aligned", "preshuffled")
         )
         for each in one_of_each_kind(contenders(problem, families.space()))
+        if not SPACE.is_sampled(each)
     }
     jobs["tf32"] = SPACE.instance_named("tma_64x64x32_s6_w4_fp32"), PROBLEMS["tf32"]
     layer = {"tokens": 64, "top_k": 2, "experts": 2, "hidden": 256, "intermediate": 128}

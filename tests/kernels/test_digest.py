@@ -18,6 +18,7 @@ from gemmpick.kernels.digest import digest_of
 from gemmpick.selector import installed
 from gemmpick.selector.cards import H100
 from tests.collect.replay import ReplaySource
+from tests.kinds import thinned
 from tests.programs import report_of
 
 SOURCE = """
@@ -154,7 +155,7 @@ def test_a_familys_examples_launch_every_kernel_that_its_instances_do(name):
 
     for family in space.families.values():
         covered = kernels(family, family.examples, space._examples)
-        for instance in family.instances:
+        for instance in thinned(family.instances, 20):
             legal = list(filter(instance.legality.admits, problems))
             assert kernels(family, [instance.params], legal) <= covered, instance
 

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from gemmpick.core.dtypes import DTYPES, FULL_ALIGNMENT, KERNEL_DTYPES
+from gemmpick.core.errors import UnavailableError
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.launch import Matrix
@@ -92,7 +93,7 @@ class Matmul:
         self._a, self._b, self._c = (self._layout(each, problem.batch) for each in matrices)
         self._layouts = self._b, self._a, self._c, self._c
 
-    def suggestions(self, count: int) -> list[Algorithm]:
+    def suggestions(self, count: int, workspace_bytes: int = _WORKSPACE_BYTES) -> list[Algorithm]:
         """Best first, on the current device. Empty where it cannot run the call."""
         numbers = self._problem.numbers
         starts = (int(numbers[f"start_{name}"]) for name in "abc")
@@ -108,7 +109,7 @@ class Matmul:
         try:
             _set_preference(
                 preference,
-                MAX_WORKSPACE_BYTES=_WORKSPACE_BYTES,
+                MAX_WORKSPACE_BYTES=workspace_bytes,
                 MIN_ALIGNMENT_A_BYTES=b,
                 MIN_ALIGNMENT_B_BYTES=a,
                 MIN_ALIGNMENT_C_BYTES=c,
@@ -138,7 +139,7 @@ class Matmul:
                 _set_configuration(opaque, **{name.upper(): code})
             result = checked.ctypes.data
             lt.matmul_algo_check(library, self._operation, *self._layouts, opaque, result)
-        except lt.cuBLASLtError:
+        except (lt.cuBLASLtError, KeyError):  # an older binding does not know every tile's name
             return None
         return None if checked[0]["state"] else Algorithm.of(checked[0], algorithm[0]["algo"])
 
@@ -150,13 +151,19 @@ class Matmul:
         workspace = _workspaces(size, c.is_cuda)() if size else None
         with self._lock:  # the descriptor holds the addresses of the bias and the scales
             self._point_at(operands)
-            lt.matmul(
-                handle(device), self._operation,
-                _ONE, b.data_ptr(), self._b, a.data_ptr(), self._a,
-                _ZERO, c.data_ptr(), self._c, c.data_ptr(), self._c,
-                algorithm.address, 0 if workspace is None else workspace.data_ptr(), size,
-                torch._C._cuda_getCurrentRawStream(device),
-            )  # fmt: skip
+            try:
+                lt.matmul(
+                    handle(device), self._operation,
+                    _ONE, b.data_ptr(), self._b, a.data_ptr(), self._a,
+                    _ZERO, c.data_ptr(), self._c, c.data_ptr(), self._c,
+                    algorithm.address, 0 if workspace is None else workspace.data_ptr(), size,
+                    torch._C._cuda_getCurrentRawStream(device),
+                )  # fmt: skip
+            except lt.cuBLASLtError as error:
+                if error.status != _NOT_SUPPORTED:
+                    raise
+                # `configured` has not seen the addresses, so the library may refuse only now.
+                raise UnavailableError(f"cuBLASLt does not run it on {self._problem}") from None
 
     def prepared(self, algorithm: Algorithm, device: int) -> Prepared:
         """As `run`, for launcher.c, which sets the addresses of the bias and the scales."""

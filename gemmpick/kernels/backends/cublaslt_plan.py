@@ -51,11 +51,18 @@ class CublasLtPlan(NamedTuple):
         return algorithm
 
 
-def first_choice(problem: Problem, matrices: tuple[Matrix, ...]) -> dict[str, int | str] | None:
+def first_choice(
+    problem: Problem, matrices: tuple[Matrix, ...], workspace_bytes: int
+) -> dict[str, int | str] | None:
     """The configuration that the library's heuristic puts first, on the current device."""
     if not (is_available() and torch.cuda.is_available()):
         return None
-    found = _described(problem, matrices).suggestions(1)
+    from gemmpick.kernels.backends import cublaslt
+
+    try:
+        found = _described(problem, matrices).suggestions(1, workspace_bytes)
+    except cublaslt.lt.cuBLASLtError:  # torch runs some calls that the library calls invalid
+        return None
     return found[0].configuration() if found else None
 
 

@@ -16,6 +16,8 @@ from gemmpick.kernels.dense.sampling import GIANT
 from gemmpick.kernels.dense.trial import DenseTrial
 from gemmpick.kernels.space import KernelSpace
 
+# What torch allows the library on Hopper: for a plain product, and with a bias or scales.
+_PLAIN_WORKSPACE_BYTES, _FUSED_WORKSPACE_BYTES = 32 * 2**20, 2**20
 _EXAMPLES = (
     Problem(1000, 2056, 4096, bias=True),
     Problem(17, 1001, 4097, 2, "cr", "float16"),
@@ -32,10 +34,16 @@ class DenseSpace(KernelSpace):
         return Call.of(problem, form.strides if form else None)
 
     def baseline(self, problem: Problem, form: DenseForm | None = None) -> Instance | None:
-        """The first that cuBLASLt's heuristic names. With row scales, torch has its own kernels."""
-        if problem.variant.scale == "row" or problem.variant.preshuffled or not problem.flops:
+        """The first that cuBLASLt's heuristic names.
+
+        With row scales, torch has its own kernels. It adds a bias to a batch in a second kernel.
+        """
+        variant, is_batch_with_bias = problem.variant, problem.bias and problem.batch > 1
+        if variant.scale == "row" or variant.preshuffled or is_batch_with_bias or not problem.flops:
             return None
-        configuration = cublaslt_plan.first_choice(problem, self.call(problem, form)[1:])
+        is_fused = problem.bias or variant.scale != "none"
+        workspace = _FUSED_WORKSPACE_BYTES if is_fused else _PLAIN_WORKSPACE_BYTES
+        configuration = cublaslt_plan.first_choice(problem, self.call(problem, form)[1:], workspace)
         return described(configuration) if configuration else None
 
     def least_tile_area(self, problem: Problem) -> int:

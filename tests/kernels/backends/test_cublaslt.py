@@ -9,9 +9,14 @@ import numpy as np
 import pytest
 import torch
 
+from gemmpick.core.errors import UnavailableError
+from gemmpick.core.problem import Problem, Variant
+from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.kernels.common.call import Call
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.dense.trial import DenseTrial
-from tests.bench.peers.problems import PROBLEMS
+from gemmpick.selector.cards import H100
+from tests.bench.peers.problems import FP8, PROBLEMS
 
 lt = pytest.importorskip("nvmath.bindings.cublasLt")
 try:
@@ -23,6 +28,7 @@ cublaslt = import_module("gemmpick.kernels.backends.cublaslt")
 # The codes of library_types.h and cublas_api.h.
 DTYPES = {0: torch.float32, 2: torch.float16, 14: torch.bfloat16, 28: torch.float8_e4m3fn}
 FLOAT32, FAST_TF32 = 68, 77
+INVALID_VALUE, NOT_SUPPORTED = 7, 15
 
 
 def attribute(kind, names, descriptor, name):
@@ -77,16 +83,18 @@ def heuristic(monkeypatch):
         told.fast_accum = of_operation(operation, "FAST_ACCUM")
         told.workspace = of_preference(preference, "MAX_WORKSPACE_BYTES")
         told.alignment = [of_preference(preference, f"MIN_ALIGNMENT_{x}_BYTES") for x in "ABCD"]
-        array = lt.MatmulHeuristicResult.from_ptr(results, count)
-        array.state[:2], array.workspace_size[:2], array.waves_count[:2] = (15, 0), 4096, 0.5
+        kind = lt.matmul_heuristic_result_dtype
+        array = np.frombuffer((ctypes.c_char * count * kind.itemsize).from_address(results), kind)
+        array["state"][:-1] = NOT_SUPPORTED  # only the last is usable
+        array["workspace_size"], array["waves_count"] = 4096, 0.5
         tile = np.array([lt.MatmulTile.TILE_64x32], np.uint32)
-        second = results + lt.matmul_heuristic_result_dtype.itemsize
-        name = lt.MatmulAlgoConfigAttribute.TILE_ID
-        lt.matmul_algo_config_set_attribute(second, name, tile.ctypes.data, tile.nbytes)
-        ctypes.c_int.from_address(found).value = 2
+        last, name = array[-1:].ctypes.data, lt.MatmulAlgoConfigAttribute.TILE_ID
+        lt.matmul_algo_config_set_attribute(last, name, tile.ctypes.data, tile.nbytes)
+        ctypes.c_int.from_address(found).value = count
 
     monkeypatch.setattr(cublaslt, "handle", lambda device: 0)
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda device: 0, raising=False)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(lt, "matmul_algo_get_heuristic", suggest)
     monkeypatch.setattr(lt, "matmul", matmul)
     return told
@@ -96,21 +104,70 @@ def heuristic(monkeypatch):
 def test_the_descriptors_describe_the_product(problem, heuristic):
     call = Call.of(problem)
     product, trial = cublaslt.Matmul(*call), DenseTrial(call.problem, 2, torch.device("cpu"))
-    [algorithm] = product.suggestions(trial.sets[1], 8)
+    [algorithm] = product.suggestions(8)
     assert trial.is_right(partial(product.run, algorithm))
     assert heuristic.compute == (FAST_TF32 if problem.variant.tf32 else FLOAT32)
     assert heuristic.fast_accum == problem.variant.fast_accum
 
 
 def test_a_suggestion_and_what_it_was_asked_for(heuristic):
-    call = Call.of(PROBLEMS[0])
-    [operands] = DenseTrial(call.problem, 1, torch.device("cpu")).sets
-    shifted = torch.empty(4096, dtype=torch.float16)[2:]
-    [algorithm] = cublaslt.Matmul(*call).suggestions(operands._replace(a=shifted), 8)
+    [algorithm] = cublaslt.Matmul(*Call.of(PROBLEMS[0].aligned((4, 16, 16)))).suggestions(8)
     assert heuristic.workspace == 2**25 and heuristic.alignment[1] == 4 < heuristic.alignment[0]
     assert (algorithm.workspace_bytes, algorithm.waves) == (4096, 0.5)
     configuration = algorithm.configuration()
     assert configuration["tile_id"] == "TILE_64x32" and {"id", "splitk_num"} < set(configuration)
+
+
+@pytest.fixture
+def as_on_a_card(heuristic, monkeypatch):
+    monkeypatch.setattr(cublaslt_plan, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    return heuristic
+
+
+def failing(status):
+    def call(*arguments):
+        raise lt.cuBLASLtError(status)
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("details", "workspace"),
+    [
+        ({}, 2**25),
+        ({"bias": True}, 2**20),
+        ({"dtype": FP8, "variant": Variant("tensor", "bfloat16")}, 2**20),
+    ],
+)
+def test_the_baseline_is_asked_for_with_torchs_workspace(details, workspace, as_on_a_card):
+    baseline = SPACE.baseline(Problem(64, 64, 64, **details))
+    assert (baseline.params["block_m"], baseline.params["block_n"]) == (32, 64)
+    assert as_on_a_card.workspace == workspace
+
+
+def test_no_baseline_where_torch_runs_more_or_the_library_refuses(as_on_a_card, monkeypatch):
+    assert SPACE.baseline(Problem(64, 64, 64, 2, bias=True)) is None
+    assert (
+        SPACE.baseline(Problem(64, 64, 64, dtype=FP8, variant=Variant("row", "bfloat16"))) is None
+    )
+    monkeypatch.setattr(lt, "matmul_algo_get_heuristic", failing(INVALID_VALUE))
+    assert SPACE.baseline(Problem(64, 64, 64)) is None
+
+
+def test_a_kernel_that_is_refused_at_its_launch_is_unavailable(heuristic, monkeypatch):
+    product = cublaslt.Matmul(*Call.of(PROBLEMS[0]))
+    [operands] = DenseTrial(PROBLEMS[0], 1, torch.device("cpu")).sets
+    monkeypatch.setattr(lt, "matmul", failing(NOT_SUPPORTED))
+    with pytest.raises(UnavailableError):
+        product.run(*product.suggestions(1), operands)
+
+
+def test_the_binding_knows_every_code_that_the_family_names():
+    problem = Problem(64, 512, 4096)
+    for instance in SPACE.families["cublaslt"].instances:
+        for name, value in SPACE.plan(instance, problem, H100).attributes.items():
+            assert isinstance(value, int) or value in cublaslt._NAMED_CODES[name].__members__
 
 
 @pytest.mark.gpu
@@ -118,7 +175,7 @@ def test_a_suggestion_and_what_it_was_asked_for(heuristic):
 def test_every_suggestion_on_a_card(problem):
     call = Call.of(problem)
     product, trial = cublaslt.Matmul(*call), DenseTrial(call.problem, 1, torch.device("cuda"))
-    algorithms = product.suggestions(trial.sets[0], 8)
+    algorithms = product.suggestions(8)
     assert algorithms or problem.alignment
     for each in algorithms:
         assert trial.is_right(partial(product.run, each), rounds_once=False), each.configuration()

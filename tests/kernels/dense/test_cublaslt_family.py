@@ -1,25 +1,35 @@
 """cuBLASLt's kernels as instances."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 import gemmpick
 from gemmpick.collect.collector import contenders
 from gemmpick.core.errors import UnavailableError
-from gemmpick.core.problem import LAYOUTS, Problem
+from gemmpick.core.instance import VENDOR, VENDOR_FAMILY
+from gemmpick.core.problem import LAYOUTS, Problem, Variant
 from gemmpick.kernels.backends import cublaslt_plan
+from gemmpick.kernels.card import describe
+from gemmpick.kernels.dense.families.cublaslt import FAMILY, described
+from gemmpick.kernels.dense.features import features_for
 from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
-from tests.products import exact, matrix, operands
+from gemmpick.selector.pairs import FeatureMaker
+from tests.kinds import thinned
+from tests.products import FP8, exact, matrix, operands
 
 NAME = "cublaslt_144x128x64_c2x1_o3"
 INSTANCE = SPACE.instance_named(NAME)
 PROBLEM = Problem(600, 520, 72, dtype="float16", bias=True)
+SPLITTING = [each for each in FAMILY.instances if "split_k" in each.params]
 needs_library = pytest.mark.skipif(not cublaslt_plan.is_available(), reason="needs nvmath-python")
 
 
@@ -42,7 +52,9 @@ def library(monkeypatch):
     monkeypatch.setattr(binding, "Matmul", lambda *call: matmul)
     monkeypatch.setattr(binding.lt, "get_version", lambda: 140000)
     set_available(monkeypatch, True)
-    return state
+    cublaslt_plan._described_lately.cache_clear()
+    yield state
+    cublaslt_plan._described_lately.cache_clear()
 
 
 def test_the_library_is_asked_for_the_transposed_tile(library):
@@ -71,15 +83,135 @@ def test_with_no_binding_it_is_not_measured(monkeypatch):
         SPACE.plan(INSTANCE, PROBLEM, H100).runner(H100)
 
 
+def configuration_of(instance, problem):
+    plan = SPACE.plan(instance, problem, H100)
+    return {"id": plan.algorithm_id, **plan.attributes}
+
+
+def test_the_heuristics_name_for_a_listed_kernel_describes_that_instance():
+    for instance in set(FAMILY.instances) - set(SPLITTING):
+        assert described(configuration_of(instance, PROBLEM)) == instance
+
+
+def test_a_described_kernel_keeps_its_number_of_splits():
+    given = configuration_of(INSTANCE, PROBLEM) | {
+        "splitk_num": 7,
+        "reduction_scheme": "COMPUTE_TYPE",
+    }
+    assert configuration_of(described(given), Problem(4096, 4096, 512)) == given
+
+
+@pytest.mark.parametrize(
+    ("tile", "sides"),
+    [("TILE_64x32", {"block_m": 32, "block_n": 64}), (999, {}), ("TILE_UNDEFINED", {})],
+)
+def test_a_kernel_of_another_algorithm_is_the_vendors(tile, sides):
+    other = {"id": 0, "tile_id": tile, "stages_id": "STAGES_32x6", "cluster_shape_id": "SHAPE_AUTO"}
+    found = described(configuration_of(INSTANCE, PROBLEM) | other)
+    assert (found.family, found.params) == (VENDOR_FAMILY, {"algorithm": 1} | sides)
+
+
+@pytest.mark.parametrize("sizes", [(1, 512, 512), (24, 1000, 4096), (200, 264, 65536)])
+def test_the_model_counts_the_splits_that_are_launched(sizes):
+    problem = Problem(*sizes)
+    legal = [each for each in SPLITTING if each.legality.admits(problem)]
+    features = features_for(legal, H100, 0.0, 1e12)
+    maker = FeatureMaker(features, legal)
+    named, _ = maker.named(maker.of_one(problem, H100, np.arange(len(legal))))
+    launched = [configuration_of(each, problem)["splitk_num"] for each in legal]
+    assert named[list(features.named).index("splits")].tolist() == launched
+    assert min(launched) > 1
+
+
+def test_k_is_split_only_into_whole_steps():
+    def is_split(k, batch=1):
+        return any(each.legality.admits(Problem(64, 512, k, batch)) for each in SPLITTING)
+
+    assert [k for k in range(440, 712, 8) if is_split(k)] == [512, 576, 640, 704]
+    assert not is_split(4096, batch=2)
+
+
+def check_some(run, instances, expected, seed=0):
+    """A sample of the instances, of which the library must have a good part."""
+    ran = 0
+    for instance in thinned(instances, 24, seed):
+        with suppress(UnavailableError):
+            assert torch.equal(run(instance), expected), instance
+            ran += 1
+    assert ran >= 6
+
+
+def of_the_library(a, b):
+    return [each for each in gemmpick.candidates(a, b) if each.family == "cublaslt"]
+
+
 def check_all(a, b):
-    found = [each for each in gemmpick.candidates(a, b) if each.family == "cublaslt"]
-    assert len(found) > 20
     expected = exact(a, b)
-    for instance in found:
+
+    def into_a_slice(instance):
         memory = torch.full((*expected.shape[:-1], b.shape[-1] + 24), 7, dtype=a.dtype).cuda()
         gemmpick.matmul(a, b, out=memory[..., 8:-16], instance=instance)
-        assert torch.equal(memory[..., 8:-16], expected), instance
         assert (memory[..., :8] == 7).all() and (memory[..., -16:] == 7).all(), instance
+        return memory[..., 8:-16]
+
+    check_some(into_a_slice, of_the_library(a, b), expected, seed=a.shape[-1])
+
+
+@pytest.mark.gpu
+@needs_library
+@pytest.mark.parametrize(("layout", "k"), [("rc", 512), ("rc", 64 * 129), ("cr", 64 * 41)])
+def test_split_kernels_sum_all_of_k_and_add_a_bias_once(layout, k):
+    """129 and 41 steps divide evenly among no number of splits."""
+    (a, b), bias = operands(72, 264, k, layout), matrix(1, 264)[0]
+    problem = Problem(72, 264, k, layout=layout, dtype="float16", bias=True)
+    legal = [each for each in SPLITTING if each.legality.admits(problem)]
+    check_some(lambda x: gemmpick.matmul(a, b, instance=x), legal, exact(a, b))
+    check_some(lambda x: gemmpick.linear(a, b.t(), bias, instance=x), legal, exact(a, b, bias))
+
+
+@pytest.mark.gpu
+@needs_library
+@pytest.mark.parametrize("offset", [0, 1])
+def test_fp8_kernels_read_both_scales_anew_on_each_call(offset):
+    """With an offset, the scales do not start on 16 bytes."""
+    a, b = operands(200, 528, 400, dtype=FP8)
+    product = a.double() @ b.double()
+    pairs = [
+        [torch.full((2,), x, device="cuda")[offset] for x in xs]
+        for xs in ((2.0, 0.125), (0.5, 4.0))
+    ]
+
+    def with_each_pair(instance):
+        options = {"out_dtype": torch.float16, "instance": instance}
+        return torch.stack([gemmpick.scaled_mm(a, b, *pair, **options) for pair in pairs])
+
+    check_some(with_each_pair, of_the_library(a, b), torch.stack([product / 4, product * 2]).half())
+
+
+@pytest.mark.gpu
+@needs_library
+def test_the_baseline_is_the_kernel_that_torch_launches():
+    gpu, device = describe(0), torch.device("cuda")
+    for problem in (
+        Problem(77, 4096, 4096),
+        Problem(16, 512, 16384),
+        Problem(200, 512, 16384, bias=True),
+        Problem(1000, 2056, 1544, layout="cr", dtype="float16"),
+        Problem(200, 264, 72, 9, "rr"),
+        Problem(300, 4096, 4096, dtype="float8_e4m3fn", variant=Variant("tensor", "bfloat16")),
+    ):
+        [given] = SPACE.trial(problem, 1, device).sets
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            SPACE.plan(VENDOR, problem, gpu).runner(gpu)(given)
+            torch.cuda.synchronize()
+        names = " ".join(event.name for event in profile.events())
+        launched = re.search(r"nvjet_\w+?_(\d+x\d+)_\d+x\d+_(\d+x\d+)_\w+", names)
+        baseline = SPACE.baseline(problem)
+        assert bool(launched) == (baseline.family == "cublaslt"), (problem, baseline, names)
+        if launched:
+            named = "{block_n}x{block_m} {cluster_n}x{cluster_m}".format(**baseline.params)
+            found = " ".join(launched.groups()), "splitK" in launched[0]
+            assert found == (named, "split_k" in baseline.params), (problem, launched[0])
 
 
 @pytest.mark.gpu

@@ -16,9 +16,10 @@ from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.space import SPACE
 from tests.conftest import ROOT
 from tests.kernels.any_size import candidates
-from tests.kinds import one_of_each_kind
+from tests.kinds import one_of_each_kind, thinned
 from tests.products import FP8, exact, matrix, operands
 
 pytestmark = pytest.mark.gpu
@@ -43,11 +44,15 @@ def test_every_instance_on_awkward_shapes():
         Problem(2501, 4112, 1664, dtype="float8_e4m3fn", bias=True, variant=variant)
         for variant in (scaled, Variant("tensor", "float16", True, preshuffled=True))
     ]
-    jobs = [Job(each, tuple(contenders(each, families.space()))) for each in problems]
+    jobs = [Job(each, tuple(thinned(contenders(each, families.space()), 20))) for each in problems]
     with LiveSource() as source:
         rows = [row for sweep in source.measure(jobs, math.inf) for row in sweep.measurements]
-    assert [row for row in rows if row.outcome != "ok"] == []
-    assert {row.instance for row in rows} == {each.name for each in families.space()}
+    small = {each.name for each in families.space() if not SPACE.is_sampled(each)}
+    failed = [row for row in rows if row.outcome != "ok"]
+    # The library does not have every tile with every cluster.
+    assert [row for row in failed if row.instance in small or row.outcome != "infeasible"] == []
+    ran = {row.instance for row in rows if row.outcome == "ok"}
+    assert ran >= small and len(ran - small) > 20
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")

@@ -12,6 +12,7 @@ from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector.cards import H100
+from tests.kinds import thinned
 
 
 def test_the_space_has_every_family_and_distinct_names():
@@ -35,7 +36,7 @@ def test_only_torch_takes_what_the_kernels_cannot_index(problem):
 
 
 def test_m_is_no_part_of_a_binary():
-    for instance in contenders(Problem(1, 4096, 4096), families.space()):
+    for instance in thinned(contenders(Problem(1, 4096, 4096), families.space()), 10):
         if "split_k" not in instance.params:
             plans = [SPACE.plan(instance, Problem(m, 4096, 4096), H100) for m in (1, 7, 16, 100)]
             assert len({tuple(plan.binaries(H100)) for plan in plans}) == 1
