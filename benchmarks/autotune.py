@@ -25,6 +25,7 @@ from typing import Any
 
 import autotune_kernels as own
 import learn_softmax as example
+import numpy as np
 import torch
 import triton
 
@@ -35,6 +36,7 @@ from gemmpick.autotuning.learning.collector import UserKernelCollector
 from gemmpick.autotuning.learning.pickling import pickled
 from gemmpick.autotuning.learning.sampling import samples
 from gemmpick.autotuning.tuner import intercepted
+from gemmpick.models.baselines import mean_efficiency
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 
@@ -77,8 +79,9 @@ def measured(name: str, minutes: float, keys: int, first_calls: int, home: Path)
         ~timed.rows["problem"].map(lambda at: timed.problems[at] in learnt.problems)
     )
     test = Timings.of(timed)
-    mean = dict(zip(learnt.instances, learnt.efficiency.mean(axis=0), strict=True))
-    single = Scores.of(test, test.timed * [-mean.get(each, 0) for each in test.instances])
+    mean = dict(zip(learnt.instances, mean_efficiency(learnt), strict=True))
+    costs = np.array([-mean.get(each, 0) for each in test.instances])
+    single = Scores.of(test, costs[test.instance_at])
     evaluation = experiments.evaluate(timed, result.selector)
     return {
         "kernel": name,

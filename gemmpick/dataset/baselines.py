@@ -23,12 +23,7 @@ def noting_baseline(sweep: Sweep, baseline: Instance | None) -> Sweep:
 
 def baselines_of(dataset: Dataset) -> list[Instance | None]:
     """For each problem. None where the kernel was not known."""
-    rows = dataset.rows
-    own = rows[(rows["instance"] == VENDOR.name) & (rows["outcome"] == Outcome.OK)]
-    found: list[Instance | None] = [None] * len(dataset.problems)
-    for position, detail in zip(own["problem"], own["detail"], strict=True):
-        found[position] = _baseline(detail) if detail else None
-    return found
+    return [_baseline(detail) if detail else None for detail in dataset.vendor_details()]
 
 
 @lru_cache(4096)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import Instance
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.operation import key_names
 from gemmpick.core.problem import Problem
 from gemmpick.dataset.kinds import legal_where_timed
@@ -93,6 +93,8 @@ class Dataset:
             for instance in self.instances.values()
         ]
         described = [self.gpu, self.method, self.code, instances, self.problems]
+        if any(baselines := self.vendor_details()):
+            described.append(baselines)
         hashed = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         rows = self.rows
         outcomes = rows["outcome"].cat.set_categories([outcome.value for outcome in Outcome])
@@ -106,6 +108,13 @@ class Dataset:
         for name in TIME_COLUMNS:
             hashed.update(np.asarray(rows[name].fillna(-1), "<f4").tobytes())
         return hashed.hexdigest()
+
+    def vendor_details(self) -> list[str]:
+        """For each problem, what torch's row says of the kernel that it ran. Empty if nothing."""
+        rows = self.rows
+        own = rows[(rows["instance"] == VENDOR.name) & (rows["outcome"] == Outcome.OK)]
+        details = dict(zip(own["problem"], own["detail"], strict=True))
+        return [details.get(position, "") for position in range(len(self.problems))]
 
     def sweeps(self) -> Iterator[Sweep]:
         """One sweep for each problem, for replay."""

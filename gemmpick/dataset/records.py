@@ -21,7 +21,7 @@ class Measurement(NamedTuple):
     time_us: float | None  # winners are chosen on this
     score_us: float | None = None  # and scored on this separate timing, taken of finalists only
     digest: str = ""  # of the family's code
-    detail: str = ""  # the error's text
+    detail: str = ""  # the error's text, or the kernel that torch ran
 
 
 class Sweep(NamedTuple):

@@ -7,13 +7,14 @@ from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.selector.file import SelectorFile
 
 _SHORTLIST = 64  # instances of a problem that the full model predicts
 
 
 def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> dict[str, Scores]:
     """Where a baseline's choice was not timed it moves down its own ranking, as a selector does."""
-    overall = _mean_efficiency(training)[test.instance_at]
+    overall = mean_efficiency(training)[test.instance_at]
     nearest = NearestNeighbors(n_neighbors=1, algorithm="kd_tree").fit(_coordinates(training))
     neighbours = nearest.kneighbors(_coordinates(test), return_distance=False)[:, 0]
     rows = training.timed_row_of(neighbours[test.problem_at], test.instance_at)
@@ -24,12 +25,19 @@ def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> d
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
 
 
+def score_without_gpu(test: Timings, file: SelectorFile) -> dict[str, Scores]:
+    """The selector when no GPU says which kernel torch gets. Empty if the timings do not say."""
+    if not any(test.baselines):
+        return {}
+    return {"without_gpu": Scores.of_selector(test, file, with_baselines=False)}
+
+
 def hindsight_baselines(test: Timings) -> dict[str, Scores]:
     """With no training problems at hand, the single instance is chosen on those it is scored on."""
-    return _scored(test, hindsight=-_mean_efficiency(test)[test.instance_at])
+    return _scored(test, hindsight=-mean_efficiency(test)[test.instance_at])
 
 
-def _mean_efficiency(timings: Timings) -> np.ndarray:
+def mean_efficiency(timings: Timings) -> np.ndarray:
     """For each instance. It counts as 0 on a problem where it has no time."""
     weighted = timings.efficiency * timings.weights[timings.problem_at]
     sums = np.bincount(timings.instance_at, weighted, len(timings.instances))

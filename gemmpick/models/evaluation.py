@@ -10,6 +10,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset
 from gemmpick.kernels import operation_of
+from gemmpick.models.baselines import score_without_gpu
 from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -43,6 +44,8 @@ def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) 
         return hit_report(file, listed.usable(), part.scored.usable(), part.name, rivals)
     scores = part.scores(file)
     figures = report(scores, len(part.scored.problems), part.name) | prediction_error(scores, file)
+    if others := score_without_gpu(part.scored, file):
+        figures["baselines"] = {name: each.summary() for name, each in others.items()}
     return figures | ({"trained_on": part.trained_on} if part.trained_on else {})
 
 

@@ -32,17 +32,20 @@ class Scores:
         return cls(timings, picked, picked).where(picked >= 0)
 
     @classmethod
-    def of_selector(cls, timings: Timings, file: SelectorFile) -> Scores:
+    def of_selector(
+        cls, timings: Timings, file: SelectorFile, with_baselines: bool = True
+    ) -> Scores:
         """Instances are matched by name. `first` is -1 for one that the timings do not have.
 
-        The selector is told each problem's baseline, as it is at run time.
+        By default the selector is told each problem's baseline, as it is at run time.
         """
         selector = Selector(file)
         column_of = {instance.name: column for column, instance in enumerate(timings.instances)}
         first, picked = np.full((2, len(timings.problems)), -1)
         for at, problem in enumerate(timings.problems):
+            baseline = timings.baselines[at] if with_baselines else None
             for top in (_LIKELY_ENOUGH, None):
-                ranked = selector.ranking(problem, top=top, baseline=timings.baselines[at])
+                ranked = selector.ranking(problem, top=top, baseline=baseline)
                 columns = np.array([column_of.get(each.name, -1) for each in ranked], np.intp)
                 first[at] = columns[0] if ranked else -1
                 if len(timed := columns[timings.timed_row_of(at, columns) >= 0]):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset
-from gemmpick.models.baselines import score_baselines
+from gemmpick.models.baselines import score_baselines, score_without_gpu
 from gemmpick.models.evaluation import Report, comparable, prediction_error, report
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
@@ -70,7 +70,7 @@ def train(
     file, regressor = fit(training, whole, gpu, settings, typical)
     file = _as_loaded(file, about, settings, training)
     scores = Scores.of_selector(test, test.as_if_unseen(file) if held_out.any() else file)
-    baselines = score_baselines(training, test, regressor)
+    baselines = score_without_gpu(test, file) | score_baselines(training, test, regressor)
     found = report(scores, len(test.problems), "held_out" if held_out.any() else "training") | {
         **prediction_error(scores, file),
         "baselines": {name: baseline.summary() for name, baseline in baselines.items()},

@@ -14,7 +14,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
-from gemmpick.models.baselines import hindsight_baselines, score_baselines
+from gemmpick.models.baselines import hindsight_baselines, score_baselines, score_without_gpu
 from gemmpick.models.evaluation import Report, scored_part
 from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
@@ -65,7 +65,8 @@ def of_evaluation(
         baselines = score_baselines(part.training, scores.timings, model)
     else:
         baselines = hindsight_baselines(scores.timings)
-    found = _findings(file, report, {"selector": scores} | baselines, regressor)
+    methods = {"selector": scores} | score_without_gpu(scores.timings, file) | baselines
+    found = _findings(file, report, methods, regressor)
     facts |= {"measured on": dataset.gpu.name} if dataset.gpu else {}
     facts |= {**found.facts, "timing": dataset.method, **dataset.versions}
     return replace(found, facts=facts, gpu=dataset.gpu or found.gpu)

@@ -5,6 +5,7 @@ from typing import Any
 
 METHODS = {
     "selector": "selector",
+    "without_gpu": "selector, not told torch's kernel",
     "vendor": "always the vendor",
     "best_single": "best single instance",
     "hindsight": "best single instance, in hindsight",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gemmpick.core.problem import Problem
+from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
@@ -22,15 +23,15 @@ def test_rates_carry_over_to_sizes_far_past_those_timed():
 
     small, large = timings((m, k) for m in range(1, 60, 3) for k in (1, 5, 9)), timings([(900, 99)])
     model = Regressor.fit(small, H100, TrainingSettings(rounds=5))
-    assert np.exp(model.log_times(large.problems, [0])) == pytest.approx(large.time_us, rel=0.05)
+    assert np.exp(predicted_log_us(model, large)) == pytest.approx(large.time_us, rel=0.05)
 
 
 def test_the_network_alone_learns_the_times():
     timings = Timings.of(simulated.dataset(simulated.problems(200)))
     fitted = Regressor.fit(timings, H100, TrainingSettings(rounds=1, network_steps=100_000))
     alone = replace(fitted.model, network=fitted.model.network._replace(share=1.0))
-    predicted = replace(fitted, model=alone).log_times(timings.problems, range(6))
-    assert np.abs(predicted[timings.timed] - np.log(timings.time_us[timings.timed])).mean() < 0.07
+    predicted = predicted_log_us(replace(fitted, model=alone), timings)
+    assert np.abs(predicted - np.log(timings.time_us)).mean() < 0.07
 
 
 def test_the_stored_trees_give_what_xgboost_does():

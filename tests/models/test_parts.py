@@ -16,7 +16,7 @@ from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, legal_pairs
 from gemmpick.models.tree import synthetic
 from gemmpick.selector.cards import H100
-from gemmpick.selector.predictor import FeatureMaker
+from gemmpick.selector.pairs import FeatureMaker
 from tests.models import simulated
 
 SIZES = st.integers(0, 2**40)
@@ -28,11 +28,14 @@ PROBLEMS = st.tuples(SIZES, SIZES, SIZES, st.integers(0, 9), st.sampled_from(LAY
 def features(problem, **params):
     instance = Instance("one", "any", tuple(params.items()))
     described = features_for([instance], H100, margin=0.01, usual=1e12)
-    maker = FeatureMaker(described)
-    [in_training] = maker.of_many([problem], H100, np.ones((1, 1), bool))
-    at_a_pick = maker.of_one(problem, H100, np.array([0]))
+    maker = FeatureMaker(described, [instance])
+    [(_, pairs)] = maker.of_many([problem], H100, np.ones((1, 1), bool))
+    in_training, at_a_pick = (
+        (*maker.named(each), *maker.terms(each))
+        for each in (pairs, maker.of_one(problem, H100, np.array([0])))
+    )
     assert all((a == b).all() for a, b in zip(in_training, at_a_pick, strict=True))
-    return dict(zip(described.named, at_a_pick.named[:, 0], strict=True))
+    return dict(zip(described.named, at_a_pick[0][:, 0], strict=True))
 
 
 def test_waves_and_waste():

@@ -121,7 +121,7 @@ def test_a_held_out_pick_that_cannot_run_is_not_hidden_by_its_own_row():
     timings = timings_of(table([shape for shape in shapes(90) if shape[0] <= 16] + [(64, 128, 8)]))
     order = [2, 0, 1]  # fastest first
     file = SelectorFile.plain(H100, timings.instances, order)
-    held_out = timings.where(timings.timed.sum(axis=1) == 1)
+    held_out = timings.where(timings.timed_by_problem == 1)
     assert Scores.of_selector(held_out, file).first.tolist() == [1]
     assert Scores.of_selector(held_out, held_out.as_if_unseen(file)).first.tolist() == [2]
-    assert held_out.failed.tolist() == [[True, False, True]]
+    assert held_out.failures.tolist() == [[True, False, True]]

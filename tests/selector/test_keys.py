@@ -125,7 +125,7 @@ def test_a_compact_selector_is_trained_on_a_table_of_keys():
     keys = [Key.checked({"rows": rows, "dtype": "half"}) for rows in range(8, 2000, 24)]
     instances = [Instance(x, "any", (), Legality((keys[0].kind,))) for x in ("narrow", "wide")]
     times = np.array([[1 + key.quantity("rows") / 50, 10] for key in keys])
-    timings = Timings(keys, instances, np.ones(len(keys)), times, times, times < 0)
+    timings = Timings.of_times(keys, instances, times.nonzero(), times.ravel())
     settings = TrainingSettings(rounds=30, compact=True, synthetic_problems=500)
     text = fit(timings, timings, cards.H100, settings).file.to_json()
     compact = Selector(SelectorFile.from_json(text))
