@@ -1,7 +1,6 @@
 """The selector file: a card, its instances, measured winners, and a model or a decision tree."""
 
 import json
-import math
 import os
 import re
 import struct
@@ -16,6 +15,7 @@ from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.legality import unknown_quantities
 from gemmpick.core.steps import KEY, PROBLEM
+from gemmpick.selector.stored_instances import instances_from_json, instances_to_json
 from gemmpick.selector.stored_winners import (
     keyed_from_json,
     keyed_to_json,
@@ -37,6 +37,7 @@ _ABSENT_FROM_VERSION_1: dict[str, Any] = {"measured": [], "nearest": False, "mod
 # JSON numbers would add a fifth to the time of a first pick.
 _ARRAY_TYPES = {
     "feature": "H", "threshold": "d", "left": "i", "right": "i", "lengths": "H", "positions": "H",
+    "instances": "H",
 }  # fmt: skip
 
 
@@ -98,13 +99,13 @@ class SelectorFile(NamedTuple):
             "version": VERSION,
             "gpu": self.gpu._asdict(),
             "about": json.loads(json.dumps(self.about, sort_keys=True)),
-            "instances": [instance.to_json() for instance in self.instances],
+            "instances": instances_to_json(self.instances),
             "tree": _packed(self.tree._asdict()),
             "rankings": _packed(rankings),
             "fallback": self.fallback,
             "measured": (keyed_to_json if self.keys else winners_to_json)(self.measured),
             "nearest": self.nearest,
-            "models": [model.to_json() for model in self.models],
+            "models": [_model_to_json(model, self.instances) for model in self.models],
             "keys": self.keys,
         }
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
@@ -117,7 +118,7 @@ class SelectorFile(NamedTuple):
             data |= _ABSENT_FROM_VERSION_1
         try:
             gpu, keys = _gpu(data["gpu"]), tuple(map(str, data.get("keys", ())))
-            instances = tuple(map(Instance.from_json, data["instances"]))
+            instances = instances_from_json(data["instances"])
             _check_instances(instances, data["fallback"])
             file = cls(
                 gpu,
@@ -202,13 +203,20 @@ def _tree(data: dict[str, Any], version: int) -> Tree:
     return Tree._make([*splits, names, tuple(data["places"]), tuple(map(tuple, data["steps"]))])
 
 
+def _model_to_json(model: "Model", instances: Sequence[Instance]) -> dict[str, Any]:
+    position_of = {instance.name: position for position, instance in enumerate(instances)}
+    return model.to_json() | _packed({"instances": [position_of[x] for x in model.instances]})
+
+
 def _model(data: dict[str, Any], instances: Sequence[Instance]) -> "Model":
     from gemmpick.selector.model import Model
 
-    model = Model.from_json(data)
-    if not set(model.instances) <= {instance.name for instance in instances}:
+    names = {position: instance.name for position, instance in enumerate(instances)}
+    if isinstance(data["instances"], str):  # version 2 has their names
+        data = data | {"instances": list(map(names.get, _unpacked(data, "instances")))}
+    if not set(data["instances"]) <= set(names.values()):
         raise ValueError("its model knows an instance that is not there")
-    return model
+    return Model.from_json(data)
 
 
 def _rankings(data: dict[str, Any], instances: int) -> tuple[tuple[int, ...], ...]:
@@ -257,11 +265,6 @@ def _check_instances(instances: Sequence[Instance], fallback: Sequence[Any]) -> 
     count = len(instances)
     if not count or len({instance.name for instance in instances}) != count:
         raise ValueError("it must have instances, each with a name of its own")
-    for instance in instances:
-        for name, value in instance.settings:
-            finite = type(value) is float and math.isfinite(value)
-            if not (finite or isinstance(value, (int, str))):
-                raise ValueError(f"parameter {name!r} of {instance.name!r} is {value!r}")
     if not _within(fallback, 0, count) or sorted(fallback) != list(range(count)):
         raise ValueError("the fallback order must hold every instance once")
 
