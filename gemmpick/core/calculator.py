@@ -24,6 +24,9 @@ from gemmpick.core.steps import (
     read_input,
 )
 
+# For each step: where its value is put, its function, and where its operands are.
+Work = Sequence[tuple[int, Callable[..., Any], Step]]
+
 
 def _divisors(values: np.ndarray) -> np.ndarray:
     whole = np.where((values > 0) & (values < 2.0**62), values, 0).astype(np.int64)
@@ -39,7 +42,7 @@ _ON_ARRAYS: dict[str, Callable[..., np.ndarray]] = {
     "max": np.maximum,
     "floor": np.floor,
     "ceil": np.ceil,
-    "less": lambda a, b: (a < b) * 1.0,
+    "less": lambda a, b: np.less(a, b).astype(float),
     "where": np.where,
     "divisor": _divisors,
 }
@@ -49,7 +52,6 @@ class Calculator:
     """Runs the steps that lead to some results. Those that need no instance run once a problem."""
 
     def __init__(self, steps: Sequence[Step], results: Sequence[int]) -> None:
-        self._results = results
         self._start = [operands[0] if name == NUMBER else None for name, *operands in steps]
         numbered = [(at, steps[at]) for at in needed_for(steps, results)]
         self._problem = [(at, step[1:]) for at, step in numbered if step[0] in (PROBLEM, KEY)]
@@ -60,8 +62,10 @@ class Calculator:
         shared = [each for each in work if not depends[each[0]]]
         self._one_problem = [(at, OPERATIONS[name].on_floats, args) for at, name, args in shared]
         self._problems = [(at, _ON_ARRAYS[name], args) for at, name, args in shared]
-        self._pairs = [(at, _ON_ARRAYS[name], args) for at, name, args in work if depends[at]]
-        read = {*results, *(at for _, _, operands in self._pairs for at in operands)}
+        pairs = [(at, _ON_ARRAYS[name], args) for at, name, args in work if depends[at]]
+        self._pairs, self._results = _reusing_places(pairs, results)
+        self.parameter_names = [name for _, name in self._instance]  # those that are read
+        read = {*results, *(at for _, _, operands in pairs for at in operands)}
         self._spread = [at for at in read if not depends[at]]
 
     def of_pairs(
@@ -103,7 +107,21 @@ class Calculator:
         return values
 
 
-def _run(work: Sequence[tuple[int, Callable[..., Any], Step]], values: list[Any]) -> list[Any]:
+def _reusing_places(work: Work, results: Sequence[int]) -> tuple[Work, list[int]]:
+    """Each value replaces one that is no longer needed, so that the arrays stay in the cache."""
+    last_read = {operand: at for at, _, operands in work for operand in operands}
+    place_of: dict[int, int] = {}
+    kept, moved, free = set(results), [], []
+    for at, function, operands in work:
+        places = tuple(place_of.get(operand, operand) for operand in operands)
+        spent = {x for x in operands if x in place_of and last_read[x] == at and x not in kept}
+        free += [place_of[operand] for operand in spent]
+        place_of[at] = free.pop() if free else at
+        moved.append((place_of[at], function, places))
+    return moved, [place_of.get(result, result) for result in results]
+
+
+def _run(work: Work, values: list[Any]) -> list[Any]:
     for at, function, operands in work:
         if len(operands) == 2:  # nearly all, and twice as quick as the general call
             values[at] = function(values[operands[0]], values[operands[1]])

@@ -7,7 +7,7 @@ each bounded quantity, however many instances there are, and needs no NumPy.
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from operator import or_
@@ -31,7 +31,7 @@ class Filter:
             raise InputError(f"the selector is damaged: it has {len(positions)} different bounds")
         ranges: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         for (quantity, least, most), own in positions.items():
-            ranges[quantity].append((least, most, sum(1 << position for position in set(own))))
+            ranges[quantity].append((least, most, _set_of(own, len(instances))))
         slots = {name: slot for slot, name in enumerate(input_names)}
         self._tests = [(name, slots.get(name), *_intervals(own)) for name, own in ranges.items()]
         self._open_to = lru_cache(1024)(self._of_kind)
@@ -47,11 +47,19 @@ class Filter:
 
     def _of_kind(self, kind: tuple[str, str], gpu: Gpu) -> int:
         """Those that run some problem of this kind on the card."""
-        return sum(
-            1 << position
+        positions = (
+            position
             for position, legality in enumerate(self._legalities)
             if legality.fits(gpu) and (legality.kinds is None or kind in legality.kinds)
         )
+        return _set_of(positions, len(self._legalities))
+
+
+def _set_of(positions: Iterable[int], count: int) -> int:
+    digits, one = bytearray(b"0" * (count + 1)), ord("1")
+    for position in positions:
+        digits[position] = one
+    return int(digits[::-1], 2)
 
 
 def _intervals(ranges: Sequence[tuple[int, int, int]]) -> tuple[int, list[float], list[int]]:

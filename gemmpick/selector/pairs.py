@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 16_384
 
 
 class Pairs(NamedTuple):
-    """In order of problem. The matrices have a column for each pair.
+    """In order of problem. From `problem_at` on, each array has an entry for each pair.
 
     Where the kernel that the vendor would run is known, it is one more pair, the problem's last.
     That pair has the kernel's parameters, and is predicted as an instance of its family.
@@ -26,15 +26,15 @@ class Pairs(NamedTuple):
 
     problems: Sequence[Any]
     gpu: Gpu
+    baseline_parameters: np.ndarray  # with a column for each problem
     problem_at: np.ndarray
     instance_at: np.ndarray  # the vendor's, for its known kernel
     modelled_at: np.ndarray  # the instance whose rates and trees predict the pair
     is_baseline: np.ndarray  # the vendor's known kernel
     is_twin: np.ndarray  # an instance that is that very kernel
-    parameters: np.ndarray
 
     def where(self, at: np.ndarray) -> Pairs:
-        return Pairs(self.problems, self.gpu, *(column.take(at, -1) for column in self[2:]))
+        return Pairs._make([*self[:3], *(column.take(at) for column in self[3:])])
 
 
 class Terms(NamedTuple):
@@ -43,6 +43,12 @@ class Terms(NamedTuple):
     counts: np.ndarray
     mode: np.ndarray
     floor: np.ndarray
+
+
+class _Stage(NamedTuple):
+    calculator: Calculator
+    rows: list[int]  # of the parameters that it reads
+    parameters: np.ndarray  # their values, in a row for each instance
 
 
 class FeatureMaker:
@@ -56,8 +62,8 @@ class FeatureMaker:
         columns = list(features.parameters.values())
         self._parameters = np.array(columns, float).reshape(len(columns), len(instances))
         terms = [place for places in features.terms.values() for place in places]
-        self._terms = Calculator(features.steps, [*terms, features.mode, features.floor])
-        self._named = Calculator(features.steps, [*features.named.values(), features.margin])
+        self._terms = self._stage(features, [*terms, features.mode, features.floor])
+        self._named = self._stage(features, [*features.named.values(), features.margin])
         self.is_vendor = np.array([each.family == VENDOR_FAMILY for each in instances])
 
     def of_one(
@@ -91,12 +97,22 @@ class FeatureMaker:
         rows = self._computed(self._named, pairs)
         return rows[:-1].astype(np.float32), rows[-1]
 
+    def _stage(self, features: Features, results: Sequence[int]) -> _Stage:
+        calculator = Calculator(features.steps, results)
+        rows = [self._rows[name] for name in calculator.parameter_names]
+        return _Stage(calculator, rows, self._parameters[rows].T.copy())
+
     @np.errstate(all="ignore")
-    def _computed(self, calculator: Calculator, pairs: Pairs) -> np.ndarray:
-        parameters = dict(zip(self._rows, pairs.parameters, strict=True))
-        rows = calculator.of_pairs(pairs.problems, pairs.gpu, pairs.problem_at, parameters)
-        # `fmin` also replaces NaN.
-        return np.maximum(np.fmin(rows, LARGEST_FEATURE, out=rows), -LARGEST_FEATURE, out=rows)
+    def _computed(self, stage: _Stage, pairs: Pairs) -> np.ndarray:
+        values = stage.parameters.take(pairs.modelled_at, 0).T.copy()
+        if len(at := np.flatnonzero(pairs.is_baseline)):
+            values[:, at] = pairs.baseline_parameters[stage.rows][:, pairs.problem_at[at]]
+        parameters = dict(zip(stage.calculator.parameter_names, values, strict=True))
+        rows = stage.calculator.of_pairs(pairs.problems, pairs.gpu, pairs.problem_at, parameters)
+        if rows.size and not -LARGEST_FEATURE <= rows.min() <= rows.max() <= LARGEST_FEATURE:
+            # `fmin` also replaces NaN.
+            np.maximum(np.fmin(rows, LARGEST_FEATURE, out=rows), -LARGEST_FEATURE, out=rows)
+        return rows
 
     def _pairs(
         self,
@@ -114,24 +130,28 @@ class FeatureMaker:
             if (baseline := baselines[problem_at[pair]])
             if (template := self._template(baseline, instance_at[pair])) is not None
         ]
-        modelled_at, is_baseline = instance_at, np.zeros(len(instance_at), bool)
+        parameters = np.zeros((len(self._rows), len(problems)))
+        if not known:
+            none = np.zeros(len(instance_at), bool)
+            return Pairs(
+                problems, gpu, parameters, problem_at, instance_at, instance_at, none, none
+            )
         twin_of = np.full(len(problems), -1)
-        if known:
-            own, vendors, templates, _ = zip(*known, strict=True)
-            ends = np.searchsorted(problem_at, own, "right")
-            modelled_at = np.insert(instance_at, ends, templates)
-            instance_at = np.insert(instance_at, ends, vendors)
-            problem_at = np.insert(problem_at, ends, own)
-            is_baseline = np.insert(is_baseline, ends, True)
-        parameters = self._parameters.take(modelled_at, 1)
-        for pair, (at, _, _, baseline) in zip(np.flatnonzero(is_baseline), known, strict=True):
+        for at, _, template, baseline in known:
             twin_of[at] = self._columns.get(baseline, -1)
+            parameters[:, at] = self._parameters[:, template]
             for name, value in baseline.settings:
                 for row in filter(self._rows.__contains__, (name, f"param_{name}")):
-                    parameters[self._rows[row], pair] = value
+                    parameters[self._rows[row], at] = value
+        own, vendors, templates, _ = zip(*known, strict=True)
+        problem_at = np.concatenate([problem_at, own])
+        order = problem_at.argsort(kind="stable")
+        problem_at, is_baseline = problem_at[order], order >= len(instance_at)
+        modelled_at = np.concatenate([instance_at, templates])[order]
+        instance_at = np.concatenate([instance_at, vendors])[order]
         is_twin = instance_at == twin_of[problem_at]
-        columns = problem_at, instance_at, modelled_at, is_baseline, is_twin, parameters
-        return Pairs(problems, gpu, *columns)
+        columns = problem_at, instance_at, modelled_at, is_baseline, is_twin
+        return Pairs(problems, gpu, parameters, *columns)
 
     def _template(self, baseline: Instance, vendor: int) -> int | None:
         """The instance that the kernel is described as, but for the values of its parameters."""

@@ -171,7 +171,7 @@ class Picker:
             self._warn_unserved(str(reason))
             return self._unmatched, None
         selector.check_operation(problem)
-        if selector.vendor and (uncovered := _uncovered(selector.file, problem)):
+        if selector.vendor and (uncovered := selector.uncovered(problem)):
             name = selector.file.gpu.name
             self._warn_unserved(f"the selector for {name} does not cover {uncovered}")
         return selector, card
@@ -314,6 +314,22 @@ class Selector(Picker):
         own, given = (", ".join(names) for names in (self.file.keys, problem.key_names))
         raise InputError(f"the selector has the keys {own}, not {given}")
 
+    def uncovered(self, problem: Any) -> str | None:
+        """The problem's kind in words, if the file has no choice to make on it."""
+        if self._covered is None or problem.kind in self._covered:
+            return None
+        layout, dtype = problem.kind
+        has_dtype = any(dtype == covered for _, covered in self._covered)
+        return f"{dtype} in layout {layout}" if has_dtype else dtype
+
+    @cached_property
+    def _covered(self) -> set[tuple[str, str]] | None:
+        """The kinds on which there is a choice. None stands for all."""
+        lists = {(each.legality.kinds, each.family) for each in self.file.instances}
+        if any(kinds is None and family != VENDOR_FAMILY for kinds, family in lists):
+            return None
+        return {kind for kinds, _ in lists for kind in kinds or ()}
+
     @cached_property
     def measured(self) -> Mapping[Any, Instance]:
         """The problems whose winner was timed."""
@@ -340,18 +356,6 @@ def _check_top(top: int) -> None:
         raise TypeError(f"top must be an integer, not {top!r}")
     if top < 1:
         raise InputError(f"top must be at least 1, not {top}")
-
-
-def _uncovered(file: SelectorFile, problem: Any) -> str | None:
-    """The problem's kind in words, if the file has no choice to make on it."""
-    kinds = [(each.legality.kinds, each.family) for each in file.instances]
-    if any(
-        problem.kind in own if own is not None else family != VENDOR_FAMILY for own, family in kinds
-    ):
-        return None
-    layout, dtype = problem.kind
-    has_dtype = any(dtype == covered for own, _ in kinds for _, covered in own or ())
-    return f"{dtype} in layout {layout}" if has_dtype else dtype
 
 
 def _named(instance: Instance | str, file: SelectorFile, problem: Any, gpu: Gpu) -> Instance:

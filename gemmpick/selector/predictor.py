@@ -4,6 +4,7 @@ The same code answers for one problem, at a pick, and for thousands, in training
 """
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from gemmpick.selector.model import (
 from gemmpick.selector.pairs import FeatureMaker, Pairs
 
 _VISITS_IN_CACHE = 16_384  # of a tree by a pair, made at once
+_WORTH_PARTITIONING = 256  # fewer values are sorted whole
+_NODE = np.dtype([("threshold", "f4"), ("feature", "u2"), ("left", "u2")])  # one read of memory
 UNLISTED_PENALTY = 0.08  # so that an estimate never beats the full model's best
 _TWIN_LEAD = 1e-4
 
@@ -54,15 +57,15 @@ class Predictor:
         self.features = FeatureMaker(model.features, instances, model.knows_baselines)
         self.is_vendor = self.features.is_vendor
         self.is_pooled = model.costs.is_pooled & ~self.is_vendor
-        sizes = list(map(len, model.features.terms.values()))
-        self._part_starts = np.cumsum([0, *sizes[:-1]])
-        self._rates = np.ascontiguousarray(model.costs.rates.T)
+        ends = accumulate(map(len, model.features.terms.values()), initial=0)
+        self._parts = [slice(*each) for each in pairwise(ends)]
+        self._rates = np.ascontiguousarray(model.costs.rates.T, float)
         forest = model.forest
         self._depth, self._roots = forest.depth(), forest.roots.astype(np.intp)
-        self._feature = forest.feature.astype(np.intp)
+        self._nodes = np.empty(len(forest.left), _NODE)
+        self._nodes["feature"], self._nodes["left"] = forest.feature, forest.left
         # A leaf leads to itself, so that all walks can take as many steps.
-        self._left = np.arange(len(forest.left)) + forest.left
-        self._threshold = np.where(forest.left, forest.value, np.float32(np.inf))
+        self._nodes["threshold"] = np.where(forest.left, forest.value, np.float32(np.inf))
 
     def scored(self, pairs: Pairs, sizes: Shortlist, also: np.ndarray | bool = False) -> Scored:
         """The estimate answers for all but a problem's shortlist, the vendor and `also`."""
@@ -128,8 +131,12 @@ class Predictor:
     def estimated(self, pairs: Pairs) -> Estimates:
         costs, terms = self.model.costs, self.features.terms(pairs)
         mode = np.minimum(np.maximum(terms.mode, 0), costs.rows.shape[1] - 1).astype(np.intp)
-        rates = self._rates.take(costs.rows[costs.groups[pairs.modelled_at], mode], 1)
-        parts = np.add.reduceat(rates * terms.counts, self._part_starts)
+        groups = costs.groups.take(pairs.modelled_at).astype(np.intp)
+        rows = costs.rows.take(groups * costs.rows.shape[1] + mode).astype(np.intp)
+        parts = np.empty((len(self._parts), len(rows)))
+        for own, total in zip(self._parts, parts, strict=True):
+            spent = self._rates[own].take(rows, 1)
+            np.multiply(spent, terms.counts[own], out=spent).sum(axis=0, out=total)
         us = np.maximum(parts.sum(axis=0), LEAST_US)
         starts, group = grouped(pairs.problem_at)
         best = np.minimum.reduceat(np.where(pairs.is_baseline, np.inf, us), starts)[group]
@@ -147,8 +154,9 @@ class Predictor:
             flat, offsets = block.ravel(), np.arange(0, block.size, len(inputs))[:, None]
             nodes = roots[rows[start : start + at_once]]
             for _ in range(self._depth):
-                values = flat.take(self._feature.take(nodes) + offsets)
-                nodes = self._left.take(nodes) + (values >= self._threshold.take(nodes))
+                node = self._nodes.take(nodes)
+                nodes += node["left"]
+                nodes += flat.take(node["feature"] + offsets) >= node["threshold"]
             sums[start : start + len(block)] = self.model.forest.value.take(nodes).sum(1, float)
         return sums
 
@@ -170,8 +178,19 @@ def _least(values: np.ndarray, among: np.ndarray, group: np.ndarray, count: int)
     if len(at) <= count:
         return at
     if group[0] == group[-1]:  # a pick's one problem
-        return at[np.argsort(values[at], kind="stable")[:count]]
-    return at[places(values[at], *grouped(group[at])) < count]
+        return at[first_in_order(values[at], count)]
+    starts, own = grouped(group[at])
+    if len(at) < _WORTH_PARTITIONING * len(starts):
+        return at[places(values[at], starts, own) < count]
+    return np.concatenate([x[first_in_order(values[x], count)] for x in np.split(at, starts[1:])])
+
+
+def first_in_order(values: np.ndarray, count: int | None) -> np.ndarray:
+    """The positions of the `count` least values, as a stable sort has them."""
+    if count is None or len(values) < max(count + 1, _WORTH_PARTITIONING):
+        return values.argsort(kind="stable")[:count]
+    near = np.flatnonzero(~(values > np.partition(values, count)[count]))
+    return near[values[near].argsort(kind="stable")[:count]]
 
 
 def grouped(problem_at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,7 @@ class Ranker:
         """The legal instances, best first, each with what gave it its place."""
         inputs, found = inputs_of(problem), []
         left = self.filter.legal(problem, inputs, gpu)
-        for basis, order in self._orders(problem, inputs, gpu, left, baseline) if left else ():
+        for basis, order in self._orders(problem, inputs, gpu, left, top, baseline) if left else ():
             for position in order:
                 if left >> position & 1:
                     left ^= 1 << position
@@ -66,7 +66,13 @@ class Ranker:
         return None
 
     def _orders(
-        self, problem: Any, inputs: Sequence[Any], gpu: Gpu, legal: int, baseline: Instance | None
+        self,
+        problem: Any,
+        inputs: Sequence[Any],
+        gpu: Gpu,
+        legal: int,
+        top: int | None,
+        baseline: Instance | None,
     ) -> Iterator[tuple[str, Sequence[int]]]:
         """Lists of positions, the most trusted first. Each is computed only if it is reached."""
         file = self.file
@@ -78,7 +84,7 @@ class Ranker:
         if file.nearest and file.measured:
             yield NEAREST, self._neighbours.order(problem)
         if file.models and (scorer := self.scorer_for(problem)):
-            yield MODEL, scorer.order(problem, gpu, legal, baseline)
+            yield MODEL, scorer.order(problem, gpu, legal, top, baseline)
         yield TREE, file.rankings[self.walker.leaf(inputs, gpu)]
         yield TREE, file.fallback
 

@@ -9,7 +9,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.selector.model import Model, Shortlist
-from gemmpick.selector.predictor import Predictor
+from gemmpick.selector.predictor import Predictor, first_in_order
 
 
 class Scorer:
@@ -26,14 +26,14 @@ class Scorer:
         self.predictor = Predictor(model, [instances[at] for at in self.positions])
 
     def order(
-        self, problem: AnyProblem, gpu: Gpu, legal: int, baseline: Instance | None = None
+        self, problem: AnyProblem, gpu: Gpu, legal: int, top: int | None, baseline: Instance | None
     ) -> list[int]:
-        """The positions of the legal instances that the model knows, best first."""
+        """The positions of the `top` legal instances that the model knows, best first."""
         columns = self._columns(legal)
         if len(columns) > 1:
             pairs = self.predictor.features.of_one(problem, gpu, columns, baseline)
             costs = self.predictor.scored(pairs, self.model.shortlist).costs
-            columns = columns[costs[: len(columns)].argsort(kind="stable")]
+            columns = columns[first_in_order(costs[: len(columns)], top)]
         return self.positions[columns].tolist()
 
     def predicted_us(
@@ -56,4 +56,6 @@ class Scorer:
 
     def _columns(self, legal: int) -> np.ndarray:
         packed = np.frombuffer(legal.to_bytes(self._count // 8 + 1, "little"), np.uint8)
-        return np.flatnonzero(np.unpackbits(packed, bitorder="little")[self.positions])
+        return np.flatnonzero(
+            np.unpackbits(packed, bitorder="little").view(bool).take(self.positions)
+        )

@@ -4,6 +4,7 @@ import hashlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain
 
 import numpy as np
@@ -19,7 +20,7 @@ from gemmpick.selector.model import Network
 
 DEFAULT_PREFIX = "gemmpick"
 _LANES = 32  # outputs of a layer that the C code sums at once
-_C_TYPES = {"f": "float", "d": "double", "i": "int32_t"}
+_C_TYPES = {"f": "float", "d": "double", "i": "int32_t", "H": "uint16_t"}
 
 
 def c_header(file: SelectorFile, gpu: Gpu, prefix: str = DEFAULT_PREFIX) -> str:
@@ -64,11 +65,12 @@ def _body(file: SelectorFile, gpu: Gpu) -> str:
         given_count=len(found.problems.given),
         shared_count=found.program.size,
         steps=indented(f"{line};" for line in found.program.assignments),
-        bounds=_rows(chain(*found.bounds)),
+        bounds=_rows(found.bounds),
+        bound_lists=_listed(chain(*found.bound_lists)),
         legalities=_rows(
             (f'"{kinds}"', first, len(bounds))
             for kinds, first, bounds in zip(
-                found.kinds, _starts(found.bounds), found.bounds, strict=True
+                found.kinds, _starts(found.bound_lists), found.bound_lists, strict=True
             )
         ),
         identity_count=len(found.identity),
@@ -118,10 +120,13 @@ def _front_end(found: Contents) -> str:
 def _model(number: int, exported: ExportedModel) -> str:
     model, forest, arrays = exported.model, exported.model.forest, exported.arrays
     arrays = arrays | _network_arrays(exported.network)
-    arrays |= {"roots": forest.roots.T, "leaves": np.where(forest.left, 0, forest.value)}
-    thresholds = np.where(forest.left, forest.value, np.finfo("f").max)
-    nodes = zip(thresholds, forest.feature, np.arange(len(forest.left)) + forest.left, strict=True)
-    shortlist = min(model.shortlist, len(model.instances))
+    arrays["roots"] = forest.roots.T
+    read = np.where(forest.left, forest.feature.astype(int) + 1, 0)
+    nodes = zip(forest.value, read.tolist(), forest.left.tolist(), strict=True)
+    sizes, vendors, pool = model.shortlist, arrays["vendors"].sum(), arrays["pooled"].sum()
+    own = min(sizes.own, len(model.instances) - vendors - pool)
+    screened = min(sizes.screened, pool)
+    pooled = min(sizes.pooled, screened)
 
     def body(assignments: list[str], results: list[str]) -> str:
         outputs = (f"out[{at}] = gemmpick_cut({result});" for at, result in enumerate(results))
@@ -141,8 +146,12 @@ def _model(number: int, exported: ExportedModel) -> str:
         named_count=len(model.features.named),
         input_count=len(model.input_names),
         modes=arrays["rows"].shape[1],
-        shortlist=shortlist,
-        most_listed=shortlist + arrays["vendors"].sum(),
+        group_count=len(arrays["rows"]),
+        own=own,
+        screened=screened,
+        pooled=pooled,
+        vendors=vendors,
+        screening_trees=min(sizes.screening_trees, forest.roots.shape[1]),
         tree_count=forest.roots.shape[1],
         depth=forest.depth(),
         layer_count=len(exported.network.weights),
@@ -171,7 +180,9 @@ def _network_arrays(network: Network) -> dict[str, np.ndarray]:
 
 def _declared(name: str, array: np.ndarray) -> str:
     suffix = "f" if array.dtype.char == "f" else ""
-    values = _listed(f"{value!s}{suffix}" if value else 0 for value in array.ravel())
+    different, at = np.unique(array.ravel(), return_inverse=True)
+    texts = [f"{x!s}{suffix}" if x % 1 or abs(x) > 2**15 else str(int(x)) for x in different]
+    values = _listed(map(texts.__getitem__, at.tolist()))
     return f"static const {_C_TYPES[array.dtype.char]} {name}[] = {{{values}}};"
 
 
@@ -202,6 +213,7 @@ def _literals(texts: Iterable[str | None]) -> str:
     return ", ".join(map(_literal, texts))
 
 
+@lru_cache(4096)
 def _literal(text: str | None) -> str:
     """Octal escapes leave no quote, backslash, line end or trigraph in it."""
     if text is None:

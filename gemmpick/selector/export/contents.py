@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Collection, Iterable
+from functools import cache
 from importlib.resources import files
 from itertools import accumulate, chain
 from string import Template
@@ -14,6 +15,7 @@ from gemmpick.core.bounded import factors_of, modulus_of
 from gemmpick.core.formulas import Formula, floor
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
+from gemmpick.core.steps import INSTANCE, needed_for
 from gemmpick.selector.export.dense import DenseProblems
 from gemmpick.selector.export.keys import KeyProblems
 from gemmpick.selector.export.program import Program
@@ -64,13 +66,17 @@ class Contents:
         bounded = sorted({name for each in legalities for name, _, _ in each.bounds})
         formulas = [_quantity(name, self.problems.source) for name in bounded]
         slots = dict(zip(bounded, program.slots(formulas), strict=True))
-        self.kinds = [self._kind_set(each.kinds if each.fits(gpu) else ()) for each in legalities]
-        self.bounds = [
-            tuple(
-                (slots[name], -_double_up_to(-least), _double_up_to(most))
-                for name, least, most in each.bounds
-            )
+        kind_set = cache(self._kind_set)
+        self.kinds = [kind_set(each.kinds if each.fits(gpu) else ()) for each in legalities]
+        numbers: dict[tuple[str, int, int], int] = {}
+        # For each instance, places in `bounds`.
+        self.bound_lists = [
+            [numbers.setdefault(bound, len(numbers)) for bound in each.bounds]
             for each in legalities
+        ]
+        self.bounds = [
+            (slots[name], -_double_up_to(-least), _double_up_to(most))
+            for name, least, most in numbers
         ]
 
         tree = file.tree
@@ -92,13 +98,21 @@ class Contents:
         # One of weight 0 stands in where there is none, so that the exported code has one path.
         ones = np.ones(len(features.named), "f")
         network = model.network or Network(
-            ones, ones, [ones[:, None]], [np.zeros((count, 1), "f")], 0.0
+            ones, ones, [ones[:, None]], [np.zeros((len(model.costs.rows), 1), "f")], 0.0
         )
+        # Those that the terms read come first, since they are read for every legal instance.
+        read = (needed_for(features.steps, results) for results in (terms, named))
+        steps = (features.steps[place] for place in chain(*read))
+        parameters = list(dict.fromkeys(step[1] for step in steps if step[0] == INSTANCE))
+        predictor = scorer.predictor
         arrays = {
             "positions": scorer.positions.astype("i"),
-            "vendors": scorer.is_vendor.astype("i"),
+            "vendors": predictor.is_vendor.astype("i"),
+            "pooled": predictor.is_pooled.astype("i"),
             # A spare column, because C has no empty arrays.
-            "parameters": np.column_stack([*features.parameters.values(), np.zeros(count)]),
+            "parameters": np.column_stack(
+                [*map(features.parameters.__getitem__, parameters), np.zeros(count)]
+            ),
             "part_ends": np.array(list(accumulate(map(len, features.terms.values()))), "i"),
             **model.costs._asdict(),
             "centre": network.centre,
@@ -107,8 +121,8 @@ class Contents:
         return ExportedModel(
             model,
             self._kind_set(model.kinds),
-            self.program.written(features.steps, terms, list(features.parameters)),
-            self.program.written(features.steps, named, list(features.parameters)),
+            self.program.written(features.steps, terms, parameters),
+            self.program.written(features.steps, named, parameters),
             arrays,
             network,
         )

@@ -1,6 +1,8 @@
 """The Python export."""
 
 import inspect
+import json
+import zlib
 from binascii import b2a_base64
 from collections.abc import Iterable
 
@@ -24,10 +26,13 @@ def python_module(file: SelectorFile, gpu: Gpu) -> str:
         functions=f"{inspect.getsource(divide)}\n\n{inspect.getsource(divisor)}",
         step_count=len(found.program.assignments),
         steps=indented(found.program.assignments),
-        instances=_rows((each.name, each.family, index, each.params) for each, index in instances),
-        legalities=_rows(zip(found.kinds, found.bounds, strict=True)),
+        instances=_as_json(
+            (each.name, each.family, index, each.params) for each, index in instances
+        ),
+        bounds=_as_json(found.bounds),
+        legalities=_as_json(zip(found.kinds, found.bound_lists, strict=True)),
         identity=found.identity,
-        winners=_rows(found.winners.items()),
+        winners=_as_json(found.winners.items()),
         nearest=file.nearest,
         root=file.tree.root,
         splits=_rows(found.splits),
@@ -58,7 +63,8 @@ def _model(number: int, exported: ExportedModel) -> str:
         "weights": f"[{', '.join(_packed(weight.T) for weight in network.weights)}]",
         "biases": f"[{', '.join(map(_packed, network.biases))}]",
         "share": network.share,
-        **{name: getattr(model, name) for name in ("shortlist", "doubt", "most_doubt")},
+        **{name: getattr(model, name) for name in ("doubt", "most_doubt")},
+        "shortlist": tuple(model.shortlist),
     }
 
     def function(name: str, assignments: list[str], results: list[str]) -> str:
@@ -74,6 +80,12 @@ def _rows(rows: Iterable[object]) -> str:
     return indented(f"{row!a}," for row in rows)
 
 
+def _as_json(rows: Iterable[object]) -> str:
+    """Python reads a long table many times sooner as JSON than as source."""
+    text = json.dumps(list(rows), separators=(",", ":"))
+    return f"json.loads({text!a})"
+
+
 def _packed(array: np.ndarray) -> str:
-    text = b2a_base64(array.tobytes(), newline=False).decode()
+    text = b2a_base64(zlib.compress(array.tobytes()), newline=False).decode()
     return f"_unpacked({array.dtype.char!r}, {array.shape[1] if array.ndim > 1 else 0}, {text!r})"
