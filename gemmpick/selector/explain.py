@@ -16,8 +16,9 @@ class Explanation(NamedTuple):
 
 def explain(ranker: Ranker, problem: Any, gpu: Gpu, baseline: Instance | None) -> Explanation:
     excluded: dict[str, list[str]] = {}
-    for instance in ranker.file.instances:
-        if reason := why_excluded(instance, problem, gpu):
+    legal = ranker.filter.legal(problem, inputs_of(problem), gpu)
+    for position, instance in enumerate(ranker.file.instances):
+        if not legal >> position & 1 and (reason := why_excluded(instance, problem, gpu)):
             excluded.setdefault(reason, []).append(instance.name)
     return Explanation(_reasons(ranker, problem, gpu, baseline), excluded)
 
@@ -48,6 +49,8 @@ def _predictions(
         for each, time in zip(shown, times, strict=True)
         if not math.isnan(time)
     ]
+    if ranking[0] == baseline:
+        reasons.append("it is the kernel that torch runs, and is launched sooner")
     if ranking[0] in vendors and min(times) < times[0]:
         reasons.append(f"the gain over {ranking[0].name} is within the model's uncertainty")
     return reasons
@@ -77,7 +80,7 @@ def _range_in_words(value: float, thresholds: list[float]) -> str:
 
 def why_excluded(instance: Instance, problem: Any, gpu: Gpu) -> str | None:
     legality = instance.legality
-    if not legality._replace(bounds=()).admits(problem):
+    if legality.kinds is not None and problem.kind not in legality.kinds:
         return f"not known to run {' '.join(problem.kind).strip()}"
     if gpu.capability < legality.capability:
         return f"needs compute capability {legality.capability / 10}"

@@ -23,3 +23,10 @@ def test_our_own_space(cli):
         | {name: str(value) for name, value in each.settings}
         for each in space()
     ]
+
+
+def test_a_large_family_takes_one_row(cli):
+    lines = cli("instances").stdout.splitlines()
+    [row] = [line for line in lines if "cublaslt" in line]
+    assert "more, which --csv lists" in row and "cluster_m=1..4" in row
+    assert len(lines) < 300

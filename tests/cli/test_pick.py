@@ -97,3 +97,14 @@ def test_a_users_selector_of_keys(cli, tmp_path):
     (tmp_path / "keys.json").write_text(file.to_json())
     lines = cli("pick", "rows=9", "--selector", "keys.json").stdout.splitlines()
     assert (lines[0], lines[-1]) == ("wide", "  it won the nearest listed problem")
+
+
+def test_thousands_of_excluded_instances_take_a_few_lines(cli, tmp_path):
+    instances = [
+        Instance(f"tile_{at}", "ours", (), Legality(None, (("m", 1 + at // 10, 999),)))
+        for at in range(2000)
+    ]
+    (tmp_path / "s.json").write_text(SelectorFile.plain(H100, instances, range(2000)).to_json())
+    lines = cli("pick", 1, 64, 64, "--selector", "s.json").stdout.splitlines()
+    assert "  m is 1, and must be at least 2: tile_10 and 9 more" in lines
+    assert lines[-1] == "  1,930 more for other reasons, which --json lists" and len(lines) < 20

@@ -2,6 +2,7 @@ import random
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from gemmpick.core.calculator import Calculator
@@ -28,12 +29,11 @@ BOUNDS = (
 
 NAMES = tuple(dense_features())
 STEPS, PLACES = traced(list(dense_features().values()))
-CALCULATOR = Calculator(STEPS, {})
+CALCULATOR = Calculator(STEPS, PLACES)
 
 
 def problem_features(problem, gpu):
-    values = CALCULATOR.of_problem(CALCULATOR.inputs_of(problem), gpu)
-    return [values[place] for place in PLACES]
+    return CALCULATOR.of_pairs([problem], gpu, np.zeros(1, int), {})[:, 0].tolist()
 
 
 @pytest.fixture
@@ -113,6 +113,16 @@ def random_file(leaves=512, count=64):
 @pytest.fixture(scope="session")
 def large_file():
     return random_file()
+
+
+@pytest.fixture(scope="session")
+def pooled():
+    """With enough of cuBLASLt's instances that the first trees have more than they screen."""
+    from gemmpick.kernels.dense.space import SPACE
+    from tests.selector.pooled import pooled_file
+
+    instances = SPACE.instances()
+    return pooled_file([x for at, x in enumerate(instances) if at % 5 == 0 or x == VENDOR])
 
 
 @pytest.fixture(scope="session")

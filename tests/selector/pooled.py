@@ -1,5 +1,7 @@
 """A selector with a pooled family, whose model has the real features and seeded weights."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from gemmpick.core.features import MODES
@@ -56,7 +58,7 @@ def _forest(rng, named, trees, depth):
 
 def _network(rng, named, widths, groups):
     inputs, sizes = logarithms(named), [len(named), *widths, 1]
-    shapes = list(zip(sizes, sizes[1:], strict=False))
+    shapes = list(pairwise(sizes))
     weights = [rng.normal(0, shape[0] ** -0.5, shape).astype("f") for shape in shapes]
     biases = [
         rng.normal(0, 0.1, (1 if layer else groups, width)).astype("f")

@@ -17,6 +17,7 @@ from gemmpick.selector.export import c_header, python_module
 from gemmpick.selector.file import SelectorFile, Tree
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.selector.measured import with_winners
+from gemmpick.selector.model import Shortlist
 
 pytestmark = pytest.mark.filterwarnings("ignore:the selector for")
 
@@ -134,6 +135,19 @@ def test_the_shipped_models_and_winners_pick_alike(request, requests, two_cards,
     asked = [*map(request_of, usual + measured), *(each for each, _ in requests[:count])]
     pairs = zip(request.getfixturevalue(language)(file, asked), expected(file, asked), strict=True)
     assert sum(a != b for a, b in pairs) <= len(asked) // 1000  # a tie may round either way
+
+
+@pytest.mark.parametrize(
+    ("language", "count"), [("in_python", 40), ("in_c", 300)], ids=["python", "c"]
+)
+@pytest.mark.parametrize("shortlist", [Shortlist(3, 70, 6, 2), Shortlist(40, 5, 99, 50)])
+def test_a_pooled_family_is_screened_alike(request, pooled, language, count, shortlist):
+    file = pooled._replace(models=(replace(pooled.models[0], shortlist=shortlist),))
+    asked = list(map(request_of, sample(count, 5, ["bfloat16", "float8_e4m3fn"])))
+    picks = expected(file, asked)
+    assert {name.startswith("cublaslt") for name, *_ in picks} == {False, True}
+    assert picks != expected(pooled, asked)
+    assert request.getfixturevalue(language)(file, asked) == picks
 
 
 def test_a_model_with_no_network_in_optimised_cpp_and_in_python(in_c, in_python, requests):

@@ -10,6 +10,7 @@ from gemmpick.core.instance import Instance
 from gemmpick.core.legality import Legality
 from gemmpick.selector import file as selector_file
 from gemmpick.selector import filtering, load
+from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree, read_gpu
 
 
@@ -31,8 +32,16 @@ def test_the_arrays_are_stored_as_the_manual_says(small_file):
     assert data["rankings"] == {"lengths": packed("H", 2, 2), "positions": packed("H", 1, 0, 3, 2)}
 
 
+def test_equal_parameters_of_different_types_keep_their_types():
+    values = [1, 1.0, True, "1"]
+    instances = [Instance(repr(x), "any", (("tile", x),)) for x in values]
+    again = SelectorFile.from_json(SelectorFile.plain(H100, instances, range(4)).to_json())
+    assert [repr(each.params["tile"]) for each in again.instances] == list(map(repr, values))
+
+
 def test_version_1_is_converted_as_it_loads_and_is_not_written(small_file):
     data = json.loads(small_file.to_json()) | {"version": 1}
+    data["instances"] = [instance.to_json() for instance in small_file.instances]
     del data["tree"]["steps"], data["tree"]["places"]
     for added in ("measured", "nearest", "models", "keys"):
         del data[added]
@@ -145,9 +154,15 @@ def test_more_bounds_than_could_mean_anything(small_file, tmp_path, monkeypatch)
         (("fallback",), [0, True, 2, 3, 4], "every instance once"),
         (("fallback",), [0, 0, 1, 2, 3], "every instance once"),
         (("instances",), [], "must have instances"),
-        (("instances", 1, "name"), "tma", "name of its own"),
-        (("instances", 1, "params"), {"tile": [1]}, "'tile' of 'skinny'"),
-        (("instances", 1, "legality", "bounds"), [["luck", 0, 1]], "luck"),
+        (("instances",), [Instance("a", "b", (("tile", [1]),)).to_json()], "parameter 'tile'"),
+        (("instances", "name", 1), "tma", "name of its own"),
+        (("instances", "name"), ["tma"], "differ in length"),
+        (("instances", "params", "values", 0), ["tile", [1]], "parameter 'tile'"),
+        (("instances", "params", "at", 1), [-1], "value that is not there"),
+        (("instances", "params", "at", 1), 0, "damaged"),
+        (("instances", "family", "at", 1), 99, "value that is not there"),
+        (("instances", "bounds", "values", 0), ["luck", 0, 1], "luck"),
+        (("instances", "kinds"), None, "damaged"),
         (("gpu", "sms"), 0, "not a card"),
         (("gpu", "sms"), "1); abort(", "not a card"),
         (("gpu", "tflops"), [], "not a card"),

@@ -2,9 +2,9 @@
 
 import json
 import math
+import zlib
 from base64 import b64encode
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,17 +97,16 @@ def test_times_from_another_card_come_with_a_warning(two_cards):
 
 
 def test_a_round_trip_keeps_all_that_is_stored(h100):
-    written, stored = h100.file.to_json(), Path(SHIPPED_FOLDER, "h100.json").read_text()
-    assert SelectorFile.from_json(written).to_json() == written
-    kept = json.loads(written)
-    for name, value in json.loads(stored).items():
-        assert name in ("version", "tree") or kept[name] == value
+    written = h100.file.to_json()
+    again = SelectorFile.from_json(written)
+    assert again.to_json() == written and again == h100.file
+    assert list(map(tuple, again.instances)) == list(map(tuple, h100.file.instances))
 
 
 def filled(value):
     def fill(array):
         numbers = np.full(array["shape"], value, array["type"])
-        return array | {"base64": b64encode(numbers.tobytes()).decode()}
+        return array | {"deflated": b64encode(zlib.compress(numbers.tobytes())).decode()}
 
     return fill
 
@@ -120,7 +119,10 @@ def filled(value):
         (("models", 0, "forest", "roots"), filled(-1), "trees"),
         (("models", 0, "forest", "value"), filled(math.nan), "not finite"),
         (("models", 0, "forest", "value", "type"), lambda _: "object", "wrong type"),
-        (("models", 0, "forest", "value", "base64"), lambda text: text[:-16], "damaged"),
+        (("models", 0, "forest", "value", "deflated"), lambda text: text[:-16], "damaged"),
+        (("models", 0, "forest", "value", "deflated"), lambda _: "AAAA", "cannot be unpacked"),
+        (("models", 0, "costs", "groups"), filled(9999), "costs"),
+        (("models", 0, "shortlist", "pooled"), lambda _: 0, "settings"),
         (("models", 0, "costs", "rows"), filled(10**6), "costs"),
         (("models", 0, "network", "weights"), lambda each: each[::-1], "network"),
         (("models", 0, "network", "spread"), filled(0), "network"),
@@ -128,7 +130,8 @@ def filled(value):
         (("models", 0, "features", "steps", 9), lambda _: ["number", "1); abort("], "step 9"),
         (("models", 0, "features", "steps", 9), lambda _: ["gpu", "__class__"], "step 9"),
         (("models", 0, "features", "floor"), lambda _: -1, "features"),
-        (("models", 0, "instances", 0), lambda _: "stranger", "not there"),
+        (("models", 0, "instances"), lambda _: "//8=", "not there"),
+        (("models", 0, "instances"), lambda _: ["stranger"], "not there"),
         (("models", 0, "doubt"), lambda _: math.inf, "settings"),
         (("models", 0), lambda _: 3, "damaged"),
         (("measured", 0, "rows", 0), lambda row: [*row[:4], 10**6], "not there"),

@@ -25,7 +25,7 @@ _DENSE_OPTIONS = (
     "tf32",
     "preshuffled",
 )
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _REASONS_SHOWN = 3, 6
 
 
 def command(
@@ -175,7 +175,7 @@ def _print_words(answer: dict[str, Any]) -> None:
     sections = {
         "Ranking": [f"{place}. {name}" for place, name in enumerate(answer["ranking"], 1)],
         "Why": answer["path"],
-        "Excluded": [f"{why}: {_some(names)}" for why, names in answer["excluded"].items()],
+        "Excluded": _commonest(answer["excluded"]),
     }
     for title, lines in sections.items():
         if lines:
@@ -183,6 +183,15 @@ def _print_words(answer: dict[str, Any]) -> None:
             results.print("\n".join(f"  {line}" for line in lines))
 
 
+def _commonest(excluded: dict[str, list[str]]) -> list[str]:
+    reasons = sorted(excluded, key=lambda why: -len(excluded[why]))
+    lines = [f"{why}: {_some(excluded[why])}" for why in reasons[:_REASONS_SHOWN]]
+    if rest := sum(len(excluded[why]) for why in reasons[_REASONS_SHOWN:]):
+        lines.append(f"{rest:,} more for other reasons, which --json lists")
+    return lines
+
+
 def _some(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    if len(names) > _NAMES_SHOWN:
+        return f"{names[0]} and {len(names) - 1:,} more"
+    return ", ".join(names)
