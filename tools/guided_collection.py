@@ -1,123 +1,230 @@
-"""Adds training problems to a dataset of dense GEMM, timing only the instances that may win.
+"""Adds timings of cuBLASLt's kernels to a dataset of dense GEMM, a sample for each problem.
 
     python benchmarks/suites.py > suites.csv
-    python tools/guided_collection.py DATASET --exclude suites.csv --problems 11000
+    python tools/guided_collection.py DATASET --exclude suites.csv --minutes 6
 
-A model trained on DATASET chooses the instances. No shape that training holds out is added, since
-a test problem needs the time of every instance.
+The run has three parts. A census times every kernel once in each form that has its own binary, so
+that all are checked. Rounds then time the likeliest on new training problems. Last, the dataset's
+held-out problems get the 600 likeliest, and those for which no time is left are listed. While the
+card times one round, another process trains the model that chooses the next.
 """
 
 import argparse
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+import multiprocessing
+import random
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import compress, count, islice, product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveSource
-from gemmpick.collect.source import Job
+from gemmpick.collect.source import Job, TimingSource
+from gemmpick.core.dtypes import FP8, HALF_DTYPES
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR, Instance
-from gemmpick.core.problem import Problem
-from gemmpick.dataset import Dataset, Recorder, load
+from gemmpick.core.instance import VENDOR
+from gemmpick.core.problem import LAYOUTS, Problem, Variant
+from gemmpick.dataset import Recorder, load
 from gemmpick.kernels.dense.sampling import sample
 from gemmpick.kernels.dense.space import SPACE
+from gemmpick.models.regressor import Regressor
+from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
-from gemmpick.models.timings import Timings
-from gemmpick.tune.guidance import starting_model
+from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.transfer import on_columns
+from gemmpick.selector.model import Shortlist
 from gemmpick.workloads import read_workload
 
-
-class Stratum(NamedTuple):
-    share: float
-    dtype: str
-    takes: Callable[[Problem], bool] = lambda problem: True
-
-
-# Validation picks are worst on odd row counts, batches, float32 and fp8.
-STRATA = (
-    Stratum(0.34, "bfloat16"),
-    Stratum(0.12, "bfloat16", lambda problem: problem.m > 64 and problem.m % 64 != 0),
-    Stratum(0.18, "bfloat16", lambda problem: problem.batch > 1),
-    Stratum(0.05, "float16"),
-    Stratum(0.20, "float8_e4m3fn"),
-    Stratum(0.11, "float32"),
-)
-_DRAWN = 8  # problems for each one that a stratum needs
-_LONG_US, _SHARE_OF_LONG = 300, 0.3  # longer calls would take most of the time
-_LIKELY = 4  # instances of a problem, beside torch, a random one and a seldom timed one
-_SELDOM = 400  # problems on which an instance has been timed
-_ROUNDS = 2
-
-
-def sampled(
-    count: int, seed: int, excluded: Collection[tuple[int, ...]], gpu: Gpu
-) -> list[Problem]:
-    random, seen, problems = np.random.default_rng(seed), set(excluded), []
-    for stratum in STRATA:
-        wanted = round(stratum.share * count)
-        drawn = sample(_DRAWN * wanted, int(random.integers(2**31)), [stratum.dtype], excluded=seen)
-        taken = [
-            problem
-            for problem, is_held_out in zip(drawn, Split().held_out(drawn), strict=True)
-            if stratum.takes(problem) and not is_held_out
-            if gpu.roofline_us(problem) < _LONG_US or random.random() < _SHARE_OF_LONG
-        ][:wanted]
-        seen.update(problem.sizes[:3] for problem in taken)
-        problems += taken
-    return [problems[at] for at in random.permutation(len(problems))]
+INSTANCES = SPACE.instances()
+IS_SAMPLED = np.array(list(map(SPACE.is_sampled, INSTANCES)))
+FORMS = [
+    *(
+        Problem(1, 1, 1, 1, layout, dtype, bias)
+        for dtype, layout, bias in product(HALF_DTYPES, LAYOUTS, (False, True))
+    ),
+    *(
+        Problem(1, 1, 1, dtype=FP8, variant=Variant("tensor", out_dtype, fast_accum))
+        for out_dtype, fast_accum in product(HALF_DTYPES, (False, True))
+    ),
+]
+TUNED = 600  # the likeliest kernels, of which the fastest counts as tuned
+_GUIDE = TrainingSettings(rounds=150, learning_rate=0.2, network_steps=8000)
+_FEWEST_ROWS = 15  # of a problem that the guide learns from, so that it is ready in time
+_CONSIDERED = Shortlist(16, 400, 40, 200)
+_SURE, _UNSURE = 26, 52  # kernels of a problem, by how far the model's two learners disagree
+_FIRST_PICKS, _OF_TRITON, _RETIMED = 5, 3, 6
+_LONG_US = 150  # a longer call gets half as many kernels, and is drawn less often
+_FIRST_NOISE, _LAST_NOISE = 0.14, 0.05  # on predicted times, so that the model meets surprises
+_CENSUS_PROBLEMS, _CENSUS_CHOICES = 20, 400  # of each form
+_HELD_OUT_SHARE = 0.35  # of the time
+_ROUND_SECONDS, _ROUND_PROBLEMS, _BATCH = 40, 1000, 40
+_SERVED_SHARE, _FP8_SHARE = 0.4, 0.07
 
 
-def guided_jobs(known: Dataset, problems: Sequence[Problem], gpu: Gpu, seed: int) -> list[Job]:
-    timings, space = Timings.of(known), SPACE.instances()
-    training = timings.where(~Split().held_out(timings.problems))
-    model = starting_model(training, known.gpu or gpu, gpu, space)
-    predicted = model.log_times(problems, range(len(space)), shortlist=40)
-    names = [each.name for each in training.instances]
-    timed = Counter(dict(zip(names, training.timed.sum(axis=0).tolist(), strict=True)))
-    # An instance is picked only on the layouts and dtypes that it has run.
-    ran = {(each.name, kind) for each in timings.instances for kind in each.legality.kinds or ()}
-    random, jobs = np.random.default_rng(seed), []
-    for problem, log_times in zip(problems, predicted, strict=True):
-        allowed = set(contenders(problem, space)) - {VENDOR}
-        ranked = [space[at] for at in np.argsort(log_times, kind="stable") if space[at] in allowed]
-        chosen, rest = ranked[:_LIKELY], ranked[_LIKELY:]
-        seldom = [each for each in rest if timed[each.name] < _SELDOM]
-        chosen += [x for group in (rest, seldom) for x in _one_of(group, random)]
-        chosen += [each for each in rest if (each.name, problem.kind) not in ran][:_LIKELY]
-        instances = tuple(dict.fromkeys([VENDOR, *chosen]))
-        timed.update(each.name for each in instances)
-        ran.update((each.name, problem.kind) for each in instances)
-        jobs.append(Job(problem, instances, (VENDOR.name,), _ROUNDS))
+Step = Callable[[Regressor, int], list[Job]]  # takes the guide and a seed
+
+
+def guide_from(path: Path, seed: int = 0) -> Regressor:
+    """Predicts every kernel, checked or not, from the training problems that have some."""
+    known = load([path])
+    timings = on_columns(Timings.of(known), INSTANCES)
+    is_useful = has_sampled(timings.problems) & ~Split().held_out(timings.problems)
+    training = timings.where(is_useful & (timings.timed_by_problem >= _FEWEST_ROWS)).with_instances(
+        INSTANCES
+    )
+    return Regressor.fit(training, known.gpu, _GUIDE._replace(seed=seed))
+
+
+def has_sampled(problems: Sequence[Problem]) -> np.ndarray:
+    return legal_pairs(problems, list(compress(INSTANCES, IS_SAMPLED))).any(axis=1)
+
+
+def new_problems(seed: int, taken: set[tuple[int, ...]], gpu: Gpu) -> Iterator[Problem]:
+    """Aligned training problems, many of them layers at a count of rows that a server might see."""
+    draw = random.Random(seed)
+    for batch in count():
+        half, scaled = (sample(2000, 1000 * seed + batch, [x]) for x in (HALF_DTYPES[0], FP8))
+        layers = [x for x in half if (x.layout, x.batch) == ("rc", 1) and min(x.n, x.k) >= 512]
+        drawn = []
+        for problem, fp8 in zip(half, scaled, strict=True):
+            if (chance := draw.random()) < _FP8_SHARE:
+                problem = fp8._replace(bias=False, variant=draw.choice(FORMS[-4:]).variant)
+            elif chance < _FP8_SHARE + _SERVED_SHARE / 2:  # half of the others are not aligned
+                problem = draw.choice(layers)._replace(m=round(2 ** draw.uniform(4, 12)))
+            drawn.append(problem)
+        for problem in compress(drawn, has_sampled(drawn) & ~Split().held_out(drawn)):
+            is_quick = draw.random() < (_LONG_US / (gpu.roofline_us(problem) + 1)) ** 1.5
+            if is_quick and problem.sizes[:3] not in taken:
+                taken.add(problem.sizes[:3])
+                yield problem
+
+
+def likely_jobs(
+    problems: Sequence[Problem], noise: float, guide: Regressor, seed: int
+) -> list[Job]:
+    scored = guide.predicted(problems, _CONSIDERED)
+    draw, jobs = np.random.default_rng(seed), []
+    tiles = [(x.params.get("block_m"), x.params.get("block_n")) for x in INSTANCES]
+    tile_at = np.unique(list(map(str, tiles)), return_inverse=True)[1]
+    orders = [_ranked(log_us, IS_SAMPLED) for log_us in scored.log_us]
+    doubts = [own[order[:_SURE]].mean() for own, order in zip(scored.doubt, orders, strict=True)]
+    sizes = np.interp(np.argsort(np.argsort(doubts)), (0, len(doubts)), (_SURE, _UNSURE))
+    for problem, log_us, order, size in zip(problems, scored.log_us, orders, sizes, strict=True):
+        errors = draw.normal(size=len(tiles)) + 0.5 * draw.normal(size=len(tiles))[tile_at]
+        wanted = int(size) // (2 if guide.gpu.roofline_us(problem) > _LONG_US else 1)
+        explored = _ranked(log_us + noise * errors, IS_SAMPLED)[:wanted]
+        of_triton = [at for at in _ranked(log_us, ~IS_SAMPLED) if INSTANCES[at] != VENDOR]
+        jobs.append(_job(problem, [*order[:_FIRST_PICKS], *explored, *of_triton[:_OF_TRITON]], 1))
     return jobs
 
 
-def _one_of(ranked: list[Instance], random: np.random.Generator) -> list[Instance]:
-    """The further down the ranking, the less likely."""
-    draws = random.exponential(size=len(ranked)) * (1 + np.arange(len(ranked))) ** 1.5
-    return [ranked[at] for at in np.argsort(draws)[:1]]
+def census_jobs(taken: Collection[tuple[int, ...]], guide: Regressor, seed: int) -> list[Job]:
+    """Each kernel goes to the problem, among a few of each form, on which it looks best."""
+    draw, jobs = np.random.default_rng(seed), []
+    for form in FORMS:
+        sides = 16 * np.rint(2 ** draw.uniform(0, 8.5, (_CENSUS_CHOICES, 2))).astype(int)
+        depths = 128 * draw.integers(4, 32, _CENSUS_CHOICES)
+        drawn = [
+            form._replace(m=m, n=n, k=k)
+            for (m, n), k in zip(sides.tolist(), depths.tolist(), strict=True)
+            if (m, n, k) not in taken
+        ]
+        drawn = list(compress(drawn, ~Split().held_out(drawn)))
+        legal = legal_pairs(drawn, INSTANCES) & IS_SAMPLED
+        chosen = list(range(_CENSUS_PROBLEMS))
+        while (left := legal & ~legal[chosen].any(axis=0)).any():
+            chosen.append(int(left.sum(axis=1).argmax()))
+        problems = [drawn[at] for at in chosen]
+        log_us = guide.predicted(problems).log_us
+        regret = np.where(legal[chosen], log_us - log_us.min(axis=1, keepdims=True), np.inf)
+        home = np.where(legal.any(axis=0), regret.argmin(axis=0), -1)
+        for at, problem in enumerate(problems):
+            first = _ranked(log_us[at], IS_SAMPLED)[:_FIRST_PICKS]
+            jobs.append(_job(problem, [*first, *np.flatnonzero(home == at)], 1))
+    return jobs
+
+
+def held_out_jobs(path: Path, guide: Regressor, seed: int) -> list[Job]:
+    """In random order. The fastest Triton instances are timed again, beside the kernels."""
+    timings = on_columns(Timings.of(load([path])), INSTANCES)
+    test = timings.where(Split().held_out(timings.problems) & has_sampled(timings.problems))
+    scored = guide.predicted(test.problems, Shortlist(16, 2 * TUNED, 40, TUNED))
+    jobs = []
+    for at, problem in enumerate(test.problems):
+        rows = np.flatnonzero((test.problem_at == at) & test.timed)
+        fastest = test.instance_at[rows[np.argsort(test.time_us[rows])]]
+        likeliest = _ranked(scored.log_us[at], IS_SAMPLED)[:TUNED]
+        jobs.append(_job(problem, [*fastest[~IS_SAMPLED[fastest]][:_RETIMED], *likeliest], 3))
+    return random.Random(0).sample(jobs, len(jobs))
+
+
+def _ranked(log_us: np.ndarray, among: np.ndarray) -> np.ndarray:
+    at = np.flatnonzero(among & np.isfinite(log_us))
+    return at[np.argsort(log_us[at], kind="stable")]
+
+
+def _job(problem: Problem, columns: Sequence[int], rounds: int) -> Job:
+    instances = tuple(dict.fromkeys([VENDOR, *(INSTANCES[at] for at in columns)]))
+    return Job(problem, instances, (VENDOR.name,), rounds)
+
+
+def steps_for(
+    path: Path, excluded: Collection[tuple[int, ...]], seconds: float, seed: int
+) -> list[tuple[Step, float]]:
+    """Each with the seconds that it gets. The census is always finished."""
+    known = load([path])
+    taken = {*excluded, *(problem.sizes[:3] for problem in known.problems)}
+    problems = new_problems(seed, taken, known.gpu)
+    rounds = max(1, round(seconds * (1 - _HELD_OUT_SHARE) / _ROUND_SECONDS) - 1)
+    steps: list[tuple[Step, float]] = [
+        (partial(likely_jobs, list(islice(problems, _ROUND_PROBLEMS)), noise), _ROUND_SECONDS)
+        for noise in np.geomspace(_FIRST_NOISE, _LAST_NOISE, rounds)
+    ]
+    steps.insert(1, (partial(census_jobs, taken), math.inf))
+    return [*steps, (partial(held_out_jobs, path), seconds * _HELD_OUT_SHARE)]
+
+
+def planned(step: Step, path: Path, seed: int) -> list[Job]:
+    return step(guide_from(path, seed), seed)
+
+
+def collect(source: TimingSource, path: Path, steps: Sequence[tuple[Step, float]]) -> list[Job]:
+    """Gives the jobs of the last step for which no time was left."""
+    with (
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as planner,
+        Recorder(path, source.setup, INSTANCES, SPACE.digests()) as recorder,
+    ):
+        coming = planner.submit(planned, steps[0][0], path, 0)
+        for number, (_, seconds) in enumerate(steps, 1):
+            jobs, began, done = coming.result(), time.monotonic(), set()
+            if number < len(steps):
+                coming = planner.submit(planned, steps[number][0], path, number)
+            # A source takes problems kind by kind, so only whole batches keep the mix.
+            for start in range(0, len(jobs), _BATCH):
+                if time.monotonic() < began + seconds or not coming.done():
+                    for sweep in source.measure(jobs[start : start + _BATCH], math.inf):
+                        recorder.add(sweep)
+                        done.add(sweep.problem)
+            print(f"Step {number} timed {len(done)} of {len(jobs)} problems.", flush=True)
+    return [job for job in jobs if job.problem not in done]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--exclude", type=Path, nargs="+", required=True, metavar="WORKLOAD")
-    parser.add_argument("--problems", type=int, required=True)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
-    known = load([given.dataset])
-    excluded = {x.sizes[:3] for x in (*known.problems, *read_workload(given.exclude).counts)}
+    excluded = {problem.sizes[:3] for problem in read_workload(given.exclude).counts}
+    steps = steps_for(given.dataset, excluded, 60 * given.minutes, given.seed)
     with LiveSource() as source:
-        gpu = source.setup.gpu
-        jobs = guided_jobs(
-            known, sampled(given.problems, given.seed, excluded, gpu), gpu, given.seed
-        )
-        with Recorder(given.dataset, source.setup, SPACE.instances(), SPACE.digests()) as recorder:
-            for sweep in source.measure(jobs, math.inf):
-                recorder.add(sweep)
+        for job in collect(source, given.dataset, steps):
+            print(f"No time was left for the held-out problem {job.problem}.")
 
 
 if __name__ == "__main__":

@@ -1,41 +1,69 @@
 """tools/guided_collection.py, which adds most of the bundled problems."""
 
-from collections import Counter
+from itertools import islice
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from gemmpick.collect import benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
-from gemmpick.dataset import BUNDLED, load
 from gemmpick.kernels.dense import families
+from gemmpick.kernels.dense.operation import OPERATION
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.models.split import Split
+from gemmpick.models.timings import legal_pairs
 from gemmpick.selector.cards import H100
+from gemmpick.selector.predictor import Scored
 from tests.collect.faults import FAMILY, FaultyBenchmarker, WallClock
 from tools import guided_collection
+from tools.guided_collection import FORMS, INSTANCES
+
+
+def at_random(problems, shortlist=None):
+    legal = legal_pairs(problems, INSTANCES)
+    log_us = np.where(legal, np.random.default_rng(0).random(legal.shape), np.inf)
+    # The later a problem, the more the learners disagree on it.
+    return Scored(log_us, log_us, legal * np.arange(len(problems))[:, None])
+
+
+GUIDE = SimpleNamespace(predicted=at_random, gpu=H100._replace(tflops=1e9, bandwidth_gbs=1e9))
+
+
+def new_problems(count, excluded=()):
+    return list(islice(guided_collection.new_problems(0, set(excluded), H100), count))
 
 
 def test_it_adds_no_held_out_or_excluded_shape():
-    excluded = {each.sizes[:3] for each in guided_collection.sampled(200, 0, (), H100)}
-    problems = guided_collection.sampled(200, 0, excluded, H100)
+    excluded = {each.sizes[:3] for each in new_problems(200)}
+    problems = new_problems(200, excluded)
     shapes = {each.sizes[:3] for each in problems}
-    assert len(shapes) == len(problems) > 190 and shapes.isdisjoint(excluded)
+    assert len(shapes) == 200 and shapes.isdisjoint(excluded)
     assert not Split().held_out(problems).any()
-    assert Counter(each.dtype for each in problems)["float8_e4m3fn"] == 40
 
 
-def test_a_job_has_torch_a_few_legal_instances_and_any_that_has_never_run():
-    whole, unseen = load([BUNDLED]), "tiled_64x64x16_s3_w4_fp32"
-    is_float32 = [at % 20 == 0 and x.dtype == "float32" for at, x in enumerate(whole.problems)]
-    rows = whole.rows
-    known = whole.where(rows["problem"].map(is_float32.__getitem__) & (rows["instance"] != unseen))
-    problems = [Problem(100 * side, 520, 264, dtype="float32") for side in range(1, 9)]
-    jobs = guided_collection.guided_jobs(known, problems, H100, 0)
+def test_a_job_has_torch_and_more_kernels_where_the_model_is_unsure():
+    problems = [Problem(100 + rows, 2048, 1024) for rows in range(20)]
+    jobs = guided_collection.likely_jobs(problems, 0.05, GUIDE, 0)
     for job in jobs:
-        assert job.instances[0] == VENDOR and 5 <= len(job.instances) <= 11
+        assert job.instances[0] == VENDOR
         assert all(each.legality.admits(job.problem) for each in job.instances)
-    assert unseen in {each.name for job in jobs for each in job.instances}
+    assert 25 < len(jobs[0].instances) < len(jobs[-1].instances) - 15 < 50
+
+
+def test_the_census_times_every_kernel_in_every_form_that_it_takes():
+    timed = {
+        (instance.name, OPERATION.binary_form(job.problem))
+        for job in guided_collection.census_jobs(set(), GUIDE, 0)
+        for instance in job.instances
+    }
+    for form in FORMS:
+        for instance in filter(SPACE.is_sampled, INSTANCES):
+            takes_bias = ("bias", 0, 1) in instance.legality.bounds
+            if form.kind in instance.legality.kinds and (takes_bias or not form.bias):
+                assert (instance.name, OPERATION.binary_form(form)) in timed
 
 
 @pytest.mark.parametrize(("rounds", "timings"), [(None, 1 + 2 + 5 + 5), (2, 1 + 2 + 2 + 2)])
