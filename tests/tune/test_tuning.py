@@ -235,7 +235,7 @@ def test_the_gate_and_the_way_back(trained, registry):
     with pytest.raises(InputError, match="did not pass"):
         run("fetch", "--gpu", "A100", "--version", 2)
     run("fetch", "--gpu", "A100", "--version", 2, "--out", "refused.json")
-    assert json.loads(Path("refused.json").read_text())["instances"][0]["name"] == "torch"
+    assert json.loads(Path("refused.json").read_text())["instances"]["name"][0] == "torch"
 
     # The selector is refused again, and the winners go onto the current one.
     rescued = promotion.promote(vendor_only(trained), registry)

@@ -120,7 +120,7 @@ def _front_end(found: Contents) -> str:
 def _model(number: int, exported: ExportedModel) -> str:
     model, forest, arrays = exported.model, exported.model.forest, exported.arrays
     arrays = arrays | _network_arrays(exported.network)
-    arrays["roots"] = forest.roots.T
+    arrays["roots"] = np.pad(forest.roots, ((0, 0), (0, 7)))  # eight are read at once
     read = np.where(forest.left, forest.feature.astype(int) + 1, 0)
     nodes = zip(forest.value, read.tolist(), forest.left.tolist(), strict=True)
     sizes, vendors, pool = model.shortlist, arrays["vendors"].sum(), arrays["pooled"].sum()
