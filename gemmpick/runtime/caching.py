@@ -1,7 +1,7 @@
 """Filling the disk cache on a machine with no GPU, for a program that will have no compiler."""
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import filterfalse, product
 from pathlib import Path
 
 import triton
@@ -14,8 +14,10 @@ from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.native import BuildError
 from gemmpick.runtime import hook, ranking, settings, warming
+from gemmpick.runtime.library import is_library
 from gemmpick.selector import cards
 from gemmpick.workloads import read_workload
 
@@ -60,12 +62,13 @@ def fill(
 def every_binary(layout: str, dtype: str, gpu: Gpu) -> set[Binary]:
     """Of every dense instance, for aligned inputs."""
     binaries = set()
+    instances = list(filter(SPACE.is_available, filterfalse(is_library, SPACE.instances())))
     variants = {default_variant(dtype)._replace(tf32=x) for x in (False, dtype == "float32")}
     for (m, n, k, batch), bias, variant in product(_SIZES, (False, True), variants):
         problem = Problem.checked(m, n, k, batch, layout, dtype, bias, None, variant)
         operation = operation_of(problem)
         if min(problem.packed_alignment[:2]) == FULL_ALIGNMENT and not operation.refusal(problem):
-            for instance in filter(operation.space.is_available, operation.space.instances()):
+            for instance in instances:
                 if not ranking.why_illegal(instance, problem, gpu):
                     binaries |= warming.binaries_of(instance, problem, gpu)
     if not binaries:

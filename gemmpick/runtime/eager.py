@@ -11,10 +11,13 @@ from torch._C._nn import linear as torch_linear
 from gemmpick.core.dtypes import KERNEL_DTYPES
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.kernels.dense.operands import torch_scaled_mm
 from gemmpick.kernels.dense.panels import is_preshuffled
 from gemmpick.runtime import hook, scaled, settings
 from gemmpick.runtime.hook.product import FUNCTION
+from gemmpick.runtime.library import is_library
+from gemmpick.runtime.notices import warn_once
 
 _DTYPES = tuple(getattr(torch, name) for name in KERNEL_DTYPES)
 
@@ -35,6 +38,9 @@ def offer(
     if instance is None or not settings.current.enabled:
         return hook.call_as(FUNCTION, function, *arguments)
     named, before = settings.instance_of(instance), launches()
+    if is_library(named) and not cublaslt_plan.is_available():
+        warn_once("torch runs in place of cuBLASLt's instances, which need nvmath-python")
+        named = VENDOR
     result = hook.call_as(settings.caller_naming(named), function, *arguments)
     if named != VENDOR and launches() == before:
         raise InputError(f"{named} cannot run these tensors: they are not plain ones on a card")
@@ -72,7 +78,8 @@ def linear(
     if bias is None and isinstance(weight, Tensor) and weight.dim() == 1:
         return offer(instance, matmul, x, weight, None)
     if instance and isinstance(bias, Tensor) and bias.storage_offset() * bias.itemsize % 16:
-        bias = bias.clone()  # a named kernel of cuBLASLt takes it to start on 16 bytes
+        # cuBLASLt's kernels take a bias to start on 16 bytes.
+        instance = VENDOR if is_library(settings.instance_of(instance)) else instance
     return offer(instance, torch_linear, x, weight, bias)
 
 

@@ -13,7 +13,7 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
-from gemmpick.runtime import hook, recording, router, settings
+from gemmpick.runtime import hook, invariance, recording, router, settings
 from gemmpick.runtime.experts_tensors import (
     Tensors,
     keys_of,
@@ -93,6 +93,8 @@ def _refused(given: Tensors, reason: str, names: Sequence[str | None]) -> Runner
         for name in names:
             if name not in (None, VENDOR.name):
                 raise InputError(f"{name} cannot run these tensors: {reason}")
+        if None in names:
+            invariance.check_fallback("a layer of experts", given.x, reason)
         if not is_traced():  # where sizes may be symbols
             for key in keys_of(given):
                 hook.counts[key, None, reason] += 1

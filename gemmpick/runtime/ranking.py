@@ -1,25 +1,27 @@
 """Which instances are worth running for a problem, under the current settings."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, NamedTuple
 
-from gemmpick.core.bounded import factors_of
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
-from gemmpick.runtime import settings
+from gemmpick.runtime import invariance, library, settings
+from gemmpick.runtime.library import is_library
+from gemmpick.runtime.notices import warn_once
 from gemmpick.runtime.ranges import representative
 from gemmpick.runtime.selectors import selector_of
 from gemmpick.selector import Selector
 from gemmpick.serving import why_not_served
 
 SHORTLIST = 3
-_INVARIANT_ROWS = 128  # the one instance for every count of rows is the pick for this count
-_ANY_SIZE = 2**30
+_USUAL_DEPTH = 32  # of a ranking. The whole of one takes longer, and is seldom needed.
+
+Condition = Callable[[Instance, Any], bool]  # on an instance and a problem
 
 
 class Ranked(NamedTuple):
@@ -27,38 +29,82 @@ class Ranked(NamedTuple):
     reason: str
 
 
-def required(problem: AnyProblem, gpu: Gpu, named: Instance | None = None) -> Ranked | None:
-    """The one instance that the call or the settings demand."""
+def required(
+    problem: AnyProblem, gpu: Gpu, named: Instance | None = None, typical: AnyProblem | None = None
+) -> Ranked | None:
+    """The instances that the call or the settings demand. `typical` is as for `picks`."""
+    is_invariant = settings.current.batch_invariant
     if demanded := named or settings.current.pins.get(problem):
         if reason := why_illegal(demanded, problem, gpu):
             raise InputError(f"{demanded} cannot run {problem}: {reason}")
+        if is_invariant and not (named or invariance.is_member(demanded, problem)):
+            warn_once(f"{problem} is not batch-invariant, because it is pinned to {demanded}")
         return Ranked((demanded,), "named" if named else "pinned")
-    return _invariant(problem, gpu) if settings.current.batch_invariant else None
+    return _invariant(problem, gpu, typical) if is_invariant else None
 
 
-def picks(problem: Any, gpu: Gpu, typical: AnyProblem | None = None) -> Ranked:
+def picks(problem: Any, gpu: Gpu, device: int, typical: AnyProblem | None = None) -> Ranked:
     """The selector's first picks. `typical` is the problem's representative, where it is known."""
     selector = selector_of(problem.operation, gpu)
     if reason := why_not_served(problem, gpu, selector, or_installed=False):
         return Ranked((VENDOR,), reason)
+    asked, reason = question(selector, problem, typical)
+    instances = _shortlist(selector, asked, gpu, library.baseline(asked, device))
+    return Ranked(instances or (VENDOR,), reason)
+
+
+def triton_picks(problem: Any, gpu: Gpu) -> tuple[Instance, ...]:
+    """With no card to ask, any of torch's and cuBLASLt's kernels may come before these, or none."""
+    selector = selector_of(problem.operation, gpu)
+    if why_not_served(problem, gpu, selector, or_installed=False):
+        return ()
+    return _shortlist(selector, question(selector, problem)[0], gpu, only=_is_triton)
+
+
+def question(
+    selector: Selector | None, problem: AnyProblem, typical: AnyProblem | None = None
+) -> tuple[AnyProblem, str]:
+    """The problem that the selector is asked about, and the reason that its pick is given."""
     if selector and problem in selector.measured:
-        return Ranked(_shortlist(selector, problem, gpu), "measured")
-    return Ranked(_shortlist(selector, typical or representative(problem), gpu), "picked")
+        return problem, "measured"
+    return typical or representative(problem), "picked"
 
 
 @lru_cache(2**16)
-def _shortlist(selector: Selector, problem: AnyProblem, gpu: Gpu) -> tuple[Instance, ...]:
-    return tuple(islice(_ranking(selector, problem, gpu), SHORTLIST)) or (VENDOR,)
-
-
-def _ranking(selector: Selector | None, problem: AnyProblem, gpu: Gpu) -> Iterator[Instance]:
-    """The one place that asks a selector. Gives the instances that can run here, best first."""
-    space = operation_of(problem).space
-    for stored in selector.ranking(problem, gpu) if selector else ():
+def _shortlist(
+    selector: Selector,
+    problem: AnyProblem,
+    gpu: Gpu,
+    baseline: Instance | None = None,
+    only: Condition | None = None,
+) -> tuple[Instance, ...]:
+    """Where the first are all cuBLASLt's, the best other one follows, as none of them may load."""
+    space, found = operation_of(problem).space, list[Instance]()
+    for stored in _ranking(selector, problem, gpu, baseline):
+        if len(found) == SHORTLIST and is_library(stored):
+            continue
         is_torch = stored.family == VENDOR.family
         instance = VENDOR if is_torch else space.instance_named(stored.name) or stored
-        if not why_illegal(instance, problem, gpu) and space.is_available(instance):
-            yield instance
+        if (only and not only(instance, problem)) or why_illegal(instance, problem, gpu):
+            continue
+        if is_library(instance) or space.is_available(instance):  # `coverage` tells what is missing
+            found.append(instance)
+        if len(found) >= SHORTLIST and not all(map(is_library, found)):
+            break
+    return tuple(found)
+
+
+def _ranking(
+    selector: Selector, problem: AnyProblem, gpu: Gpu, baseline: Instance | None
+) -> Iterator[Instance]:
+    """The one place that asks a selector."""
+    yield from (first := selector.ranking(problem, gpu, _USUAL_DEPTH, baseline))
+    if len(first) == _USUAL_DEPTH:
+        yield from selector.ranking(problem, gpu, None, baseline)[_USUAL_DEPTH:]
+
+
+def _is_triton(instance: Instance, _: object = None) -> bool:
+    return instance.family != VENDOR.family and not is_library(instance)
 
 
 def has_exceptions(typical: Any, gpu: Gpu) -> bool:
@@ -90,39 +136,27 @@ def why_illegal(instance: Instance, problem: AnyProblem, gpu: Gpu) -> str | None
     return f"it runs only {', '.join(limits)}" if limits else "it runs other dtypes or layouts"
 
 
-def _invariant(problem: Any, gpu: Gpu) -> Ranked:
-    """The same instance for every count of rows and every size of batch."""
-    operation = operation_of(problem)
-    sizes = {operation.rows: _INVARIANT_ROWS} | dict.fromkeys({"batch"} & {*problem.numbers}, 1)
-    ranked = _invariant_picks(selector_of(operation.name, gpu), problem.resized(**sizes), gpu)
-    for instance in chain(ranked, _invariant_instances(operation)):
-        if not why_illegal(instance, problem, gpu):
-            return Ranked((instance,), "the same for every M")
+def _invariant(problem: Any, gpu: Gpu, typical: AnyProblem | None) -> Ranked:
+    """The fastest members of the problem's class, and last one that needs no selector."""
+    selector, best = selector_of(problem.operation, gpu), tuple[Instance, ...]()
+    if not why_not_served(problem, gpu, selector, or_installed=False):
+        asked, _ = question(selector, problem, typical)
+        best = _shortlist(selector, asked, gpu, only=invariance.is_member)
+    general = (
+        each
+        for each in _middling_first(operation_of(problem))
+        if invariance.is_member(each, problem) and not why_illegal(each, problem, gpu)
+    )
+    if instances := tuple(dict.fromkeys((*best, *islice(general, 1)))):
+        return Ranked(instances, "the same for every M")
     return Ranked((VENDOR,), f"no batch-invariant instance runs it on the {gpu.name}")
 
 
-@lru_cache(1024)
-def _invariant_picks(selector: Selector | None, typical: AnyProblem, gpu: Gpu) -> list[Instance]:
-    rows = operation_of(typical).rows
-    return [each for each in _ranking(selector, typical, gpu) if _is_invariant(each, rows)]
-
-
 @cache
-def _invariant_instances(operation: Any) -> list[Instance]:
-    """For a problem that no pick serves. Those with a middling tile come first."""
-    instances = filter(operation.space.is_available, operation.space.instances())
+def _middling_first(operation: Any) -> list[Instance]:
     sides = "block_m", "block_n", "block_k"
+    instances = filter(_is_triton, operation.space.instances())
     return sorted(
-        (each for each in instances if _is_invariant(each, operation.rows)),
-        key=lambda each: sum(abs(each.params.get(side, 0) - 64) for side in sides),
+        filter(operation.space.is_available, instances),
+        key=lambda each: sum(abs(each.params[side] - 64) for side in sides),
     )
-
-
-def _is_invariant(instance: Instance, rows: str) -> bool:
-    """It must run any count of rows. torch changes its kernel with them, and split-K its sums."""
-    is_unbounded = all(
-        least <= 1 and most >= _ANY_SIZE
-        for name, least, most in instance.legality.bounds
-        if {rows, "outputs"} & set(chain(*factors_of(name)))
-    )
-    return is_unbounded and instance != VENDOR and "split_k" not in instance.params

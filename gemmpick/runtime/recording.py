@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -14,12 +15,15 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import SCALES
+from gemmpick.core.steps import input_names, inputs_of
 from gemmpick.files import replacing
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.common.call import Call
-from gemmpick.runtime import describing, eager, hook, ranking
+from gemmpick.kernels.dense.space import SPACE
+from gemmpick.runtime import describing, eager, hook
 from gemmpick.runtime.hook.product import FUNCTION, Product
 from gemmpick.runtime.selectors import card_of
+from gemmpick.selector.filtering import Filter
 from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.record import PACKED, LeadingDims
 from gemmpick.workloads.spreadsheet import write_csv
@@ -95,9 +99,15 @@ def candidates(a: Tensor, b: Tensor) -> list[Instance]:
             hook.module().call_as(FUNCTION, _multiply, _without_memory(a), _without_memory(b))
     if not seen or describing.dense_obstacle(seen[0][0], problem := seen[0][0].problem):
         return [VENDOR]
-    gpu, space = card_of(a.get_device()), operation_of(problem).space
-    available = filter(space.is_available, space.instances())
-    return [each for each in available if not ranking.why_illegal(each, problem, gpu)]
+    legal = _dense_filter().legal(problem, inputs_of(problem), card_of(a.get_device()))
+    return [
+        x for at, x in enumerate(SPACE.instances()) if legal >> at & 1 and SPACE.is_available(x)
+    ]
+
+
+@cache
+def _dense_filter() -> Filter:
+    return Filter(SPACE.instances(), input_names(()))
 
 
 @contextmanager

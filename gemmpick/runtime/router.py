@@ -18,11 +18,11 @@ from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.backends.plan import Plan, Runner
-from gemmpick.runtime import hook, ranking, self_check, settings
+from gemmpick.runtime import first_launch, hook, invariance, library, ranking, self_check, settings
 from gemmpick.runtime.describing import Request, request_of
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.hook.product import Product
-from gemmpick.runtime.notices import log, report_failure, warn_once
+from gemmpick.runtime.notices import log, report_failure
 from gemmpick.runtime.ranges import representative, weight_of
 from gemmpick.runtime.ranking import Ranked
 from gemmpick.runtime.selectors import card_of, selector_of
@@ -41,6 +41,8 @@ def _decide_for_hook(product: Product, typical_sizes: tuple[int, ...], calls: in
     decision = decide(request, lambda plan, gpu: plan.prepared(gpu, product.device))
     if calls:  # there are none when warming up
         _log(request, decision)
+    elif decision.instance and library.is_library(decision.instance):
+        first_launch.launch_once(decision.instance, request.problem, request.device)
     return decision
 
 
@@ -76,22 +78,26 @@ def decide(request: Request, load: Load = lambda plan, gpu: plan.runner(gpu)) ->
         if request.named:
             raise InputError(f"{request.named} cannot run these tensors: {decision.reason}")
         if settings.current.batch_invariant and decision.reason != "pinned":
-            message = f"a product goes to torch and is not batch-invariant: {decision.reason}"
-            warn_once(message, "batch invariance")
+            has_no_kernel = decision.reason == _obstacle(request)
+            invariance.report_left_to_torch(request.problem, decision.reason, has_no_kernel)
     return decision
+
+
+def _obstacle(request: Request) -> str | None:
+    return request.obstacle or operation_of(request.problem).refusal(request.problem)
 
 
 def _decision(request: Request, gpu: Gpu, load: Load) -> Decision:
     problem = request.problem
-    if reason := request.obstacle or operation_of(problem).refusal(problem):
+    if reason := _obstacle(request):
         return Decision(None, reason, Lasts.RANGE)
-    if required := ranking.required(problem, gpu, request.named):
+    if required := ranking.required(problem, gpu, request.named, request.typical):
         return _first_that_loads(required, request, gpu, load, None)
     typical = request.typical or representative(problem)
     if request.has_activation:
         ranked = Ranked((VENDOR,), "torch's kernel fuses the activation")
     else:
-        ranked = ranking.picks(problem, gpu, typical)
+        ranked = ranking.picks(problem, gpu, request.device, typical)
     if ranked.instances[0] == VENDOR and not (_times_picks() and len(ranked.instances) > 1):
         lasts = Lasts.PRODUCT if ranking.has_exceptions(typical, gpu) else Lasts.RANGE
         return Decision(None, ranked.reason, lasts)
@@ -116,7 +122,7 @@ def _first_that_loads(
             ready.append(Decision(instance if launch else None, reason, lasts, launch))
         elif not ready:
             reason = launch
-        if ready and not _times_picks():
+        if len(ready) == (ranking.SHORTLIST if _times_picks() else 1):
             break
     if len(ready) > 1:
         return _fastest_of(ready, request.problem, gpu)
@@ -143,10 +149,11 @@ def _launch(
         except Exception as error:  # from Triton's compiler, ptxas, the cache or the driver
             if request.named:
                 raise
+            if isinstance(error, UnavailableError):  # which is about one problem, and quick
+                return f"{instance} is not in the loaded library"
             cause = f"{instance} failed to compile or load: {type(error).__name__}: {error}"
             report_failure(cause, "the next pick or torch's kernel runs")
-            if not isinstance(error, UnavailableError):  # which is about one problem, and quick
-                _failed.add(attempt)
+            _failed.add(attempt)
     return f"{instance} failed to compile or load"
 
 
@@ -171,11 +178,15 @@ def _times(instances: tuple[Instance, ...], problem: AnyProblem, gpu: Gpu) -> li
 def _log(request: Request, decision: Decision) -> None:
     problem: Any = request.problem
     log.info("%s: %s (%s)", problem, decision.instance or VENDOR, decision.reason)
-    if not log.isEnabledFor(logging.DEBUG) or request.obstacle:
+    if not log.isEnabledFor(logging.DEBUG) or _obstacle(request):
         return
     gpu = card_of(request.device)
-    ranked, selector = ranking.picks(problem, gpu), selector_of(problem.operation, gpu)
-    if selector and ranked.reason in ("picked", "measured"):
-        asked = problem if ranked.reason == "measured" else representative(problem)
-        names, path = ", ".join(map(str, ranked.instances)), selector.explain(asked, gpu).path
+    selector = selector_of(problem.operation, gpu)
+    ranked = ranking.picks(problem, gpu, request.device, request.typical)
+    asked, reason = ranking.question(selector, problem, request.typical)
+    if selector and ranked.reason == reason:
+        if baseline := library.baseline(asked, request.device):
+            log.debug("%s: torch would run %s", asked, baseline)
+        names = ", ".join(map(str, ranked.instances))
+        path = selector.explain(asked, gpu, baseline).path
         log.debug("%s: the selector ranks %s, because %s", asked, names, "; ".join(path))

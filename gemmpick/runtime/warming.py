@@ -21,17 +21,19 @@ from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.runtime import fp8_linear, hook, ranking, router, self_check, settings
 from gemmpick.runtime.describing import Request
 from gemmpick.runtime.hook.product import FUNCTION, SWITCH, Product
+from gemmpick.runtime.library import is_library
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ranges import end_of_range, weight_of, with_rows
 from gemmpick.runtime.selectors import card_of, selector_of
 
 _USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
+_HIDING_FLOPS = 10**11  # a product that takes the card as long as the host takes to lay one out
 _MOST_THREADS = 16
 
 
 def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
-    """Compile, load and check the picks. Returns the number of kernels that are ready."""
+    """Compile, load and check the picks. Returns the number of compiled kernels that are ready."""
     if not (sized := at_every_m(problems)):
         return 0
     if device.type != hook.DEVICE:
@@ -40,7 +42,7 @@ def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
     if not hook.is_ready():
         return 0
     index = -1 if INTERPRETED else device.index
-    binaries = needed(sized, gpu := card_of(index))
+    binaries = needed(sized, gpu := card_of(index), index)
     ready = binaries if INTERPRETED else compile_all(binaries)
     for weight in set(map(weight_of, sized)):
         router.warmed.setdefault((weight, gpu), set()).update(ready)
@@ -54,14 +56,18 @@ def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
 
 
 def _decide_ahead(problems: set[Problem], device: int) -> None:
-    """Laying out a launch for a new M takes about 100 µs, which only a long product hides."""
+    """Laying out a launch for a new M takes about 100 µs, which only a long product hides.
+
+    The router also launches each kernel of cuBLASLt that it picks here, which loads that kernel.
+    """
     weights = {each._replace(m=1) for each in problems if each.batch == 1 and each.layout[0] == "r"}
     most_m = min(_MOST_M_AHEAD, _MOST_AHEAD // max(1, len(weights)))
     prepare = hook.module().prepare
     for problem in problems | weights:
         # Only gemmpick's own function takes a preshuffled weight.
         product = Product.of(problem, device, FUNCTION if problem.variant.preshuffled else SWITCH)
-        for m in range(1, most_m + 1) if problem in weights else [problem.m]:
+        last_m = min(most_m, 1 + _HIDING_FLOPS // max(1, problem.flops))
+        for m in range(1, int(last_m) + 1) if problem in weights else [problem.m]:
             prepare(product._replace(sizes=(m, problem.n, problem.k, problem.batch)))
 
 
@@ -76,8 +82,11 @@ def at_every_m(problems: Iterable[AnyProblem]) -> set[Any]:
     return sized | {pin for pin in settings.current.pins if with_rows(pin, 0) in weights}
 
 
-def needed(problems: Iterable[Any], gpu: Gpu) -> set[Binary]:
-    """The kernels that the router will run for these problems."""
+def needed(problems: Iterable[Any], gpu: Gpu, device: int | None = None) -> set[Binary]:
+    """The Triton kernels that the router may run for these problems, on `device` or on any card.
+
+    A pick of cuBLASLt's may not load, so the pick that follows those is needed too.
+    """
     depth = ranking.SHORTLIST if settings.current.time_picks else 1
     binaries = set()
     for problem in problems:
@@ -86,8 +95,14 @@ def needed(problems: Iterable[Any], gpu: Gpu) -> set[Binary]:
         required = ranking.required(problem, gpu)
         if required or selector_of(problem.operation, gpu):
             binaries.update(fp8_linear.binaries(problem, gpu))
-        ranked = (required or ranking.picks(problem, gpu)).instances
-        for instance in [each for each in ranked if each.legality.admits(problem)][:depth]:
+        if required:
+            ranked = required.instances
+        elif device is None:
+            ranked = ranking.triton_picks(problem, gpu)
+        else:
+            ranked = ranking.picks(problem, gpu, device).instances
+        legal = [x for x in ranked if not is_library(x) and x.legality.admits(problem)]
+        for instance in legal[:depth]:
             binaries |= binaries_of(instance, problem, gpu)
     return binaries
 

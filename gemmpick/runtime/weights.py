@@ -40,12 +40,12 @@ def preshuffle(weight: Tensor) -> Tensor:
 
 
 def _obstacle(b: Tensor) -> str | None:
-    (k, n), gpu = b.shape, card_of(b.get_device())
+    (k, n), gpu = b.shape, card_of(device := b.get_device())
     variant = default_variant(FP8)._replace(preshuffled=True)
     problem = Problem(1, n, k, dtype=FP8, variant=variant)
     if refusal := operation_of(problem).refusal(problem):
         return refusal
-    if not is_worth_shuffling(n, k, lambda each: ranking.picks(each, gpu, each).instances[0]):
+    if not is_worth_shuffling(n, k, lambda x: ranking.picks(x, gpu, device, x).instances[0]):
         return (
             f"the selector picks no kernel for it on the {gpu.name}. "
             "`gemmpick tune --workload` with preshuffled problems times them"

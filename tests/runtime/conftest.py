@@ -11,7 +11,7 @@ from gemmpick.core.problem import Problem
 from gemmpick.integrations import patching
 from gemmpick.kernels.backends.plan import Prepared
 from gemmpick.kernels.card import describe
-from gemmpick.runtime import hook, notices, router, selectors, settings
+from gemmpick.runtime import first_launch, hook, library, notices, router, selectors, settings
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
@@ -27,6 +27,8 @@ def forget():
     if dynamo := sys.modules.get("torch._dynamo"):
         dynamo.reset()
     selectors._selector_of.cache_clear()
+    library.baseline.cache_clear()
+    first_launch.launched.clear()
     settings.overrides.clear()
     gemmpick.coverage(reset=True)
     for state in (router.warmed, router._failed, router._fastest, notices._warned):

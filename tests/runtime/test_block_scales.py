@@ -59,12 +59,12 @@ def test_a_named_or_pinned_instance_runs_with_no_selector():
         ours(*scaled(65, 64, 256), instance=FEW_ROWS)
 
 
-def test_a_batch_invariant_weight_has_one_kernel(picked):
+def test_a_batch_invariant_weight_has_kernels_that_do_not_split_k(picked):
     gemmpick.configure(batch_invariant=True)
     for m in (1, 70):
         ours(*scaled(m, 32, 256))
-    [(instance, calls)] = ran().items()
-    assert instance and calls == 2
+    calls = ran()
+    assert calls.total() == 2 and all(name and "split" not in name for name in calls)
 
 
 UNUSUAL = {

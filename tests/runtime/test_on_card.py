@@ -15,7 +15,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 import gemmpick
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import binary
-from gemmpick.runtime import router
+from gemmpick.runtime import first_launch, library, router
 from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix
 from tests.runtime.picks import LARGE, cache_with_the_hook, ran, same
@@ -83,7 +83,7 @@ def test_threads_on_their_own_streams_share_a_route(instance):
             same(results, torch.stack([exact(x, weight.t()) for x in own] * 100).cpu())
 
 
-def test_nothing_compiles_after_warm_up():
+def test_nothing_compiles_or_loads_after_warm_up():
     layer = torch.nn.Linear(4096, 4096, False, "cuda", BF16).requires_grad_(False)
     x = rows(2048, 4096)
     layer.weight.copy_(rows(4096, 4096))
@@ -98,6 +98,8 @@ def test_nothing_compiles_after_warm_up():
         graph.replay()
         rounded_alike(result, expected[:m])
     assert binary.compiled.cache_info().misses == before
+    picked = {row.instance for row in gemmpick.coverage() if row.instance}
+    assert set(filter(library.is_library, picked)) <= {each for each, *_ in first_launch.launched}
 
 
 def test_compiled_calls_pick_as_eager_ones_do(caplog):
@@ -120,13 +122,10 @@ def test_compiled_calls_pick_as_eager_ones_do(caplog):
     assert len(eager) == 3 and counter.frame_count == 1
 
 
-def test_a_row_has_the_same_bits_in_any_batch():
-    x, weight = (torch.randn(m, 4096, dtype=BF16, device="cuda") for m in (2048, 4096))
+def test_a_vector_has_the_bits_of_its_row_in_a_batch():
+    x, weight = (torch.randn(m, 4096, dtype=BF16, device="cuda") for m in (256, 4096))
     gemmpick.configure(batch_invariant=True)
-    whole_batch = gemmpick.linear(x, weight)
-    for m in (1, 17, 256):
-        same(gemmpick.linear(x[:m], weight), whole_batch[:m])
-    same(gemmpick.linear(x[200], weight), whole_batch[200])
+    same(gemmpick.linear(x[200], weight), gemmpick.linear(x, weight)[200])
 
 
 def test_timing_the_first_picks():

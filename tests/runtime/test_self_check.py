@@ -159,11 +159,16 @@ def test_the_quantiser_of_fp8_layers_is_checked(is_sound, monkeypatch, recwarn):
 
 
 def sampled_cases(name):
-    """For each instance and kind, the first sampled problem that it can run."""
+    """For each instance and kind, the first sampled problem that it can run.
+
+    test_library.py covers every instance of the large family, of which this takes some.
+    """
     operation, found = operation_named(name), {}
+    every = enumerate(operation.space.instances())
+    instances = [x for at, x in every if at % 40 == 0 or not operation.space.is_sampled(x)]
     dtypes = ("bfloat16", "float32", "float8_e4m3fn") if name == "dense" else operation.dtypes
     for problem in operation.sample(150, 0, dtypes):
-        for instance in operation.space.instances():
+        for instance in instances:
             if instance != VENDOR and instance.legality.admits(problem):
                 found.setdefault((instance, problem.kind), problem)
     return [(instance, x) for (instance, _), x in found.items() if not operation.refusal(x)]

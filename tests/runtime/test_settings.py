@@ -10,7 +10,7 @@ import gemmpick
 from gemmpick.core.errors import UnavailableError
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.dense.space import SPACE
-from gemmpick.runtime import ranking, router, selectors, settings
+from gemmpick.runtime import router, selectors, settings
 from gemmpick.selector import Selector, cards, installed
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, FP8, operands
@@ -82,33 +82,6 @@ def test_the_first_three_picks_are_timed_once(launches, monkeypatch):
     assert not times and names(launches) == [LARGE, LARGE]
 
 
-def test_batch_invariance_takes_one_instance_for_every_m(launches):
-    gemmpick.configure(batch_invariant=True)
-    for m in (1, 17, 70):
-        multiply(m)
-    assert names(launches) == [LARGE] * 3
-    with pytest.warns(UserWarning, match="not batch-invariant"):
-        gemmpick.linear(whole(8, 32)[::2, ::2], whole(8, 16))
-
-
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("k", [4096, 4095])
-def test_batch_invariance_needs_no_selector(dtype, k, monkeypatch):
-    monkeypatch.setattr(ranking, "selector_of", lambda *_: None)
-    gemmpick.configure(batch_invariant=True)
-    problems = [Problem(m, 4096, k, dtype=dtype) for m in (1, 17, 2048, 131072)]
-    assert len({ranking.required(problem, cards.named("A100")) for problem in problems}) == 1
-    assert ranking.required(problems[0], cards.named("A100")).reason == "the same for every M"
-
-
-def test_a_vendor_of_another_name_is_not_batch_invariant(launches, selector_file):
-    vendor, *others = selector_file.instances
-    renamed = selector_file._replace(instances=(vendor._replace(name="cublas"), *others))
-    gemmpick.configure(selector=Selector(renamed), batch_invariant=True)
-    multiply(70)
-    assert names(launches) == [LARGE]
-
-
 def test_a_kernel_that_fails_to_compile_falls_back_with_one_warning(launches, monkeypatch):
     def failing(*_):
         raise RuntimeError("ptxas fatal")
@@ -130,24 +103,18 @@ def test_an_instance_that_a_library_refuses_for_one_problem_runs_others(launches
         return real(instance, problem, *rest)
 
     monkeypatch.setattr(SPACE, "plan", refusing)
-    assert len(warnings_of_three_calls()) == 1 and names(launches) == [LARGE, SMALL, LARGE]
+    assert warnings_of_three_calls() == [] and names(launches) == [LARGE, SMALL, LARGE]
 
 
-def test_a_named_library_kernel_runs_or_raises():
+@pytest.mark.filterwarnings("ignore:.*need nvmath-python")
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_named_library_kernel_gives_way_to_torch_where_it_cannot_run(shift):
     name, x, weight = "cublaslt_128x64x64_c2x1_o3", whole(512, 64), whole(256, 64)
-    shifted = whole(257)[1:]
-    if SPACE.is_available(SPACE.instance_named(name)):
-        same(gemmpick.linear(x, weight, shifted, instance=name), x @ weight.t() + shifted)
-        assert ran() == {name: 1}
-    else:
-        with pytest.raises(ValueError, match="cannot run these tensors: it needs nvmath"):
-            gemmpick.linear(x, weight, shifted, instance=name)
-
-
-def test_a_named_instance_gets_a_bias_that_starts_on_16_bytes(monkeypatch):
-    monkeypatch.setattr(SPACE, "obstacle", lambda _, form: None if form.is_bias_aligned else "no")
-    x, weight, bias = whole(4, 16), whole(8, 16), whole(9)[1:]
-    same(gemmpick.linear(x, weight, bias, instance=SMALL), x @ weight.t() + bias)
+    bias = whole(256 + shift)[shift:]
+    same(gemmpick.linear(x, weight, bias, instance=name), x @ weight.t() + bias)
+    assert ran() == {
+        name if SPACE.is_available(SPACE.instance_named(name)) and not shift else None: 1
+    }
 
 
 @pytest.mark.parametrize("by_rows", [False, True])

@@ -22,7 +22,7 @@ from gemmpick.integrations.transformers import skipping
 from gemmpick.kernels.experts.by_torch import ACTIVATE
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
-from gemmpick.runtime import ops, recording
+from gemmpick.runtime import invariance, ops, recording
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
 from gemmpick.runtime.experts_tensors import FP8, Tensors, keys_for, mistake, obstacle
 
@@ -160,6 +160,7 @@ def _output(
     if not (reason or (is_eager and recording.is_recording())):  # `runners_for` records a call
         reason = skipping.why_never_served(OPERATION.name, x)
     if is_eager and reason:
+        invariance.check_fallback("a layer of experts", x, reason)
         reason = skipping.skip(layer, reason)
     if not reason and asked not in _REPLACED:  # which the model may change at any time
         reason = f"the model asks for {asked}"
@@ -168,6 +169,7 @@ def _output(
         given = Tensors(x, layer.gate_up_proj, layer.down_proj, ids, weights, *scales)
         reason = mistake(given) or obstacle(given)
     if reason:
+        invariance.check_fallback("a layer of experts", x, reason)
         if is_eager:
             down = getattr(layer, "down_proj", None)
             sizes = ids.shape[:-1].numel(), ids.shape[-1], *_sizes_of(layer, down)

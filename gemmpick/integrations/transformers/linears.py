@@ -12,7 +12,7 @@ from gemmpick.core.key import Key
 from gemmpick.integrations.transformers import skipping
 from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, key_of
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.runtime import fp8_linear, ops, recording, settings
+from gemmpick.runtime import fp8_linear, invariance, ops, recording, settings
 from gemmpick.runtime.selectors import card_of, selector_of
 from gemmpick.serving import why_not_served
 
@@ -59,7 +59,8 @@ def fp8_output(layer: Any, x: Tensor) -> Tensor | None:
     weight = layer.weight
     if not (ops.takes(x, weight) and x.dim() and weight.device == x.device):
         return None
-    reason = _obstacle(layer, x)
+    if reason := _obstacle(layer, x):
+        invariance.check_fallback("an fp8 layer", x, reason)
     if is_compiling:
         reason = reason or skipping.why_never_served(NAME, x)
     else:

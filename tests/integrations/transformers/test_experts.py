@@ -115,6 +115,15 @@ def test_with_no_selector_a_patched_layer_is_still_batch_invariant():
     assert [row.reason for row in rows_of_experts()] == ["the same for every M"] * 2
 
 
+def test_a_layer_that_transformers_would_run_raises_where_batches_must_not_matter():
+    gemmpick.patch(experts := experts_of(model := small()))
+    experts.has_bias = True
+    with gemmpick.configure(batch_invariant=True):
+        for _ in range(2):
+            with pytest.raises(ValueError, match="cannot be batch-invariant: the experts have a"):
+                logits(model)
+
+
 def test_a_patched_layers_config_is_the_models_own():
     select()
     gemmpick.patch(experts := experts_of(model := small()))

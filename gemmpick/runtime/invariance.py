@@ -1,0 +1,101 @@
+"""Batch invariance: the classes of instances that give a row the same bits, at any count of rows.
+
+A problem's class follows from its operation, its dtype and whether it has a bias. So it does not
+change with M, nor with a layout or an alignment that M changes. Each class has a member that runs
+every size and alignment. No member splits K, because the number of splits depends on M.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from gemmpick.core.dtypes import FP8
+from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
+from gemmpick.core.key import DENSE
+from gemmpick.kernels.common.tiles import Params
+from gemmpick.runtime import hook, library, settings
+from gemmpick.runtime.notices import warn_once
+
+
+def _uses_wgmma(params: Params) -> bool:
+    """It adds the steps of K in order. A smaller tile gets another instruction, or none."""
+    rows = params["block_n" if params.get("swap") else "block_m"]
+    return rows >= 64 and params["warps"] % 4 == 0
+
+
+def _promotes_every_128(params: Params) -> bool:
+    """A sum of fp8 moves to float32 after 128 of K, or after each step if that is shorter."""
+    return _uses_wgmma(params) and params["block_k"] >= 128
+
+
+def _fuses_scale_and_bias(params: Params) -> bool:
+    """The other tiles add the bias in a branch, and so round the scaled sum first."""
+    return _promotes_every_128(params) and bool(params.get("swap") or params["block_n"] <= 64)
+
+
+class Members(NamedTuple):
+    families: str  # separated by spaces, and without the name of their operation
+    takes: Callable[[Params], bool] = _uses_wgmma  # of those families' Triton instances
+
+
+CLASSES = {
+    "16 bits": Members("tiled swapped tma persistent_tma repacked single_step cublaslt"),
+    # In `single_step`, Triton may start the sum from the bias.
+    "16 bits with a bias": Members("tiled swapped tma persistent_tma repacked"),
+    "float32": Members("tiled", lambda params: True),  # one fused multiply-add after another
+    "tf32": Members("tiled"),
+    "fp8": Members(
+        "tiled swapped tma persistent_tma preshuffled warp_specialised", _promotes_every_128
+    ),
+    "fp8 with a bias": Members("tiled swapped tma preshuffled", _fuses_scale_and_bias),
+    "block_scaled_mm": Members("tiled swapped tma"),
+    "grouped_mm": Members("tiled swapped tma persistent"),
+    "experts": Members("tiled swapped tma persistent"),
+}
+
+
+def class_of(problem: Any) -> str:
+    if problem.operation != DENSE:
+        return problem.operation
+    if problem.dtype == "float32":
+        return "tf32" if problem.variant.tf32 else "float32"
+    return ("fp8" if problem.dtype == FP8 else "16 bits") + " with a bias" * bool(problem.bias)
+
+
+def is_member(instance: Instance, problem: Any) -> bool:
+    """Whether it gives the bits of the problem's class, wherever it is legal."""
+    families, takes = CLASSES[class_of(problem)]
+    if instance.family.removeprefix(f"{problem.operation}_") not in families.split():
+        return False
+    if "split_k" in (params := instance.params):
+        return False
+    return library.is_tested() if library.is_library(instance) else takes(params)
+
+
+def report_left_to_torch(problem: Any, reason: str, has_no_kernel: bool) -> None:
+    """Raise, or only warn of a 16- or 32-bit product in a form that no kernel takes.
+
+    Programs are full of those, such as a weight's gradient in `grouped_mm`, and cannot avoid them.
+    """
+    if not all(size for name, size in problem.sizes_by_name.items() if name != "skew"):
+        return  # an empty product has no bits
+    is_plain = problem.operation in (DENSE, "grouped_mm") and "float8" not in str(problem.kind)
+    if not (has_no_kernel and is_plain):
+        raise InputError(_cannot(problem, reason))
+    warn_once(f"a product goes to torch and is not batch-invariant: {reason}")
+
+
+def check_fallback(layer: str, x: Tensor, reason: str) -> None:
+    """Before torch or transformers runs an fp8 layer or a layer of experts."""
+    current = settings.current
+    if current.batch_invariant and current.enabled and x.device.type == hook.DEVICE:
+        raise InputError(_cannot(layer, reason))
+
+
+def _cannot(subject: object, reason: str) -> str:
+    return (
+        f"{subject} cannot be batch-invariant: {reason}. "
+        "To run it anyway, use gemmpick.configure(batch_invariant=False)"
+    )
