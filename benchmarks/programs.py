@@ -42,7 +42,7 @@ def compile_together(step: Step) -> None:
             step()
         problems = set(read_workload([path]).counts)
     if CUDA:
-        warming.compile_all(warming.needed(problems, describe(0)))
+        warming.compile_all(warming.needed(problems, describe(0), 0))
     restore_torch()
 
 
