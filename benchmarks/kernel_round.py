@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from suites import SUITES, results, workload_row
 
+from gemmpick.collect.choosing import Chooser
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job, TimingSource
@@ -33,7 +34,7 @@ from gemmpick.kernels.dense import sampling
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.space import SPACE, is_giant
 from gemmpick.models.split import Split
-from gemmpick.tune.shortlists import Shortlists
+from gemmpick.tune.shortlists import shortlist
 
 MARGIN = 1.03  # twice what a finalist's two times differ by at the 90th percentile
 LEAST_WINS = 3
@@ -85,10 +86,11 @@ def sampled(kernel_round: Round, seed: int) -> list[Problem]:
 
 def jobs_of(kernel_round: Round, problems: Iterable[Problem], gpu: Gpu) -> list[Job]:
     """Every instance is a finalist, so that each has two timings."""
-    shortlists = Shortlists(gpu, [x for x in SPACE.instances() if x not in kernel_round.candidates])
+    candidates = set(kernel_round.candidates)
+    chooser = Chooser([each for each in SPACE.instances() if each not in candidates], gpu)
     jobs = []
     for problem in problems:
-        present = shortlists.job(problem, kernel_round.present).instances
+        present = shortlist(chooser, problem, kernel_round.present).instances
         instances = (*present, *contenders(problem, kernel_round.candidates))
         jobs.append(Job(problem, instances, tuple(map(str, instances))))
     return jobs

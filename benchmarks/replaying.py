@@ -8,10 +8,17 @@ import numpy as np
 
 from gemmpick.collect.collector import contenders
 from gemmpick.dataset import BUNDLED, Dataset, Setup, load
+from gemmpick.kernels import operation_of
 
 
 def widely_timed(dataset: Dataset) -> Dataset:
-    """The problems on which most legal instances were timed. Guided collection times only a few."""
+    """The small families' rows, on the problems where most of them were timed.
+
+    Guided collection times only a few, and a replay has no rows for a new sample of a large family.
+    """
+    is_sampled = operation_of(dataset.problems[0]).space.is_sampled
+    small = [name for name, each in dataset.instances.items() if not is_sampled(each)]
+    dataset = dataset.where(dataset.rows["instance"].isin(small).to_numpy())
     legal = np.array([len(contenders(x, dataset.instances.values())) for x in dataset.problems])
     rows = dataset.rows["problem"].to_numpy()
     return dataset.where((np.bincount(rows) >= 0.75 * legal)[rows])

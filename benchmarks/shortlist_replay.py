@@ -7,25 +7,29 @@ A winner is chosen on one stored timing and scored on the other, where there are
 
 import numpy as np
 
+from gemmpick.collect.choosing import Chooser
 from gemmpick.dataset import BUNDLED, load
 from gemmpick.models.evaluation import scored_part
 from gemmpick.models.scoring import Scores
+from gemmpick.models.timings import columns_in
 from gemmpick.tune import user_selectors
-from gemmpick.tune.shortlists import FIRST, WIDER, Shortlists
+from gemmpick.tune.shortlists import FIRST, WIDER, shortlist
 
 
 def main() -> None:
     dataset = load([BUNDLED])
     file = user_selectors.serving(dataset.gpu)
     timings = scored_part(dataset, file, held_out_only=True).scored
-    shortlists = Shortlists(dataset.gpu, timings.instances)
+    chooser = Chooser(timings.instances, dataset.gpu)
     found = {"the pick": Scores.of_selector(timings, file)}
     for count in (FIRST, WIDER):
-        asked = (set(shortlists.job(each, count).instances) for each in timings.problems)
-        is_timed = np.array([[each in job for each in timings.instances] for job in asked])
-        found[f"the first {count}"] = Scores.of(
-            timings, np.where(is_timed, timings.time_us, np.inf)
-        )
+        is_timed = np.zeros(len(timings.time_us), bool)
+        for at, problem in enumerate(timings.problems):
+            columns = columns_in(timings.instances, shortlist(chooser, problem, count).instances)
+            rows = timings.row_of(at, columns)
+            is_timed[rows[rows >= 0]] = True
+        costs = np.where(is_timed, timings.time_us, np.inf)
+        found[f"the first {count}"] = Scores.of(timings, costs)
     for name, scores in found.items():
         figures = scores.summary()["efficiency"].items()
         print(

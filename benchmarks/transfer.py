@@ -2,35 +2,32 @@
 
     python benchmarks/transfer.py
 
-They hold 5 to 12 instances of each problem, so efficiency is against the best of those.
+They hold only some instances of each problem, so efficiency is against the best of those.
 """
 
 import math
-import time
+from dataclasses import replace
 
 import numpy as np
 
-from gemmpick.dataset import BUNDLED, Setup, load
+from gemmpick.dataset import BUNDLED, load
+from gemmpick.models.checked_forms import checked_forms
 from gemmpick.models.fitting import with_model
 from gemmpick.models.scoring import Scores
-from gemmpick.models.transfer import AdaptedRegressor
-from gemmpick.tune import tuning, user_selectors
-from gemmpick.tune.budget import Budget
-from gemmpick.tune.sweep_store import InstanceSpace, timings_of
+from gemmpick.models.timings import Timings
+from gemmpick.models.transfer import AdaptedRegressor, on_columns
+from gemmpick.tune import user_selectors
+from gemmpick.tune.guidance import with_rates_of
+from tools.h200_selector import shipped_prior, timings_for
 
 FOLDS = 3
-A_DAY = 24 * 3600
 
 
 def main() -> None:
-    known, new = load([BUNDLED]), load([BUNDLED.with_name("h200.parquet")])
-    space = InstanceSpace(list(known.instances.values()), {})
-    setup = Setup(new.gpu, new.versions, new.method)
-    whole = timings_of(list(new.sweeps()), setup, space.instances).usable()
-    request = tuning.TuneRequest(
-        {}, [], new.problems, space, known, Budget(time.monotonic(), A_DAY)
-    )
-    prior = tuning.prior_for(request, new.gpu)
+    prior, known = shipped_prior(), load([BUNDLED])
+    new = timings_for(prior, "h200.parquet")
+    prior = replace(prior, gpu=with_rates_of(prior.gpu, new.gpu))
+    whole = on_columns(Timings.of(new, checked_forms(known)), prior.instances).usable()
     h100 = user_selectors.shipped(known.gpu)._replace(gpu=new.gpu)
 
     folds = np.random.default_rng(0).integers(FOLDS, size=len(whole.problems))

@@ -45,6 +45,18 @@ def gluon_is_available(monkeypatch):
 
 
 @pytest.fixture
+def library_is_available(monkeypatch):
+    """As with cuBLASLt on a card, for a test that chooses among its kernels and runs none."""
+    monkeypatch.setattr("gemmpick.kernels.backends.cublaslt_plan.is_available", lambda: True)
+
+
+@pytest.fixture
+def library_is_absent(monkeypatch):
+    """For a replay, which has no rows for a sample of cuBLASLt's kernels."""
+    monkeypatch.setattr("gemmpick.kernels.backends.cublaslt_plan.is_available", lambda: False)
+
+
+@pytest.fixture
 def only_dense_ships(monkeypatch, tmp_path_factory):
     """As on a card that no shipped selector of the other operations serves."""
     from gemmpick.selector import installed

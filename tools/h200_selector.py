@@ -2,34 +2,52 @@
 
     python tools/h200_selector.py
 
-This is the training that ends `gemmpick tune`, with no limit on its time.
+This is the training that ends `gemmpick tune`. It starts from the model of the shipped H100
+selector, so rebuild that one first.
 """
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from gemmpick.dataset import BUNDLED, Setup, load
-from gemmpick.kernels.dense.sampling import sample
+import xgboost
+
+from gemmpick.dataset import BUNDLED, Dataset, Setup, load
+from gemmpick.kernels.dense.space import SPACE
+from gemmpick.models.regressor import Regressor
+from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import tuning, user_selectors
 from gemmpick.tune.budget import Budget
 from gemmpick.tune.candidate import candidate
+from gemmpick.tune.guidance import with_rates_of
 from gemmpick.tune.sweep_store import InstanceSpace
 
 A_DAY = 24 * 3600
 
 
+def shipped_prior() -> Regressor:
+    file = user_selectors.shipped(H100)
+    [model] = file.models
+    instances = list(map(SPACE.instance_named, model.instances))
+    return Regressor(model, xgboost.Booster(), instances, file.gpu)
+
+
+def timings_for(prior: Regressor, name: str) -> Dataset:
+    """Of the instances that the model knows."""
+    whole = load([BUNDLED.with_name(name)])
+    return whole.where(whole.rows["instance"].isin(prior.model.instances).to_numpy())
+
+
 def main() -> None:
-    audit, guided = (load([BUNDLED.with_name(f"h200{part}.parquet")]) for part in ("_audit", ""))
-    known = load([BUNDLED])
-    digests = known.family_digests() | guided.family_digests()
-    space = InstanceSpace(list((audit.instances | guided.instances).values()), digests)
-    pool = sample(15_000, 1, sorted({problem.dtype for problem in audit.problems}))
-    request = tuning.TuneRequest({}, [], pool, space, known, Budget(time.monotonic(), A_DAY))
-    setup = Setup(audit.gpu, audit.versions, audit.method)
-    prior = tuning.prior_for(request, audit.gpu)
-    measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path = Path(SHIPPED_FOLDER, "h200.json")
+    prior, known = shipped_prior(), load([BUNDLED])
+    audit, guided = timings_for(prior, "h200_audit.parquet"), timings_for(prior, "h200.parquet")
+    prior = replace(prior, gpu=with_rates_of(prior.gpu, audit.gpu))
+    space = InstanceSpace(prior.instances, known.family_digests() | guided.family_digests())
+    request = tuning.TuneRequest({}, [], [], space, known, Budget(time.monotonic(), A_DAY))
+    setup = Setup(audit.gpu, audit.versions, audit.method)
+    measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
     path.unlink(missing_ok=True)  # or what the audit set lacks would be picked as in the old file
     borrowed = user_selectors.shipped(audit.gpu)
     user_selectors.write(candidate(measured, request, borrowed).file, path)

@@ -13,9 +13,12 @@ from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import heartbeat
 from gemmpick.core.dtypes import FP8
-from gemmpick.core.operation import Work
+from gemmpick.core.errors import UnavailableError
+from gemmpick.core.instance import Instance
+from gemmpick.core.operation import AnyProblem, Work
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Sweep
+from gemmpick.kernels import operation_of
 from gemmpick.kernels.dense.operands import vendor_product
 from gemmpick.kernels.dense.trial import DenseTrial
 
@@ -57,6 +60,17 @@ class ComparingBenchmarker(Benchmarker):
         rows = [raced[each.name] for each in own] + [run.measurement(raced) for run in runs]
         seconds = sweep.seconds - preparing_s - sum(sum(run.timing_seconds) for run in runs)
         return sweep._replace(measurements=tuple(rows), seconds=seconds)
+
+    def baseline(self, problem: AnyProblem) -> Instance | None:
+        return operation_of(problem).space.baseline(problem)
+
+    def library_has(self, instance: Instance, problem: AnyProblem) -> bool:
+        gpu = self.setup.gpu
+        try:
+            operation_of(problem).space.plan(instance, problem, gpu).runner(gpu)
+        except UnavailableError:
+            return False
+        return True
 
     def presence(self, name: str) -> dict[str, str]:
         try:

@@ -28,7 +28,7 @@ class Contenders(NamedTuple):
     vendor: Instance  # torch, on a plain weight
     plain: Instance | None  # what would be picked for a plain weight, where this one is preshuffled
     tuners: Sequence[str]
-    space: Sequence[Instance]  # empty unless it is all timed
+    space: Sequence[Instance]  # the rivals of the pick for tuned, if that is asked for
 
     @property
     def scored(self) -> tuple[Instance, ...]:

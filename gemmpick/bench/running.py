@@ -19,7 +19,8 @@ from gemmpick.bench.rows import (
     row_of,
     summary_of,
 )
-from gemmpick.collect.collector import contenders, measurable
+from gemmpick.collect.choosing import Chooser
+from gemmpick.collect.collector import measurable
 from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
@@ -140,7 +141,8 @@ def _timed(
 def _entries(
     runs_as: Mapping[Problem, Problem], gpu: Gpu, pick: Pick, peers: Sequence[str]
 ) -> dict[Problem, Contenders]:
-    kernels = operation_of(next(iter(runs_as))).space
+    operation = operation_of(next(iter(runs_as)))
+    kernels = operation.space
 
     def picked(problem: Problem) -> Instance:
         if (instance := pick(problem, gpu)).family not in kernels.families:
@@ -148,7 +150,7 @@ def _entries(
             raise InputError(message)
         return instance
 
-    space = kernels.instances() if EXHAUSTIVE in peers else ()
+    chooser = Chooser(kernels.instances() if EXHAUSTIVE in peers else (), gpu, operation.name)
     tuners = [name for name in peers if name in TUNERS]
     few, entries = [runs_as[each] for each in sampled(list(runs_as), SLOW_SAMPLE)], {}
     for problem in runs_as.values():
@@ -158,7 +160,5 @@ def _entries(
             vendor = comparisons.on_plain_weight(VENDOR)
             plain = comparisons.on_plain_weight(picked(twin))
         here = [name for name in tuners if name not in SLOW_TUNERS or problem in few]
-        entries[problem] = Contenders(
-            picked(problem), vendor, plain, here, contenders(problem, space)
-        )
+        entries[problem] = Contenders(picked(problem), vendor, plain, here, chooser.tuned(problem))
     return entries

@@ -4,12 +4,14 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmpick.bench import comparisons
 from gemmpick.bench.benchmarker import ComparingBenchmarker
 from gemmpick.bench.peers import ALONE_SAMPLE, SLOW_TUNERS
+from gemmpick.bench.peers.isolation import kept_cache
 from gemmpick.bench.peers.pretuning import worked_ahead
 from gemmpick.bench.roofline import Roofline, rate_name
 from gemmpick.bench.running import sampled
@@ -18,6 +20,7 @@ from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
 from gemmpick.collect.worker import WorkerLostError
 from gemmpick.core.instance import Instance
+from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Sweep
 from gemmpick.kernels import operation_of
@@ -40,6 +43,17 @@ class BenchSource(LiveSource):
     ) -> None:
         super().__init__(timeout, benchmarker)
         self._processes = processes or min(_MOST_PROCESSES, len(os.sched_getaffinity(0)) // 2)
+
+    def baseline(self, problem: AnyProblem) -> Instance | None:
+        """The worker asks the library, so that this process never opens the card."""
+        with suppress(WorkerLostError):
+            return self._worker.ask("baseline", problem)
+        return None
+
+    def library_has(self, instance: Instance, problem: AnyProblem) -> bool:
+        with suppress(WorkerLostError):
+            return self._worker.ask("library_has", instance, problem)
+        return True  # the sweep will record the crash
 
     def presence(self, name: str) -> dict[str, str]:
         """A tuner's `version`, or why it is `missing`."""
@@ -81,7 +95,7 @@ class BenchSource(LiveSource):
     def _to_work_ahead_on(self, jobs: Sequence[Job]) -> list[Job]:
         if self._processes < 2:
             return []
-        alone = sampled([job.problem for job in jobs], ALONE_SAMPLE)
+        alone = sampled([job.problem for job in jobs], 0 if kept_cache() else ALONE_SAMPLE)
         # A tuner that is short of memory may pass over a kernel, and say nothing.
         room = self.setup.gpu.memory_bytes / (2 * self._processes)
         small = (j for j in jobs if operation_of(j.problem).space.memory_needed(j.problem) < room)

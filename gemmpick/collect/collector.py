@@ -1,9 +1,10 @@
 """Measuring what a dataset still lacks."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from gemmpick.collect.choosing import SAMPLE, TUNED, Chooser
 from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
@@ -22,20 +23,37 @@ def collect(
     deadline: float,
     on_start: Callable[[Sequence[Job]], None] = lambda jobs: None,
     on_sweep: Callable[[Sweep], None] = lambda sweep: None,
+    held_out: Collection[Problem] = (),
 ) -> None:
-    """Each sweep is saved as it arrives, and what `out` has already is not measured again."""
+    """Each sweep is saved as it arrives, and what `out` has already is not measured again.
+
+    On a problem that is `held_out` of training, enough is timed to score a pick.
+    """
     problems = measurable(counts, source.setup.gpu)
-    digests = operation_of(problems[0]).space.digests()
-    with Recorder(out, source.setup, space, digests) as recorder:
+    operation = operation_of(problems[0])
+    chooser = Chooser(space, source.setup.gpu, operation.name)
+    with Recorder(out, source.setup, space, operation.space.digests()) as recorder:
         jobs = []
         for problem in problems:
-            done = recorder.measured(problem)
-            if missing := [each for each in contenders(problem, space) if each.name not in done]:
+            if missing := _missing(
+                chooser, problem, recorder.measured(problem), problem in held_out
+            ):
                 jobs.append(Job(problem, tuple(missing), (VENDOR.name,)))
         on_start(jobs)
         for sweep in source.measure(jobs, deadline):
             recorder.add(sweep._replace(count=counts[sweep.problem]))
             on_sweep(sweep)
+
+
+def _missing(
+    chooser: Chooser, problem: Problem, done: set[str], is_held_out: bool
+) -> list[Instance]:
+    """A large family goes by its count of rows, since another selector would choose others."""
+    missing = [each for each in chooser.small(problem) if each.name not in done]
+    if (lacking := (TUNED if is_held_out else SAMPLE) - chooser.count_of_large(done)) > 0:
+        chosen = chooser.likeliest(problem, TUNED) if is_held_out else chooser.sample(problem)
+        missing += [each for each in chosen if each.name not in done][:lacking]
+    return missing
 
 
 def contenders(problem: AnyProblem, instances: Iterable[Instance]) -> list[Instance]:

@@ -9,6 +9,7 @@ Result = TypeVar("Result")
 _WORKLOAD_SHARE = 0.4
 _PROMOTING_SECONDS = 6  # this includes the last problem, and saving the timings
 _LEAST_TO_LEARN = 45  # seconds. Compiling for the audit set would use up a shorter time
+_FULL_AUDIT_SECONDS = 2  # for each problem, compiling included
 _MOST_GROWTH = 8  # the time of one size says little about a size that is many times larger
 _LEAST_GROWTH = 1.5
 _HEADROOM = 0.8  # work grows a little faster than its size
@@ -40,6 +41,10 @@ class Budget(NamedTuple):
     def audit_end(self) -> float:
         """The audit spends most of its time compiling kernels, which later steps reuse."""
         return self.began + 0.5 * self.seconds
+
+    def allows_full_audit(self, problems: int) -> bool:
+        """Whether there is time to find the tuned instance of each problem."""
+        return self.audit_end - self.began >= _FULL_AUDIT_SECONDS * problems
 
     @property
     def prior_end(self) -> float:

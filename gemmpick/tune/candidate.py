@@ -11,6 +11,8 @@ from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Sweep
 from gemmpick.dataset.kinds import kinds_of
+from gemmpick.kernels.common.tiles import intersect
+from gemmpick.models.checked_forms import checked_forms
 from gemmpick.models.fitting import with_model
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
@@ -44,7 +46,11 @@ def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile
     """
     setup, space = measured.setup, request.space.instances
     sweeps = measured.guided + measured.workload
-    whole = timings_of(measured.audit + sweeps, setup, space)
+    # A library has one binary of a kernel for all the cards of one compute capability.
+    known = request.known
+    is_alike = known and known.gpu and known.gpu.capability == setup.gpu.capability
+    checked = checked_forms(known) if known and is_alike else None
+    whole = timings_of(measured.audit + sweeps, setup, space, checked)
     if whole is None:
         raise _too_little(0, 0)
     audit, training, workload = (
@@ -61,7 +67,7 @@ def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile
     file = with_model(regressor, whole, setup.gpu)
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
-        "started_from": request.known and request.known.gpu and request.known.gpu.name,
+        "started_from": known and known.gpu and known.gpu.name,
         "training_problems": len(learnt.problems),
         "versions": setup.versions,
         "method": setup.method,
@@ -96,7 +102,12 @@ def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) ->
         )
 
     own, others = part(file, inside=True), part(rest, inside=False)
-    both = with_instances(others, own.instances)._replace(
+    # An instance has one set of bounds, and each side's say where it has been checked.
+    new = {each.name: each for each in own.instances if each.legality.kinds}
+    bounded = (
+        _within(each, new[each.name]) if each.name in new else each for each in others.instances
+    )
+    both = with_instances(others._replace(instances=tuple(bounded)), own.instances)._replace(
         models=own.models + others.models, keys=file.keys
     )
     return with_winners(both, {problem: own.instances[at] for problem, at in own.measured.items()})
@@ -107,12 +118,19 @@ def _with_present_limits(file: SelectorFile, space: Iterable[Instance]) -> Selec
     present = {each.name: each for each in space}
     return file._replace(
         instances=tuple(
-            on_kinds(present.get(each.name, each), each.legality.kinds)
-            if each.legality.kinds is not None
-            else each
+            each if each.legality.kinds is None else _within(each, present.get(each.name, each))
             for each in file.instances
         )
     )
+
+
+def _within(instance: Instance, other: Instance) -> Instance:
+    """`other`, on the kinds of `instance`. If there are any, the bounds of both hold."""
+    kinds, bounds = instance.legality.kinds, other.legality.bounds
+    if kinds:
+        both = *bounds, *instance.legality.bounds
+        bounds = intersect(*({name: (least, most)} for name, least, most in both))
+    return other._replace(legality=other.legality._replace(kinds=kinds, bounds=bounds))
 
 
 def _earlier_winners(current: SelectorFile, space: InstanceSpace) -> dict[Problem, Instance]:

@@ -15,14 +15,18 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import AdaptedRegressor, on_columns, some
+from gemmpick.selector.model import Shortlist
 
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
 # learns more from further shapes than from further instances.
 _LIKELY, _OTHERS = 4, 1
+# Beside those, of a large family. Its kernels are many, and need no compiling.
+_LIKELY_OF_LARGE, _OTHERS_OF_LARGE = 8, 4
+_DEEPEST = 128  # places of its ranking that the others are drawn from
 _CONSIDERED = 3  # shapes looked at for each one measured
 _RANDOM_SHARE = 0.3  # of the shapes, so that a mistake which all models share is found
 _ENSEMBLE_SIZE = 3
-_SHORTLIST = 24  # instances of a shape that the full models predict
+_SHORTLIST = Shortlist(own=24, screened=64, pooled=24)  # of a shape, for the full models
 _MOST_MEMBER_PROBLEMS = 1500  # that each model of the ensemble is fitted to
 _FIRST_ROUND, _LARGEST_ROUND = 32, 600
 _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
@@ -31,13 +35,15 @@ _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
 def starting_model(
     timings: Timings, measured_on: Gpu, gpu: Gpu, space: Sequence[Instance]
 ) -> Regressor:
-    """Learns from another card's timings, and predicts all of `space` on `gpu`'s SMs.
+    """Learns from another card's timings, and predicts all of `space` on `gpu`'s SMs."""
+    known = on_columns(timings, space).usable().with_instances(space)
+    fitted = Regressor.fit(known, measured_on, TrainingSettings())
+    return replace(fitted, gpu=with_rates_of(measured_on, gpu))
 
-    It keeps the other card's rates, since with new ones its features would mean something else.
-    """
-    known = replace(on_columns(timings, space).usable(), instances=list(space))
-    assumed = gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
-    return replace(Regressor.fit(known, measured_on, TrainingSettings()), gpu=assumed)
+
+def with_rates_of(measured_on: Gpu, gpu: Gpu) -> Gpu:
+    """A model keeps its first card's rates. With others, its features would mean something else."""
+    return gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
 
 
 class GuidedSampler:
@@ -49,6 +55,7 @@ class GuidedSampler:
         # A large pool means a long run, whose card should not wait while tiny rounds are chosen.
         self._first_round = max(_FIRST_ROUND, len(pool) // 100)
         self._handed_out = 0
+        self._is_large = prior.predictor.is_pooled
         self._random = np.random.default_rng(seed)
 
     def next_round(self, measured: Timings | None) -> list[Job]:
@@ -74,30 +81,39 @@ class GuidedSampler:
 
     def _predictions(self, problems: Sequence[Problem], measured: Timings | None) -> np.ndarray:
         """The log of each time over the problem's least, by model, problem and instance."""
-        columns = range(len(self._prior.instances))
         models = [self._prior]
         if measured:
             # An instance that has not been timed yet must stay legal.
-            measured = replace(measured, instances=self._prior.instances)
+            measured = measured.with_instances(self._prior.instances)
             count = min(_MOST_MEMBER_PROBLEMS, -(-2 * len(measured.problems) // 3))
             trees = self._prior.without_network()  # a network would keep the card waiting
             seeds = self._random.integers(2**31, size=_ENSEMBLE_SIZE).tolist()
             models = [
                 AdaptedRegressor.of(trees, some(measured, count, seed), seed) for seed in seeds
             ]
-        times = np.array([model.log_times(problems, columns, _SHORTLIST) for model in models])
-        return np.minimum(times - times.min(axis=2, keepdims=True), 10)
+        times = np.array([model.predicted(problems, _SHORTLIST).log_us for model in models])
+        times -= times.min(axis=2, keepdims=True)
+        return np.minimum(times, 10, out=times)
 
     def _job(self, problem: Problem, predictions: np.ndarray) -> Job:
-        space = self._prior.instances
-        allowed = set(contenders(problem, space)) - {VENDOR}
         optimistic = predictions.mean(axis=0) - 2 * predictions.std(axis=0)
-        ranked = [space[at] for at in np.argsort(optimistic, kind="stable") if space[at] in allowed]
-        rest = ranked[_LIKELY:]
+        order = np.argsort(optimistic, kind="stable")
+        is_large = self._is_large[order]
+        small = self._chosen(problem, order[~is_large], _LIKELY, _OTHERS)
+        large = self._chosen(
+            problem, order[is_large][:_DEEPEST], _LIKELY_OF_LARGE, _OTHERS_OF_LARGE
+        )
+        return Job(problem, (VENDOR, *small, *large), (VENDOR.name,))
+
+    def _chosen(
+        self, problem: Problem, order: np.ndarray, likely: int, others: int
+    ) -> list[Instance]:
+        allowed = contenders(problem, (self._prior.instances[at] for at in order))
+        ranked = [each for each in allowed if each != VENDOR]
+        rest = ranked[likely:]
         # The further down the ranking, the less likely.
-        draws = self._random.exponential(size=len(rest)) * (_LIKELY + np.arange(len(rest)))
-        explored = [rest[at] for at in np.argsort(draws)[:_OTHERS]]
-        return Job(problem, (VENDOR, *ranked[:_LIKELY], *explored), (VENDOR.name,))
+        draws = self._random.exponential(size=len(rest)) * (likely + np.arange(len(rest)))
+        return ranked[:likely] + [rest[at] for at in np.argsort(draws)[:others]]
 
 
 def disagreement(predictions: np.ndarray) -> np.ndarray:

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmpick.collect.collector import contenders
 from gemmpick.collect.source import Job, TimingSource
-from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset, Outcome, Recorder, Setup, Sweep
 from gemmpick.dataset.loading import stored_at
-from gemmpick.kernels import DENSE
+from gemmpick.kernels import DENSE, operation_named
+from gemmpick.models.checked_forms import CheckedForms
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import on_columns
 
@@ -23,6 +23,18 @@ class InstanceSpace(NamedTuple):
     instances: Sequence[Instance]
     digests: Mapping[str, str]  # of each family's code
     operation: str = DENSE
+
+    def large_names(self) -> set[str]:
+        """Of the instances whose family is too large to time whole."""
+        return set(
+            map(str, filter(operation_named(self.operation).space.is_sampled, self.instances))
+        )
+
+
+def instances_in_words(space: InstanceSpace, likeliest: int) -> str:
+    if space.large_names():
+        return f"every Triton instance and the {likeliest} likeliest of cuBLASLt's"
+    return "every instance"
 
 
 @dataclass
@@ -40,16 +52,19 @@ class SweepStore:
             stored = stored_at(path)
             yield cls(recorder, source, space, list(stored.sweeps()) if stored else [])
 
-    def exhaustive(self, problems: Iterable[Problem]) -> list[Job]:
-        """A problem that lacks any row is timed whole, so that its instances race together."""
-        return self.unfinished(
-            Job(problem, tuple(contenders(problem, self.space.instances)), (VENDOR.name,))
-            for problem in problems
-        )
+    def unfinished(self, jobs: Iterable[Job], any_sample: bool = True) -> list[Job]:
+        """A job that lacks any row is timed whole, so that its instances race together.
 
-    def unfinished(self, jobs: Iterable[Job]) -> list[Job]:
-        measured = self.recorder.measured
-        return [job for job in jobs if set(map(str, job.instances)) - measured(job.problem)]
+        With `any_sample`, as many other instances of a large family will do. Each new selector
+        finds others likely.
+        """
+        large = self.space.large_names() if any_sample else set()
+
+        def is_finished(job: Job) -> bool:
+            wanted, done = set(map(str, job.instances)), self.recorder.measured(job.problem)
+            return wanted - large <= done and len(wanted & large) <= len(done & large)
+
+        return [job for job in jobs if not is_finished(job)]
 
     def measure(
         self, jobs: Sequence[Job], deadline: float, counts: Mapping[Problem, int] | None = None
@@ -60,8 +75,13 @@ class SweepStore:
             self.sweeps.append(sweep)
 
 
-def timings_of(sweeps: list[Sweep], setup: Setup, space: Sequence[Instance]) -> Timings | None:
-    """With a column for each of `space`. None if nothing ran."""
+def timings_of(
+    sweeps: list[Sweep],
+    setup: Setup,
+    space: Sequence[Instance],
+    checked: CheckedForms | None = None,
+) -> Timings | None:
+    """With a column for each of `space`. None if nothing ran. `checked` is as in `Timings.of`."""
     if not any(row.outcome == Outcome.OK for sweep in sweeps for row in sweep.measurements):
         return None
-    return on_columns(Timings.of(Dataset.from_sweeps(setup, space, sweeps)), space)
+    return on_columns(Timings.of(Dataset.from_sweeps(setup, space, sweeps), checked), space)

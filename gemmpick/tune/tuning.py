@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from gemmpick.collect.choosing import TUNED, Chooser
 from gemmpick.collect.source import Job, TimingSource
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
@@ -23,18 +24,17 @@ from gemmpick.kernels import operation_of, shape_of
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
-from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import data_folder
-from gemmpick.selector.picking import Selector
 from gemmpick.tune.budget import Budget, largest_by
 from gemmpick.tune.guidance import GuidedSampler, starting_model
-from gemmpick.tune.sweep_store import InstanceSpace, SweepStore, timings_of
-from gemmpick.tune.user_selectors import card_key, serving
+from gemmpick.tune.sweep_store import InstanceSpace, SweepStore, instances_in_words, timings_of
+from gemmpick.tune.user_selectors import card_key
 
 Result = TypeVar("Result")
 
 WORKLOAD_FILE = "workload.parquet"
 _LIKELY_PICKS = 3
+_QUICK_LIKELIEST = 100  # of a large family, where a run is too short to time as many as tuned needs
 _FIRST_PRIOR_PROBLEMS = 80
 _UNGUIDED_BATCH = 100  # a batch runs one kind after another, so a long one would miss some kinds
 
@@ -46,6 +46,11 @@ class TuneRequest(NamedTuple):
     space: InstanceSpace
     known: Dataset | None  # another card's timings, to start from
     budget: Budget
+
+    @property
+    def audit_likeliest(self) -> int:
+        """How many instances of a large family are timed on an audit problem."""
+        return TUNED if self.budget.allows_full_audit(len(self.audit)) else _QUICK_LIKELIEST
 
 
 class TuneTimings(NamedTuple):
@@ -86,12 +91,13 @@ def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], Non
 
         known = request.known.problems if request.known else ()
         trained = set(map(shape_of, (*known, *request.workload, *_problems(workload, guided))))
-        jobs = audit.exhaustive(each for each in request.audit if shape_of(each) not in trained)
-        say(f"Compiling, and timing every instance on {len(jobs):,} audit problems ...")
-        audit.measure(
-            _with_likely_picks(jobs, serving(setup.gpu, request.space.operation)), budget.audit_end
-        )
-        if left := len(audit.exhaustive(job.problem for job in jobs)):
+        chooser = Chooser(request.space.instances, setup.gpu, request.space.operation)
+        unseen = (each for each in request.audit if shape_of(each) not in trained)
+        jobs = audit.unfinished(_wide_job(chooser, x, request.audit_likeliest) for x in unseen)
+        timed = instances_in_words(request.space, request.audit_likeliest)
+        say(f"Compiling, and timing {timed} on {len(jobs):,} audit problems ...")
+        audit.measure(jobs, budget.audit_end)
+        if left := len(audit.unfinished(jobs)):
             say(f"No time was left for {left:,} of them, of the rarest layouts and alignments.")
         audited = [sweep for sweep in audit.sweeps if shape_of(sweep.problem) not in trained]
 
@@ -103,7 +109,8 @@ def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], Non
             say("No model can guide the sampling. Timing every instance on more problems ...")
             for start in range(0, len(pool), _UNGUIDED_BATCH):
                 if time.monotonic() < budget.measuring_end:
-                    jobs = guided.exhaustive(pool[start : start + _UNGUIDED_BATCH])
+                    batch = pool[start : start + _UNGUIDED_BATCH]
+                    jobs = guided.unfinished(_wide_job(chooser, x, _QUICK_LIKELIEST) for x in batch)
                     guided.measure(jobs, budget.measuring_end)
     return TuneTimings(setup, prior, audited, workload.sweeps, guided.sweeps)
 
@@ -131,13 +138,10 @@ def _measure_guided(
         jobs = coming.result() if time.monotonic() < end else []
 
 
-def _with_likely_picks(jobs: Sequence[Job], current: SelectorFile) -> list[Job]:
-    """Makes the current picks finalists, so that one stalled timing decides no promotion."""
-    ranking = Selector(current).ranking
-    return [
-        job._replace(finalists=(*job.finalists, *map(str, ranking(job.problem)[:_LIKELY_PICKS])))
-        for job in jobs
-    ]
+def _wide_job(chooser: Chooser, problem: Problem, likeliest: int) -> Job:
+    """The current picks are finalists, so that one stalled timing decides no promotion."""
+    picks = islice(chooser.ranked(problem, _LIKELY_PICKS), _LIKELY_PICKS)
+    return Job(problem, tuple(chooser.tuned(problem, likeliest)), (VENDOR.name, *map(str, picks)))
 
 
 def _in_background(work: Callable[[], Result]) -> Future[Result]:

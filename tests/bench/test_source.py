@@ -1,10 +1,12 @@
 """Real worker processes, on the card where there is one and under the interpreter elsewhere."""
 
 import math
+import os
 
 import pytest
 
 from gemmpick.bench import comparisons
+from gemmpick.bench.peers.isolation import isolated
 from gemmpick.bench.rows import cell
 from gemmpick.bench.running import BenchScope, bench, sampled
 from gemmpick.bench.source import BenchSource
@@ -103,3 +105,19 @@ def test_a_peer_that_cannot_start_is_missing(source):
 def test_the_roofline_has_a_rate_for_each_arithmetic(source):
     names = {"float16", "float32", "float32 tf32", FP8, f"{FP8} fast_accum"}
     assert set(source.roofline(PROBLEMS).tflops) == names
+
+
+def test_a_kept_cache_holds_compiled_kernels_and_no_choice(monkeypatch, tmp_path):
+    monkeypatch.setenv("GEMMPICK_PEER_CACHE", str(tmp_path))
+    with isolated("filled ahead"):
+        folders = os.environ["TRITON_CACHE_DIR"], os.environ["TORCHINDUCTOR_CACHE_DIR"]
+    assert folders == (str(tmp_path), "filled ahead")
+
+
+@pytest.mark.gpu
+def test_the_worker_asks_the_library(source):
+    problem = Problem(600, 4096, 4096)
+    baseline = source.baseline(problem)
+    assert source.library_has(baseline, problem)
+    absent = tuple((baseline.params | {"block_m": 8, "block_n": 8}).items())
+    assert not source.library_has(baseline._replace(settings=absent), problem)

@@ -10,9 +10,10 @@ from gemmpick.selector.cards import H100
 
 pytest.importorskip("transformers")
 from benchmarks import estimate
+from tests.collect.replay import NoLibrary
 
 
-class SlowerCard:
+class SlowerCard(NoLibrary):
     """Every instance takes a quarter longer than predicted. The time is up after `most` jobs."""
 
     setup = Setup(H100, {}, "test")

@@ -21,6 +21,8 @@ from tests.conftest import ROOT
 from tests.dataset.samples import results
 from tests.workloads.test_instance_table import entry
 
+pytestmark = pytest.mark.usefixtures("library_is_absent")
+
 
 @pytest.fixture
 def out(tmp_path):

@@ -8,7 +8,17 @@ from gemmpick.core.errors import InputError
 from gemmpick.dataset import Dataset, Setup, Sweep
 
 
-class ReplaySource:
+class NoLibrary:
+    """For a made-up source of `bench`, which has no card to ask."""
+
+    def baseline(self, problem):
+        return None
+
+    def library_has(self, instance, problem):
+        return True
+
+
+class ReplaySource(NoLibrary):
     """Answers with what the dataset holds. With `pace` 1, it takes as long as the card did."""
 
     def __init__(self, dataset: Dataset, pace: float = 0.0) -> None:

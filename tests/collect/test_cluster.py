@@ -28,7 +28,7 @@ pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the cluster 
 
 
 @pytest.mark.skipif(HAS_GPU, reason="pretends to GPUs that a machine with real ones may not have")
-def test_a_node_that_ends_midway_costs_nothing(tmp_path):
+def test_a_node_that_ends_midway_costs_nothing(tmp_path, library_is_absent):
     out, stored, arrived = tmp_path / "out.parquet", timings(), []
     with (
         local_cluster(2, 1) as (cluster, nodes),

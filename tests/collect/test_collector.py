@@ -15,6 +15,7 @@ from tests.collect.replay import ReplaySource
 from tests.collect.replayed import COUNTS, PROBLEMS, timings
 from tests.dataset.samples import results
 
+pytestmark = pytest.mark.usefixtures("library_is_absent")
 TOO_LARGE = Problem(131072, 131072, 131072)
 
 

@@ -150,7 +150,7 @@ def test_a_mistake_is_named(call, message):
         call()
 
 
-def test_collect_counts_what_it_measured(monkeypatch):
+def test_collect_counts_what_it_measured(monkeypatch, library_is_absent):
     monkeypatch.setattr(
         opening, "source_per_model", lambda *_: nullcontext([ReplaySource(timings())])
     )

@@ -22,6 +22,7 @@ from gemmpick.selector.export import python_module
 from gemmpick.tune import user_selectors
 from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
+from tests.collect.replay import NoLibrary
 from tests.models.simulated import SETUP
 from tests.workloads.configs import BLOCK_FP8, MOE
 from tests.workloads.configs import DENSE as DENSE_MODEL
@@ -31,7 +32,7 @@ GPU = SETUP.gpu
 CONFIGS = {"experts": MOE, "block_scaled_mm": DENSE_MODEL | BLOCK_FP8}
 
 
-class MadeUpCard:
+class MadeUpCard(NoLibrary):
     """torch takes twice the roofline. Each instance has a share of its own, from 1 to 2."""
 
     setup = SETUP

@@ -6,10 +6,12 @@ import pytest
 pytest.importorskip("xgboost")
 
 from gemmpick.core.instance import VENDOR
+from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import AdaptedRegressor, on_columns
 from gemmpick.selector.cards import H100
+from gemmpick.selector.model import Shortlist
 from gemmpick.tune.guidance import GuidedSampler, starting_model
 from gemmpick.tune.sweep_store import timings_of
 from tests.collect.replay import ReplaySource
@@ -17,6 +19,7 @@ from tests.models import simulated
 
 SIDES = (16, 32, 64, 128, 256)
 SPACE = (VENDOR, *(simulated.tiled(m, n) for m in SIDES for n in SIDES))
+EVERY = Shortlist.of_all(len(SPACE))
 PROBLEMS = simulated.problems(330)
 
 
@@ -38,11 +41,11 @@ def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
     assert len({job.problem for job in jobs}) == len(jobs) == 64
     assert all(len(set(job.instances)) == 6 and VENDOR in job.instances for job in jobs)
     truth = whole.where(np.array([problem in measured.problems for problem in whole.problems]))
-    assert np.mean(truth.time_us.min(axis=1) / measured.time_us.min(axis=1)) > 0.99
+    assert np.mean(truth.best_us / measured.best_us) > 0.99
 
     audit = whole.where(np.array([problem in PROBLEMS[270:] for problem in whole.problems]))
     before, after = (
-        1 - Scores.of(audit, model.log_times(audit.problems, range(len(SPACE)))).efficiency.mean()
+        1 - Scores.of(audit, predicted_log_us(model, audit)).efficiency.mean()
         for model in (prior, AdaptedRegressor.of(prior, measured))
     )
     assert after < before / 2
@@ -58,7 +61,7 @@ def before_and_after():
 
     known = Timings.of(simulated.dataset(PROBLEMS[:40], instances=SPACE))
     prior = starting_model(known, H100, H100, SPACE)
-    before = prior.log_times(PROBLEMS[100:], range(len(SPACE)))
+    before = prior.predicted(PROBLEMS[100:], EVERY).log_us
     new = on_columns(Timings.of(simulated.dataset(PROBLEMS[40:100], changed, SPACE)), SPACE)
     return prior, before, AdaptedRegressor.of(prior, new)
 
@@ -66,10 +69,10 @@ def before_and_after():
 def test_adapting_trains_a_copy_of_the_network(before_and_after):
     prior, before, adapted = before_and_after
     assert (adapted.model.network.weights[0] != prior.model.network.weights[0]).any()
-    assert (prior.log_times(PROBLEMS[100:], range(len(SPACE))) == before).all()
+    assert (prior.predicted(PROBLEMS[100:], EVERY).log_us == before).all()
 
 
 def test_an_instance_that_is_fast_only_on_the_new_card_makes_the_shortlist(before_and_after):
     _, before, adapted = before_and_after
-    after = adapted.log_times(PROBLEMS[100:], range(len(SPACE)), shortlist=3)
+    after = adapted.predicted(PROBLEMS[100:], Shortlist(3)).log_us
     assert np.mean(before.argmin(axis=1) == 1) < 0.4 < 0.7 < np.mean(after.argmin(axis=1) == 1)

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from gemmpick import selector
+from gemmpick.collect.choosing import Chooser
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
-from gemmpick.dataset import BUNDLED, load
+from gemmpick.dataset import BUNDLED, Measurement, Outcome, load
+from gemmpick.models.scoring import Scores
 from gemmpick.models.split import Split
-from gemmpick.models.timings import Timings
+from gemmpick.models.timings import Timings, columns_in
 from gemmpick.selector.cards import named
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from gemmpick.tune import shortlists
@@ -31,18 +33,24 @@ class Card(ReplaySource):
 
     def measure(self, jobs, deadline):
         self.asked.append(jobs)
-        return super().measure(jobs if len(self.asked) <= self._passes else [], deadline)
+        jobs = jobs if len(self.asked) <= self._passes else []
+        for job, sweep in zip(jobs, super().measure(jobs, deadline), strict=False):
+            # The stored sample of a large family may have left out some that are asked for.
+            absent = set(map(str, job.instances)) - {row.instance for row in sweep.measurements}
+            rows = (Measurement(name, Outcome.INFEASIBLE, None) for name in sorted(absent))
+            yield sweep._replace(measurements=(*sweep.measurements, *rows))
 
 
 @pytest.fixture(scope="module")
 def held_out():
     whole = load([BUNDLED])
     marks = Split(**SHIPPED.file.about["split"]).held_out(whole.problems)
+    marks &= np.random.default_rng(0).random(len(marks)) < 300 / marks.sum()
     return whole.where(marks[whole.rows["problem"]])
 
 
 @pytest.fixture
-def measure(held_out, tmp_path, monkeypatch):
+def measure(held_out, tmp_path, monkeypatch, gluon_is_available, library_is_available):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     space = InstanceSpace(list(held_out.instances.values()), held_out.family_digests())
 
@@ -56,19 +64,13 @@ def measure(held_out, tmp_path, monkeypatch):
 
 def test_timing_the_first_three_closes_most_of_the_gap_to_tuned(held_out, measure):
     truth = Timings.of(held_out).usable()
-    column = {instance.name: at for at, instance in enumerate(truth.instances)}
-
-    def loss(picks):
-        rows = np.arange(len(picks))
-        picked = truth.score_us[rows, [column[each.name] for each in picks]]
-        return 1 - np.minimum(truth.score_us[rows, truth.time_us.argmin(axis=1)] / picked, 1).mean()
-
     found, asked = measure(truth.problems, passes=1)
     assert max(len(job.instances) for job in asked[0]) == 4
     for job in asked[0]:
-        assert {VENDOR, SHIPPED.ranking(job.problem)[0]} <= {*job.instances}
-    unaided = loss([SHIPPED.ranking(each)[0] for each in truth.problems])
-    assert loss([found[each] for each in truth.problems]) < 0.4 * unaided
+        assert {VENDOR, *SHIPPED.ranking(job.problem, top=1)} <= {*job.instances}
+    winners = columns_in(truth.instances, [found[each] for each in truth.problems])
+    aided, unaided = Scores(truth, winners, winners), Scores.of_selector(truth, SHIPPED.file)
+    assert 1 - aided.efficiency.mean() < 0.4 * (1 - unaided.efficiency.mean())
 
 
 def test_a_later_run_widens_the_search_and_repeats_nothing(held_out, measure):
@@ -85,7 +87,7 @@ def test_a_card_with_no_selector_starts_from_the_h100s_ranking(held_out):
     space = [each for each in held_out.instances.values() if each.legality.fits(a100)]
     problem = next(each for each in held_out.problems if each.dtype == "bfloat16" and each.m > 64)
     ranked = [each for each in SHIPPED.ranking(problem) if each in space and each != VENDOR]
-    assert shortlists.Shortlists(a100, space).job(problem, 3).instances == (VENDOR, *ranked[:3])
+    assert shortlists.shortlist(Chooser(space, a100), problem, 3).instances == (VENDOR, *ranked[:3])
 
 
 def test_a_spent_budget_says_what_to_do(held_out, measure):

@@ -22,7 +22,7 @@ from gemmpick.dataset import Outcome, load, save
 from gemmpick.experiments.tracking import promotion
 from gemmpick.experiments.tracking.registry import Registry, open_store
 from gemmpick.kernels import operation_named
-from gemmpick.kernels.dense import families, sampling
+from gemmpick.kernels.dense import sampling
 from gemmpick.selector import cards, installed
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.measured import with_winners
@@ -273,12 +273,12 @@ def test_the_gate_and_the_way_back(trained, registry):
 
 
 @pytest.fixture
-def on_the_card(monkeypatch, tmp_path):
+def on_the_card(monkeypatch, tmp_path, library_is_absent):
     save(KNOWN, tmp_path / "known.parquet")
     monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "known.parquet")
     monkeypatch.setattr(opening, "open_source", lambda *_: nullcontext(Card()))
     monkeypatch.setattr(sampling, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
-    monkeypatch.setattr(families, "space", lambda: SPACE.instances)
+    monkeypatch.setattr(operation_named("dense").space, "instances", lambda: SPACE.instances)
     monkeypatch.setattr(operation_named("dense").space, "digests", lambda: SPACE.digests)
 
 

@@ -1,12 +1,15 @@
 """A plain tiled kernel under `triton.autotune`, as users write one after Triton's tutorial."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import triton
 import triton.language as tl
+from triton.testing import do_bench
 
 from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel
+from gemmpick.bench.peers.isolation import kept_cache
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
@@ -117,7 +120,10 @@ def work_ahead(problem: Problem, gpu: Gpu, example: Operands, card: CardLock) ->
 
 def tune(problem: Problem, gpu: Gpu, example: Operands) -> Choice:
     """Each problem is tuned anew. As in any program, a binary is compiled once in the process."""
-    kernel = triton.autotune(configs(problem), key=["m", "n", "k"])(gemm)
+    # With a kept cache the cost of tuning is not measured, and Triton's 125 ms for each tile would
+    # be most of the run. Inductor too takes 25 ms.
+    timer = partial(do_bench, warmup=5, rep=25) if kept_cache() else None
+    kernel = triton.autotune(configs(problem), key=["m", "n", "k"], do_bench=timer)(gemm)
 
     def grid(tile: dict[str, int]) -> tuple[int]:
         down, across = ceil_div(problem.m, tile["block_m"]), ceil_div(problem.n, tile["block_n"])

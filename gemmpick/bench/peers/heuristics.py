@@ -11,6 +11,7 @@ from typing import Any
 import triton
 
 from gemmpick.bench.peers.choice import CardLock, Choice, PeerKernel, UnfitError
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.core.problem import MAX_SIZE, Problem
@@ -18,7 +19,7 @@ from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.dense.space import SPACE
 
 _PACKAGE = "nvidia-matmul-heuristics"
-_LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", "float8_e4m3fn": "Q"}
+_LETTERS = {"bfloat16": "T", "float16": "H", "float32": "S", FP8: "Q"}
 # It asks the driver about any other card.
 _PREDEFINED = {"NVIDIA H100 80GB HBM3": "H100_SXM", "NVIDIA H200": "H200_SXM"}
 _MOST_SPLITS = 256  # that our kernel adds up

@@ -52,6 +52,7 @@ def bench(
     if report:
         check_report_path(Path(report), (*files["workload"], *files["selector"]))
     from gemmpick.bench import running
+    from gemmpick.bench.picking import first_that_runs
     from gemmpick.bench.source import BenchSource
     from gemmpick.serving import no_selector
     from gemmpick.tune import user_selectors
@@ -67,9 +68,8 @@ def bench(
             warnings.warn(f"{no_selector(operation, gpu)}, {remedy}", stacklevel=1)
             return VENDOR
         serving, card = picker.answering(problem, gpu)
-        ranked = serving.ranking(problem, card, top=1) if card else []
-        picks.update(ranked)
-        return ranked[0] if ranked else VENDOR
+        picks.add(picked := first_that_runs(serving, problem, card, source) if card else VENDOR)
+        return picked
 
     scope = running.BenchScope(names, sample)
     with BenchSource() as source:

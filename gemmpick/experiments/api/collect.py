@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,6 +70,7 @@ def collect(
     from gemmpick.collect import collector
     from gemmpick.collect.opening import source_per_model
     from gemmpick.collect.outputs import dataset_paths
+    from gemmpick.models.split import Split
 
     collected = operation_named(operation)
     layouts, dtypes = layouts_of(layout), dtypes_of(dtype) or collected.dtypes
@@ -76,6 +78,7 @@ def collect(
     for problem in collected.sample(sample, seed, dtypes, layouts, shapes_of(exclude, operation)):
         counts.setdefault(problem, 1)
     space = _with_tiles(Path(instances), progress) if instances else collected.space.instances()
+    held_out = set(compress(counts, Split().held_out(list(counts))))
 
     planned: list[Job] = []
     sweeps: list[Counter[str]] = []  # the outcomes of each problem that was measured
@@ -89,7 +92,7 @@ def collect(
         progress.advance(sweep)
 
     def run(source: TimingSource, path: Path) -> None:
-        collector.collect(source, counts, space, path, deadline, start, advance)
+        collector.collect(source, counts, space, path, deadline, start, advance, held_out)
 
     # The sources close first, which ends the threads; each then writes its dataset.
     with ThreadPoolExecutor(_MOST_MODELS) as threads, source_per_model(ray, timeout) as sources:

@@ -101,6 +101,8 @@ def tune(
     wrong = tuning.wrong_instances(folder)
     if trained:
         report, found = promotion.promote(trained, registry, wrong), trained.workload
+        if space.large_names():
+            report["audit_likeliest"] = request.audit_likeliest
     else:
         assert timed is not None
         report, found = promotion.promote_winners(timed, registry, wrong), timed
