@@ -92,7 +92,7 @@ class Dataset:
             instance._replace(settings=tuple(sorted(instance.settings))).to_json()
             for instance in self.instances.values()
         ]
-        described = [self.gpu, self.method, self.code, instances, self.problems]
+        described: list[object] = [self.gpu, self.method, self.code, instances, self.problems]
         if any(baselines := self.vendor_details()):
             described.append(baselines)
         hashed = hashlib.sha256(json.dumps(described, sort_keys=True).encode())

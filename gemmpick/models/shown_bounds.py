@@ -6,6 +6,7 @@ only on evidence: it must explain gaps, which are problems where the instance is
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -115,6 +116,7 @@ def _with_evidence(
     return kept | (~admits & possible & certain).any(axis=1)
 
 
+@lru_cache(2**16)  # a sweep of thousands of kernels asks the same again and again
 def _chance_of_all_inside(sampled: int, inside: int, total: int) -> float:
     """That `sampled` problems, drawn at random from `total`, are all among `inside` of them."""
     ways = (math.lgamma(count + 1) - math.lgamma(count - sampled + 1) for count in (inside, total))

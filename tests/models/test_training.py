@@ -98,7 +98,8 @@ def test_evaluate_repeats_the_figures_of_training(run):
 
 def test_a_grown_dataset_keeps_its_held_out_shapes(run):
     grown = simulated.dataset(simulated.problems(400))
-    assert evaluate(grown, run.file)["problems"] == 400
+    report, learnt = evaluate(grown, run.file), run.report["training_problems"]
+    assert (report["problems"], report["trained_on"]) == (400 - learnt, learnt)
     held_out = evaluate(grown, run.file, held_out_only=True)
     assert held_out["problems"] == SPLIT.held_out(grown.problems).sum()
 

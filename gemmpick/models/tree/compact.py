@@ -43,7 +43,7 @@ def distilled(
     costs = np.full((len(problems), len(columns)), np.inf, np.float32)
     for problem_at, instance_at, found in _model_costs(file, problems, columns, _SHORTLIST):
         costs[problem_at, np.searchsorted(columns, instance_at)] = found
-    runnable = np.isfinite(costs).any(axis=1)
+    runnable = np.isfinite(costs).sum(axis=1) > 0
     chosen = whole.with_columns([whole.instances[at] for at in columns])
     return distil(list(compress(problems, runnable)), costs[runnable], chosen, file.gpu, settings)
 

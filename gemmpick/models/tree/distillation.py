@@ -54,7 +54,7 @@ def distil(
     Of `timings`, only what failed is used, and the vendor: a ranking may end soon after it.
     """
     features, vendor = tree_features(timings.problems), timings.vendor
-    failing = timings.where(timings.failures.any(axis=1))
+    failing = timings.where(timings.failures.sum(axis=1) > 0)
     values = _values(features, failing.problems, gpu)
     failures = Failures(values, failing.failures, failing.marking(failing.timed))
     legal = np.isfinite(log_times)
