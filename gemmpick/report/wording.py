@@ -106,7 +106,7 @@ def peer_remarks(report: Mapping[str, Any]) -> list[str]:
             lines.append(
                 f"{name} worked ahead on {ahead['problems']:,} problems, several at once, and took "
                 f"a median of {ahead['median_s']:.1f} s on those. Its tuning times above are "
-                + (f"of the {alone:,} that it tuned alone." if alone else "therefore too long.")
+                + (f"of the {alone:,} that it tuned alone." if alone else "only a rough guide.")
             )
         for outcome, words in _FAILURES.items():
             if count := figures.get(outcome):
