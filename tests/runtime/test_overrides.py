@@ -1,6 +1,7 @@
 """Blocks of `enable` and `configure` that overlap, and plain calls among them."""
 
 import asyncio
+import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,4 +74,5 @@ def test_a_replaced_selector_is_not_kept(selector_file):
     del selector
     for _ in range(3):
         gemmpick.configure(selector=Selector(selector_file))
+    gc.collect()  # a selector refers to itself
     assert replaced() is None
