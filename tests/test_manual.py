@@ -168,5 +168,6 @@ def test_the_table_of_keys_is_the_one_that_its_commands_read():
 
 
 def test_the_timings_table_is_read(tmp_path):
-    (path := tmp_path / "timings.csv").write_text(blocks("own-timings.md", "csv")[0])
+    [table] = [each for each in blocks("own-timings.md", "csv") if "time_us" in each]
+    (path := tmp_path / "timings.csv").write_text(table)
     assert list(dataset.load([path]).rows.time_us) == [14.5, 9.5]

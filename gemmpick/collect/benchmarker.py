@@ -146,10 +146,10 @@ def with_heartbeat(step: int, stopwatch: Callable[[], float]) -> float:
 
 
 @cache
-def _in_this_process(kind: type[Benchmarker]) -> Benchmarker:
+def _in_this_process(kind: Callable[[], Benchmarker]) -> Benchmarker:
     return kind()
 
 
-def ask_of(kind: type[Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
+def ask_of(kind: Callable[[], Benchmarker], question: Callable[[Benchmarker], Any]) -> Any:
     """Runs in a worker, on that process's one benchmarker of this class."""
     return question(_in_this_process(kind))

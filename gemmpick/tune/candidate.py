@@ -114,7 +114,7 @@ def overlaid(rest: SelectorFile, file: SelectorFile, kinds: Collection[Kind]) ->
 
 
 def _with_present_limits(file: SelectorFile, space: Iterable[Instance]) -> SelectorFile:
-    """A selector from an older release may allow a kernel sizes that it no longer takes."""
+    """A kernel's limits may have changed since the selector was made. Its kinds are kept."""
     present = {each.name: each for each in space}
     return file._replace(
         instances=tuple(

@@ -7,7 +7,7 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Measurement, Outcome, Sweep
 from gemmpick.report.wording import bench_remarks, bench_scope, peer_remarks
-from tests.tune.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, source, tuned
+from tests.bench.replayed import COUNTS, GAIN, LOSS, PICK, RIVAL, source, tuned
 
 IN_PANELS = Problem(
     16, 256, 256, dtype="float8_e4m3fn", variant=Variant("row", "bfloat16", preshuffled=True)

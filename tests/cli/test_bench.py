@@ -12,14 +12,14 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Outcome
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from tests.bench.replayed import GAIN, LOSS, PICK, source
 from tests.conftest import ROOT
-from tests.tune.replayed import GAIN, LOSS, PICK, source
 
 WORKLOAD = "m,n,k,layout,dtype,count\n16,512,256,rc,bf16,100\n256,512,256,rc,bf16,3\n"
 WITHOUT_THE_TRAINER = """
 import contextlib, sys
 sys.modules.update(xgboost=None, mlflow=None, sklearn=None)
-import gemmpick.cli, tests.tune.replayed as replayed
+import gemmpick.cli, tests.bench.replayed as replayed
 import gemmpick.bench.source as live
 live.BenchSource = lambda: contextlib.nullcontext(replayed.source())
 gemmpick.cli.main()

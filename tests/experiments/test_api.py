@@ -22,11 +22,11 @@ from gemmpick.experiments.api.inputs import dataset_of
 from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from tests.bench import replayed
 from tests.collect.replay import ReplaySource
 from tests.collect.replayed import timings
 from tests.conftest import PYTHONPATH, ROOT
 from tests.models import simulated
-from tests.tune import replayed
 
 TABLE = pd.read_csv(io.StringIO("\n".join(simulated.table(simulated.problems(40)))))
 

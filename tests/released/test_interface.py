@@ -75,6 +75,8 @@ def is_kept(old, words):
 
 def breaches(released, positional, named):
     old_positional, old_named = (part.split() for part in released.split("|"))
+    if positional == ["VALUE..."] and set(old_positional) == {"VALUE"}:  # it takes any number
+        positional = old_positional
     moved = [old for at, old in enumerate(old_positional) if not is_kept(old, positional[at:][:1])]
     gone = [old for old in old_named if not is_kept(old, named)]
     added = positional[len(old_positional) :] + [word for word in named if word not in old_named]

@@ -20,8 +20,8 @@ from gemmpick.report import live, stored
 from gemmpick.report.page import write
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
+from tests.bench import replayed
 from tests.models import simulated
-from tests.tune import replayed
 
 NO_FIGURE = "\N{EN DASH}"
 TIMES = "\N{MULTIPLICATION SIGN}"
