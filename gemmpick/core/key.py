@@ -58,7 +58,7 @@ class Key(NamedTuple):
 
     @property
     def coordinates(self) -> list[float]:
-        """In which problems that run alike lie close. A unit is a doubling."""
+        """A point that lies close to those of problems that run alike. A unit is a doubling."""
         found: list[float] = []
         for value in self.values:
             if isinstance(value, str):

@@ -52,10 +52,6 @@ class Operation:
         """Problems of one shape are held out together, and excluded together."""
         return tuple(value for value in problem.values if not isinstance(value, str)) or problem
 
-    def coordinates(self, problem: Any) -> list[float]:
-        """In which problems that run alike lie close. A unit is a doubling."""
-        return problem.coordinates
-
     def sort_key(self, problem: Any) -> Any:
         return [(isinstance(value, str), value) for value in problem.values]
 
@@ -89,7 +85,7 @@ class BuiltInOperation(Operation):
     """One whose kernels are gemmpick's, so that `collect`, `tune` and `bench` can run it.
 
     Its folder in `gemmpick.kernels` has `operation.py` with an `OPERATION`, and `space.py` with a
-    `SPACE`. But for dense GEMM, its problems are keys whose `operation` is its `name`.
+    `SPACE`. Except in dense GEMM, its problems are keys whose `operation` is its `name`.
     """
 
     name: str

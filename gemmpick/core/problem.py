@@ -115,7 +115,7 @@ class Problem(NamedTuple):
 
     @property
     def coordinates(self) -> list[float]:
-        """In which problems that run alike lie close. A unit is a doubling."""
+        """A point that lies close to those of problems that run alike. A unit is a doubling."""
         numbers = quantities(self)
         aligned = (vector == FULL_ALIGNMENT for vector in (numbers.vector_inputs, numbers.vector_c))
         traits = [*(side == "r" for side in self.layout), ITEM_BYTES[self.dtype], *aligned]

@@ -33,9 +33,6 @@ class Quantities(NamedTuple):
     preshuffled: int
 
 
-QUANTITY_POSITIONS = {name: position for position, name in enumerate(Quantities._fields)}
-
-
 class Form(NamedTuple):
     """All of a problem but its sizes, as integers."""
 
