@@ -73,8 +73,10 @@ def _download_xgboost(folder: Path) -> None:
         pip = subprocess.run([*_PIP_INSTALL, *options, _XGBOOST], capture_output=True, text=True)
         if pip.returncode:
             cause = pip.stderr.strip().rpartition("\n")[2]
-            line = shlex.join([*_PIP_INSTALL, _XGBOOST])
-            raise InputError(f"XGBoost could not be downloaded: {cause}. Run: {line}")
+            raise InputError(
+                f"XGBoost could not be downloaded: {cause}. Install it into this environment, as "
+                f"with `pip install {_XGBOOST!r}`, or with `uv pip` where there is no pip"
+            )
         try:
             draft.rename(folder)
         except OSError:

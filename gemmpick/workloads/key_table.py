@@ -49,6 +49,8 @@ class ValueColumns:
             sort = "grouped" if isinstance(value, int) else "decimal"
         elif sort == "whole" and isinstance(value, float) and column.startswith(KEY_PREFIX):
             row.integer(column)  # refuses a size that a spreadsheet has rounded to 1.31E+05
+        elif sort == "whole" and row.header.delimiter == "," and text.endswith(".0"):
+            sort = "fraction"  # as pandas writes a whole number among fractions
         self._firsts.setdefault(column, {}).setdefault(sort, row)
         return value
 

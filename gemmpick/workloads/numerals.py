@@ -54,6 +54,12 @@ def may_be_either(text: str) -> bool:
     return bool(_GROUPED_OR_DECIMAL.fullmatch(as_ascii(text)))
 
 
+def unambiguous(value: object) -> str:
+    """A cell of a table whose columns have types, as text that is read back as the same value."""
+    text = str(value)
+    return text + "0" if not isinstance(value, str) and may_be_either(text) else text
+
+
 def _may_be_grouped(text: str, mark: str) -> bool:
     return bool(mark) and text[-4:-3] == mark and bool(_GROUPED[mark].fullmatch(text))
 

@@ -94,6 +94,25 @@ print(Worker().call(os.getpid, 120) != os.getpid())
     assert said.split() == ["began", "True"]
 
 
+def test_a_float_in_a_pandas_table_is_never_ambiguous():
+    table = pd.DataFrame({"key_share": [1.125, 1.375], "instance": "a", "time_us": 2.125})
+    found = dataset_of([table], None, None)
+    assert [key.values for key in found.problems] == [(1.125,), (1.375,)]
+    assert list(found.rows["time_us"]) == [2.125, 2.125]
+
+
+def test_evaluating_needs_no_xgboost():
+    script = """
+import sys
+sys.modules["xgboost"] = None
+from gemmpick import dataset, experiments, selector
+timings = dataset.BUNDLED.parent / "block_scaled_mm" / dataset.BUNDLED.name
+shipped = f"{selector.installed.SHIPPED_FOLDER}/block_scaled_mm/h100.json"
+assert experiments.evaluate(timings, shipped).problems
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.usefixtures("_trainer")
 def test_a_table_trains_as_its_file_does():
     result = experiments.train(TABLE.set_index(["m", "n", "k"]), gpu="H100")

@@ -20,7 +20,7 @@ from gemmpick.workloads import text, tunableop
 from gemmpick.workloads.cutlass import is_report
 from gemmpick.workloads.key_table import KEY_PREFIX
 from gemmpick.workloads.notes import FileNotes
-from gemmpick.workloads.numerals import as_ascii
+from gemmpick.workloads.numerals import as_ascii, unambiguous
 from gemmpick.workloads.record import Skipped
 from gemmpick.workloads.spreadsheet import Row, TableHeader, find_table, without_formula_escape
 
@@ -189,7 +189,7 @@ def _parquet_rows(file: Any, header: TableHeader) -> Iterator[Row]:
     text.check_size(sum(group.total_byte_size for group in groups), text.MAX_FILE_BYTES)
     columns = ([each.to_pylist() for each in batch] for batch in file.iter_batches(_PARQUET_BATCH))
     for line, cells in enumerate((row for each in columns for row in zip(*each, strict=True)), 1):
-        yield Row(header, ["" if cell is None else str(cell) for cell in cells], line)
+        yield Row(header, ["" if cell is None else unambiguous(cell) for cell in cells], line)
 
 
 def _cells_of(header: TableHeader, columns: Sequence[str]) -> itemgetter:

@@ -30,7 +30,7 @@ def evaluate(
 
     The defaults are the bundled H100 dataset and the shipped H100 selector.
     """
-    extras.require("train")
+    extras.require("train", needs_xgboost=bool(report))
     from gemmpick.dataset import BUNDLED
     from gemmpick.models import evaluation
     from gemmpick.selector.installed import SHIPPED_FOLDER

@@ -165,12 +165,14 @@ def _is_table(value: object) -> bool:
 @contextmanager
 def _as_files(sources: Sequence[Any]) -> Iterator[list[Path]]:
     """A table is read as its CSV file, so that it has the same columns, checks and messages."""
+    from gemmpick.workloads.numerals import unambiguous
+
     with TemporaryDirectory(prefix=_PREFIX) as scratch:
         paths = []
         for number, source in enumerate(sources, 1):
             if _is_table(source):
                 paths.append(Path(scratch, f"table {number}"))
-                source.to_csv(paths[-1], index=any(source.index.names))
+                source.to_csv(paths[-1], index=any(source.index.names), float_format=unambiguous)
             elif isinstance(source, str | os.PathLike):
                 paths.append(Path(source))
             else:

@@ -148,6 +148,7 @@ def keyed(*cells, delimiter=";"):
         (keyed("64", "1.024", "2.000.000", "'7"), [7, 64, 1024, 2_000_000]),
         (keyed('"1,000"', "64", delimiter=","), [64, 1000]),
         (keyed("1.125", "0.5", delimiter=","), [0.5, 1.125]),
+        (keyed("1.125", "2.0", delimiter=","), [1.125, 2]),
         (keyed("relu", "n/a"), ["n/a", "relu"]),
     ],
 )
@@ -171,6 +172,11 @@ def test_a_keys_cell_is_read_like_the_rest_of_its_column(read, table, values):
 def test_a_keys_cell_is_never_guessed(read, tables, cause):
     with pytest.raises(InputError, match=cause):
         read(*tables)
+
+
+def test_a_float_in_a_parquet_table_is_never_ambiguous(read):
+    table = as_parquet(keyed("1.125", "1.375", delimiter=","))
+    assert [key.as_dict()["rows"] for key in read(table).problems] == [1.125, 1.375]
 
 
 def test_skipped_rows_are_reported(read, remarks):
