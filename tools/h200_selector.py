@@ -29,7 +29,8 @@ A_DAY = 24 * 3600
 def shipped_prior() -> Regressor:
     file = user_selectors.shipped(H100)
     [model] = file.models
-    instances = list(map(SPACE.instance_named, model.instances))
+    listed = {instance.name: instance for instance in SPACE.instances()}
+    instances = [listed.get(name) or SPACE.instance_named(name) for name in model.instances]
     return Regressor(model, xgboost.Booster(), instances, file.gpu)
 
 

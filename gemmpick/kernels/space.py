@@ -36,9 +36,13 @@ class KernelSpace:
         return tuple(self._listed.values())
 
     def instance_named(self, name: str) -> Instance | None:
-        """A listed instance, or else one whose parameters the name spells."""
+        """One whose parameters the name spells, listed or not."""
         spelt = (family.spelt(name) for family in self.families.values())
-        return self._listed.get(name) or next(filter(None, spelt), None)
+        listed = self._listed.get(name)
+        # A sampled family lists its instances for fewer problems than they can run.
+        return (
+            listed if listed and not self.is_sampled(listed) else next(filter(None, spelt), listed)
+        )
 
     def plan(self, instance: Instance, problem: Any, gpu: Gpu, form: Any = None) -> Plan:
         """The caller has checked the legality. The vendor's plan takes only a trial's operands."""

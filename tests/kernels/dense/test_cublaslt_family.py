@@ -253,3 +253,10 @@ def test_threads_keep_their_own_bias():
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(wrong_results, range(4))) == [0] * 4
+
+
+def test_a_named_kernel_runs_sizes_and_layouts_on_which_it_is_not_worth_timing():
+    name, problem = "cublaslt_144x128x64_c2x1_o3", Problem(80, 72, 64, layout="cr")
+    [listed] = (each for each in SPACE.instances() if each.name == name)
+    assert SPACE.instance_named(name).legality.admits(problem)
+    assert not listed.legality.admits(problem)

@@ -7,6 +7,7 @@ asked whether it has that kernel each time one is bound.
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from gemmpick.core.gpu import Gpu
@@ -17,7 +18,7 @@ from gemmpick.kernels.backends.cublaslt_plan import CublasLtPlan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.common.family import Family
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.kernels.common.tiles import Bounds, Params, intersect
+from gemmpick.kernels.common.tiles import INDEXABLE, Bounds, Params, intersect
 from gemmpick.kernels.dense.families.cublaslt_tiles import (
     HORIZONTAL,
     SWAPPED,
@@ -60,19 +61,39 @@ def _name(params: Params) -> str:
     return name.format(**params) + ("_fp8" if params["block_k"] == _STEP_OF_FP8 else "")
 
 
-def _instance(tile: Tile, cluster: tuple[int, int], step: int, splits: bool = False) -> Instance:
-    params = _params(tile, cluster, _CLUSTERS[cluster], step) | (_SPLIT if splits else {})
+def _runnable(params: Params) -> Instance:
+    """Legal wherever the kernel is right, however slow it may be there."""
+    step = params["block_k"]
     if step == _STEP_OF_FP8:
         kinds, bounds = OF_FP8.kinds, [OF_FP8.variants, _TENSOR_SCALES]
     else:
-        kinds = tuple(kind for kind in OF_16_BITS.kinds if _takes_layout(tile, kind[0]))
-        bounds = [OF_16_BITS.variants, {"bias": (0, int(tile not in TILES_WITH_NO_BIAS))}]
-    if splits:  # on some other K, cuBLAS 13.1's split kernels drop the last, partial step
-        least_k = 2 * _SPLIT["least_steps"] * step
+        takes_bias = _tile_of(params) not in TILES_WITH_NO_BIAS
+        kinds, bounds = OF_16_BITS.kinds, [OF_16_BITS.variants, {"bias": (0, int(takes_bias))}]
+    if "split_k" in params:  # on some other K, cuBLAS 13.1's split kernels drop the last step
+        least_k = 2 * params["least_steps"] * step
         bounds.append({f"k%{step}": (0, 0), "k": (least_k, 2**30), "batch": (1, 1)})
-    every = intersect(_ALIGNED, *bounds, _worth_trying(params))
-    legality = Legality(kinds, every, 90, _SHARED_BYTES)
+    legality = Legality(kinds, intersect(_ALIGNED, INDEXABLE, *bounds), 90, _SHARED_BYTES)
     return Instance(_name(params), "cublaslt", tuple(params.items()), legality)
+
+
+def _instance(tile: Tile, cluster: tuple[int, int], step: int, splits: bool = False) -> Instance:
+    """Legal only where it is worth timing."""
+    params = _params(tile, cluster, _CLUSTERS[cluster], step) | (_SPLIT if splits else {})
+    instance = _runnable(params)
+    kinds, bounds, *needs = instance.legality
+    kinds = tuple(kind for kind in kinds or () if _takes_layout(tile, kind[0]))
+    bounds = intersect({name: (least, most) for name, least, most in bounds}, _worth_trying(params))
+    return instance._replace(legality=Legality(kinds, bounds, *needs))
+
+
+def _tile_of(params: Params) -> Tile:
+    return Tile(params["block_m"], params["block_n"], params["option"] & ~HORIZONTAL)
+
+
+@cache
+def _named(name: str) -> Instance | None:
+    """A program that names a kernel may run it on any size."""
+    return _runnable(listed.params) if (listed := _INSTANCES_BY_NAME.get(name)) else None
 
 
 def _takes_layout(tile: Tile, layout: str) -> bool:
@@ -83,7 +104,7 @@ def _takes_layout(tile: Tile, layout: str) -> bool:
 
 def _worth_trying(params: Params) -> Bounds:
     """Leaves out problems that would fill under half of a cluster, or take very many tiles."""
-    bounds = {"k": (1, 2**30)}
+    bounds: Bounds = {}
     for side in "mn":
         block, cluster = params[f"block_{side}"], params[f"cluster_{side}"]
         is_free = (side == "m") == bool(params["option"] & SWAPPED)
@@ -159,5 +180,6 @@ _INSTANCES = [
     ),
     *(_instance(tile, each, _STEP_OF_FP8) for tile in TILES_OF_FP8 for each in _CLUSTERS),
 ]
+_INSTANCES_BY_NAME = {instance.name: instance for instance in _INSTANCES}
 _EXAMPLE = _params(Tile(144, 128, SWAPPED), (2, 1), HORIZONTAL, _STEP_OF_16_BITS)
-FAMILY = Family("cublaslt", _INSTANCES, plan, [_EXAMPLE], _obstacle)
+FAMILY = Family("cublaslt", _INSTANCES, plan, [_EXAMPLE], _obstacle, _named)
