@@ -18,7 +18,16 @@ from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary
 from gemmpick.kernels.backends.plan import Plan, Runner
-from gemmpick.runtime import first_launch, hook, invariance, library, ranking, self_check, settings
+from gemmpick.runtime import (
+    first_launch,
+    forks,
+    hook,
+    invariance,
+    library,
+    ranking,
+    self_check,
+    settings,
+)
 from gemmpick.runtime.describing import Request, request_of
 from gemmpick.runtime.hook import Decision, Lasts
 from gemmpick.runtime.hook.product import Product
@@ -36,6 +45,7 @@ _failed: set[tuple[Instance, object, Gpu]] = set()  # to compile or load for a w
 _fastest: dict[tuple[AnyProblem, Gpu, tuple[Instance, ...]], Instance] = {}
 
 
+@forks.postponed()
 def _decide_for_hook(product: Product, typical_sizes: tuple[int, ...], calls: int) -> Decision:
     request = request_of(product, typical_sizes)
     decision = decide(request, lambda plan, gpu: plan.prepared(gpu, product.device))
@@ -69,6 +79,7 @@ def runner(problem: AnyProblem, device: int, form: Hashable, name: str | None) -
     return decision.launch
 
 
+@forks.postponed()
 def decide(request: Request, load: Load = lambda plan, gpu: plan.runner(gpu)) -> Decision:
     """The request's device must be the current one."""
     if request.named == VENDOR:

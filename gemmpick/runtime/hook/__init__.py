@@ -1,7 +1,6 @@
 """Building hook.cpp, putting it under torch, and telling it which products to take."""
 
 import ctypes
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -55,8 +54,6 @@ decided_in_python: dict[tuple[object, ...], Decision] = {}  # for calls that do 
 times_collected = 0  # calls of `collect_counts`, as by `coverage` and on each change of settings
 _hooked: set[str] = set()
 lock = threading.RLock()
-# A child has only the thread that forked, so no other may hold the lock at that moment.
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def decide_with(decide: Decide) -> None:
