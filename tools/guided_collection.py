@@ -148,10 +148,11 @@ def census_jobs(taken: Collection[tuple[int, ...]], guide: Regressor, seed: int)
     return jobs
 
 
-def held_out_jobs(path: Path, guide: Regressor, seed: int) -> list[Job]:
+def held_out_jobs(path: Path, is_audit: bool, guide: Regressor, seed: int) -> list[Job]:
     """In random order. The fastest Triton instances are timed again, beside the kernels."""
     timings = on_columns(Timings.of(load([path])), INSTANCES)
-    test = timings.where(Split().held_out(timings.problems) & has_sampled(timings.problems))
+    is_test = is_audit or Split().held_out(timings.problems)
+    test = timings.where(is_test & has_sampled(timings.problems))
     scored = guide.predicted(test.problems, Shortlist(16, 2 * TUNED, 40, TUNED))
     jobs = []
     for at, problem in enumerate(test.problems):
@@ -185,7 +186,7 @@ def steps_for(
         for noise in np.geomspace(_FIRST_NOISE, _LAST_NOISE, rounds)
     ]
     steps.insert(1, (partial(census_jobs, taken), math.inf))
-    return [*steps, (partial(held_out_jobs, path), seconds * _HELD_OUT_SHARE)]
+    return [*steps, (partial(held_out_jobs, path, False), seconds * _HELD_OUT_SHARE)]
 
 
 def planned(step: Step, path: Path, seed: int) -> list[Job]:
