@@ -19,8 +19,12 @@ from gemmpick.runtime import hook, library, settings
 from gemmpick.runtime.notices import warn_once
 
 
+def _any_tile(params: Params) -> bool:
+    return True
+
+
 def _uses_wgmma(params: Params) -> bool:
-    """It adds the steps of K in order. A smaller tile gets another instruction, or none."""
+    """A smaller tile gets another instruction, which may sum fp8 in another way."""
     rows = params["block_n" if params.get("swap") else "block_m"]
     return rows >= 64 and params["warps"] % 4 == 0
 
@@ -32,7 +36,8 @@ def _promotes_every_128(params: Params) -> bool:
 
 def _fuses_scale_and_bias(params: Params) -> bool:
     """The other tiles add the bias in a branch, and so round the scaled sum first."""
-    return _promotes_every_128(params) and bool(params.get("swap") or params["block_n"] <= 64)
+    fuses = params.get("swap") or params.get("persistent") or params["block_n"] <= 64
+    return _promotes_every_128(params) and bool(fuses)
 
 
 class Members(NamedTuple):
@@ -40,19 +45,18 @@ class Members(NamedTuple):
     takes: Callable[[Params], bool] = _uses_wgmma  # of those families' Triton instances
 
 
+_OF_16_BITS = "tiled swapped tma persistent_tma repacked cublaslt"
+_OF_FP8 = "tiled swapped tma persistent_tma preshuffled warp_specialised"  # cuBLASLt's differ
 CLASSES = {
-    "16 bits": Members("tiled swapped tma persistent_tma repacked single_step cublaslt"),
-    # In `single_step`, Triton may start the sum from the bias.
-    "16 bits with a bias": Members("tiled swapped tma persistent_tma repacked"),
-    "float32": Members("tiled", lambda params: True),  # one fused multiply-add after another
-    "tf32": Members("tiled"),
-    "fp8": Members(
-        "tiled swapped tma persistent_tma preshuffled warp_specialised", _promotes_every_128
-    ),
-    "fp8 with a bias": Members("tiled swapped tma preshuffled", _fuses_scale_and_bias),
-    "block_scaled_mm": Members("tiled swapped tma"),
+    "16 bits": Members(f"{_OF_16_BITS} single_step", _any_tile),
+    "16 bits with a bias": Members(_OF_16_BITS, _any_tile),  # `single_step` sums from the bias
+    "float32": Members("tiled", _any_tile),  # one fused multiply-add after another
+    "tf32": Members("tiled tma", _any_tile),
+    "fp8": Members(_OF_FP8, _promotes_every_128),
+    "fp8 with a bias": Members(_OF_FP8, _fuses_scale_and_bias),
+    "block_scaled_mm": Members("tiled swapped tma warp_specialised"),
     "grouped_mm": Members("tiled swapped tma persistent"),
-    "experts": Members("tiled swapped tma persistent"),
+    "experts": Members("tiled swapped tma persistent warp_specialised"),
 }
 
 

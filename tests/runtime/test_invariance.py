@@ -38,7 +38,7 @@ def choices(problem, gpu=cards.H100):
 
 
 def test_each_m_gets_the_fastest_member_of_the_class():
-    rank("gemv_1x4x2048_s1_w4", "split_k_16x64x64_s4_w4_k16_f4_swap", SMALL, FEW_ROWS, LARGE)
+    rank("gemv_1x4x2048_s1_w4", "split_k_16x64x64_s4_w4_k16_f4_swap", FEW_ROWS, LARGE)
     assert [choices(Problem(m, 512, 512))[0] for m in (1, 100, 500)] == [FEW_ROWS] * 2 + [LARGE]
 
 
@@ -56,7 +56,7 @@ def test_torch_is_not_picked_where_it_is_fastest(launches, selector_file):
     for m in (1, 17, 70):
         x, weight = whole(m, 16), whole(8, 16)
         same(gemmpick.linear(x, weight), x @ weight.t())
-    assert names(launches) == [LARGE] * 3
+    assert names(launches) == [SMALL, LARGE, LARGE]
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -98,8 +98,8 @@ def test_a_form_that_no_kernel_takes_warns_with_each_reason(invariant):
 
 
 def test_a_pin_outside_the_class_warns(invariant):
-    gemmpick.configure(pins={Problem(4, 8, 16, dtype="float16"): SMALL})
-    with pytest.warns(UserWarning, match=f"not batch-invariant, because it is pinned to {SMALL}"):
+    gemmpick.configure(pins={Problem(4, 8, 16, dtype="float16"): "torch"})
+    with pytest.warns(UserWarning, match="not batch-invariant, because it is pinned to torch"):
         gemmpick.linear(whole(4, 16), whole(8, 16))
 
 
@@ -136,6 +136,9 @@ CASES = {
     "16 bits unaligned": lambda: same_bits.dense("bfloat16", alignment=(2, 16, 16)),
     "float32": lambda: same_bits.dense("float32", 512),
     "tf32": lambda: same_bits.dense("float32", 512, variant=Variant(tf32=True)),
+    "tf32 with a bias": lambda: same_bits.dense(
+        "float32", 512, bias=True, variant=Variant(tf32=True)
+    ),
     "fp8": lambda: same_bits.fp8("tensor", fast_accum=True),
     "fp8 with a bias": lambda: same_bits.fp8("row", bias=True),
     "block_scaled_mm": lambda: same_bits.block_scaled(bias=True),

@@ -91,7 +91,7 @@ def test_a_setting_of_one_dtype_leaves_the_others_to_their_picks():
 def test_a_named_instance_and_batch_invariance_come_before_torchs_settings():
     a, b = whole(4, 16), whole(16, 8)
     with carve_out():
-        gemmpick.matmul(a, b, instance=SMALL)
+        gemmpick.matmul(a, b, instance=LARGE)
         with gemmpick.configure(batch_invariant=True):
             gemmpick.matmul(a, b)
         gemmpick.matmul(a, b)
