@@ -4,6 +4,7 @@ from unittest import mock
 
 import gemmpick
 from gemmpick.kernels.dense.space import SPACE
+from gemmpick.runtime import recording
 
 _WITH_LEAST_SIZES = "multi_entry", "simt", "warp_specialised"
 # These stand for cuBLASLt's thousands, of which a library may lack some. fp8 has its own tests.
@@ -26,5 +27,9 @@ def _at_any_size(instance):
 
 def candidates(a, b):
     kept = (x for x in SPACE.instances() if x.name in _OF_THE_LIBRARY or not SPACE.is_sampled(x))
-    with mock.patch.object(SPACE, "instances", return_value=tuple(map(_at_any_size, kept))):
+    with (
+        mock.patch.object(SPACE, "instances", return_value=tuple(map(_at_any_size, kept))),
+        # The filter knows instances by their place, so the two lists cannot share its cache.
+        mock.patch.object(recording, "_dense_filter", recording._dense_filter.__wrapped__),
+    ):
         return gemmpick.candidates(a, b)

@@ -13,9 +13,12 @@ import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import gemmpick
+from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
 from gemmpick.kernels.backends import binary
-from gemmpick.runtime import first_launch, library, router
+from gemmpick.runtime import first_launch, library, router, settings
+from gemmpick.runtime.selectors import card_of
+from gemmpick.selector.file import SelectorFile
 from tests.conftest import PYTHONPATH
 from tests.products import exact, matrix
 from tests.runtime.picks import LARGE, cache_with_the_hook, ran, same
@@ -177,17 +180,21 @@ def test_a_patched_gpt2_is_as_close_to_float32():
 
 def test_a_program_needs_no_compiler_after_the_cache_is_filled(tmp_path):
     (tmp_path / "gemms.csv").write_text("m,n,k\n8,50257,768\n")
+    instances = *map(settings.instance_of, (LIBRARY, LARGE)), VENDOR
+    file = SelectorFile.plain(card_of(0), instances, range(len(instances)))
+    (tmp_path / "selector.json").write_text(file.to_json())
     cache_with_the_hook(tmp_path / "cache")
     environment = os.environ | {
         "TRITON_CACHE_DIR": str(tmp_path / "cache"),
         "PYTHONPATH": PYTHONPATH,
     }
-    command = [sys.executable, "-m", "gemmpick", "cache", "--workload", "gemms.csv", "--gpu"]
+    command = [sys.executable, "-m", "gemmpick", "cache", "--workload", "gemms.csv"]
     no_card = environment | {"CUDA_VISIBLE_DEVICES": ""}
-    subprocess.run([*command, torch.cuda.get_device_name()], cwd=tmp_path, env=no_card, check=True)
+    command += "--selector", "selector.json", "--gpu", torch.cuda.get_device_name()
+    subprocess.run(command, cwd=tmp_path, env=no_card, check=True)
     files = set(tmp_path.rglob("*"))
     program = (
-        "import torch, gemmpick; gemmpick.enable();"
+        "import torch, gemmpick; gemmpick.configure(selector='selector.json'); gemmpick.enable();"
         "x, w = (torch.ones(m, 768, device='cuda', dtype=torch.bfloat16) for m in (21, 50257));"
         "assert (x @ w.t() == 768).all() and gemmpick.coverage()[0].instance"
     )

@@ -36,7 +36,8 @@ def test_picks_are_logged_once_with_their_reasons(launches, caplog):
     caplog.set_level(logging.DEBUG, "gemmpick")
     multiply()
     multiply()
-    pick, reasons = caplog.messages
+    # On a card, one more line names the kernel that torch would run.
+    pick, reasons = (each for each in caplog.messages if "torch would run" not in each)
     assert pick == f"4x8x16 rc float16: {SMALL} (picked)"
     assert f"{SMALL}, {LARGE}, torch" in reasons and "m is 4: at most 16" in reasons
 
