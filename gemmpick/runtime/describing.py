@@ -37,7 +37,8 @@ def request_of(product: Product, typical_sizes: tuple[int, ...]) -> Request:
         if not reason and INTERPRETED and product.out_dtype == "bfloat16":
             reason = "there are no kernels for bfloat16 here"
         return Request(key, product.device, _key_form(product), named, reason)
-    problem, form = product.problem, DenseForm(product.strides, product.bias != SHIFTED_BIAS)
+    problem = product.problem
+    form = DenseForm(product.strides, product.bias != SHIFTED_BIAS, not product.has_shifted_scale)
     reason, typical = dense_obstacle(product, problem), problem.resized(m=m, n=n, k=k, batch=batch)
     return Request(problem, product.device, form, named, reason, typical, bool(product.activation))
 

@@ -1,5 +1,6 @@
 """Picks among cuBLASLt's kernels, with a stand-in for the library, and on a card."""
 
+import ctypes
 import logging
 import random
 from contextlib import suppress
@@ -15,6 +16,7 @@ from gemmpick.core.errors import UnavailableError
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.backends import cublaslt_plan
+from gemmpick.kernels.backends.plan import Prepared
 from gemmpick.kernels.dense.space import SPACE
 from gemmpick.kernels.versions import library_versions
 from gemmpick.runtime import library, router, self_check, settings, warming
@@ -22,7 +24,8 @@ from gemmpick.runtime.selectors import card_of
 from gemmpick.selector import Selector
 from gemmpick.selector.file import SelectorFile
 from tests.conftest import HAS_GPU
-from tests.runtime.picks import LARGE, same, whole
+from tests.products import DEVICE, operands
+from tests.runtime.picks import LARGE, SMALL_FP8, ran, same, whole
 
 pytestmark = pytest.mark.filterwarnings("error:gemmpick")
 ONE_DEVICE = 0 if HAS_GPU else -1
@@ -92,6 +95,43 @@ def test_the_best_other_pick_follows_any_number_of_missing_ones(
     rank(*LEGAL[:100], *others)
     instance, reason = multiply()
     assert len(LEGAL) > 100 and instance == runs and cause in reason
+
+
+@pytest.mark.parametrize("shifted", [0, 1])
+def test_a_scale_that_does_not_start_on_16_bytes_gets_the_next_pick(loaded, shifted):
+    name = "cublaslt_64x64x128_c1x1_o3_fp8"
+    rank(name, SMALL_FP8, "torch")
+    a, b = operands(64, 64, 128, dtype=torch.float8_e4m3fn)
+    scales = [torch.full((2,), 2.0, device=DEVICE)[int(each == shifted)] for each in range(2)]
+    result = gemmpick.scaled_mm(a, b, *scales, out_dtype=torch.float16)
+    same(result, (4 * a.float() @ b.float()).half())
+    assert ran() == {SMALL_FP8: 1}
+    with pytest.raises(ValueError, match="it needs scales that start on 16 bytes"):
+        gemmpick.scaled_mm(a, b, *scales, out_dtype=torch.float16, instance=name)
+
+
+@pytest.fixture
+def refusing(loaded, monkeypatch):
+    """A library that has every kernel, and launches none."""
+    message = ctypes.create_string_buffer(b"cuBLASLt error 15 while launching a kernel")
+    signature = ctypes.CFUNCTYPE(*[ctypes.c_void_p] * 5)
+    start = signature(lambda *_: ctypes.addressof(message))
+    launch = Prepared(ctypes.cast(start, ctypes.c_void_p).value, owned=start)
+    plan = SimpleNamespace(binaries=lambda _: [], prepared=lambda *_: launch)
+    monkeypatch.setattr(SPACE, "plan", lambda *_: plan)
+    rank(LEGAL[0], "torch")
+
+
+def test_torch_runs_a_call_that_the_library_refuses_at_launch(refusing):
+    assert multiply() == multiply() == ("None", "cuBLASLt refused to launch the kernel")
+
+
+def test_a_refusal_at_launch_is_reported_where_a_kernel_was_promised(refusing):
+    with pytest.raises(ValueError, match="cuBLASLt refused to launch"):
+        gemmpick.linear(whole(128, 64), whole(256, 64), instance=LEGAL[0])
+    gemmpick.configure(batch_invariant=True)
+    with pytest.warns(UserWarning, match="not batch-invariant: cuBLASLt refused to launch"):
+        gemmpick.linear(whole(128, 64), whole(256, 64))
 
 
 def test_no_more_than_three_picks_are_timed(loaded, monkeypatch):

@@ -19,9 +19,13 @@ from gemmpick.kernels.backends.plan import INTERPRETED, Prepared, Runner
 if TYPE_CHECKING:
     from gemmpick.kernels.backends.cublaslt import Algorithm, Matmul
 
+# In elements. The library's own check accepts rows that lie 2**30 apart, and the kernel then strays
+# outside its memory. These limits keep strides and offsets within 32 bits.
+_ROW_STRIDE_LIMIT, _BATCH_STRIDE_LIMIT, _SPAN_LIMIT = 2**24, 2**30, 2**31
+
 
 class CublasLtPlan(NamedTuple):
-    """The library takes a bias to start on 16 bytes."""
+    """The library takes a bias and scales to start on 16 bytes."""
 
     problem: Problem
     matrices: tuple[Matrix, ...]  # A, B and C
@@ -45,10 +49,22 @@ class CublasLtPlan(NamedTuple):
     def _algorithm(self, matmul: Matmul) -> Algorithm:
         from gemmpick.kernels.backends import cublaslt
 
+        if any(_is_too_spread(each, self.problem.batch) for each in self.matrices):
+            raise UnavailableError("cuBLASLt's kernels cannot address rows that lie so far apart")
         if (algorithm := matmul.configured(self.algorithm_id, **self.attributes)) is None:
             version = cublaslt.lt.get_version()
             raise UnavailableError(f"cuBLASLt {version} has no such kernel for {self.problem}")
         return algorithm
+
+
+def _is_too_spread(matrix: Matrix, batch: int) -> bool:
+    batch_stride = matrix.batch_stride if batch > 1 else 0
+    span = (batch - 1) * batch_stride + (matrix.rows - 1) * matrix.row_stride + matrix.length
+    return (
+        matrix.row_stride >= _ROW_STRIDE_LIMIT
+        or batch_stride >= _BATCH_STRIDE_LIMIT
+        or span >= _SPAN_LIMIT
+    )
 
 
 def first_choice(

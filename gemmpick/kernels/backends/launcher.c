@@ -166,6 +166,7 @@ static const char *start_library(const char *layout, size_t bytes, const uint64_
                           call->algorithm, addresses[SCRATCH], call->workspace_bytes, stream);
   if (is_written) pthread_mutex_unlock(&descriptor_lock);
   if (!status) return NULL;
+  // The hook knows the library's refusal by this first word.
   snprintf(failure, sizeof failure, "cuBLASLt error %d while launching a kernel", status);
   return failure;
 }

@@ -15,6 +15,7 @@ class DenseForm(NamedTuple):
 
     strides: Strides | None = None  # None: the tightest ones
     is_bias_aligned: bool = True
+    are_scales_aligned: bool = True
 
 
 def torch_scaled_mm(

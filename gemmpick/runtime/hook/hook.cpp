@@ -151,7 +151,7 @@ struct Hook : c10::OperatorKernel {
     return c10::GradMode::is_enabled() && (needs(arguments) || ...);
   }
 
-  // Undefined after Ctrl-C in the interpreter.
+  // Undefined where torch is to run the call: after a refusal, or Ctrl-C in the interpreter.
   Tensor run(const Route& route, const Product& p, const Tensor** tensors) const {
     c10::Device device = tensors[A]->device();
     c10::DeviceGuard guard(device);
@@ -171,8 +171,12 @@ struct Hook : c10::OperatorKernel {
     addresses[SCRATCH] = uint64_t(scratch.get());
     if (route.start) {
       void* stream = nullptr;
-      TORCH_CHECK(!state.current_stream(device.index(), &stream), "gemmpick: no current stream");
+      TORCH_CHECK(!device.is_cuda() || !state.current_stream(device.index(), &stream),
+                  "gemmpick: no current stream");
       const char* failure = route.start(route.layout, route.layout_bytes, addresses, stream);
+      // The library sees the addresses only now, so no earlier check can rule this out.
+      if (failure && std::string_view(failure).starts_with("cuBLASLt"))
+        return leave_to_torch(p), Tensor();
       TORCH_CHECK(!failure, "gemmpick: ", failure);
     } else {
       InPython python;

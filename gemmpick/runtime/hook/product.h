@@ -21,6 +21,7 @@ struct Product {
   int64_t strides[3][2];  // of A, B and C: from row to row, and from batch entry to batch entry
   const char* obstacle;   // why only torch can run it
   int64_t block_scale_strides[2][2];
+  int64_t has_shifted_scale;  // a tensor's scale that does not start on 16 bytes
 
   bool operator==(const Product&) const = default;
   void refuse_if(bool condition, const char* reason) {
@@ -201,6 +202,7 @@ inline void read_scales(const Signature& at, const c10::IValue* given, Product& 
     if (!all(at.swizzle_a, 0) || !all(at.swizzle_b, 0)) p.scale = OTHER_SCALES;
     p.refuse_if(!given[at.contraction].toListRef().empty(), "contraction_dim is given");
   }
+  p.has_shifted_scale = p.scale == BY_TENSOR && (address_of(*of_a) | address_of(*of_b)) % 16;
   if (p.scale == OTHER_SCALES && of_a && of_b && read_block_scales(at, given, p, *of_a, *of_b))
     p.scale = BY_BLOCK;
   else

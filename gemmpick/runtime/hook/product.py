@@ -35,6 +35,7 @@ class Product(NamedTuple):
     strides: Strides
     obstacle: str | None = None
     block_scale_strides: Strides = ((0, 0), (0, 0))
+    has_shifted_scale: int = 0  # a tensor's scale that does not start on 16 bytes
 
     @classmethod
     def of(cls, problem: Problem, device: int = 0, caller: int = SWITCH) -> "Product":

@@ -90,7 +90,7 @@ struct InPython {
   }
 };
 
-constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z((LL)(LL))";
+constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z((LL)(LL))L";
 
 inline PyObject* to_python(const Product& p) {
   auto& [a, b, c] = p.strides;
@@ -101,7 +101,8 @@ inline PyObject* to_python(const Product& p) {
                                p.b_by_rows, dtype.c_str(), p.bias, p.alignment[A], p.alignment[B],
                                p.alignment[C], p.scale, out_dtype.c_str(), p.fast_accum, p.tf32,
                                p.preshuffled, p.activation, p.device, p.caller, a[0], a[1], b[0],
-                               b[1], c[0], c[1], p.obstacle, of_a[0], of_a[1], of_b[0], of_b[1]);
+                               b[1], c[0], c[1], p.obstacle, of_a[0], of_a[1], of_b[0], of_b[1],
+                               p.has_shifted_scale);
 }
 
 inline Product from_python(PyObject* product) {
@@ -114,7 +115,7 @@ inline Product from_python(PyObject* product) {
                                   &p.alignment[C], &p.scale, &out_dtype, &p.fast_accum, &p.tf32,
                                   &p.preshuffled, &p.activation, &p.device, &p.caller, &a[0], &a[1],
                                   &b[0], &b[1], &c[0], &c[1], &obstacle, &of_a[0], &of_a[1],
-                                  &of_b[0], &of_b[1]);
+                                  &of_b[0], &of_b[1], &p.has_shifted_scale);
   TORCH_CHECK(is_read, "gemmpick: a size or a stride does not fit in 64 bits");
   p.dtype = int64_t(c10::getStringToDtypeMap().at(dtype));
   p.out_dtype = int64_t(c10::getStringToDtypeMap().at(out_dtype));
@@ -174,6 +175,17 @@ inline std::shared_ptr<const Route> route_of(const Product& p, int64_t calls, ui
     shortcut.hash = hash;
   }
   return nullptr;
+}
+
+// Counts a call as torch's, after cuBLASLt has refused to launch its kernel. Python raises or warns
+// where a named instance or batch invariance was promised.
+inline void leave_to_torch(Product p) {
+  std::unique_lock guard(routes.lock);
+  auto found = routes.products.find(p);
+  if (found != routes.products.end() && found->second.calls) found->second.calls--;
+  guard.unlock();
+  p.obstacle = "cuBLASLt refused to launch the kernel";
+  route_of(p, 1);
 }
 
 // The products that have run since this was last asked.

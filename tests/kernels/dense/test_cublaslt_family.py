@@ -75,6 +75,23 @@ def test_a_shifted_bias_is_an_obstacle(library):
     assert "16 bytes" in SPACE.obstacle(INSTANCE, DenseForm(is_bias_aligned=False))
 
 
+@pytest.mark.parametrize(
+    ("batch", "far", "near"),
+    [(1, (2**24, 0), (2**24 - 8, 0)), (2, (72, 2**30), (72, 2**30 - 8)), (5, (72, 2**29), (72, 8))],
+    ids=["rows", "batch entries", "span"],
+)
+@pytest.mark.parametrize("slot", range(3))
+def test_the_library_is_not_given_offsets_past_32_bits(library, slot, batch, far, near):
+    def runner(steps):
+        strides = tuple(steps if each == slot else (72, 72 * 72) for each in range(3))
+        problem = Problem(72, 72, 72, batch)
+        return SPACE.plan(INSTANCE, problem, H100, DenseForm(strides)).runner(H100)
+
+    assert runner(near)
+    with pytest.raises(UnavailableError, match="cannot address rows that lie so far apart"):
+        runner(far)
+
+
 def test_with_no_binding_it_is_not_measured(monkeypatch):
     set_available(monkeypatch, False)
     assert INSTANCE.legality.admits(PROBLEM)
@@ -171,15 +188,10 @@ def test_split_kernels_sum_all_of_k_and_add_a_bias_once(layout, k):
 
 @pytest.mark.gpu
 @needs_library
-@pytest.mark.parametrize("offset", [0, 1])
-def test_fp8_kernels_read_both_scales_anew_on_each_call(offset):
-    """With an offset, the scales do not start on 16 bytes."""
+def test_fp8_kernels_read_both_scales_anew_on_each_call():
     a, b = operands(200, 528, 400, dtype=FP8)
     product = a.double() @ b.double()
-    pairs = [
-        [torch.full((2,), x, device="cuda")[offset] for x in xs]
-        for xs in ((2.0, 0.125), (0.5, 4.0))
-    ]
+    pairs = [[torch.tensor(x, device="cuda") for x in xs] for xs in ((2.0, 0.125), (0.5, 4.0))]
 
     def with_each_pair(instance):
         options = {"out_dtype": torch.float16, "instance": instance}

@@ -73,7 +73,11 @@ def test_offsets_past_32_bits_by_stride(k):
     a.copy_(matrix(3, k))
     b = matrix(k, 64, "c", BF16)
     for instance in one_of_each_kind(candidates(a, b)):
-        assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
+        if instance.family == "cublaslt":
+            with pytest.raises(ValueError, match="cannot address rows that lie so far apart"):
+                gemmpick.matmul(a, b, instance=instance)
+        else:
+            assert torch.equal(gemmpick.matmul(a, b, instance=instance), exact(a, b)), instance
 
 
 def test_offsets_past_32_bits_by_size():

@@ -166,8 +166,11 @@ def described(configuration: Mapping[str, Any]) -> Instance:
 def _obstacle(form: DenseForm | None) -> str | None:
     if not cublaslt_plan.is_available():
         return "it needs nvmath-python"
-    is_shifted = form and not form.is_bias_aligned
-    return "it needs a bias that starts on 16 bytes" if is_shifted else None
+    if form and not form.is_bias_aligned:
+        return "it needs a bias that starts on 16 bytes"
+    if form and not form.are_scales_aligned:
+        return "it needs scales that start on 16 bytes"
+    return None
 
 
 _INSTANCES = [
