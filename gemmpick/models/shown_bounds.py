@@ -26,6 +26,7 @@ _DENSE_TRAITS = (
     "preshuffled",
 )  # fmt: skip
 _WIDEST_TILE = 256
+_ALL = slice(None)
 
 
 def with_shown_bounds(
@@ -38,16 +39,26 @@ def with_shown_bounds(
 ) -> list[Instance]:
     """The matrices have a column for each instance. `admitted` follows their present legality."""
     ran, failed, admitted = map(np.asfortranarray, (ran, failed, admitted))  # read by column
+    kind_of = kinds_of(problems)[1]
     table = _Quantities(problems, are_winners)
     possible = admitted & (ran.any(axis=1, keepdims=True) | failed)
     with_gaps = np.flatnonzero((possible & ~ran).any(axis=0) & ran.any(axis=0))
+
+    def kinds_with_gaps(own: np.ndarray, possible: np.ndarray) -> list[np.ndarray]:
+        """The problems of each, by position. Empty if the instance ran on only one kind."""
+        timed = np.flatnonzero(np.bincount(kind_of[own]))
+        kinds = np.intersect1d(timed, kind_of[possible & ~own]) if len(timed) > 1 else ()
+        return [np.flatnonzero(kind_of == kind) for kind in kinds]
 
     # Where next to nothing is missing inside the candidates, the table is no sample.
     expected = (possible & ran).sum()
     unexplained = 0
     for column in with_gaps:
-        _, admits = table.candidates(instances[column], ran[:, column])
-        unexplained += (possible[:, column] & ~ran[:, column] & admits.all(axis=0)).sum()
+        instance, own = instances[column], ran[:, column]
+        inside = possible[:, column] & table.candidates(instance, own)[1].all(axis=0)
+        for at in kinds_with_gaps(own, inside):
+            inside[at] &= table.candidates(instance, own[at], at)[1].all(axis=0)
+        unexplained += (inside & ~own).sum()
     is_complete = not are_winners and unexplained < _CHANCES[-1] * expected
 
     bounded = list(instances)
@@ -56,7 +67,17 @@ def with_shown_bounds(
         candidates, admits = table.candidates(instance, own)
         certain = ~own if is_complete else failed[:, column]
         kept = _with_evidence(admits, possible[:, column], own, certain)
-        bounds = (*instance.legality.bounds, *compress(candidates, kept))
+        shown = list(compress(candidates, kept))
+
+        # Limits may differ by kind. An instance has one set of bounds, so it gets those of all.
+        inside = possible[:, column] & admits[kept].all(axis=0)
+        for at in (kinds := kinds_with_gaps(own, inside)):
+            candidates, admits = table.candidates(instance, own[at], at)
+            tries = len(kinds) * max(len(candidates), 1)
+            kept = _with_evidence(admits, inside[at], own[at], certain[at], tries)
+            # The size up to which a kernel wins differs by kind even where its limits do not.
+            shown += (x for x in compress(candidates, kept) if not are_winners or modulus_of(x[0]))
+        bounds = (*instance.legality.bounds, *dict.fromkeys(shown))
         bounded[column] = instance._replace(legality=instance.legality._replace(bounds=bounds))
     return bounded
 
@@ -66,7 +87,6 @@ class _Quantities:
 
     def __init__(self, problems: Sequence[AnyProblem], are_winners: bool) -> None:
         self._are_winners = are_winners
-        self._count = len(problems)
         kind_of = kinds_of(problems)[1]
         examples = [problems[at] for at in np.unique(kind_of, return_index=True)[1]]
         self._sizes = set.intersection(*(set(each.sizes_by_name) for each in examples))
@@ -76,11 +96,17 @@ class _Quantities:
         columns = np.array([[own[name] for name in names] for own in numbers], float).T
         self._values = {name: x for name, x in zip(names, columns, strict=True) if np.ptp(x)}
 
-    def candidates(self, instance: Instance, ran: np.ndarray) -> tuple[list[Bound], np.ndarray]:
-        """With a row for each that says which problems it admits. What the user stated stands."""
+    def candidates(
+        self, instance: Instance, ran: np.ndarray, at: np.ndarray | slice = _ALL
+    ) -> tuple[list[Bound], np.ndarray]:
+        """With a row for each that says which problems it admits. What the user stated stands.
+
+        Only the problems at the positions `at` count, and `ran` has a value for each of those.
+        """
         stated = {_sort_of(bound) for bound in instance.legality.bounds}
         found: dict[Bound, np.ndarray] = {}
-        for name, values in self._values.items():
+        for name, column in self._values.items():
+            values = column[at]
             own, is_size = values[ran], name in self._sizes
             least, most = math.floor(own.min()), math.ceil(own.max())
             found[name, -UNBOUNDED, most] = values <= most
@@ -94,7 +120,7 @@ class _Quantities:
                 if divisor > 1:
                     found[f"{name}%{divisor}", 0, 0] = values % divisor == 0
         bounds = [bound for bound in found if _sort_of(bound) not in stated]
-        return bounds, np.array([found[bound] for bound in bounds], bool).reshape(-1, self._count)
+        return bounds, np.array([found[bound] for bound in bounds], bool).reshape(-1, len(ran))
 
 
 def _sort_of(bound: Bound) -> tuple[object, str]:
@@ -104,12 +130,15 @@ def _sort_of(bound: Bound) -> tuple[object, str]:
 
 
 def _with_evidence(
-    admits: np.ndarray, possible: np.ndarray, ran: np.ndarray, certain: np.ndarray
+    admits: np.ndarray, possible: np.ndarray, ran: np.ndarray, certain: np.ndarray, tries: int = 1
 ) -> np.ndarray:
-    """Which candidates to keep. Of several that explain the same gaps, any may be the true one."""
+    """Which candidates to keep. Of several that explain the same gaps, any may be the true one.
+
+    The chance of being misled is shared among `tries`, where a false bound would cost much.
+    """
     kept = np.zeros(len(admits), bool)
     sampled = int((possible & ran).sum())
-    for chance in _CHANCES:
+    for chance in (each / tries for each in _CHANCES):
         total, inside = int(possible.sum()), (admits & possible).sum(axis=1).tolist()
         kept |= np.array([_chance_of_all_inside(sampled, x, total) < chance for x in inside], bool)
         possible = possible & admits[kept].all(axis=0)

@@ -125,3 +125,46 @@ def test_a_held_out_pick_that_cannot_run_is_not_hidden_by_its_own_row():
     assert Scores.of_selector(held_out, file).first.tolist() == [1]
     assert Scores.of_selector(held_out, held_out.as_if_unseen(file)).first.tolist() == [2]
     assert held_out.failures.tolist() == [[True, False, True]]
+
+
+def by_dtype(limits, count=300):
+    """`limits` says what the kernel "own" can run in each dtype."""
+    parts = (
+        table(shapes(count), {"general": KERNELS["general"], "own": (runs, 5)}).assign(dtype=dtype)
+        for dtype, runs in limits.items()
+    )
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.mark.parametrize("form", ["small", "whole", "sample", "winners"])
+@pytest.mark.parametrize("loose_divisor", [1, 64])
+def test_a_divisor_that_differs_by_dtype_is_kept_at_its_strictest(form, loose_divisor):
+    limits = {
+        "float16": lambda m, n, k: k % 128 == 0,
+        "bfloat16": lambda m, n, k: k % loose_divisor == 0,
+    }
+    rows = by_dtype(limits, 12 if form == "small" else 300)
+    if form == "sample":
+        rows = rows.sample(frac=0.6, random_state=0)
+    elif form == "winners":
+        rows = rows.sort_values("time_us").drop_duplicates(["m", "n", "k", "dtype"])
+    own = timings_of(rows).instances[1].legality
+    for dtype, runs in limits.items():
+        admitted = [x for x in shapes(300, seed=1) if own.admits(Problem(*x, dtype=dtype))]
+        assert admitted and all(runs(*shape) for shape in admitted)
+
+
+def test_a_range_that_differs_by_dtype_is_kept_at_its_strictest_but_costs_no_listed_winner():
+    rows = by_dtype({"float16": lambda m, n, k: m <= 16, "bfloat16": lambda m, n, k: m <= 512})
+    own = timings_of(rows).instances[1].legality
+    assert [own.admits(Problem(m, 1024, 1024, dtype="float16")) for m in (16, 17)] == [True, False]
+    winners = timings_of(rows.sort_values("time_us").drop_duplicates(["m", "n", "k", "dtype"]))
+    assert all(each.legality.admits(x) for x, each in winners.fastest_instances.items())
+
+
+def test_a_random_sample_of_many_layouts_leaves_its_kernels_free():
+    rows = table(shapes(100), {f"k{at}": (lambda *_: True, 1 + at) for at in range(40)})
+    rows = pd.concat(rows.assign(layout=layout) for layout in ("rc", "rr", "cr", "cc"))
+    sample = timings_of(rows.sample(frac=0.2, random_state=0))
+    new = [Problem(*shape) for shape in shapes(100, seed=1)]
+    assert legal_pairs(new, sample.instances).mean() > 0.97
