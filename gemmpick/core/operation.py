@@ -47,6 +47,8 @@ class Operation:
     rows_for_full_training = 40_000
     # A summary's name for its count of the problems that are not comparable with the vendor.
     incomparable = "preshuffled"
+    # Too large to time whole, however few of their instances a dataset has.
+    sampled_families: Collection[str] = ()
 
     def shape(self, problem: Any, split_by: str = "mnk") -> object:
         """Problems of one shape are held out together, and excluded together."""
@@ -63,6 +65,10 @@ class Operation:
         """Narrowed to the kinds of the binary forms that `ran`, and to `settled` forms of those."""
         kinds = (kind for kind in sorted(ran) if legality.kinds is None or kind in legality.kinds)
         return legality._replace(kinds=tuple(kinds))
+
+    def has_baseline(self, problem: Any) -> bool:
+        """Whether the vendor's library can be asked which kernel it would run."""
+        return False
 
     def is_comparable_with_vendor(self, problem: Any) -> bool:
         return True

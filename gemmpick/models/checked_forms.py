@@ -4,7 +4,7 @@ Each form is a binary of its own, and such a kernel is timed too seldom to have 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -32,11 +32,27 @@ def checked_forms(dataset: Dataset, others: CheckedForms | None = None) -> Check
     return {instance: frozenset(checks) for instance, checks in found.items()}
 
 
+def sampled_families(dataset: Dataset) -> Collection[str]:
+    """Those of which the dataset's collector timed only a sample, on each problem.
+
+    Collectors that recorded no baseline had few kernels of cuBLASLt's, and took them as a whole.
+    """
+    operation = operation_of(dataset.problems[0])
+    lacks_baselines = not any(dataset.vendor_details())
+    if lacks_baselines and any(map(operation.has_baseline, dataset.problems)):
+        return ()
+    return operation.sampled_families
+
+
 def in_checked_forms(
-    instances: Sequence[Instance], checked: CheckedForms, operation: Operation
+    instances: Sequence[Instance],
+    checked: CheckedForms,
+    operation: Operation,
+    sampled: Collection[str] = (),
 ) -> dict[int, Instance]:
     """Those of a large family, by their positions, each legal only in forms that are settled.
 
+    The `sampled` families count as large, however few of their instances are here.
     A form that the library refuses is settled too, since the run time then takes the next pick.
     """
 
@@ -52,5 +68,5 @@ def in_checked_forms(
     return {
         at: each._replace(legality=narrowed(each.legality, checked.get(each, frozenset())))
         for at, each in enumerate(instances)
-        if sizes[each.family] > LARGE_FAMILY
+        if sizes[each.family] > LARGE_FAMILY or each.family in sampled
     }

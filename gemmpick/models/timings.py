@@ -20,7 +20,12 @@ from gemmpick.dataset.baselines import baselines_of
 from gemmpick.dataset.content import EXTERNAL
 from gemmpick.dataset.kinds import kinds_of, legal_where_timed
 from gemmpick.kernels import operation_of
-from gemmpick.models.checked_forms import CheckedForms, checked_forms, in_checked_forms
+from gemmpick.models.checked_forms import (
+    CheckedForms,
+    checked_forms,
+    in_checked_forms,
+    sampled_families,
+)
 from gemmpick.models.shown_bounds import with_shown_bounds
 from gemmpick.selector.file import SelectorFile
 
@@ -80,7 +85,8 @@ class Timings:
         if dataset.method == EXTERNAL:
             return timings._within_shown_bounds()
         checked = checked_forms(dataset, checked)
-        narrowed = in_checked_forms(instances, checked, operation_of(problems[0]))
+        sampled = sampled_families(dataset)
+        narrowed = in_checked_forms(instances, checked, operation_of(problems[0]), sampled)
         legal = [narrowed.get(column, each) for column, each in enumerate(legal)]
         return replace(timings, instances=legal, checked=checked)
 

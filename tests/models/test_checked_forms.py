@@ -6,6 +6,8 @@ from gemmpick.core.dtypes import FP8
 from gemmpick.core.instance import LARGE_FAMILY, VENDOR
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.dataset import Dataset, Measurement, Outcome, Sweep
+from gemmpick.dataset.baselines import noting_baseline
+from gemmpick.kernels import OPERATIONS, operation_named
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -73,6 +75,31 @@ def test_a_sampled_kernel_is_legal_only_in_settled_forms(outcomes, expected):
 
 def test_a_small_family_is_legal_in_every_form_of_its_kinds():
     assert admitted(Timings.of(dataset({"rc": OK}, FAMILY[1:9]))) == {"rc", "rc bias"}
+
+
+def one_of_the_library(problem, has_baseline):
+    kernel = KERNEL._replace(family="cublaslt")
+    sweep = Sweep(problem, tuple(Measurement(x.name, OK, 2.0) for x in (VENDOR, kernel)))
+    sweep = noting_baseline(sweep, kernel if has_baseline else None)
+    data = Dataset.from_sweeps(simulated.SETUP, [VENDOR, kernel], [sweep])
+    return admitted(Timings.of(data), kernel)
+
+
+def test_a_collection_with_few_of_a_large_family_has_them_only_in_settled_forms():
+    assert one_of_the_library(FORMS["rc"], has_baseline=True) == {"rc"}
+    # Of such a problem no baseline is ever recorded.
+    assert not one_of_the_library(Problem(64, 64, 64, batch=2, bias=True), has_baseline=False)
+
+
+def test_a_dataset_from_before_sampling_keeps_its_kernels_in_every_form():
+    assert one_of_the_library(FORMS["rc"], has_baseline=False) == {"rc", "rc bias"}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_an_operation_names_the_families_that_its_collector_samples(name):
+    operation = operation_named(name)
+    sampled = filter(operation.space.is_sampled, operation.space.instances())
+    assert {each.family for each in sampled} == set(operation.sampled_families)
 
 
 def test_another_datasets_checks_count_even_for_a_kernel_with_no_row_here():

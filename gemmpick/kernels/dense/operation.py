@@ -54,6 +54,7 @@ class DenseGemm(BuiltInOperation):
         {"layout": attrgetter("layout"), "dtype": attrgetter("dtype"), "shape_class": shape_class}
     )
     rows_for_full_training = 160_000
+    sampled_families = ("cublaslt",)
 
     def problem(self, **named: Any) -> Problem:
         return Problem.checked(**named)
@@ -102,6 +103,12 @@ class DenseGemm(BuiltInOperation):
             elif not any(name == option and most <= plain for name, _, most in bounds):
                 bounds.append((option, plain, plain))
         return legality._replace(kinds=kinds, bounds=tuple(bounds))
+
+    def has_baseline(self, problem: Problem) -> bool:
+        """With row scales, torch has its own kernels. It adds a batch's bias in a second kernel."""
+        variant, is_batch_with_bias = problem.variant, problem.bias and problem.batch > 1
+        is_other = variant.scale == "row" or variant.preshuffled or is_batch_with_bias
+        return problem.flops > 0 and not is_other
 
     def is_comparable_with_vendor(self, problem: Problem) -> bool:
         """On a preshuffled weight, the vendor's time includes copying it back."""

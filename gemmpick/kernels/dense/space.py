@@ -34,14 +34,10 @@ class DenseSpace(KernelSpace):
         return Call.of(problem, form.strides if form else None)
 
     def baseline(self, problem: Problem, form: DenseForm | None = None) -> Instance | None:
-        """The first that cuBLASLt's heuristic names.
-
-        With row scales, torch has its own kernels. It adds a bias to a batch in a second kernel.
-        """
-        variant, is_batch_with_bias = problem.variant, problem.bias and problem.batch > 1
-        if variant.scale == "row" or variant.preshuffled or is_batch_with_bias or not problem.flops:
+        """The first that cuBLASLt's heuristic names."""
+        if not OPERATION.has_baseline(problem):
             return None
-        is_fused = problem.bias or variant.scale != "none"
+        is_fused = problem.bias or problem.variant.scale != "none"
         workspace = _FUSED_WORKSPACE_BYTES if is_fused else _PLAIN_WORKSPACE_BYTES
         configuration = cublaslt_plan.first_choice(problem, self.call(problem, form)[1:], workspace)
         return described(configuration) if configuration else None
