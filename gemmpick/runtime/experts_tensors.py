@@ -15,7 +15,7 @@ from gemmpick.kernels.experts.problem import GEMMS
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.runtime import eager, hook, ops
 
-FP8 = torch.float8_e4m3fn
+FP8_DTYPE = torch.float8_e4m3fn
 _HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 _INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
@@ -54,8 +54,8 @@ def mistake(given: Tensors) -> str | None:
         return f"expert_weights must be {list(ids.shape)} floats, not {_described(weights)}"
     if x.dtype not in _FLOATS:
         return f"x must be a float of 16 bits or more, not {x.dtype}"
-    if gate_up.dtype not in (x.dtype, FP8):
-        return f"gate_up must be {x.dtype}, as x is, or {FP8}, not {gate_up.dtype}"
+    if gate_up.dtype not in (x.dtype, FP8_DTYPE):
+        return f"gate_up must be {x.dtype}, as x is, or {FP8_DTYPE}, not {gate_up.dtype}"
     if down.dtype != gate_up.dtype:
         return f"down must be {gate_up.dtype}, as gate_up is, not {down.dtype}"
     first = _mistake_in_scale("gate_up", gate_up, gate_up_scale)
@@ -63,8 +63,8 @@ def mistake(given: Tensors) -> str | None:
 
 
 def _mistake_in_scale(name: str, matrices: Tensor, scale: Tensor | None) -> str | None:
-    if matrices.dtype != FP8:
-        return None if scale is None else f"{name}_scale is only for a {name} of {FP8}"
+    if matrices.dtype != FP8_DTYPE:
+        return None if scale is None else f"{name}_scale is only for a {name} of {FP8_DTYPE}"
     experts, rows, length = matrices.shape
     blocks = experts, ceil_div(rows, SCALE_BLOCK), ceil_div(length, SCALE_BLOCK)
     if scale is not None and scale.shape == blocks and scale.dtype == torch.float32:

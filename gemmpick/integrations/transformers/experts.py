@@ -24,7 +24,7 @@ from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.runtime import invariance, ops, recording
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
-from gemmpick.runtime.experts_tensors import FP8, Tensors, keys_for, mistake, obstacle
+from gemmpick.runtime.experts_tensors import FP8_DTYPE, Tensors, keys_for, mistake, obstacle
 
 _MARK = "_gemmpick_form"
 _REGISTRIES = "transformers.integrations.moe"
@@ -195,6 +195,6 @@ def problems_of(layer: Any, inputs: set[torch.dtype]) -> Iterator[tuple[torch.de
     has_registry = isinstance(top_k, int) and _registry_of(type(layer)) is not None
     if has_registry and _form_of(layer)[0] == "silu":
         down = layer.down_proj
-        for dtype in inputs if down.dtype == FP8 else inputs & {down.dtype}:
+        for dtype in inputs if down.dtype == FP8_DTYPE else inputs & {down.dtype}:
             for key in keys_for((0, top_k, *down.shape), down.dtype, dtype):
                 yield down.device, key
