@@ -7,7 +7,6 @@ from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings, legal_pairs
-from gemmpick.selector.file import SelectorFile
 
 _SHORTLIST = 64  # instances of a problem that the full model predicts
 
@@ -23,13 +22,6 @@ def score_baselines(training: Timings, test: Timings, regressor: Regressor) -> d
         regressor, test, regressor.model.shortlist._replace(own=_SHORTLIST)
     )
     return _scored(test, best_single=-overall, nearest_neighbour=-locally, xgboost=predicted)
-
-
-def score_without_gpu(test: Timings, file: SelectorFile) -> dict[str, Scores]:
-    """The selector when no GPU says which kernel torch gets. Empty if the timings do not say."""
-    if not any(test.baselines):
-        return {}
-    return {"without_gpu": Scores.of_selector(test, file, with_baselines=False)}
 
 
 def hindsight_baselines(test: Timings) -> dict[str, Scores]:

@@ -10,7 +10,6 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import Dataset
 from gemmpick.kernels import operation_of
-from gemmpick.models.baselines import score_without_gpu
 from gemmpick.models.scoring import Scores, quantile
 from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings
@@ -67,6 +66,13 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Sc
     if held_out_only:
         raise InputError("the selector's split holds out none of these problems")
     return ScoredPart(timings, "training", training)
+
+
+def score_without_gpu(test: Timings, file: SelectorFile) -> dict[str, Scores]:
+    """The selector when no GPU says which kernel torch gets. Empty if the timings do not say."""
+    if not any(test.baselines):
+        return {}
+    return {"without_gpu": Scores.of_selector(test, file, with_baselines=False)}
 
 
 def _unlearnt(timings: Timings, file: SelectorFile) -> ScoredPart:

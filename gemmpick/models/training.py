@@ -7,8 +7,14 @@ from typing import Any, NamedTuple
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset
-from gemmpick.models.baselines import score_baselines, score_without_gpu
-from gemmpick.models.evaluation import Report, comparable, prediction_error, report
+from gemmpick.models.baselines import score_baselines
+from gemmpick.models.evaluation import (
+    Report,
+    comparable,
+    prediction_error,
+    report,
+    score_without_gpu,
+)
 from gemmpick.models.fitting import fit
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores

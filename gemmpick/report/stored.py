@@ -14,8 +14,8 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import Dataset
 from gemmpick.dataset.content import EXTERNAL
-from gemmpick.models.baselines import hindsight_baselines, score_baselines, score_without_gpu
-from gemmpick.models.evaluation import Report, scored_part
+from gemmpick.models.baselines import hindsight_baselines, score_baselines
+from gemmpick.models.evaluation import Report, score_without_gpu, scored_part
 from gemmpick.models.predictions import predicted_log_us
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores

@@ -34,6 +34,7 @@ class SlowerCard(NoLibrary):
             signal.raise_signal(signal.SIGALRM)
 
 
+@pytest.mark.usefixtures("gluon_is_available", "library_is_available")
 @pytest.mark.parametrize(("most", "steps", "partial"), [(1000, 24, False), (2, 1, True)])
 def test_errors_are_reported_and_replayed(monkeypatch, tmp_path, most, steps, partial):
     monkeypatch.setattr("gemmpick.bench.source.BenchSource", lambda: nullcontext(SlowerCard(most)))

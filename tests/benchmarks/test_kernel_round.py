@@ -27,7 +27,10 @@ ROUNDS = kernel_round.ROUNDS
     [("small", "simt"), ("few-rows", "gemv"), ("last-wave", "cublaslt"), ("fp8", "preshuffled")],
 )
 def test_each_candidate_gets_problems_that_no_test_set_has(name, family):
-    candidates = kernel_round.candidates_named([family])[-2:]
+    kind = "rc", ROUNDS[name].dtype
+    whole = kernel_round.candidates_named([family])
+    candidates = [each for each in whole if kind in each.legality.kinds][-2:]
+    assert candidates
     problems = kernel_round.sampled(ROUNDS[name]._replace(candidates=candidates), 0)
     results = (each for suite in suites.SUITES for each in suites.results(suite))
     shapes = {each["problem"].split()[0] for each in results}

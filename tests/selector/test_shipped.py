@@ -6,6 +6,7 @@ import pytest
 
 from gemmpick import dataset, selector
 from gemmpick.core.problem import LAYOUTS
+from gemmpick.kernels.common.tiles import intersect
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.sampling import sample
 from gemmpick.kernels.dense.space import SPACE
@@ -24,6 +25,10 @@ def shipped(card):
     return selector.load(Path(SHIPPED_FOLDER, f"{card}.json"))
 
 
+def tightest(bounds):
+    return set(intersect(*({name: (least, most)} for name, least, most in bounds)))
+
+
 def shapes(problems):
     return {each[:3] for each in problems}
 
@@ -36,8 +41,15 @@ def test_it_was_measured_on_todays_kernels(path):
     for instance in file.instances:
         assert instance.family in measured
         assert instance == space[instance.name]
-        own = space[instance.name].legality
-        assert instance.legality._replace(kinds=own.kinds) == own
+        legality = instance.legality
+        if SPACE.is_sampled(instance):  # narrowed to its checked forms, within where it is right
+            own = SPACE.instance_named(instance.name).legality
+            assert set(legality.kinds) <= set(own.kinds), instance
+            assert tightest(legality.bounds + own.bounds) == tightest(legality.bounds), instance
+            legality = legality._replace(bounds=own.bounds)
+        else:
+            own = space[instance.name].legality
+        assert legality._replace(kinds=own.kinds) == own
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
