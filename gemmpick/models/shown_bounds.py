@@ -73,8 +73,11 @@ def with_shown_bounds(
         inside = possible[:, column] & admits[kept].all(axis=0)
         for at in (kinds := kinds_with_gaps(own, inside)):
             candidates, admits = table.candidates(instance, own[at], at)
+            # A false bound from one kind's few rows costs every kind, so the chance is shared
+            # among all the tries. In a table of winners it would also overrule listed wins.
             tries = len(kinds) * max(len(candidates), 1)
-            kept = _with_evidence(admits, inside[at], own[at], certain[at], tries)
+            chances = [each / tries for each in (_CHANCES[:1] if are_winners else _CHANCES)]
+            kept = _with_evidence(admits, inside[at], own[at], certain[at], chances)
             # The size up to which a kernel wins differs by kind even where its limits do not.
             shown += (x for x in compress(candidates, kept) if not are_winners or modulus_of(x[0]))
         bounds = (*instance.legality.bounds, *dict.fromkeys(shown))
@@ -130,15 +133,16 @@ def _sort_of(bound: Bound) -> tuple[object, str]:
 
 
 def _with_evidence(
-    admits: np.ndarray, possible: np.ndarray, ran: np.ndarray, certain: np.ndarray, tries: int = 1
+    admits: np.ndarray,
+    possible: np.ndarray,
+    ran: np.ndarray,
+    certain: np.ndarray,
+    chances: Sequence[float] = _CHANCES,
 ) -> np.ndarray:
-    """Which candidates to keep. Of several that explain the same gaps, any may be the true one.
-
-    The chance of being misled is shared among `tries`, where a false bound would cost much.
-    """
+    """Which candidates to keep. Of several that explain the same gaps, any may be the true one."""
     kept = np.zeros(len(admits), bool)
     sampled = int((possible & ran).sum())
-    for chance in (each / tries for each in _CHANCES):
+    for chance in chances:
         total, inside = int(possible.sum()), (admits & possible).sum(axis=1).tolist()
         kept |= np.array([_chance_of_all_inside(sampled, x, total) < chance for x in inside], bool)
         possible = possible & admits[kept].all(axis=0)
