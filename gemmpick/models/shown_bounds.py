@@ -51,15 +51,17 @@ def with_shown_bounds(
         return [np.flatnonzero(kind_of == kind) for kind in kinds]
 
     # Where next to nothing is missing inside the candidates, the table is no sample.
-    expected = (possible & ran).sum()
+    too_many = 0 if are_winners else _CHANCES[-1] * (possible & ran).sum()
     unexplained = 0
     for column in with_gaps:
+        if unexplained >= too_many:
+            break
         instance, own = instances[column], ran[:, column]
         inside = possible[:, column] & table.candidates(instance, own)[1].all(axis=0)
         for at in kinds_with_gaps(own, inside):
             inside[at] &= table.candidates(instance, own[at], at)[1].all(axis=0)
         unexplained += (inside & ~own).sum()
-    is_complete = not are_winners and unexplained < _CHANCES[-1] * expected
+    is_complete = unexplained < too_many
 
     bounded = list(instances)
     for column in with_gaps:
