@@ -109,6 +109,8 @@ assert logging.getLogger("mlflow").level == logging.INFO
 """
     monkeypatch.setenv("PYTHONPATH", PYTHONPATH)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "300")
+    # MLflow sets this if another test's file has imported it, and removes it in the script.
+    monkeypatch.delenv("_MLFLOW_TELEMETRY_SESSION_ID", raising=False)
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 

@@ -45,8 +45,11 @@ def test_skew_changes_the_report_but_not_the_shape_or_the_features(operation):
         keys = [changed(operation, each, skew=skew) for each in sampled]
         assert {operation.groupings["routing"](each) for each in keys} == {word}
         assert list(map(operation.shape, keys)) == list(map(operation.shape, sampled))
-        maker = FeatureMaker(operation.features(keys, np.ones(30), instances, H100, 0.02))
-        [pairs] = maker.of_many(keys, H100, np.ones((30, len(instances)), bool))
-        assert np.isfinite(pairs.named).all() and (pairs.terms >= 0).all()
-        found.append(pairs.named)
+        maker = FeatureMaker(
+            operation.features(keys, np.ones(30), instances, H100, 0.02), instances
+        )
+        [(_, pairs)] = maker.of_many(keys, H100, np.ones((30, len(instances)), bool))
+        (named, _), (terms, *_) = maker.named(pairs), maker.terms(pairs)
+        assert np.isfinite(named).all() and (terms >= 0).all()
+        found.append(named)
     assert np.array_equal(*found)
