@@ -2,56 +2,43 @@
 
     python tools/h200_selector.py
 
-This is the training that ends `gemmpick tune`. It starts from the model of the shipped H100
-selector, so rebuild that one first.
+The H100's model has learnt from both cards, so rebuild that selector first. The H200's is the same
+model with that card's rates and winners.
 """
 
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import xgboost
 
-from gemmpick.dataset import BUNDLED, Dataset, Setup, load
-from gemmpick.kernels.dense.space import SPACE
-from gemmpick.models.regressor import Regressor
+from gemmpick.dataset import BUNDLED_OTHER_CARD, load
+from gemmpick.models.fitting import with_model, with_trusted_winners
+from gemmpick.models.regressor import Regressor, features_on
+from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.split import Split
+from gemmpick.models.timings import Timings
 from gemmpick.selector.cards import H100
 from gemmpick.selector.installed import SHIPPED_FOLDER
-from gemmpick.tune import tuning, user_selectors
-from gemmpick.tune.budget import Budget
-from gemmpick.tune.candidate import candidate
-from gemmpick.tune.guidance import with_rates_of
-from gemmpick.tune.sweep_store import InstanceSpace
-
-A_DAY = 24 * 3600
-
-
-def shipped_prior() -> Regressor:
-    file = user_selectors.shipped(H100)
-    [model] = file.models
-    listed = {instance.name: instance for instance in SPACE.instances()}
-    instances = [listed.get(name) or SPACE.instance_named(name) for name in model.instances]
-    return Regressor(model, xgboost.Booster(), instances, file.gpu)
-
-
-def timings_for(prior: Regressor, name: str) -> Dataset:
-    """Of the instances that the model knows."""
-    whole = load([BUNDLED.with_name(name)])
-    return whole.where(whole.rows["instance"].isin(prior.model.instances).to_numpy())
+from gemmpick.tune import user_selectors
 
 
 def main() -> None:
-    path = Path(SHIPPED_FOLDER, "h200.json")
-    prior, known = shipped_prior(), load([BUNDLED])
-    audit, guided = timings_for(prior, "h200_audit.parquet"), timings_for(prior, "h200.parquet")
-    prior = replace(prior, gpu=with_rates_of(prior.gpu, audit.gpu))
-    space = InstanceSpace(prior.instances, known.family_digests() | guided.family_digests())
-    request = tuning.TuneRequest({}, [], [], space, known, Budget(time.monotonic(), A_DAY))
-    setup = Setup(audit.gpu, audit.versions, audit.method)
-    measured = tuning.TuneTimings(setup, prior, list(audit.sweeps()), [], list(guided.sweeps()))
-    path.unlink(missing_ok=True)  # or what the audit set lacks would be picked as in the old file
-    borrowed = user_selectors.shipped(audit.gpu)
-    user_selectors.write(candidate(measured, request, borrowed).file, path)
+    h100, dataset = user_selectors.shipped(H100), load([BUNDLED_OTHER_CARD])
+    [model], instances, gpu = h100.models, list(h100.instances), dataset.gpu
+    timings = Timings.of(dataset).with_columns(instances).usable()
+    features = features_on(gpu, timings, TrainingSettings(**h100.about["settings"]))
+    model = replace(model, card=gpu.name, features=features)
+    regressor = Regressor(model, xgboost.Booster(), instances, gpu)
+    training = timings.where(~Split(**h100.about["split"]).held_out(timings.problems))
+    file = with_trusted_winners(with_model(regressor, timings, gpu), regressor, training)
+    about = {
+        "dataset": dataset.digest(),
+        "other_cards": [h100.about["dataset"]],
+        "versions": dataset.versions,
+        "family_digests": dataset.family_digests(),
+        "training_problems": len(training.problems),
+    }
+    user_selectors.write(file._replace(about=h100.about | about), Path(SHIPPED_FOLDER, "h200.json"))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Operation:
     # Reports are broken down by each of these.
     groupings: Mapping[str, Callable[[Any], str]] = MappingProxyType({})
     # Timings from which the network trains for all its steps. It adds more to generic features.
-    rows_for_full_training = 40_000
+    rows_for_full_training = 80_000
     # A summary's name for its count of the problems that are not comparable with the vendor.
     incomparable = "preshuffled"
     # Too large to time whole, however few of their instances a dataset has.

@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from gemmpick.dataset.recorder import Recorder
 
 BUNDLED = Path(__file__).parent / "bundled" / "h100.parquet"
+BUNDLED_OTHER_CARD = BUNDLED.with_name("h200.parquet")  # it has the most of cuBLASLt's kernels
 
 __all__ = [
     "BUNDLED",
+    "BUNDLED_OTHER_CARD",
     "Dataset",
     "Measurement",
     "Outcome",

@@ -13,9 +13,8 @@ from scipy.optimize import nnls
 from threadpoolctl import threadpool_limits
 
 from gemmpick.core.features import MODES, Features
-from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import LARGE_FAMILY, Instance
-from gemmpick.models.timings import Timings
+from gemmpick.models.timings import CardTimings
 from gemmpick.selector.model import LARGEST_FEATURE, Costs
 from gemmpick.selector.pairs import FeatureMaker
 
@@ -38,19 +37,18 @@ def groups_of(instances: Sequence[Instance]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], "<u2")
 
 
-def fit_costs(features: Features, timings: Timings, gpu: Gpu) -> Costs:
+def fit_costs(cards: Sequence[tuple[Features, CardTimings]]) -> Costs:
     """A group with few timings in a mode starts from the rates of all groups there."""
-    maker, groups = FeatureMaker(features, timings.instances), groups_of(timings.instances)
-    parts = []
-    timed = timings.marking(timings.timed)
-    for first, pairs in maker.of_many(timings.problems, gpu, timed, timings.baselines):
-        found = maker.terms(pairs)
-        row_at = timings.row_of(first + pairs.problem_at, pairs.instance_at)
-        parts.append(
-            (found.counts.T.astype("f"), found.mode.astype(int), pairs.modelled_at, row_at)
-        )
-    terms, mode, modelled_at, row_at = map(np.concatenate, zip(*parts, strict=True))
-    times, weights = timings.time_us[row_at], np.sqrt(0.05 + timings.efficiency[row_at] ** 2)
+    instances, parts = cards[0][1].timings.instances, []
+    for features, (timings, gpu) in cards:
+        maker, timed = FeatureMaker(features, instances), timings.marking(timings.timed)
+        for first, pairs in maker.of_many(timings.problems, gpu, timed, timings.baselines):
+            counts, mode, _ = maker.terms(pairs)
+            at = timings.row_of(first + pairs.problem_at, pairs.instance_at)
+            measured = timings.time_us[at], np.sqrt(0.05 + timings.efficiency[at] ** 2)
+            parts.append((counts.T.astype("f"), mode.astype(int), pairs.modelled_at, *measured))
+    terms, mode, modelled_at, times, weights = map(np.concatenate, zip(*parts, strict=True))
+    groups = groups_of(instances)
     is_vendor = np.zeros(int(groups.max()) + 1, int)
     is_vendor[groups] = maker.is_vendor
     group_at = groups[modelled_at].astype(int)

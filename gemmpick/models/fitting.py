@@ -15,7 +15,7 @@ from gemmpick.models import portfolio
 from gemmpick.models.predictions import first_picks
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
-from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.timings import CardTimings, Timings, legal_pairs
 from gemmpick.models.transfer import some
 from gemmpick.models.tree.compact import MOST_PREDICTED, distilled, predicted_timings
 from gemmpick.selector.file import SelectorFile
@@ -37,12 +37,13 @@ def fit(
     gpu: Gpu,
     settings: TrainingSettings,
     typical: Sequence[Problem] = (),
+    other_cards: Sequence[CardTimings] = (),
 ) -> Fitted:
     """Times come from `training` alone. `whole` says only what ran where, and what failed.
 
     `typical` are untimed problems for a compact tree to learn, in place of as many synthetic ones.
     """
-    regressor = Regressor.fit(training, gpu, settings)
+    regressor = Regressor.fit(training, gpu, settings, other_cards)
     picking = _penalising_rare(regressor, training, whole, settings)
     file = with_model(picking, whole, gpu)
     if settings.compact:
@@ -50,8 +51,14 @@ def fit(
         if _is_sampled(regressor, whole).any():  # their few timings do not show which serve most
             rated = predicted_timings(file, some(training, MOST_PREDICTED, settings.seed).problems)
         return Fitted(distilled(file, training, whole, settings, typical, rated), regressor)
-    winners = training.where(_has_trusted_winner(picking, training)).winners
-    return Fitted(file._replace(measured={**file.measured, **winners}), regressor)
+    return Fitted(with_trusted_winners(file, picking, training), regressor)
+
+
+def with_trusted_winners(
+    file: SelectorFile, regressor: Regressor, timings: Timings
+) -> SelectorFile:
+    winners = timings.where(_has_trusted_winner(regressor, timings)).winners
+    return file._replace(measured={**file.measured, **winners})
 
 
 def _is_sampled(regressor: Regressor, timings: Timings) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 
 import xgboost
 
+from gemmpick.core.features import Features
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import Instance
 from gemmpick.dataset.kinds import kinds_of
@@ -19,7 +20,7 @@ from gemmpick.models.costs import fit_costs
 from gemmpick.models.network import fit_network
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
-from gemmpick.models.timings import Timings, legal_pairs
+from gemmpick.models.timings import CardTimings, Timings, legal_pairs
 from gemmpick.selector.model import Model, Shortlist
 from gemmpick.selector.predictor import Predictor, Scored
 
@@ -34,30 +35,21 @@ class Regressor:
     gpu: Gpu
 
     @classmethod
-    def fit(cls, timings: Timings, gpu: Gpu, settings: TrainingSettings) -> Regressor:
+    def fit(
+        cls,
+        timings: Timings,
+        gpu: Gpu,
+        settings: TrainingSettings,
+        other_cards: Sequence[CardTimings] = (),
+    ) -> Regressor:
+        """`other_cards` have the same columns. Their rows are learnt too."""
         instances, operation = timings.instances, operation_of(timings.problems[0])
-        features = operation.features(
-            timings.problems, timings.best_us, instances, gpu, settings.vendor_margin
-        )
-        model = Model(
-            gpu.name,
-            tuple(kinds_of(timings.problems)[0]),
-            tuple(instance.name for instance in instances),
-            features,
-            fit_costs(features, timings, gpu),
-            NO_TREES,
-            None,
-            Shortlist(),
-            settings.doubt,
-            settings.most_doubt,
-            any(timings.baselines),
-        )
-        rows = TrainingRows.of(timings, Predictor(model, instances), gpu)
+        model, rows = cost_model_and_rows([CardTimings(timings, gpu), *other_cards], settings)
         enough = operation.rows_for_full_training
         with ThreadPoolExecutor(1) as thread:  # the network keeps to one core
             trees = thread.submit(fit_forest, rows, model.input_names, settings)
             if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
-                sizes = len(features.named), len(model.costs.rows)
+                sizes = len(model.features.named), len(model.costs.rows)
                 model = replace(model, network=fit_network(rows, *sizes, steps, settings))
             forest, booster = trees.result()
         return cls(replace(model, forest=forest), booster, instances, gpu)
@@ -81,3 +73,38 @@ class Regressor:
         """
         legal, sizes = legal_pairs(problems, self.instances), shortlist or self.model.shortlist
         return self.predictor.of_many(problems, self.gpu, legal, sizes, baselines)
+
+
+def features_on(gpu: Gpu, timings: Timings, settings: TrainingSettings) -> Features:
+    """For the problems and instances of `timings`, with the rates of `gpu`."""
+    problems, margin = timings.problems, settings.vendor_margin
+    operation = operation_of(problems[0])
+    return operation.features(problems, timings.best_us, timings.instances, gpu, margin)
+
+
+def cost_model_and_rows(
+    cards: Sequence[CardTimings], settings: TrainingSettings
+) -> tuple[Model, TrainingRows]:
+    """A model for the first card, as yet with no trees or network, and what they are to learn."""
+    timings, gpu = cards[0]
+    described = [(features_on(card.gpu, timings, settings), card) for card in cards]
+    model = Model(
+        gpu.name,
+        tuple(kinds_of(timings.problems)[0]),
+        tuple(instance.name for instance in timings.instances),
+        described[0][0],
+        fit_costs(described),
+        NO_TREES,
+        None,
+        Shortlist(),
+        settings.doubt,
+        settings.most_doubt,
+        any(any(card.timings.baselines) for card in cards),
+    )
+    rows = [
+        TrainingRows.of(
+            card.timings, Predictor(replace(model, features=own), timings.instances), card.gpu
+        )
+        for own, card in described
+    ]
+    return model, TrainingRows.joined(rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +76,15 @@ class TrainingRows(NamedTuple):
                 )
             )
         return cls._make(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True))
+
+    @classmethod
+    def joined(cls, parts: Sequence[TrainingRows]) -> TrainingRows:
+        """The problems of each part are numbered after those of the parts before it."""
+        starts = np.cumsum([0, *(part.problem_at[-1] + 1 for part in parts)])
+        moved = [
+            x._replace(problem_at=x.problem_at + at) for x, at in zip(parts, starts, strict=False)
+        ]
+        return cls._make(np.concatenate(column, axis=-1) for column in zip(*moved, strict=True))
 
     def where(self, keep: np.ndarray) -> TrainingRows:
         return TrainingRows._make(column[..., keep] for column in self)

@@ -9,10 +9,11 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem
 from gemmpick.models.fitting import fit
+from gemmpick.models.other_cards import without_held_out
 from gemmpick.models.scoring import Scores
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
-from gemmpick.models.timings import Timings
+from gemmpick.models.timings import CardTimings, Timings
 
 
 class SearchTrial(NamedTuple):
@@ -26,6 +27,7 @@ def search(
     gpu: Gpu,
     split: Split,
     tried: Iterable[TrainingSettings],
+    other_cards: Sequence[CardTimings] = (),
 ) -> list[SearchTrial]:
     """Each trial is fitted as the final selector will be, but sees no validation shape."""
     inner = split.for_validation(training.problems)
@@ -34,9 +36,10 @@ def search(
     held_out = inner.held_out(training.problems)
     learnt, validation = training.where(~held_out), training.where(held_out)
     typical = list(compress(typical, ~inner.held_out(typical)))
+    others = without_held_out(other_cards, inner)
 
     def trial(settings: TrainingSettings) -> SearchTrial:
-        file = fit(learnt, training, gpu, settings, typical).file
+        file = fit(learnt, training, gpu, settings, typical, others).file
         return SearchTrial(settings, Scores.of_selector(validation, file).summary())
 
     return list(map(trial, tried))

@@ -6,18 +6,18 @@ from typing import NamedTuple
 class TrainingSettings(NamedTuple):
     seed: int = 0
     # XGBoost
-    rounds: int = 200
+    rounds: int = 250
     depth: int = 6
     learning_rate: float = 0.15
     centring: float = 0.8  # the share of a problem's mean error that the loss ignores
     near_best: float = 0.15  # the regret at which a row's weight is halved
     # The network
-    network_steps: int = 30_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
+    network_steps: int = 60_000  # at most: a small dataset gets fewer. 0 leaves XGBoost on its own
     network_centring: float = 0.7
     noise: float = 0.03  # added to a problem's inputs, in standard deviations
     # The pick
     vendor_margin: float = 0.01  # the least predicted gain for which the vendor is not picked
-    doubt: float = 1.0  # times the trees' and the network's disagreement, adds to that margin
+    doubt: float = 0.5  # times the trees' and the network's disagreement, adds to that margin
     most_doubt: float = 0.04  # the most that is added
     # The compact selector: a portfolio of instances, and one tree distilled from the model
     compact: bool = False
@@ -29,5 +29,5 @@ class TrainingSettings(NamedTuple):
 
 
 THOROUGH = TrainingSettings(
-    network_steps=100_000, synthetic_problems=1_300_000, examples_per_problem=400, leaves=8192
+    network_steps=180_000, synthetic_problems=1_300_000, examples_per_problem=400, leaves=8192
 )

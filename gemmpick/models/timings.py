@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from gemmpick.core.bounded import factors_of, modulus_of, value_of
 from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
 from gemmpick.core.legality import Legality, unknown_quantities
 from gemmpick.core.problem import Problem
@@ -290,6 +292,11 @@ class Timings:
             return self.instances.index(VENDOR)
         times = self.timed_by_instance * is_vendor(self.instances)
         return int(times.argmax()) if times.any() else None
+
+
+class CardTimings(NamedTuple):
+    timings: Timings
+    gpu: Gpu
 
 
 def is_vendor(instances: Sequence[Instance]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """One training run: hold shapes out, fit, and score the selector file beside the baselines."""
 
 import warnings
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from gemmpick.models.evaluation import (
     score_without_gpu,
 )
 from gemmpick.models.fitting import fit
+from gemmpick.models.other_cards import with_other_cards, without_held_out
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.scoring import Scores
 from gemmpick.models.search import SearchTrial, search, settings_near
@@ -39,10 +41,15 @@ class Trained(NamedTuple):
 
 
 def train(
-    dataset: Dataset, gpu: Gpu, split: Split, settings: TrainingSettings, tries: int = 0
+    dataset: Dataset,
+    gpu: Gpu,
+    split: Split,
+    settings: TrainingSettings,
+    tries: int = 0,
+    other_cards: Sequence[Dataset] = (),
 ) -> Trained:
     """With `tries`, that many settings are tried, first `settings`, and the best is used."""
-    whole = Timings.of(dataset)
+    whole, others = with_other_cards(dataset, other_cards)
     _check_card_fits(whole, gpu)
     usable = whole.usable()
     suited = split.suited_to(usable.problems)
@@ -57,11 +64,13 @@ def train(
         "method": dataset.method,
         "family_digests": dataset.family_digests(),
     }
+    if other_cards:
+        about["other_cards"] = [each.digest() for each in other_cards]
     if has_only_winners(dataset, whole):
         return _from_winners(usable, gpu, suited, settings, about)
     scorable = comparable(dataset, usable)
     held_out = suited.held_out(usable.problems) & scorable
-    training = usable.where(~held_out)
+    training, others = usable.where(~held_out), without_held_out(others, suited)
     test = usable.where(held_out if held_out.any() else scorable)
 
     if not dataset.gpu:
@@ -70,10 +79,10 @@ def train(
     is_sampled = dataset.gpu and settings.compact
     typical = typical_problems(training, suited, settings) if is_sampled else []
     tried = islice(settings_near(settings), tries)
-    trials = search(training, typical, gpu, split, tried) if tries else []
+    trials = search(training, typical, gpu, split, tried, others) if tries else []
     if trials:
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
-    file, regressor = fit(training, whole, gpu, settings, typical)
+    file, regressor = fit(training, whole, gpu, settings, typical, others)
     file = _as_loaded(file, about, settings, training)
     scores = Scores.of_selector(test, test.as_if_unseen(file) if held_out.any() else file)
     baselines = score_without_gpu(test, file) | score_baselines(training, test, regressor)

@@ -48,7 +48,7 @@ class Shortlist(NamedTuple):
     """
 
     own: int = 10  # the cost model's best of those with their own rates
-    screened: int = 128  # its best of the pooled ones
+    screened: int = 96  # its best of the pooled ones
     screening_trees: int = 40
     pooled: int = 16  # the best of those, by these trees
 

@@ -15,7 +15,7 @@ from gemmpick.experiments.api.train import MOST_SEED, MOST_TRIES
 def command(
     datasets: Annotated[
         list[Path] | None,
-        Argument(help="Datasets or timings tables. Default: the bundled H100 dataset."),
+        Argument(help="Datasets or timings tables. Default: the bundled ones, for the H100."),
     ] = None,
     out: Annotated[Path, Option(help="The selector file to write.")] = Path("selector.json"),
     tracking_uri: Annotated[
@@ -37,6 +37,10 @@ def command(
         bool,
         Option("--compact", help="One small tree: faster picks, a little worse, no predict."),
     ] = False,
+    other_card: Annotated[
+        list[Path] | None,
+        Option(metavar="DATASET", help="Also learn from a card of the same compute capability."),
+    ] = None,
     gpu: Annotated[
         str | None, Option(help="The card that a timings table was measured on, such as A100.")
     ] = None,

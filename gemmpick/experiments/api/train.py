@@ -34,6 +34,7 @@ def train(
     search: int = 0,
     thorough: bool = False,
     compact: bool = False,
+    other_card: TimingsLike | None = None,
     gpu: str | None = None,
     sms: int | None = None,
     bandwidth_gbs: float | None = None,
@@ -43,12 +44,13 @@ def train(
 ) -> TrainResult:
     """Train a selector, score it on held-out shapes, and log the run to MLflow.
 
-    With no dataset, the bundled H100 one is used. With no `out`, only the run holds the file.
+    With no dataset, the bundled H100 one is used, and the H200's as `other_card`. With no `out`,
+    only the run holds the file.
     """
     within("--seed", seed, 0, MOST_SEED)
     within("--search", search, 0, MOST_TRIES)
     extras.require("train")
-    from gemmpick.dataset import BUNDLED
+    from gemmpick.dataset import BUNDLED, BUNDLED_OTHER_CARD
     from gemmpick.experiments.tracking.tracker import Tracker
     from gemmpick.models import training
     from gemmpick.models.settings import THOROUGH, TrainingSettings
@@ -57,9 +59,12 @@ def train(
     from gemmpick.tune import user_selectors
 
     sources = [each for given in datasets for each in listed(given)] if datasets else [BUNDLED]
+    others = [] if datasets else [BUNDLED_OTHER_CARD]
+    if other_card is not None:
+        others = listed(other_card)
     shapes = Split.checked(split, holdout, seed)
     if path := None if out is None else Path(out):
-        check_destination("--out", path, files_among(sources))
+        check_destination("--out", path, files_among([*sources, *others]))
     dataset = dataset_of(sources, gpu, sms)
     figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
     given = {field: value for field, value in figures if value is not None}
@@ -71,7 +76,8 @@ def train(
         f"instances: {len(dataset.instances):,}) ..."
     )
     settings = (THOROUGH if thorough else TrainingSettings())._replace(seed=seed, compact=compact)
-    trained = training.train(dataset, card, shapes, settings, search)
+    other_cards = [dataset_of([each], None, None) for each in others]
+    trained = training.train(dataset, card, shapes, settings, search, other_cards)
     if path:
         user_selectors.write(trained.file, path)
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)

@@ -153,6 +153,7 @@ class Pair:
             "item_bytes": item,
             "dtype": most(given.dtype_code, 1),  # the two 16-bit floats run alike
             "flops": flops,
+            "memory_speed": most(self.bytes_per_us / self.sm_flops_per_us),
             "bytes_moved": moved,
             "floor_us": floor_us,
             **{f"{side}_power": least(divisor(features[side]), 256) for side in "mnk"},
@@ -317,7 +318,7 @@ class Pair:
         narrow_c, single_c = given.vector_c < FULL_ALIGNMENT, given.vector_c < 4
         copied_a = tile.repack * (given.start_a < FULL_ALIGNMENT)
         copied_b = tile.repack * (given.start_b < FULL_ALIGNMENT)
-        memory_a, memory_b, memory_c = (problem[f"{x}_bytes"] for x in "abc")
+        memory_a, memory_b, memory_c = (problem[f"{x}_bytes"] / self.bytes_per_us for x in "abc")
         astride_a, astride_b, astride_c = (
             (problem[f"line_{x}"] < 128) + (problem[f"line_{x}"] < 32) for x in "abc"
         )

@@ -53,7 +53,7 @@ class DenseGemm(BuiltInOperation):
     groupings = MappingProxyType(
         {"layout": attrgetter("layout"), "dtype": attrgetter("dtype"), "shape_class": shape_class}
     )
-    rows_for_full_training = 160_000
+    rows_for_full_training = 320_000
     sampled_families = ("cublaslt",)
 
     def problem(self, **named: Any) -> Problem:

@@ -1,0 +1,47 @@
+"""Learning from the timings of several cards of one compute capability.
+
+Such cards run the same binaries, so a kernel that one has checked may be picked on all. The model
+knows each card's rates, and carries what it learns of a kernel from one to another.
+"""
+
+from collections.abc import Sequence
+
+from gemmpick.core.errors import InputError
+from gemmpick.core.operation import key_names
+from gemmpick.dataset import Dataset
+from gemmpick.models.split import Split
+from gemmpick.models.timings import CardTimings, Timings
+from gemmpick.models.transfer import on_columns
+
+
+def with_other_cards(
+    dataset: Dataset, others: Sequence[Dataset]
+) -> tuple[Timings, list[CardTimings]]:
+    """The timings of `dataset` and of the others, with a column for the instances of them all."""
+    if not others:
+        return Timings.of(dataset), []
+    instances, checked, cards = dict(dataset.instances), None, []
+    for other in others:
+        if not (dataset.gpu and other.gpu and other.gpu.capability == dataset.gpu.capability):
+            raise InputError(
+                "timings from another card must be gemmpick's own, as must the dataset's, and "
+                "both cards must have the same compute capability"
+            )
+        for family, digest in other.code.items():
+            if dataset.code.get(family, digest) != digest:
+                raise InputError(f"the {other.gpu.name} ran other code of the {family} kernels")
+        key_names([dataset.problems[0], other.problems[0]])  # refuses a mixture of operations
+        timings = Timings.of(other, checked)
+        instances, checked = instances | other.instances, timings.checked
+        cards.append(CardTimings(timings, other.gpu))
+    whole = on_columns(Timings.of(dataset, checked), [instances[x] for x in sorted(instances)])
+    return whole, [x._replace(timings=x.timings.with_columns(whole.instances)) for x in cards]
+
+
+def without_held_out(cards: Sequence[CardTimings], split: Split) -> list[CardTimings]:
+    """A test shape is learnt on no card."""
+    kept = (
+        x._replace(timings=x.timings.where(~split.held_out(x.timings.problems)).usable())
+        for x in cards
+    )
+    return [card for card in kept if card.timings.problems]
