@@ -185,4 +185,4 @@ _INSTANCES = [
 ]
 _INSTANCES_BY_NAME = {instance.name: instance for instance in _INSTANCES}
 _EXAMPLE = _params(Tile(144, 128, SWAPPED), (2, 1), HORIZONTAL, _STEP_OF_16_BITS)
-FAMILY = Family("cublaslt", _INSTANCES, plan, [_EXAMPLE], _obstacle, _named)
+FAMILY = Family("cublaslt", _INSTANCES, plan, [_EXAMPLE, _EXAMPLE | _SPLIT], _obstacle, _named)
