@@ -1,4 +1,4 @@
-"""What `tune --workload` finds with each length of shortlist, on the held-out bundled problems.
+"""What `tune --workload` finds with each length of shortlist, on the H200's audit set.
 
     python benchmarks/shortlist_replay.py
 
@@ -17,9 +17,9 @@ from gemmpick.tune.shortlists import FIRST, WIDER, shortlist
 
 
 def main() -> None:
-    dataset = load([BUNDLED])
+    dataset = load([BUNDLED.with_name("h200_audit.parquet")])
     file = user_selectors.serving(dataset.gpu)
-    timings = scored_part(dataset, file, held_out_only=True).scored
+    timings = scored_part(dataset, file, held_out_only=False).scored
     chooser = Chooser(timings.instances, dataset.gpu)
     found = {"the pick": Scores.of_selector(timings, file)}
     for count in (FIRST, WIDER):

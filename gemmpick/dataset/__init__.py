@@ -43,12 +43,16 @@ _HOMES = {
 }
 
 
-def bundled_for(operation: str) -> "Dataset | None":
-    """The H100's timings. Each operation but dense GEMM has a subfolder, if it has any."""
+def bundled_for(operation: str) -> "list[Dataset]":
+    """What the H100's selector has learnt from, that card's own timings first.
+
+    Each operation but dense GEMM has a subfolder, if it has any timings.
+    """
     from gemmpick.dataset.loading import load
 
-    path = BUNDLED if operation == DENSE else BUNDLED.parent / operation / BUNDLED.name
-    return load([path]) if path.exists() else None
+    own = BUNDLED.parent / operation / BUNDLED.name
+    paths = (BUNDLED, BUNDLED_OTHER_CARD) if operation == DENSE else (own,)
+    return [load([path]) for path in paths if path.exists()]
 
 
 if not TYPE_CHECKING:

@@ -47,9 +47,9 @@ def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile
     setup, space = measured.setup, request.space.instances
     sweeps = measured.guided + measured.workload
     # A library has one binary of a kernel for all the cards of one compute capability.
-    known = request.known
-    is_alike = known and known.gpu and known.gpu.capability == setup.gpu.capability
-    checked = checked_forms(known) if known and is_alike else None
+    checked = None
+    for known in request.known_of_cards_like(setup.gpu):
+        checked = checked_forms(known, checked)
     whole = timings_of(measured.audit + sweeps, setup, space, checked)
     if whole is None:
         raise _too_little(0, 0)
@@ -67,7 +67,7 @@ def candidate(measured: TuneTimings, request: TuneRequest, current: SelectorFile
     file = with_model(regressor, whole, setup.gpu)
     about = {
         "dataset": Dataset.from_sweeps(setup, space, sweeps).digest(),
-        "started_from": known and known.gpu and known.gpu.name,
+        "started_from": measured.prior and measured.prior.model.card,
         "training_problems": len(learnt.problems),
         "versions": setup.versions,
         "method": setup.method,

@@ -1,20 +1,17 @@
 """Choosing what to measure next: the shapes and instances on which models disagree."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from gemmpick.collect.collector import contenders
 from gemmpick.collect.source import Job
-from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.models.regressor import Regressor
-from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
-from gemmpick.models.transfer import AdaptedRegressor, on_columns, some
+from gemmpick.models.transfer import AdaptedRegressor, some
 from gemmpick.selector.model import Shortlist
 
 # How many likely instances, and how many others, are timed on a shape beside the vendor. A model
@@ -30,20 +27,6 @@ _SHORTLIST = Shortlist(own=24, screened=64, pooled=24)  # of a shape, for the fu
 _MOST_MEMBER_PROBLEMS = 1500  # that each model of the ensemble is fitted to
 _FIRST_ROUND, _LARGEST_ROUND = 32, 600
 _OVERHEAD_US = 300  # a call this long doubles what a sweep costs
-
-
-def starting_model(
-    timings: Timings, measured_on: Gpu, gpu: Gpu, space: Sequence[Instance]
-) -> Regressor:
-    """Learns from another card's timings, and predicts all of `space` on `gpu`'s SMs."""
-    known = on_columns(timings, space).usable().with_instances(space)
-    fitted = Regressor.fit(known, measured_on, TrainingSettings())
-    return replace(fitted, gpu=with_rates_of(measured_on, gpu))
-
-
-def with_rates_of(measured_on: Gpu, gpu: Gpu) -> Gpu:
-    """A model keeps its first card's rates. With others, its features would mean something else."""
-    return gpu._replace(bandwidth_gbs=measured_on.bandwidth_gbs, tflops=measured_on.tflops)
 
 
 class GuidedSampler:

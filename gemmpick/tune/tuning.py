@@ -26,7 +26,8 @@ from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import some
 from gemmpick.selector.installed import data_folder
 from gemmpick.tune.budget import Budget, largest_by
-from gemmpick.tune.guidance import GuidedSampler, starting_model
+from gemmpick.tune.guidance import GuidedSampler
+from gemmpick.tune.starting_models import fitted_model, shipped_model
 from gemmpick.tune.sweep_store import InstanceSpace, SweepStore, instances_in_words, timings_of
 from gemmpick.tune.user_selectors import card_key
 
@@ -44,13 +45,17 @@ class TuneRequest(NamedTuple):
     audit: Sequence[Problem]
     pool: Sequence[Problem]  # the guide chooses among these
     space: InstanceSpace
-    known: Dataset | None  # another card's timings, to start from
+    known: Sequence[Dataset]  # other cards' timings, to start from. The first has the most shapes
     budget: Budget
 
     @property
     def audit_likeliest(self) -> int:
         """How many instances of a large family are timed on an audit problem."""
         return TUNED if self.budget.allows_full_audit(len(self.audit)) else _QUICK_LIKELIEST
+
+    def known_of_cards_like(self, gpu: Gpu) -> list[Dataset]:
+        """Those of its compute capability."""
+        return [each for each in self.known if each.gpu and each.gpu.capability == gpu.capability]
 
 
 class TuneTimings(NamedTuple):
@@ -89,7 +94,7 @@ def measure(source: TimingSource, request: TuneRequest, say: Callable[[str], Non
         )
         starting = _in_background(partial(prior_for, request, setup.gpu))
 
-        known = request.known.problems if request.known else ()
+        known = chain.from_iterable(each.problems for each in request.known)
         trained = set(map(shape_of, (*known, *request.workload, *_problems(workload, guided))))
         chooser = Chooser(request.space.instances, setup.gpu, request.space.operation)
         unseen = (each for each in request.audit if shape_of(each) not in trained)
@@ -157,16 +162,21 @@ def _problems(*stores: SweepStore) -> list[Problem]:
 
 
 def prior_for(request: TuneRequest, gpu: Gpu) -> Regressor | None:
-    """The starting model, from as many known problems of like dtypes as there is time for."""
-    if request.known is None:
+    """The starting model: a shipped one, or else a fit to known problems of like dtypes.
+
+    That fit takes as many problems as there is time for.
+    """
+    if not request.known:
         return None
-    known, measured_on = Timings.of(request.known), request.known.gpu or gpu
+    if shipped := shipped_model(request.known_of_cards_like(gpu), gpu, request.space):
+        return shipped
+    known, measured_on = Timings.of(request.known[0]), request.known[0].gpu or gpu
     widths = set(map(_item_bytes, (*request.pool, *request.workload)))
     alike = np.array([_item_bytes(problem) in widths for problem in known.problems])
     known = known.where(alike) if alike.any() else known
     return largest_by(
         request.budget.prior_end,
-        lambda count: starting_model(some(known, count), measured_on, gpu, request.space.instances),
+        lambda count: fitted_model(some(known, count), measured_on, gpu, request.space.instances),
         _FIRST_PRIOR_PROBLEMS,
         len(known.problems),
     )

@@ -12,7 +12,8 @@ from gemmpick.models.timings import Timings
 from gemmpick.models.transfer import AdaptedRegressor, on_columns
 from gemmpick.selector.cards import H100
 from gemmpick.selector.model import Shortlist
-from gemmpick.tune.guidance import GuidedSampler, starting_model
+from gemmpick.tune.guidance import GuidedSampler
+from gemmpick.tune.starting_models import fitted_model
 from gemmpick.tune.sweep_store import timings_of
 from tests.collect.replay import ReplaySource
 from tests.models import simulated
@@ -30,7 +31,7 @@ def on_new_card(problem, instance):
 
 def test_shortlists_hold_the_winners_and_teach_the_model_the_new_card():
     known = Timings.of(simulated.dataset(PROBLEMS[:100], instances=SPACE))
-    prior = starting_model(known, H100, H100, SPACE)
+    prior = fitted_model(known, H100, H100, SPACE)
     new = simulated.dataset(PROBLEMS[100:], on_new_card, SPACE)
     source, whole = ReplaySource(new), on_columns(Timings.of(new), SPACE)
 
@@ -60,7 +61,7 @@ def before_and_after():
         return row._replace(time_us=2.0) if instance == SPACE[1] else row
 
     known = Timings.of(simulated.dataset(PROBLEMS[:40], instances=SPACE))
-    prior = starting_model(known, H100, H100, SPACE)
+    prior = fitted_model(known, H100, H100, SPACE)
     before = prior.predicted(PROBLEMS[100:], EVERY).log_us
     new = on_columns(Timings.of(simulated.dataset(PROBLEMS[40:100], changed, SPACE)), SPACE)
     return prior, before, AdaptedRegressor.of(prior, new)

@@ -34,7 +34,7 @@ def request(seconds=60):
     jobs = [Job(each, tuple(contenders(each, TUNED.instances))) for each in PROBLEMS[:6]]
     known = Dataset.from_sweeps(card.setup, TUNED.instances, card.measure(jobs, math.inf))
     budget = Budget(time.monotonic(), seconds)
-    return tuning.TuneRequest({}, PROBLEMS[6:30], PROBLEMS[30:], TUNED, known, budget)
+    return tuning.TuneRequest({}, PROBLEMS[6:30], PROBLEMS[30:], TUNED, [known], budget)
 
 
 @pytest.fixture(autouse=True)
@@ -61,7 +61,7 @@ def test_a_short_run_samples_the_family_and_trusts_what_a_like_card_has_checked(
     assert ranked_untimed(100) == set()
     assert ranked_untimed(90) == set(LARGE) - timed != set()
     # The new selector finds others likely, and the audit is not taken again for that.
-    tuning.measure(card := MadeUpCard(H200), asked._replace(known=None, pool=[]), said.append)
+    tuning.measure(card := MadeUpCard(H200), asked._replace(known=[], pool=[]), said.append)
     assert card.jobs == []
 
 

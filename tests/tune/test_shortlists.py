@@ -1,9 +1,8 @@
-"""A workload's winners, in replay on the bundled H100 timings that no selector was trained on."""
+"""A workload's winners, in replay on the H200's audit set, which no selector was trained on."""
 
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from gemmpick import selector
@@ -12,7 +11,6 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.dataset import BUNDLED, Measurement, Outcome, load
 from gemmpick.models.scoring import Scores
-from gemmpick.models.split import Split
 from gemmpick.models.timings import Timings, columns_in
 from gemmpick.selector.cards import named
 from gemmpick.selector.installed import SHIPPED_FOLDER
@@ -21,7 +19,7 @@ from gemmpick.tune.budget import Budget
 from gemmpick.tune.sweep_store import InstanceSpace
 from tests.collect.replay import ReplaySource
 
-SHIPPED = selector.load(Path(SHIPPED_FOLDER, "h100.json"))
+SHIPPED = selector.load(Path(SHIPPED_FOLDER, "h200.json"))
 
 
 class Card(ReplaySource):
@@ -43,10 +41,7 @@ class Card(ReplaySource):
 
 @pytest.fixture(scope="module")
 def held_out():
-    whole = load([BUNDLED])
-    marks = Split(**SHIPPED.file.about["split"]).held_out(whole.problems)
-    marks &= np.random.default_rng(0).random(len(marks)) < 300 / marks.sum()
-    return whole.where(marks[whole.rows["problem"]])
+    return load([BUNDLED.with_name("h200_audit.parquet")])
 
 
 @pytest.fixture
@@ -86,7 +81,8 @@ def test_a_card_with_no_selector_starts_from_the_h100s_ranking(held_out):
     a100 = named("A100")
     space = [each for each in held_out.instances.values() if each.legality.fits(a100)]
     problem = next(each for each in held_out.problems if each.dtype == "bfloat16" and each.m > 64)
-    ranked = [each for each in SHIPPED.ranking(problem) if each in space and each != VENDOR]
+    h100 = selector.load(Path(SHIPPED_FOLDER, "h100.json"))
+    ranked = [each for each in h100.ranking(problem) if each in space and each != VENDOR]
     assert shortlists.shortlist(Chooser(space, a100), problem, 3).instances == (VENDOR, *ranked[:3])
 
 

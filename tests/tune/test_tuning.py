@@ -66,7 +66,9 @@ class Card(ReplaySource):
 
 def request(workload=(), seconds=600):
     counts = dict.fromkeys(workload, 2)
-    return tuning.TuneRequest(counts, AUDIT, POOL, SPACE, KNOWN, Budget(time.monotonic(), seconds))
+    return tuning.TuneRequest(
+        counts, AUDIT, POOL, SPACE, [KNOWN], Budget(time.monotonic(), seconds)
+    )
 
 
 def measured_by(source, asked):
@@ -276,6 +278,7 @@ def test_the_gate_and_the_way_back(trained, registry):
 def on_the_card(monkeypatch, tmp_path, library_is_absent):
     save(KNOWN, tmp_path / "known.parquet")
     monkeypatch.setattr(dataset, "BUNDLED", tmp_path / "known.parquet")
+    monkeypatch.setattr(dataset, "BUNDLED_OTHER_CARD", tmp_path / "absent.parquet")
     monkeypatch.setattr(opening, "open_source", lambda *_: nullcontext(Card()))
     monkeypatch.setattr(sampling, "sample", lambda count, *_: AUDIT if count < 1000 else POOL)
     monkeypatch.setattr(operation_named("dense").space, "instances", lambda: SPACE.instances)
