@@ -62,7 +62,8 @@ def of_evaluation(
         regressor = Regressor.fit(part.training, file.gpu, TrainingSettings())
         facts["XGBoost"] = "fitted again for this page, on the training part, with default settings"
     if part.training and (model := regressor or _own_model(file, part.training)):
-        baselines = score_baselines(part.training, scores.timings, model)
+        training, test = (x.with_columns(model.instances) for x in (part.training, scores.timings))
+        baselines = score_baselines(training, test, model)
     else:
         baselines = hindsight_baselines(scores.timings)
     methods = {"selector": scores} | score_without_gpu(scores.timings, file) | baselines
@@ -73,11 +74,15 @@ def of_evaluation(
 
 
 def _own_model(file: SelectorFile, training: Timings) -> Regressor | None:
-    """The file's model, for predicting only: a file does not keep XGBoost's booster."""
-    names = tuple(instance.name for instance in training.instances)
-    if [model.instances for model in file.models] != [names]:
+    """The file's model, for predicting only: a file does not keep XGBoost's booster.
+
+    It may also know instances that only another card has timed.
+    """
+    named = {instance.name: instance for instance in (*file.instances, *training.instances)}
+    if [set(model.instances) for model in file.models] != [set(named)]:
         return None
-    return Regressor(file.models[0], Booster(), training.instances, file.gpu)
+    [model] = file.models
+    return Regressor(model, Booster(), [named[name] for name in model.instances], file.gpu)
 
 
 def _findings(
