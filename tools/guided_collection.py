@@ -5,8 +5,9 @@
 
 The run has three parts. A census times every kernel once in each form that has its own binary, so
 that all are checked. Rounds then time the likeliest on new training problems. Last, the dataset's
-held-out problems get the 600 likeliest, and those for which no time is left are listed. While the
-card times one round, another process trains the model that chooses the next.
+held-out problems get the 600 likeliest, and those for which no time is left are listed. With
+`--audit`, the problems of that dataset get them instead, and those timings go into its file. While
+the card times one round, another process trains the model that chooses the next.
 """
 
 import argparse
@@ -16,9 +17,11 @@ import random
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from itertools import compress, count, islice, product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,7 +68,10 @@ _ROUND_SECONDS, _ROUND_PROBLEMS, _BATCH = 40, 1000, 40
 _SERVED_SHARE, _FP8_SHARE = 0.4, 0.07
 
 
-Step = Callable[[Regressor, int], list[Job]]  # takes the guide and a seed
+class Step(NamedTuple):
+    jobs: Callable[[Regressor, int], list[Job]]  # takes the guide and a seed
+    seconds: float
+    path: Path  # of the dataset that gets its timings
 
 
 def guide_from(path: Path, seed: int = 0) -> Regressor:
@@ -174,41 +180,45 @@ def _job(problem: Problem, columns: Sequence[int], rounds: int) -> Job:
 
 
 def steps_for(
-    path: Path, excluded: Collection[tuple[int, ...]], seconds: float, seed: int
-) -> list[tuple[Step, float]]:
-    """Each with the seconds that it gets. The census is always finished."""
-    known = load([path])
-    taken = {*excluded, *(problem.sizes[:3] for problem in known.problems)}
+    path: Path, audit: Path | None, excluded: Collection[tuple[int, ...]], seconds: float, seed: int
+) -> list[Step]:
+    """The census is always finished. No shape of `audit` becomes a training problem."""
+    known, audited = load([path]), load([audit]).problems if audit else []
+    taken = {*excluded, *(problem.sizes[:3] for problem in (*known.problems, *audited))}
     problems = new_problems(seed, taken, known.gpu)
     rounds = max(1, round(seconds * (1 - _HELD_OUT_SHARE) / _ROUND_SECONDS) - 1)
-    steps: list[tuple[Step, float]] = [
-        (partial(likely_jobs, list(islice(problems, _ROUND_PROBLEMS)), noise), _ROUND_SECONDS)
-        for noise in np.geomspace(_FIRST_NOISE, _LAST_NOISE, rounds)
-    ]
-    steps.insert(1, (partial(census_jobs, taken), math.inf))
-    return [*steps, (partial(held_out_jobs, path, False), seconds * _HELD_OUT_SHARE)]
+    steps = []
+    for noise in np.geomspace(_FIRST_NOISE, _LAST_NOISE, rounds):
+        jobs = partial(likely_jobs, list(islice(problems, _ROUND_PROBLEMS)), noise)
+        steps.append(Step(jobs, _ROUND_SECONDS, path))
+    steps.insert(1, Step(partial(census_jobs, taken), math.inf, path))
+    test = partial(held_out_jobs, audit or path, audit is not None)
+    return [*steps, Step(test, seconds * _HELD_OUT_SHARE, audit or path)]
 
 
 def planned(step: Step, path: Path, seed: int) -> list[Job]:
-    return step(guide_from(path, seed), seed)
+    return step.jobs(guide_from(path, seed), seed)
 
 
-def collect(source: TimingSource, path: Path, steps: Sequence[tuple[Step, float]]) -> list[Job]:
-    """Gives the jobs of the last step for which no time was left."""
-    with (
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as planner,
-        Recorder(path, source.setup, INSTANCES, SPACE.digests()) as recorder,
-    ):
-        coming = planner.submit(planned, steps[0][0], path, 0)
-        for number, (_, seconds) in enumerate(steps, 1):
+def collect(source: TimingSource, path: Path, steps: Sequence[Step]) -> list[Job]:
+    """The guide learns from `path`. Gives the jobs of the last step for which no time was left."""
+    with ExitStack() as stack:
+        planner = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        # All are opened first, so that an unsuitable dataset is refused before anything is timed.
+        recorders = {
+            each: stack.enter_context(Recorder(each, source.setup, INSTANCES, SPACE.digests()))
+            for each in {step.path for step in steps}
+        }
+        coming = planner.submit(planned, steps[0], path, 0)
+        for number, step in enumerate(steps, 1):
             jobs, began, done = coming.result(), time.monotonic(), set()
             if number < len(steps):
-                coming = planner.submit(planned, steps[number][0], path, number)
+                coming = planner.submit(planned, steps[number], path, number)
             # A source takes problems kind by kind, so only whole batches keep the mix.
             for start in range(0, len(jobs), _BATCH):
-                if time.monotonic() < began + seconds or not coming.done():
+                if time.monotonic() < began + step.seconds or not coming.done():
                     for sweep in source.measure(jobs[start : start + _BATCH], math.inf):
-                        recorder.add(sweep)
+                        recorders[step.path].add(sweep)
                         done.add(sweep.problem)
             print(f"Step {number} timed {len(done)} of {len(jobs)} problems.", flush=True)
     return [job for job in jobs if job.problem not in done]
@@ -218,11 +228,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("dataset", type=Path)
     parser.add_argument("--exclude", type=Path, nargs="+", required=True, metavar="WORKLOAD")
+    parser.add_argument("--audit", type=Path, metavar="DATASET")
     parser.add_argument("--minutes", type=float, required=True)
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     excluded = {problem.sizes[:3] for problem in read_workload(given.exclude).counts}
-    steps = steps_for(given.dataset, excluded, 60 * given.minutes, given.seed)
+    steps = steps_for(given.dataset, given.audit, excluded, 60 * given.minutes, given.seed)
     with LiveSource() as source:
         for job in collect(source, given.dataset, steps):
             print(f"No time was left for the held-out problem {job.problem}.")

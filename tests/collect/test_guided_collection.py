@@ -1,5 +1,7 @@
 """tools/guided_collection.py, which adds most of the bundled problems."""
 
+import math
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ from gemmpick.collect import benchmarker
 from gemmpick.collect.source import Job
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.problem import Problem
+from gemmpick.dataset import Recorder, load
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.space import SPACE
@@ -18,6 +21,7 @@ from gemmpick.models.timings import legal_pairs
 from gemmpick.selector.cards import H100
 from gemmpick.selector.predictor import Scored
 from tests.collect.faults import FAMILY, FaultyBenchmarker, WallClock
+from tests.collect.made_up import MadeUpCard
 from tools import guided_collection
 from tools.guided_collection import FORMS, INSTANCES
 
@@ -64,6 +68,29 @@ def test_the_census_times_every_kernel_in_every_form_that_it_takes():
             takes_bias = ("bias", 0, 1) in instance.legality.bounds
             if form.kind in instance.legality.kinds and (takes_bias or not form.bias):
                 assert (instance.name, OPERATION.binary_form(form)) in timed
+
+
+def test_an_audit_set_gets_the_likeliest_in_its_own_file_and_is_not_trained_on(
+    tmp_path, monkeypatch
+):
+    card, path, audit = MadeUpCard(), tmp_path / "training.parquet", tmp_path / "audit.parquet"
+    first, *audited = new_problems(3)  # the rounds would begin with these
+    for file, problems in ((path, [first]), (audit, audited)):
+        with Recorder(file, card.setup, INSTANCES, SPACE.digests()) as recorder:
+            for sweep in card.measure([Job(each, (VENDOR,)) for each in problems], math.inf):
+                recorder.add(sweep)
+    monkeypatch.setattr(guided_collection, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    monkeypatch.setattr(guided_collection, "guide_from", lambda *_: GUIDE)
+    monkeypatch.setattr(guided_collection, "_ROUND_PROBLEMS", 5)
+    one_round, _census, last = guided_collection.steps_for(path, audit, (), 100, 0)
+    assert guided_collection.collect(card, path, [one_round, last]) == []
+
+    training, test = load([path]), load([audit])
+    assert len(training.problems) == 6 and set(training.problems).isdisjoint(audited)
+    assert set(test.problems) == set(audited)
+    for sweep in test.sweeps():
+        legal = legal_pairs([sweep.problem], INSTANCES) & guided_collection.IS_SAMPLED
+        assert len(sweep.measurements) == 1 + min(600, legal.sum())
 
 
 @pytest.mark.parametrize(("rounds", "timings"), [(None, 1 + 2 + 5 + 5), (2, 1 + 2 + 2 + 2)])
