@@ -1,7 +1,7 @@
 """Learning from the timings of several cards of one compute capability.
 
-Such cards run the same binaries, so a kernel that one has checked may be picked on all. The model
-knows each card's rates, and carries what it learns of a kernel from one to another.
+Such cards run the same binaries, so a large family's kernel that one has checked may be picked on
+all. The model knows each card's rates, and carries what it learns of a kernel from one to another.
 """
 
 from collections.abc import Sequence
@@ -27,10 +27,10 @@ def with_other_cards(
                 "timings from another card must be gemmpick's own, as must the dataset's, and "
                 "both cards must have the same compute capability"
             )
+        key_names([dataset.problems[0], other.problems[0]])  # refuses a mixture of operations
         for family, digest in other.code.items():
             if dataset.code.get(family, digest) != digest:
                 raise InputError(f"the {other.gpu.name} ran other code of the {family} kernels")
-        key_names([dataset.problems[0], other.problems[0]])  # refuses a mixture of operations
         timings = Timings.of(other, checked)
         instances, checked = instances | other.instances, timings.checked
         cards.append(CardTimings(timings, other.gpu))

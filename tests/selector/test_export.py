@@ -4,6 +4,8 @@ import runpy
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import compress, islice
+from operator import ne
 
 import pytest
 
@@ -143,7 +145,12 @@ def test_the_shipped_models_and_winners_pick_alike(request, requests, two_cards,
 @pytest.mark.parametrize("shortlist", [Shortlist(3, 70, 6, 2), Shortlist(40, 5, 99, 50)])
 def test_a_pooled_family_is_screened_alike(request, pooled, language, count, shortlist):
     file = pooled._replace(models=(replace(pooled.models[0], shortlist=shortlist),))
-    asked = list(map(request_of, sample(count, 5, ["bfloat16", "float8_e4m3fn"])))
+    asked, more = (
+        list(map(request_of, sample(size, 5, ["bfloat16", "float8_e4m3fn"])))
+        for size in (count, 300)
+    )
+    # The shortlist changes few picks, so some of those are added.
+    asked += islice(compress(more, map(ne, expected(file, more), expected(pooled, more))), 5)
     picks = expected(file, asked)
     assert {name.startswith("cublaslt") for name, *_ in picks} == {False, True}
     assert picks != expected(pooled, asked)

@@ -56,6 +56,8 @@ def test_it_was_measured_on_todays_kernels(path):
 def test_it_came_from_its_bundled_dataset(path, bundled):
     file = selector.load(path).file
     assert file.about["dataset"] == bundled[path.stem].digest()
+    [other] = {"h100", "h200"} - {path.stem}
+    assert file.about["other_cards"] == [bundled[other].digest()]
     assert file.gpu == bundled[path.stem].gpu
     assert path.stat().st_size <= 3_000_000
 
