@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import suites
 from gemmpick import dataset, selector
 from gemmpick.core.problem import LAYOUTS
 from gemmpick.kernels.common.tiles import intersect
@@ -97,7 +98,16 @@ def test_an_h200_is_served_with_no_warning():
 
 def test_no_shape_of_a_suite_is_in_a_dataset(bundled, shared):
     files = [*shared.glob("seeds/00[0134]*"), *shared.glob("workloads/*.csv")]
-    suites = read_workload([*files, shared / "formats/shapes/tritonbench_models.csv"]).counts
-    assert len(suites) > 2000
+    listed = read_workload([*files, shared / "formats/shapes/tritonbench_models.csv"]).counts
+    assert len(listed) > 2000
     for each in bundled.values():
-        assert not shapes(suites) & shapes(each.problems)
+        assert not shapes(listed) & shapes(each.problems)
+
+
+@pytest.mark.parametrize("name", suites.SUITES)
+def test_no_shape_of_a_published_suite_is_in_a_dataset(bundled, name):
+    rows = map(suites.workload_row, suites.results(name))
+    timed = {(row["m"], row["n"], row["k"]) for row in rows}
+    assert timed
+    for each in bundled.values():
+        assert not timed & shapes(each.problems)
