@@ -30,9 +30,14 @@ class Ranker:
     def ranked(
         self, problem: Any, gpu: Gpu, top: int | None, baseline: Instance | None = None
     ) -> list[tuple[Instance, str]]:
-        """The legal instances, best first, each with what gave it its place."""
+        """The legal instances, best first, each with what gave it its place.
+
+        Where the vendor's kernel is known to be wrong, it is ranked only if nothing else can run.
+        """
         inputs, found = inputs_of(problem), []
         left = self.filter.legal(problem, inputs, gpu)
+        if baseline and baseline.legality.kinds == () and VENDOR in self._positions:
+            left = left & ~(1 << self._positions[VENDOR]) or left
         for basis, order in self._orders(problem, inputs, gpu, left, top, baseline) if left else ():
             for position in order:
                 if left >> position & 1:

@@ -97,3 +97,10 @@ def test_many_problems_at_once_are_ranked_as_each_alone(pooled, picker):
         for problem, baseline, own in zip(problems, baselines, costs, strict=True):
             first = [pooled.instances[at] for at in own.argsort(kind="stable")[:3]]
             assert first == picker.ranking(problem, top=3, baseline=baseline)
+
+
+def test_torch_is_not_ranked_where_its_kernel_is_known_to_be_wrong(picker):
+    right = next(each for each in picker.ranking(PROBLEM) if each.family == "cublaslt")
+    wrong = right._replace(legality=right.legality._replace(kinds=()))
+    ranked = (set(picker.ranking(PROBLEM, baseline=each)) for each in (right, wrong))
+    assert next(ranked) - next(ranked) == {VENDOR}

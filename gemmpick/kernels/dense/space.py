@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from gemmpick.core.dtypes import FP8
 from gemmpick.core.instance import Instance
+from gemmpick.core.legality import Legality
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.kernels.backends import cublaslt_plan
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.families import FAMILIES
-from gemmpick.kernels.dense.families.cublaslt import described
+from gemmpick.kernels.dense.families.cublaslt import described, drops_last_step
 from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.kernels.dense.operation import OPERATION
 from gemmpick.kernels.dense.panels import is_worth_shuffling
@@ -40,7 +41,11 @@ class DenseSpace(KernelSpace):
         is_fused = problem.bias or problem.variant.scale != "none"
         workspace = _FUSED_WORKSPACE_BYTES if is_fused else _PLAIN_WORKSPACE_BYTES
         configuration = cublaslt_plan.first_choice(problem, self.call(problem, form)[1:], workspace)
-        return described(configuration) if configuration else None
+        if not configuration:
+            return None
+        kernel = described(configuration)
+        is_wrong = drops_last_step(kernel, problem.k)  # then a selector passes torch over
+        return kernel._replace(legality=Legality(kinds=())) if is_wrong else kernel
 
     def least_tile_area(self, problem: Problem) -> int:
         """A thin problem cannot fill a large tile."""

@@ -272,3 +272,31 @@ def test_a_named_kernel_runs_sizes_and_layouts_on_which_it_is_not_worth_timing()
     [listed] = (each for each in SPACE.instances() if each.name == name)
     assert SPACE.instance_named(name).legality.admits(problem)
     assert not listed.legality.admits(problem)
+
+
+@pytest.mark.parametrize(
+    ("k", "splits", "is_right"),
+    [
+        *((k, 16, False) for k in (2056, 4104, 8200)),
+        (5249, 2, False),
+        *((k, 16, True) for k in (520, 1000, 4128, 4160, 5249)),
+        *((4104, splits, True) for splits in (1, 2, 8)),
+    ],
+)
+def test_torchs_kernel_is_not_legal_where_a_card_showed_it_to_be_wrong(
+    k, splits, is_right, monkeypatch
+):
+    names = "TILE_128x128", "SHAPE_1x1x1", "STAGES_64xAUTO"
+    first = dict(zip(("tile_id", "cluster_shape_id", "stages_id"), names, strict=True))
+    first |= {"id": 66, "custom_option": 3, "splitk_num": splits}
+    monkeypatch.setattr(cublaslt_plan, "first_choice", lambda *_: first)
+    problem = Problem(512, 520, k, layout="cr")
+    assert SPACE.baseline(problem).legality.admits(problem) == is_right
+
+
+@pytest.mark.gpu
+@needs_library
+def test_a_product_that_torch_may_split_wrongly_is_right():
+    a, b = (matrix(*sides, "r").clamp(-1, 1) for sides in ((256, 256008), (256008, 1024)))
+    a[:, :-64] = 0  # so that the sums are exact, and depend on the last terms
+    assert torch.equal(gemmpick.matmul(a, b), exact(a[:, -64:], b[-64:]))

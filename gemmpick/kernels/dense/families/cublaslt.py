@@ -163,6 +163,16 @@ def described(configuration: Mapping[str, Any]) -> Instance:
     return Instance(f"torch_a{configuration['id']}", VENDOR_FAMILY, tuple(params.items()))
 
 
+def drops_last_step(kernel: Instance, k: int) -> bool:
+    """cuBLAS 13.1 gives each split K // splits terms, rounded up to whole steps.
+
+    Where that needs no rounding, the remainder of the division is left out of the sum.
+    """
+    params = kernel.params
+    share, remainder = divmod(k, params.get("split_k", 1))
+    return kernel.family == FAMILY.name and remainder > 0 and share % params["block_k"] == 0
+
+
 def _obstacle(form: DenseForm | None) -> str | None:
     if not cublaslt_plan.is_available():
         return "it needs nvmath-python"
