@@ -157,10 +157,13 @@ def test_first_call_inside_a_graph():
 
 @pytest.mark.parametrize("family", ["split_k", "tma_split_k"])
 def test_split_k_on_two_streams_and_threads(family):
+    # Not on the threads: listing the candidates patches the space.
+    offered = split_instances(*operands(16, 256, 16384, dtype=BF16))
+    *_, instance = (each for each in offered if each.family == family)
+
     def wrong_results(_):
         with torch.cuda.stream(torch.cuda.Stream()):
             a, b = operands(16, 256, 16384, dtype=BF16)
-            *_, instance = (each for each in split_instances(a, b) if each.family == family)
             results = torch.stack([gemmpick.matmul(a, b, instance=instance) for _ in range(1000)])
             return (results != exact(a, b)).sum().item()
 
