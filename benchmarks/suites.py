@@ -1,6 +1,6 @@
-"""Write the problems of the published suites as a workload, from their results.
+"""Write the problems of the published suites as a workload.
 
-python benchmarks/suites.py [llm] [llm_fp8] [models] [seeds] > suites.csv
+python benchmarks/suites.py [aligned] [llm] [llm_fp8] [llm_ragged] [models] [seeds] > suites.csv
 """
 
 import argparse
@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-SUITES = ("llm", "llm_fp8", "models", "seeds")
+SUITES = ("aligned", "llm", "llm_fp8", "llm_ragged", "models", "seeds")
 COLUMNS = "m n k layout dtype batch bias scale out_dtype fast_accum tf32 preshuffled count"
 
 
