@@ -1,11 +1,27 @@
 """Whether gemmpick picks a kernel for a problem, and why not. It needs neither torch nor Triton."""
 
+from collections.abc import Sequence
+
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import DENSE
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
+from gemmpick.kernels.block_scaled.problem import BLOCK
 from gemmpick.selector import Selector, installed
 from gemmpick.selector.cards import best_match
+
+# transformers' names for the activations that our experts have.
+_ACTIVATIONS = (
+    *("silu", "swish", "relu", "gelu", "gelu_python"),
+    *(
+        "gelu_tanh",
+        "gelu_new",
+        "gelu_fast",
+        "gelu_accurate",
+        "gelu_pytorch_tanh",
+        "gelu_python_tanh",
+    ),
+)
 
 
 def why_not_served(
@@ -29,3 +45,30 @@ def why_not_served(
 
 def no_selector(operation: str, gpu: Gpu) -> str:
     return f"there is no selector of {operation} for the {gpu.name}"
+
+
+def why_not_reached(
+    *,
+    activation: str | None = None,
+    quantisation: str | None = None,
+    block_size: Sequence[int] | None = (BLOCK, BLOCK),
+    activation_scheme: str | None = "dynamic",
+    scale_format: str = "float",
+) -> str | None:
+    """None where `enable` and `patch` offer a transformers layer of this form to our kernels.
+
+    The values are those of a model's config. Only experts have an `activation`. The last three
+    count only with a `quantisation`, which is the config's `quant_method`.
+    """
+    if quantisation is not None:
+        if quantisation != "fp8":
+            return f"the weights are quantised by {quantisation}"
+        if activation_scheme != "dynamic":
+            return "the input's scale is static"
+        if tuple(block_size or ()) != (BLOCK, BLOCK):
+            return "the scales are not for blocks of 128x128"
+        if scale_format != "float":
+            return "the scales are not float32"
+    if activation is not None and activation not in _ACTIVATIONS:
+        return "the gate is not one of gemmpick's activations"
+    return None

@@ -25,6 +25,7 @@ from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.runtime import invariance, ops, recording
 from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
 from gemmpick.runtime.experts_tensors import FP8_DTYPE, Tensors, keys_for, mistake, obstacle
+from gemmpick.serving import why_not_reached
 
 _MARK = "_gemmpick_form"
 _REGISTRIES = "transformers.integrations.moe"
@@ -114,12 +115,15 @@ def _form_of(layer: Any) -> tuple[str, str | None]:
         getattr(getattr(layer, x, None), "ndim", 0) == 3 for x in ("gate_up_proj", "down_proj")
     ):
         return "", "the experts' matrices are packed"
-    if getattr(layer, "activation_scheme", "dynamic") != "dynamic":
-        return "", "the input's scale is static"
-    if tuple(getattr(layer, "block_size", (SCALE_BLOCK,) * 2) or ()) != (SCALE_BLOCK,) * 2:
-        return "", "the scales are not for blocks of 128x128"
-    activation = _activation_of(layer)
-    return activation, None if activation else "the gate is not one of gemmpick's activations"
+    activation, scales = _activation_of(layer), getattr(layer, "down_proj_scale_inv", None)
+    refusal = why_not_reached(
+        activation=activation,
+        quantisation=None if scales is None else "fp8",
+        block_size=getattr(layer, "block_size", (SCALE_BLOCK, SCALE_BLOCK)),
+        activation_scheme=getattr(layer, "activation_scheme", "dynamic"),
+        scale_format="float" if scales is None or scales.dtype == torch.float32 else "ue8m0",
+    )
+    return "" if refusal else activation, refusal
 
 
 def _activation_of(layer: Any) -> str:

@@ -14,7 +14,7 @@ from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, key_of
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.runtime import fp8_linear, invariance, ops, recording, settings
 from gemmpick.runtime.selectors import card_of, selector_of
-from gemmpick.serving import why_not_served
+from gemmpick.serving import why_not_reached, why_not_served
 
 _INPUTS = torch.bfloat16, torch.float16
 _key_of = lru_cache(2**12)(key_of)
@@ -76,8 +76,9 @@ def fp8_output(layer: Any, x: Tensor) -> Tensor | None:
 def _obstacle(layer: Any, x: Tensor) -> str | None:
     if not has_block_scales(layer) or layer.weight.shape[1] != x.shape[-1]:
         return "the weight is not fp8 with a float32 scale for each 128x128 block"
-    if getattr(layer, "activation_scheme", None) != "dynamic":
-        return "the input's scale is static"
+    scheme = getattr(layer, "activation_scheme", None)
+    if reason := why_not_reached(quantisation="fp8", activation_scheme=scheme):
+        return reason
     if x.dtype not in _INPUTS:
         return "the input is not bfloat16 or float16"
     if torch.is_grad_enabled() and (x.requires_grad or getattr(layer.bias, "requires_grad", False)):

@@ -11,6 +11,7 @@ from gemmpick.experiments.api.inputs import counts_of
 from gemmpick.integrations.transformers.experts import is_reached
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import GEMMS
+from gemmpick.serving import why_not_reached
 from tests.kernels.experts.layers import assert_right, exact_fp8, layer  # noqa: F401
 from tests.products import DEVICE, FP8
 from tests.runtime.experts_picks import TILED, TILED_FP8, rows_of_experts, select
@@ -247,3 +248,35 @@ def test_fp8_experts_are_reached_through_their_own_registry():
     with torch.no_grad():
         assert_right(experts(given["x"], given["expert_ids"], given["expert_weights"]), given)
     assert instances() == [TILED_FP8, TILED_FP8]
+
+
+def test_a_configs_activation_tells_whether_its_experts_are_reached():
+    from transformers.activations import ACT2FN
+
+    gemmpick.patch(experts := experts_of(small()))
+    for name in ACT2FN:
+        experts.act_fn = ACT2FN[name]
+        assert is_reached(experts) == (not why_not_reached(activation=name)), name
+
+
+@pytest.mark.parametrize(
+    ("form", "is_run"),
+    [
+        ({}, True),
+        ({"block_size": (64, 64)}, False),
+        ({"block_size": None}, False),
+        ({"activation_scheme": "static"}, False),
+        ({"scale_format": "ue8m0"}, False),
+    ],
+    ids=str,
+)
+def test_a_configs_quantisation_tells_whether_its_experts_are_reached(form, is_run):
+    from transformers.integrations.finegrained_fp8 import replace_with_fp8_linear
+
+    model, config = small(), transformers.FineGrainedFP8Config()
+    names = {"block_size": "weight_block_size", "scale_format": "scale_fmt"}
+    vars(config).update({names.get(name, name): value for name, value in form.items()})
+    replace_with_fp8_linear(model, [], config)
+    assert gemmpick.patch(experts_of(model)) == is_run
+    assert (why_not_reached(quantisation="fp8", **form) is None) == is_run
+    assert "awq" in why_not_reached(quantisation="awq", **form)
