@@ -11,6 +11,8 @@ that have a time; `timed` is their share of torch's predicted time.
 import argparse
 import json
 import signal
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from transformers import AutoConfig
@@ -58,6 +60,15 @@ def measured(models, seconds):
     finally:
         signal.alarm(0)
         signal.signal(signal.SIGALRM, before)
+
+
+def estimated(config, tokens, gpu):
+    """The model's products as a workload, because `bench` runs them all through torch."""
+    counts = Counter()
+    for product in read_model(config).products(tokens):
+        counts[product.problem] += product.calls
+    (step,) = experiments.estimate(counts, gpu=gpu).steps
+    return replace(step, tokens=tokens)
 
 
 def compared(step, rows):
@@ -113,7 +124,7 @@ def main(arguments=None):
     report["steps"], rows = [], {row["problem"]: row for row in report["results"]}
     try:
         for name, config in models.items():
-            for step in experiments.estimate(config, gpu=report["gpu"], tokens=TOKENS).steps:
+            for step in (estimated(config, tokens, report["gpu"]) for tokens in TOKENS):
                 if figures := compared(step, rows):
                     report["steps"].append({"model": name, **figures})
     finally:  # the card's timings are kept whatever happens

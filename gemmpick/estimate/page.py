@@ -18,6 +18,7 @@ def write(estimate: Estimate, path: Path) -> None:
         style=files("gemmpick.report").joinpath("page.css").read_text("utf-8"),
         title=escape(wording.title(estimate)),
         conclusion=escape(wording.conclusion(estimate)),
+        how_to_enable=escape(wording.how_to_enable(estimate)),
         scope=escape(wording.SCOPE),
         reached=escape(wording.REACHED),
         steps=_table((*wording.STEP_COLUMNS, ""), map(_step_row, estimate.steps)),

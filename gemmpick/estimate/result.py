@@ -17,6 +17,8 @@ class LayerEstimate:
     picked_us: float
     instance: str | None  # None where gemmpick does not reach it
     reason: str | None  # why it does not, or how a time is estimated
+    assumed: bool = False  # its time is not known, and what stands for it only gives its share
+    needs_patch: bool = False  # `GEMMPICK_ENABLE=1` alone does not reach it
 
     @property
     def saved_us(self) -> float:
@@ -39,8 +41,17 @@ class Step:
         return sum(layer.picked_us for layer in self.layers)
 
     @property
-    def speedup(self) -> float:
-        return self.torch_us / self.picked_us
+    def saved_us(self) -> float:
+        return sum(layer.saved_us for layer in self.layers)
+
+    @property
+    def assumed(self) -> bool:
+        return any(layer.assumed for layer in self.layers)
+
+    @property
+    def speedup(self) -> float | None:
+        """None where it depends on a time that is not known."""
+        return None if self.assumed and self.saved_us else self.torch_us / self.picked_us
 
     @property
     def reached(self) -> float:
@@ -48,7 +59,7 @@ class Step:
         return sum(layer.torch_us for layer in self.layers if layer.instance) / self.torch_us
 
     def as_dict(self) -> dict[str, Any]:
-        names = "tokens", "torch_us", "picked_us", "speedup", "reached"
+        names = "tokens", "torch_us", "picked_us", "saved_us", "speedup", "reached"
         figures = {name: getattr(self, name) for name in names}
         return figures | {"layers": list(map(asdict, self.layers))}
 
@@ -64,7 +75,11 @@ class Estimate:
 
     @property
     def worthwhile(self) -> bool:
-        return any(step.speedup >= WORTHWHILE for step in self.steps)
+        return any((step.speedup or 0) >= WORTHWHILE for step in self.steps)
+
+    @property
+    def needs_patch(self) -> bool:
+        return any(layer.needs_patch for step in self.steps for layer in step.layers)
 
     def as_dict(self) -> dict[str, Any]:
         """What `gemmpick estimate --json` prints."""
@@ -75,5 +90,6 @@ class Estimate:
             "tensor_parallel": self.tensor_parallel,
             "steps": [step.as_dict() for step in self.steps],
             "worthwhile": self.worthwhile,
+            "needs_patch": self.needs_patch,
             "notes": list(self.notes),
         }

@@ -1,14 +1,16 @@
 """From a model's config or a workload to the estimate of each step."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from gemmpick.core.errors import InputError
-from gemmpick.core.problem import Problem
+from gemmpick.core.operation import AnyProblem
 from gemmpick.estimate.result import Estimate, LayerEstimate, Step
-from gemmpick.estimate.times import LayerTimes
+from gemmpick.estimate.times import LayerTimes, Times
+from gemmpick.kernels import operation_of
 from gemmpick.selector import cards
 from gemmpick.workloads.model_config import LayerProduct, ProductKind, read_model
 
@@ -30,7 +32,8 @@ def of_config(
         model = read_model(config, tensor_parallel, dtype=dtype)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    steps = [_step(count, model.products(count), predictor) for count in tokens]
+    with _quietly():
+        steps = [_step(count, _layers(model.products(count), predictor)) for count in tokens]
     notes = list(model.notes)
     if model.dtype == "float32" and not dtype:
         notes.append("the config says float32. If you run the model in 16 bits, give --dtype")
@@ -38,32 +41,46 @@ def of_config(
 
 
 def of_workload(
-    name: Path | str, counts: Mapping[Problem, int], predictor: LayerTimes, notes: Sequence[str]
+    name: Path | str, counts: Mapping[AnyProblem, int], predictor: LayerTimes, notes: Sequence[str]
 ) -> Estimate:
     if len(counts) > MAX_PROBLEMS:
         raise InputError(f"{name}: an estimate is limited to {MAX_PROBLEMS:,} distinct problems")
-    products = [
-        LayerProduct("", problem, calls) for problem, calls in counts.items() if problem.flops
-    ]
-    if not products:
+    with _quietly():
+        layers = [
+            _layer("", str(problem), calls, predictor.of_problem(problem))
+            for problem, calls in counts.items()
+            if operation_of(problem).work(problem).flops
+        ]
+    if not layers:
         raise InputError("the workload has no GEMM")
-    return _estimate(name, None, predictor, 1, [_step(None, products, predictor)], notes)
+    if any(problem.operation == "grouped_mm" for problem in counts):
+        notes = [*notes, "a workload cannot hold grouped_mm's weight gradients, so none is counted"]
+    return _estimate(name, None, predictor, 1, [_step(None, layers)], notes)
 
 
-def _step(tokens: int | None, products: Iterable[LayerProduct], predictor: LayerTimes) -> Step:
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* does not cover")  # the notes say so
+        yield
+
+
+def _step(tokens: int | None, layers: Iterable[LayerEstimate]) -> Step:
+    return Step(tokens, tuple(sorted(layers, key=lambda each: (-each.saved_us, -each.torch_us))))
+
+
+def _layers(products: Iterable[LayerProduct], predictor: LayerTimes) -> Iterator[LayerEstimate]:
     alike: dict[LayerProduct, list[LayerProduct]] = {}
     for product in products:
         alike.setdefault(product._replace(layer="", calls=1), []).append(product)
-    layers = []
     for product, group in alike.items():
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* does not cover")  # the notes say so
-            torch_us, picked_us, instance, reason = predictor.times(product)
-        calls = sum(each.calls for each in group)
-        names = ", ".join(each.layer for each in group)
-        times = calls * torch_us, calls * picked_us
-        layers.append(LayerEstimate(names, _described(product), calls, *times, instance, reason))
-    return Step(tokens, tuple(sorted(layers, key=lambda each: (-each.saved_us, -each.torch_us))))
+        names, calls = ", ".join(each.layer for each in group), sum(each.calls for each in group)
+        yield _layer(names, _described(product), calls, predictor.of_layer(product))
+
+
+def _layer(names: str, problem: str, calls: int, times: Times) -> LayerEstimate:
+    total = times._replace(torch_us=calls * times.torch_us, picked_us=calls * times.picked_us)
+    return LayerEstimate(names, problem, calls, *total)
 
 
 def _described(product: LayerProduct) -> str:
@@ -73,6 +90,8 @@ def _described(product: LayerProduct) -> str:
         return f"{plain} experts={product.experts_per_token}/{product.experts}"
     if product.operation is ProductKind.BLOCK_SCALED:
         return text.replace("scale=tensor", "scale=block")
+    if product.operation is ProductKind.QUANTISED:
+        return f"{text} quantised"
     return text
 
 
@@ -88,5 +107,9 @@ def _estimate(
     reasons = dict.fromkeys(each.reason for step in steps for each in step.layers if each.reason)
     notes = [*reasons, *notes]
     if not cards.is_same(card, timed_on):
-        notes.insert(0, f"{card.name} has no selector of its own: the times are {timed_on.name}'s")
+        notes.insert(
+            0,
+            f"{card.name} has no selector of its own: the times are {timed_on.name}'s, scaled by "
+            "the two cards' peak rates",
+        )
     return Estimate(str(name), model_type, card.name, tensor_parallel, tuple(steps), tuple(notes))

@@ -7,14 +7,19 @@ from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
-from gemmpick.core.key import Key
+from gemmpick.core.key import DENSE, Key
+from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Picker
+from gemmpick.serving import why_not_served
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
+_MOST_RATE_RATIO = 2  # past it, other products are limited by arithmetic, and other kernels win
+_LAYERS = {"block_scaled_mm": ProductKind.BLOCK_SCALED.value}
+_NEED_PATCH = "experts", "block_scaled_mm"
 
 
 class Times(NamedTuple):
@@ -22,6 +27,8 @@ class Times(NamedTuple):
     picked_us: float
     instance: str | None = None  # None where gemmpick does not reach the product
     reason: str | None = None  # why it does not, or how a time is estimated
+    assumed: bool = False  # the time is not known
+    needs_patch: bool = False
 
 
 class LayerTimes:
@@ -38,37 +45,63 @@ class LayerTimes:
                 f"the selector for {selector.file.gpu.name} has no model of times: train one "
                 "without --compact"
             )
-        self._picker, self.timed_on = picker, selector.file.gpu
+        self._picker, self._selector, self.timed_on = picker, selector, selector.file.gpu
+        slower, faster = sorted((self.card.tflops, self.timed_on.tflops))
+        if faster > _MOST_RATE_RATIO * slower and not cards.is_same(self.card, self.timed_on):
+            raise InputError(
+                f"{self.card.name} has no selector of its own, and the times of "
+                f"{self.timed_on.name} do not predict it: their peak rates are "
+                f"{self.card.tflops:.0f} and {self.timed_on.tflops:.0f} TFLOPS. Run `gemmpick "
+                "tune` on that card"
+            )
 
-    def times(self, product: LayerProduct) -> Times:
-        if product.operation is ProductKind.DENSE:
-            return self.dense(product.problem)
-        if product.key and (found := self._of_key(product.key)):
-            return found
-        if product.key:
-            command = f"gemmpick tune --operation {product.key.operation}"
-            cause = f"no selector covers {product.operation}: `{command}` makes one"
-        else:
-            cause = f"gemmpick has no kernels for this model's form of {product.operation}"
-        stand_in = _experts if product.operation is ProductKind.EXPERTS else _block_scaled
-        time_us, method = stand_in(self, product)
-        return _unreached(
-            time_us, f"{cause}. The time is taken as {method}, which is likely too low"
-        )
+    def of_layer(self, product: LayerProduct) -> Times:
+        """As transformers runs it."""
+        cause = product.obstacle
+        if not cause:
+            if product.operation is ProductKind.DENSE:
+                return self.dense(product.problem)
+            if not product.key:
+                cause = f"gemmpick has no kernels for this model's form of {product.operation}"
+            elif isinstance(found := self._of_key(product.key), Times):
+                return found
+            else:
+                cause = found
+        if product.experts:
+            return _assumed(cause, *_experts(self, product))
+        inputs = "fp8" if product.problem.dtype == FP8 else "unquantised"
+        time_us = self.dense(product.problem).torch_us
+        return _assumed(cause, time_us, f"torch's for a dense GEMM of {inputs} inputs")
 
-    def _of_key(self, given: Key) -> Times | None:
-        """By the operation's installed selector, if it has a model of such keys."""
+    def of_problem(self, problem: Any) -> Times:
+        """A workload's problem of any operation."""
+        if problem.operation == DENSE:
+            return self.dense(problem)
+        found = self._of_key(problem)
+        return found if isinstance(found, Times) else self._at_peak_rates(problem, found)
+
+    def _of_key(self, given: Key) -> Times | str:
+        """By the operation's installed selector, or why it does not reach the problem."""
         operation = operation_of(given)
         key = operation.problem(**given.as_dict())
-        selector = installed.of_operation(operation.name).serving(self.card)
-        if not (selector and (ranking := selector.ranking(key, self.card, top=1))):
-            return None
-        times = selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
-        if not (times and all(map(math.isfinite, times))):
-            return None
-        (torch_us, picked_us), scale, reasons = times, 1.0, []
-        if not cards.is_same(lender := selector.file.gpu, self.timed_on):
-            scale = operation.roofline_us(key, self.timed_on) / operation.roofline_us(key, lender)
+        uncovered = (
+            f"no selector covers {_LAYERS.get(operation.name, operation.name)}: "
+            f"`gemmpick tune --operation {operation.name}` makes one"
+        )
+        if not (selector := installed.of_operation(operation.name).serving(self.card)):
+            return uncovered
+        # A layer of experts runs on gemmpick only if both of its GEMMs can.
+        gemms = [{"gemm": "gate_up"}, {"gemm": "down"}] if operation.name == "experts" else [{}]
+        for gemm in gemms:
+            part = operation.problem(**key.as_dict() | gemm)
+            if refusal := why_not_served(part, self.card, selector):
+                return refusal
+        ranking = selector.ranking(key, self.card, top=1)
+        times = ranking and selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
+        if not (ranking and times and all(map(math.isfinite, times))):
+            return uncovered
+        (torch_us, picked_us), lender, reasons = times, selector.file.gpu, []
+        if not cards.is_same(lender, self.timed_on):
             reasons.append(
                 f"the selector of {operation.name} is {lender.name}'s, so its times are scaled by "
                 "the two cards' peak rates"
@@ -78,30 +111,42 @@ class LayerTimes:
             reasons.append(
                 "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"
             )
-        reason = "; ".join(reasons) or None
-        return Times(scale * torch_us, scale * picked_us, ranking[0].name, reason)
+        scale, reason = self._scale(key, lender), "; ".join(reasons) or None
+        needs_patch = operation.name in _NEED_PATCH
+        return Times(
+            scale * torch_us, scale * picked_us, ranking[0].name, reason, needs_patch=needs_patch
+        )
 
     def dense(self, problem: Problem) -> Times:
         options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}
+        refusal = why_not_served(problem, self.card, self._selector)
+        scale = self._scale(problem, self.timed_on)
         try:
-            torch_us = self._picker.predict(instance=VENDOR.name, **options)
+            torch_us = scale * self._picker.predict(instance=VENDOR.name, **options)
+            if refusal:
+                return Times(torch_us, torch_us, None, refusal)
             picked = self._picker.pick(**options)
-            picked_us = self._picker.predict(instance=picked, **options)
+            picked_us = scale * self._picker.predict(instance=picked, **options)
         except (LookupError, InputError):
-            reason = (
-                f"the selector cannot predict some {problem.dtype} products. Their time is the "
-                "least that the card's peak rates allow"
-            )
-            return _unreached(self.card.roofline_us(problem), reason)
+            cause = refusal or f"the selector cannot predict some {problem.dtype} products"
+            return self._at_peak_rates(problem, cause)
         return Times(torch_us, picked_us, picked.name)
 
+    def _scale(self, problem: AnyProblem, lender: Gpu) -> float:
+        """From a time on the card whose selector is used to a time on ours."""
+        if cards.is_same(lender, self.card):
+            return 1.0
+        roofline_us = operation_of(problem).roofline_us
+        return roofline_us(problem, self.card) / roofline_us(problem, lender)
 
-def _unreached(time_us: float, reason: str) -> Times:
-    return Times(time_us, time_us, None, reason)
+    def _at_peak_rates(self, problem: AnyProblem, cause: str) -> Times:
+        time_us = operation_of(problem).roofline_us(problem, self.card)
+        return _assumed(cause, time_us, "the least that the card's peak rates allow")
 
 
-def _block_scaled(predictor: LayerTimes, product: LayerProduct) -> tuple[float, str]:
-    return predictor.dense(product.problem).torch_us, "torch's with one scale for each tensor"
+def _assumed(cause: str, time_us: float, method: str) -> Times:
+    reason = f"{cause}. The time is not known: for the share, it is taken as {method}"
+    return Times(time_us, time_us, None, reason, assumed=True)
 
 
 def _experts(predictor: LayerTimes, product: LayerProduct) -> tuple[float, str]:

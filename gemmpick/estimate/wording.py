@@ -9,6 +9,7 @@ SCOPE = (
 STEP_COLUMNS = ("tokens", "torch", "gemmpick", "speed-up", "reached")
 REACHED = "Reached: the share of torch's time in products for which gemmpick chooses the kernel."
 LAYER_COLUMNS = ("layer", "problem", "calls", "torch", "saved", "speed-up", "kernel")
+_UNKNOWN = "unknown"
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -19,15 +20,39 @@ def title(estimate: Estimate) -> str:
 
 
 def conclusion(estimate: Estimate) -> str:
-    best = max(estimate.steps, key=lambda step: step.speedup)
+    if not any(step.reached for step in estimate.steps):
+        return "No GEMM is reached, so there is no gain."
+    known = [(step.speedup, step) for step in estimate.steps if step.speedup is not None]
+    unknown = [step for step in estimate.steps if step.speedup is None]
+    if unknown and not estimate.worthwhile:
+        step = max(unknown, key=lambda step: step.saved_us)
+        return (
+            f"There is no total speed-up to give: about {1 - step.reached:.0%} of the GEMM time"
+            f"{at_tokens(step)} is not reached, and some of that time is not known. The rest is "
+            f"predicted to save {duration(step.saved_us)}."
+        )
+    speedup, best = max(known, key=lambda each: each[0])
     if not estimate.worthwhile:
         most = "at most " if len(estimate.steps) > 1 else ""
-        return f"The gain is too small to be worth it: {most}{ratio(best.speedup, 3)} on the GEMMs."
-    text = f"The GEMMs are predicted to run {ratio(best.speedup)} as fast{at_tokens(best)}."
-    if small := [str(step.tokens) for step in estimate.steps if step.speedup < WORTHWHILE]:
+        return f"The gain is too small to be worth it: {most}{ratio(speedup, 3)} on the GEMMs."
+    text = f"The GEMMs are predicted to run {ratio(speedup)} as fast{at_tokens(best)}."
+    if small := [str(step.tokens) for speedup, step in known if speedup < WORTHWHILE]:
         noun = "token" if small == ["1"] else "tokens"
         text += f" At {', '.join(small)} {noun} the gain is too small to be worth it."
     return text
+
+
+def how_to_enable(estimate: Estimate) -> str:
+    """Empty where nothing is saved."""
+    if not any(step.saved_us > 0 for step in estimate.steps):
+        return ""
+    text = "To get this gain, run `GEMMPICK_ENABLE=1 python program.py`"
+    if not estimate.needs_patch:
+        return f"{text}."
+    return (
+        f"{text} and also call `gemmpick.patch(model)` in the program. Without `patch`, the gain "
+        "of transformers' experts and block-scaled fp8 layers does not hold."
+    )
 
 
 def at_tokens(step: Step) -> str:
@@ -35,8 +60,10 @@ def at_tokens(step: Step) -> str:
 
 
 def step_cells(step: Step) -> list[str]:
-    times = map(duration, (step.torch_us, step.picked_us))
-    return [str(step.tokens or "all"), *times, ratio(step.speedup), f"{step.reached:.0%}"]
+    times = [_UNKNOWN if step.assumed else duration(us) for us in (step.torch_us, step.picked_us)]
+    speedup = _UNKNOWN if step.speedup is None else ratio(step.speedup)
+    reached = f"{'about ' * step.assumed}{step.reached:.0%}"
+    return [str(step.tokens or "all"), *times, speedup, reached]
 
 
 def layer_cells(layer: LayerEstimate) -> list[str]:
@@ -44,7 +71,7 @@ def layer_cells(layer: LayerEstimate) -> list[str]:
         layer.layer,
         layer.problem,
         f"{layer.calls:,}",
-        duration(layer.torch_us),
+        _UNKNOWN if layer.assumed else duration(layer.torch_us),
         duration(layer.saved_us),
         ratio(layer.torch_us / layer.picked_us),
         layer.instance or "not reached",

@@ -65,7 +65,7 @@ def read_workload(
         builder = WorkloadBuilder(FileNotes(path), defaults, entries)
         with open_bytes(path) as stream:
             head = stream.peek(HEAD_BYTES)
-            if (config := json_files.config_in(head)) is not None:
+            if (config := json_files.config_in(head, path)) is not None:
                 model = read_model(config, tensor_parallel, default_dtype=defaults.dtype)
                 _add_model(builder, model, tokens)
             elif json_files.is_trace(head):
@@ -168,6 +168,8 @@ def _likely_cause(head: list[str]) -> str:
     """Why the top of a file may look like a workload without being one."""
     if not "".join(head).strip():
         return "the file is empty"
+    if '"quant_algo"' in "".join(head):
+        return "this gives only a quantisation: name the model's folder or its config.json"
     if "".join(head).lstrip().startswith("{"):
         return "this JSON has neither a config's model_type nor a trace's traceEvents"
     if re.search(r'"(model_type|traceEvents)"\s*:', "".join(head)):

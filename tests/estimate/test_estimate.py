@@ -9,7 +9,7 @@ from gemmpick import Problem, experiments, selector
 from gemmpick.core.errors import InputError
 from gemmpick.estimate import steps, wording
 from gemmpick.estimate.result import Estimate, LayerEstimate, Step
-from gemmpick.selector import installed
+from gemmpick.selector import cards, installed
 from gemmpick.workloads import read_workload
 from tests.conftest import ROOT
 from tests.workloads.configs import BLOCK_FP8, DENSE, MOE
@@ -97,6 +97,114 @@ def test_a_type_that_the_selector_lacks_is_not_reached():
     assert "peak rates" in step.layers[0].reason
 
 
+BLOCKS = BLOCK_FP8["quantization_config"]
+INT4_GROUP = {"targets": ["Linear"], "weights": {"type": "int", "num_bits": 4}}
+FP8_GROUP = {
+    "targets": ["Linear"],
+    "weights": {"type": "float", "num_bits": 8, "strategy": "channel"},
+    "input_activations": {"type": "float", "num_bits": 8, "strategy": "token"},
+}
+
+
+@pytest.mark.parametrize("config", [DENSE, MOE])
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"quant_method": "fbgemm_fp8"}, "FBGEMM"),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "each tensor"),
+        ({"quant_method": "compressed-tensors", "config_groups": {"a": FP8_GROUP}}, "no fp8 GEMM"),
+        ({"quant_algo": "FP8"}, "ModelOpt"),
+        (BLOCKS | {"activation_scheme": "static"}, "static"),
+        (BLOCKS | {"scale_fmt": "ue8m0"}, "ue8m0"),
+        (BLOCKS | {"weight_block_size": [64, 64]}, "[64, 64]"),
+        (BLOCKS | {"weight_block_size": [1, 32]}, "[1, 32]"),
+        (BLOCKS | {"quant_algo": "MIXED_PRECISION"}, "MIXED_PRECISION"),
+        ({"quant_method": "awq", "bits": 4}, "AWQ"),
+        ({"quant_method": "gptq", "bits": 4}, "GPTQ"),
+        ({"quant_method": "mxfp4"}, "MXFP4"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
+        ({"load_in_4bit": True}, "bitsandbytes"),
+        ({"quant_method": "compressed-tensors", "config_groups": {"a": INT4_GROUP}}, "this form"),
+    ],
+)
+def test_quantised_layers_that_gemmpick_never_sees_are_not_reached(config, settings, cause):
+    step = step_of(config | {"quantization_config": settings})
+    for layer in step.layers:
+        if layer.layer in ("lm_head", "mlp.gate"):
+            assert layer.instance
+        else:
+            assert (layer.instance, layer.saved_us, layer.assumed) == (None, 0, True)
+            assert cause in layer.reason
+    assert step.speedup == (None if step.saved_us else 1)
+    assert 0 < step.reached < 0.5
+
+
+def test_a_quantised_head_is_not_reached():
+    config = DENSE | {"quantization_config": {"quant_method": "gptq", "lm_head": True}}
+    result = experiments.estimate(config, gpu="H100", tokens=1)
+    assert wording.conclusion(result) == "No GEMM is reached, so there is no gain."
+    assert not wording.how_to_enable(result)
+
+
+def test_an_unknown_time_leaves_no_total_speedup():
+    layers = (
+        LayerEstimate("a", "", 1, 25, 5, "x", None),
+        LayerEstimate("b", "", 1, 75, 75, None, "why", assumed=True),
+    )
+    result = Estimate("m", "llama", "H100", 1, (Step(8, layers),), ())
+    assert result.as_dict()["steps"][0]["speedup"] is None and not result.worthwhile
+    assert wording.step_cells(result.steps[0]) == ["8", *["unknown"] * 3, "about 25%"]
+    assert re.search(r"no total.* 75% .*not reached.*save 20\.0", wording.conclusion(result))
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        (MOE | {"intermediate_size": 192}, "experts.gate_up_proj"),
+        (MOE | {"intermediate_size": 192}, "experts.down_proj"),
+        (DENSE | {"intermediate_size": 8}, "up_proj"),
+    ],
+)
+def test_sizes_that_the_kernels_refuse_are_not_reached(config, name):
+    layer = layer_of(step_of(config | BLOCK_FP8), name)
+    assert (layer.instance, layer.saved_us) == (None, 0)
+    assert "multiples of" in layer.reason
+
+
+def test_an_outer_product_is_not_reached():
+    step = step_of([(512, 512, 1)], None)
+    assert (step.speedup, step.reached) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("config", "needs_patch"), [(DENSE, False), (MOE, True), (DENSE | BLOCK_FP8, True)]
+)
+def test_the_output_names_what_gives_the_gain(config, needs_patch):
+    text = wording.how_to_enable(experiments.estimate(config, gpu="H100", tokens=[1, 16]))
+    assert "GEMMPICK_ENABLE=1" in text
+    assert ("gemmpick.patch(model)" in text) == needs_patch
+
+
+def test_a_recordings_other_operations_are_estimated(tmp_path):
+    (path := tmp_path / "gemms.csv").write_text(
+        "m,n,k,key_operation,key_rows,key_groups,key_n,key_k,count\n"
+        "16,512,512,,,,,,1\n"
+        ",,,grouped_mm,128,16,1024,512,3\n"
+        ",,,grouped_mm,128,16,1023,512,2\n"
+    )
+    step = step_of(path, None)
+    reached = {layer.calls: bool(layer.instance) for layer in step.layers}
+    assert reached == {1: True, 3: True, 2: False}
+    assert 0 < step.reached < 1
+
+
+@pytest.mark.filterwarnings("ignore:.*borrows")
+@pytest.mark.parametrize("problem", [Problem(8192, 8192, 8192), Problem(1, 16384, 16384)])
+def test_a_borrowed_time_is_one_that_the_card_could_reach(problem):
+    (step,) = experiments.estimate([problem], gpu="H100 NVL").steps
+    assert step.picked_us >= cards.named("H100 NVL").roofline_us(problem)
+
+
 def test_options_reach_the_shapes():
     step = step_of(DENSE, tensor_parallel=2, dtype="bfloat16")
     assert layer_of(step, "down_proj").problem == "16x512x768 rc bfloat16"
@@ -113,6 +221,12 @@ def test_a_borrowed_selector_is_named():
     [
         (DENSE, {"gpu": "T4"}, "no selector for Tesla T4"),
         (DENSE, {"selector": ROOT / "tests/released/selector.json", "gpu": None}, "no model"),
+        pytest.param(
+            DENSE,
+            {"gpu": "H20"},
+            "peak rates are 148 and",
+            marks=pytest.mark.filterwarnings("ignore:.*borrows"),
+        ),
         (DENSE, {"tokens": [0]}, "count of tokens must be from 1"),
         (DENSE, {"tokens": []}, "give from 1"),
         (DENSE, {"dtype": "int8"}, "not int8"),

@@ -137,9 +137,9 @@ def test_listed_layers_are_not_quantised(name, left_out):
         {"model_type": "qwen3"},
         DENSE | {"add_cross_attention": True},
         DENSE | {"torch_dtype": "int4"},
-        quantised("awq", bits=4),
-        quantised("modelopt", quant_algo="NVFP4"),
-        compressed("channel", None),
+        quantised("a method of the future"),
+        DENSE | {"quantization_config": {"bits": 4}},
+        {"_class_name": "FluxTransformer2DModel", "_diffusers_version": "0.30.0"},
         compressed("channel", "token", ignore=["re:(.*)*x"]),
         compressed("channel", "token", ignore=["re:(unclosed"]),
     ],
@@ -170,6 +170,32 @@ def test_what_is_not_known_points_to_record(read, values):
 def test_a_damaged_config_gets_its_cause(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_modelopts_file_beside_the_config_gives_the_quantisation(tmp_path):
+    def dtypes(settings):
+        (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
+        return {problem.n: problem.dtype for problem in read_workload([tmp_path]).counts}
+
+    (tmp_path / "config.json").write_text(TEXT)
+    assert dtypes({"quant_algo": "FP8"})[1536] == "float8_e4m3fn"
+    assert dtypes({"quant_algo": None})[1536] == "float16"
+    assert dtypes({"quant_algo": "NVFP4"}) == {1001: "float16"}
+    with pytest.raises(InputError, match=r"hf_quant_config\.json: .*no quant_algo"):
+        dtypes([])
+
+
+def test_modelopt_needs_no_method_and_its_patterns_are_globs():
+    settings = {"quant_algo": "FP8", "ignore": ["model.layers.1.*"]}
+    values = DENSE | {"num_hidden_layers": 12, "quantization_config": settings}
+    products = read_model(values).products(5)
+    assert sum(each.calls for each in products if each.problem.dtype == "float16") == 1 + 7
+
+
+def test_a_diffusers_pipelines_folder_points_to_record(tmp_path):
+    (tmp_path / "model_index.json").write_text('{"_diffusers_version": "0.30.0"}')
+    with pytest.raises(InputError, match=r"diffusers.*gemmpick\.record"):
+        read_workload([tmp_path])
 
 
 def test_a_log_that_starts_with_a_config_is_a_log(problems):

@@ -67,4 +67,6 @@ def _print(estimate: experiments.Estimate) -> None:
         header = ["tokens", *(wording.LAYER_COLUMNS[at] for at in columns)]
         print_table("Largest savings", header, gains)
     results.print(f"\n{wording.conclusion(estimate)}", style="bold")
+    if how_to_enable := wording.how_to_enable(estimate):
+        results.print(how_to_enable)
     results.print(wording.SCOPE, *(f"note: {note}" for note in estimate.notes), sep="\n")

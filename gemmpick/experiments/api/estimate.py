@@ -38,7 +38,7 @@ def estimate(
     from gemmpick.estimate import page, steps
     from gemmpick.estimate.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
-    from gemmpick.workloads.json_files import config_at, file_or_config
+    from gemmpick.workloads.json_files import CONFIG_KEYS, config_at, file_or_config
     from gemmpick.workloads.model_config import TOKENS
 
     path = Path(model) if isinstance(model, str | os.PathLike) else None
@@ -46,7 +46,7 @@ def estimate(
         inputs = [path and file_or_config(path), *files_among([selector])]
         check_destination("--report", Path(report), inputs)
     predictor = LayerTimes(INSTALLED if selector is None else selector_of(selector), gpu)
-    config: Any = model if isinstance(model, dict) and "model_type" in model else None
+    config: Any = model if isinstance(model, dict) and model.keys() & CONFIG_KEYS else None
     if config := config or (path and config_at(path)):
         counts = TOKENS if tokens is None else listed(tokens)
         name = path or "the model"
@@ -57,7 +57,7 @@ def estimate(
         raise InputError(f"{path} is a pipe: save a workload or a trace as a file")
     else:
         notes = NoteCollector()
-        problems = counts_of(model, "rc", dtype or "bfloat16", notes)
+        problems = counts_of(model, "rc", dtype or "bfloat16", notes, operation=None)
         result = steps.of_workload(path or "the workload", problems, predictor, notes.texts)
     if report:
         page.write(result, Path(report))

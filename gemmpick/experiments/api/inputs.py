@@ -87,9 +87,12 @@ def counts_of(
     layout: str = "rc",
     dtype: str = "bfloat16",
     progress: Progress = QUIET,
-    operation: str = DENSE,
+    operation: str | None = DENSE,
 ) -> dict[Any, int]:
-    """The calls of each problem. `layout` and `dtype` fill in where a dense one does not say."""
+    """The calls of each problem of `operation`, or of every operation if that is None.
+
+    `layout` and `dtype` fill in where a dense one does not say.
+    """
     from gemmpick.workloads import read_workload
 
     counts: Counter[Any] = Counter()
@@ -98,7 +101,8 @@ def counts_of(
     for each, calls in pairs:
         if isinstance(each, tuple | list | dict):
             within("a problem's count", calls, 1, 2**62)
-            counts[_problem_of(each, layout, dtype_name(dtype), operation)] += calls
+            its_operation = operation or getattr(each, "operation", None) or DENSE
+            counts[_problem_of(each, layout, dtype_name(dtype), its_operation)] += calls
         else:
             sources.append(each)
     if sources:
@@ -111,16 +115,18 @@ def counts_of(
     return dict(counts)
 
 
-def problems_in(workload: Workload, operation: str) -> tuple[dict[Any, int], list[str]]:
+def problems_in(workload: Workload, operation: str | None) -> tuple[dict[Any, int], list[str]]:
     """The calls of one operation's problems, and the workload's notes with what is left out."""
     by_operation: dict[str, Counter[Any]] = defaultdict(Counter)
     notes = dict.fromkeys(workload.notes)
     for entry in workload.entries:
         problem = _completed(entry) if entry.problem.key_names else entry.problem
         by_operation[problem.operation][problem] += entry.count
-        if problem.operation == operation:
+        if operation in (None, problem.operation):
             for name in sorted({*problem.key_names} - {*entry.problem.key_names}):
                 notes[f"no {name} given, so {problem.as_dict()[name]} fills in"] = None
+    if operation is None:
+        return {key: n for its in by_operation.values() for key, n in its.items()}, list(notes)
     own = by_operation.pop(operation_named(operation).name, None)
     others = [f"{len(its):,} problems for --operation {name}" for name, its in by_operation.items()]
     if not own:

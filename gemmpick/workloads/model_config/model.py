@@ -14,7 +14,7 @@ from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
 from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
 from gemmpick.workloads.model_config.layers import Linear
-from gemmpick.workloads.model_config.quantisation import BLOCK, Fp8Quantisation
+from gemmpick.workloads.model_config.quantisation import BLOCK, Quantisation
 from gemmpick.workloads.record import known_dtype
 from gemmpick.workloads.text import quoted
 
@@ -29,6 +29,7 @@ class ProductKind(StrEnum):
     DENSE = "dense"
     BLOCK_SCALED = "block-scaled fp8"
     EXPERTS = "experts"
+    QUANTISED = "quantised layers"  # such as of 4 bits; their problem has the model's dtype
 
 
 class LayerProduct(NamedTuple):
@@ -44,6 +45,7 @@ class LayerProduct(NamedTuple):
     experts_per_token: int = 0
     # Its operation's key but for the tokens. None for a dense one, or a form that has no kernels.
     weights: Key | None = None
+    obstacle: str | None = None  # why gemmpick does not reach it in transformers, at any size
 
     @property
     def key(self) -> Key | None:
@@ -77,6 +79,8 @@ def read_model(
     if type(tensor_parallel) is not int or tensor_parallel < 1:
         raise InputError(f"tensor parallelism takes 1 or more GPUs, not {tensor_parallel!r}")
     text = values["text_config"] if isinstance(values.get("text_config"), dict) else values
+    if "_diffusers_version" in values:
+        raise UnknownModelError("a diffusers config does not give the sizes of its GEMMs")
     if not values.get("model_type"):
         raise UnknownModelError("the config gives no model_type")
     model_type = str(text.get("model_type") or f"{values['model_type']}_text")
@@ -102,9 +106,9 @@ def read_model(
     if dtype not in _FLOATS:
         raise InputError(f"a model runs in {', '.join(_FLOATS)}, not {dtype}")
 
-    quantisation = values.get("quantization_config") or text.get("quantization_config")
-    fp8 = Fp8Quantisation(quantisation, (each.name for each in layers)) if quantisation else None
-    counts = Counter(_product(layer, dtype, fp8) for layer in layers)
+    settings = values.get("quantization_config") or text.get("quantization_config")
+    quantisation = Quantisation(settings, (each.name for each in layers)) if settings else None
+    counts = Counter(_product(layer, dtype, quantisation) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
     return TransformerModel(model_type, dtype, products, tuple(notes))
 
@@ -123,16 +127,26 @@ def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerProduct:
+def _product(layer: Linear, dtype: str, quantisation: Quantisation | None) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
     operation, variant, out_dtype = ProductKind.DENSE, Variant(), dtype
+    obstacle, has_kernels = None, True
     if layer.float32:
         dtype = "float32"
-    elif fp8 and layer.quantisable and fp8.covers(layer.name):
-        dtype, variant = FP8, Variant(fp8.scale, dtype)
-        if fp8.scale == BLOCK:
-            operation, variant = ProductKind.BLOCK_SCALED, variant._replace(scale="tensor")
+    elif quantisation and quantisation.covers(layer):
+        obstacle = quantisation.obstacle
+        if quantisation.scale is None:
+            operation, has_kernels = ProductKind.QUANTISED, False
+        elif quantisation.scale == BLOCK:
+            operation, dtype, variant = ProductKind.BLOCK_SCALED, FP8, Variant("tensor", dtype)
+            if out_dtype == "float32":
+                obstacle = (
+                    obstacle or "gemmpick runs transformers' fp8 layers only in 16-bit models"
+                )
+        else:
+            dtype, variant = FP8, Variant(quantisation.scale, dtype)
+    has_blocks = operation is ProductKind.BLOCK_SCALED
     problem = Problem.checked(
         0, layer.n, layer.k, 1, layer.layout, dtype, layer.bias, None, variant
     )
@@ -143,7 +157,8 @@ def _product(layer: Linear, dtype: str, fp8: Fp8Quantisation | None) -> LayerPro
         ProductKind.EXPERTS if layer.experts else operation,
         layer.experts,
         layer.experts_per_token,
-        _weights(layer, dtype, out_dtype, operation is ProductKind.BLOCK_SCALED),
+        _weights(layer, dtype, out_dtype, has_blocks) if has_kernels else None,
+        obstacle,
     )
 
 
