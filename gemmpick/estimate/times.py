@@ -13,7 +13,7 @@ from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.selector import cards, installed
 from gemmpick.selector.picking import Picker
-from gemmpick.serving import why_not_served
+from gemmpick.serving import why_not_reached, why_not_served
 from gemmpick.workloads.model_config import LayerProduct, ProductKind
 
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
@@ -57,7 +57,10 @@ class LayerTimes:
 
     def of_layer(self, product: LayerProduct) -> Times:
         """As transformers runs it."""
-        cause = product.obstacle
+        form = product.form._asdict() if product.form else {}
+        cause = why_not_reached(activation=product.activation, **form)
+        if not cause and product.form and product.problem.out_dtype == "float32":
+            cause = "gemmpick runs transformers' fp8 layers only in 16-bit models"
         if not cause:
             if product.operation is ProductKind.DENSE:
                 return self.dense(product.problem)

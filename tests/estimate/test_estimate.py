@@ -110,21 +110,24 @@ FP8_GROUP = {
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"quant_method": "fbgemm_fp8"}, "FBGEMM"),
-        ({"quant_method": "fp8", "activation_scheme": "static"}, "each tensor"),
-        ({"quant_method": "compressed-tensors", "config_groups": {"a": FP8_GROUP}}, "no fp8 GEMM"),
-        ({"quant_algo": "FP8"}, "ModelOpt"),
+        ({"quant_method": "fbgemm_fp8"}, "fbgemm_fp8"),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "static"),
+        (
+            {"quant_method": "compressed-tensors", "config_groups": {"a": FP8_GROUP}},
+            "compressed-tensors",
+        ),
+        ({"quant_algo": "FP8"}, "modelopt"),
         (BLOCKS | {"activation_scheme": "static"}, "static"),
-        (BLOCKS | {"scale_fmt": "ue8m0"}, "ue8m0"),
-        (BLOCKS | {"weight_block_size": [64, 64]}, "[64, 64]"),
-        (BLOCKS | {"weight_block_size": [1, 32]}, "[1, 32]"),
+        (BLOCKS | {"scale_fmt": "ue8m0"}, "not float32"),
+        (BLOCKS | {"weight_block_size": [64, 64]}, "128x128"),
+        (BLOCKS | {"weight_block_size": [1, 32]}, "128x128"),
         (BLOCKS | {"quant_algo": "MIXED_PRECISION"}, "MIXED_PRECISION"),
-        ({"quant_method": "awq", "bits": 4}, "AWQ"),
-        ({"quant_method": "gptq", "bits": 4}, "GPTQ"),
-        ({"quant_method": "mxfp4"}, "MXFP4"),
+        ({"quant_method": "awq", "bits": 4}, "awq"),
+        ({"quant_method": "gptq", "bits": 4}, "gptq"),
+        ({"quant_method": "mxfp4"}, "mxfp4"),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "NVFP4"),
         ({"load_in_4bit": True}, "bitsandbytes"),
-        ({"quant_method": "compressed-tensors", "config_groups": {"a": INT4_GROUP}}, "this form"),
+        ({"quant_method": "compressed-tensors", "config_groups": {"a": INT4_GROUP}}, "compressed"),
     ],
 )
 def test_quantised_layers_that_gemmpick_never_sees_are_not_reached(config, settings, cause):
@@ -137,6 +140,12 @@ def test_quantised_layers_that_gemmpick_never_sees_are_not_reached(config, setti
             assert cause in layer.reason
     assert step.speedup == (None if step.saved_us else 1)
     assert 0 < step.reached < 0.5
+
+
+@pytest.mark.parametrize("settings", [{"hidden_act": "relu2"}, {"swiglu_limit": 7.0}])
+def test_experts_with_another_gate_are_not_reached(settings):
+    layer = layer_of(step_of(MOE | settings), "experts.down_proj")
+    assert layer.instance is None and "activations" in layer.reason
 
 
 def test_a_quantised_head_is_not_reached():

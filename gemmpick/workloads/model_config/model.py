@@ -14,7 +14,7 @@ from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
 from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
 from gemmpick.workloads.model_config.layers import Linear
-from gemmpick.workloads.model_config.quantisation import BLOCK, Quantisation
+from gemmpick.workloads.model_config.quantisation import BLOCK, Quantisation, WeightForm
 from gemmpick.workloads.record import known_dtype
 from gemmpick.workloads.text import quoted
 
@@ -45,7 +45,8 @@ class LayerProduct(NamedTuple):
     experts_per_token: int = 0
     # Its operation's key but for the tokens. None for a dense one, or a form that has no kernels.
     weights: Key | None = None
-    obstacle: str | None = None  # why gemmpick does not reach it in transformers, at any size
+    form: WeightForm | None = None  # None where it is not quantised
+    activation: str | None = None  # of experts
 
     @property
     def key(self) -> Key | None:
@@ -108,7 +109,7 @@ def read_model(
 
     settings = values.get("quantization_config") or text.get("quantization_config")
     quantisation = Quantisation(settings, (each.name for each in layers)) if settings else None
-    counts = Counter(_product(layer, dtype, quantisation) for layer in layers)
+    counts = Counter(_product(layer, dtype, quantisation, _activation(text)) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
     return TransformerModel(model_type, dtype, products, tuple(notes))
 
@@ -127,23 +128,27 @@ def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _product(layer: Linear, dtype: str, quantisation: Quantisation | None) -> LayerProduct:
+def _activation(config: Mapping[str, Any]) -> str:
+    if config.get("swiglu_limit") or config.get("swiglu_alpha"):
+        return "clamped"
+    return str(config.get("hidden_act") or "silu")
+
+
+def _product(
+    layer: Linear, dtype: str, quantisation: Quantisation | None, activation: str
+) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
     operation, variant, out_dtype = ProductKind.DENSE, Variant(), dtype
-    obstacle, has_kernels = None, True
+    form, has_kernels = None, True
     if layer.float32:
         dtype = "float32"
     elif quantisation and quantisation.covers(layer):
-        obstacle = quantisation.obstacle
+        form = quantisation.form
         if quantisation.scale is None:
             operation, has_kernels = ProductKind.QUANTISED, False
         elif quantisation.scale == BLOCK:
             operation, dtype, variant = ProductKind.BLOCK_SCALED, FP8, Variant("tensor", dtype)
-            if out_dtype == "float32":
-                obstacle = (
-                    obstacle or "gemmpick runs transformers' fp8 layers only in 16-bit models"
-                )
         else:
             dtype, variant = FP8, Variant(quantisation.scale, dtype)
     has_blocks = operation is ProductKind.BLOCK_SCALED
@@ -158,7 +163,8 @@ def _product(layer: Linear, dtype: str, quantisation: Quantisation | None) -> La
         layer.experts,
         layer.experts_per_token,
         _weights(layer, dtype, out_dtype, has_blocks) if has_kernels else None,
-        obstacle,
+        form,
+        activation if layer.experts else None,
     )
 
 

@@ -29,7 +29,7 @@ _EXCLUSIONS = (
     "llm_int8_skip_modules",
 )
 _BLOCK_SIZE = [128, 128]  # the only one that gemmpick has kernels for
-_WITHOUT_KERNELS = {"awq": "AWQ", "gptq": "GPTQ", "mxfp4": "MXFP4", "bitsandbytes": "bitsandbytes"}
+_WITHOUT_KERNELS = "awq", "gptq", "mxfp4", "bitsandbytes"
 # By the strategies of the weights and of the activations.
 _STRATEGIES = {
     ("tensor", "tensor"): "tensor",
@@ -40,9 +40,13 @@ _STRATEGIES = {
 }
 
 
-class _Form(NamedTuple):
-    scale: str | None  # of fp8 layers; None for a form that gemmpick has no kernels for
-    obstacle: str | None  # why gemmpick does not reach the layers in transformers
+class WeightForm(NamedTuple):
+    """How a layer is quantised, in a config's words."""
+
+    quantisation: str
+    block_size: tuple[int, ...] | None = None
+    activation_scheme: str = "dynamic"
+    scale_format: str = "float"
 
 
 class Quantisation:
@@ -50,7 +54,9 @@ class Quantisation:
         if not isinstance(settings, dict):
             raise UnknownModelError("quantization_config is not an object")
         self._method = _method(settings)
-        self.scale, self.obstacle = _form(self._method, settings)
+        self.form = _form(self._method, settings)
+        # Of fp8 layers. None for a form that gemmpick has no kernels for.
+        self.scale = _scale(self._method, self.form, settings)
         named = settings.get("quantized_layers")
         self._has_head = settings.get("lm_head") is True or (
             isinstance(named, dict) and any(name.endswith("lm_head") for name in named)
@@ -93,40 +99,32 @@ def _method(settings: dict[str, Any]) -> str:
     return str(settings["quant_method"]).lower()
 
 
-def _form(method: str, settings: dict[str, Any]) -> _Form:
-    if method == "fp8":
-        return _transformers_fp8(settings)
-    if method == "fbgemm_fp8":
-        return _Form("row", "transformers runs fbgemm_fp8 layers on FBGEMM's kernels")
+def _form(method: str, settings: dict[str, Any]) -> WeightForm:
     if method == "modelopt":
-        if (algorithm := str(settings.get("quant_algo"))) == "FP8":
-            return _Form("tensor", "transformers has no fp8 kernels for ModelOpt's checkpoints")
-        return _without_kernels(f"ModelOpt's {quoted(algorithm)}")
+        return WeightForm(f"modelopt as {quoted(str(settings.get('quant_algo')))}")
+    return WeightForm(
+        method,
+        tuple(ModelConfig(settings, 1).items("weight_block_size", int)) or None,
+        str(settings.get("activation_scheme", "dynamic")).lower(),
+        str(settings.get("scale_fmt") or "float"),
+    )
+
+
+def _scale(method: str, form: WeightForm, settings: dict[str, Any]) -> str | None:
+    if method == "fp8":
+        if not form.block_size:
+            return "tensor"
+        return BLOCK if list(form.block_size) == _BLOCK_SIZE else None
+    if method == "fbgemm_fp8":
+        return "row"
+    if method == "modelopt":
+        return "tensor" if settings.get("quant_algo") == "FP8" else None
     if method == "compressed-tensors" and isinstance(groups := settings.get("config_groups"), dict):
         scales = set(map(_group_scale, groups.values()))
-        if len(scales) == 1 and (scale := scales.pop()):
-            return _Form(scale, "by default, transformers runs no fp8 GEMM for compressed-tensors")
-        return _without_kernels("this form of compressed-tensors")
+        return scales.pop() if len(scales) == 1 else None
     if method in _WITHOUT_KERNELS:
-        return _without_kernels(_WITHOUT_KERNELS[method])
+        return None
     raise UnknownModelError(f"the quantisation {quoted(method)} is not known")
-
-
-def _transformers_fp8(settings: dict[str, Any]) -> _Form:
-    own_kernels = "transformers keeps its own kernels for fp8 layers with"
-    if not (block := settings.get("weight_block_size")):
-        return _Form("tensor", f"{own_kernels} one scale for each tensor")
-    if block not in (_BLOCK_SIZE, tuple(_BLOCK_SIZE)):
-        return _without_kernels(f"fp8 blocks of {quoted(str(block))}")
-    if (scale_format := settings.get("scale_fmt")) not in (None, "float"):
-        return _Form(BLOCK, f"{own_kernels} {quoted(str(scale_format))} scales")
-    if str(settings.get("activation_scheme", "dynamic")).lower() != "dynamic":
-        return _Form(BLOCK, f"{own_kernels} static scales")
-    return _Form(BLOCK, None)
-
-
-def _without_kernels(form: str) -> _Form:
-    return _Form(None, f"gemmpick has no kernels for layers quantised with {form}")
 
 
 def _group_scale(group: Any) -> str | None:
