@@ -25,11 +25,12 @@ def of_config(
     tokens: Sequence[int],
     tensor_parallel: int,
     dtype: str | None,
+    folder: Path | None,
 ) -> Estimate:
     if not 1 <= len(tokens) <= MAX_STEPS:
         raise InputError(f"give from 1 to {MAX_STEPS:,} counts of tokens, not {len(tokens):,}")
     try:
-        model = read_model(config, tensor_parallel, dtype=dtype)
+        model = read_model(config, tensor_parallel, dtype=dtype, folder=folder)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     with _quietly():

@@ -64,7 +64,9 @@ class LayerTimes:
         if not cause:
             if product.operation is ProductKind.DENSE:
                 return self.dense(product.problem)
-            if not product.key:
+            if product.experts and not product.activation:
+                cause = "the checkpoint does not show whether gemmpick has kernels for its experts"
+            elif not product.key:
                 cause = f"gemmpick has no kernels for this model's form of {product.operation}"
             elif isinstance(found := self._of_key(product.key), Times):
                 return found

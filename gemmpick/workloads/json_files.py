@@ -30,6 +30,11 @@ def file_or_config(path: Path) -> Path:
     raise InputError(f"{path} is a folder with no config.json: name a file")
 
 
+def folder_of(config: Path) -> Path | None:
+    """The model's folder. A config of another name may lie beside another model's weights."""
+    return config.parent if config.name == "config.json" else None
+
+
 def is_trace(head: bytes) -> bool:
     return bool(_TRACE.match(head) or _BARE_TRACE.match(head))
 

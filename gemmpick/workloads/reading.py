@@ -66,7 +66,12 @@ def read_workload(
         with open_bytes(path) as stream:
             head = stream.peek(HEAD_BYTES)
             if (config := json_files.config_in(head, path)) is not None:
-                model = read_model(config, tensor_parallel, default_dtype=defaults.dtype)
+                model = read_model(
+                    config,
+                    tensor_parallel,
+                    default_dtype=defaults.dtype,
+                    folder=json_files.folder_of(path),
+                )
                 _add_model(builder, model, tokens)
             elif json_files.is_trace(head):
                 _add_trace(builder, stream)

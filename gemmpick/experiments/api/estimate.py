@@ -38,7 +38,7 @@ def estimate(
     from gemmpick.estimate import page, steps
     from gemmpick.estimate.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
-    from gemmpick.workloads.json_files import CONFIG_KEYS, config_at, file_or_config
+    from gemmpick.workloads.json_files import CONFIG_KEYS, config_at, file_or_config, folder_of
     from gemmpick.workloads.model_config import TOKENS
 
     path = Path(model) if isinstance(model, str | os.PathLike) else None
@@ -50,7 +50,8 @@ def estimate(
     if config := config or (path and config_at(path)):
         counts = TOKENS if tokens is None else listed(tokens)
         name = path or "the model"
-        result = steps.of_config(name, config, predictor, counts, tensor_parallel, dtype)
+        folder = folder_of(file_or_config(path)) if path else None
+        result = steps.of_config(name, config, predictor, counts, tensor_parallel, dtype, folder)
     elif tokens is not None or tensor_parallel != 1:
         raise InputError("--tokens and --tensor-parallel are for a model's config, not a workload")
     elif path and path.is_fifo():  # its start has been read

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from gemmpick.core.dtypes import FP8, dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, Variant
-from gemmpick.workloads.model_config.architectures import ARCHITECTURES, Architecture
+from gemmpick.workloads.model_config import checkpoint
+from gemmpick.workloads.model_config.architectures import ARCHITECTURES
 from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
 from gemmpick.workloads.model_config.layers import Linear
 from gemmpick.workloads.model_config.quantisation import BLOCK, Quantisation, WeightForm
@@ -46,7 +48,7 @@ class LayerProduct(NamedTuple):
     # Its operation's key but for the tokens. None for a dense one, or a form that has no kernels.
     weights: Key | None = None
     form: WeightForm | None = None  # None where it is not quantised
-    activation: str | None = None  # of experts
+    activation: str | None = None  # of experts; None where their form is not known
 
     @property
     def key(self) -> Key | None:
@@ -75,8 +77,12 @@ def read_model(
     *,
     dtype: str | None = None,
     default_dtype: str = "bfloat16",
+    folder: Path | None = None,
 ) -> TransformerModel:
-    """From a parsed config. `dtype` overrides the config's, and `default_dtype` fills it in."""
+    """From a parsed config. `dtype` overrides the config's, and `default_dtype` fills it in.
+
+    The layers of an architecture that is not known are those of the checkpoint in `folder`.
+    """
     if type(tensor_parallel) is not int or tensor_parallel < 1:
         raise InputError(f"tensor parallelism takes 1 or more GPUs, not {tensor_parallel!r}")
     text = values["text_config"] if isinstance(values.get("text_config"), dict) else values
@@ -85,21 +91,35 @@ def read_model(
     if not values.get("model_type"):
         raise UnknownModelError("the config gives no model_type")
     model_type = str(text.get("model_type") or f"{values['model_type']}_text")
-    if model_type not in ARCHITECTURES:
-        raise UnknownModelError(f"the architecture {quoted(model_type)} is not known")
-    architecture = ARCHITECTURES[model_type]
-    config = ModelConfig({**architecture.defaults, **text}, tensor_parallel)
+    architecture = ARCHITECTURES.get(model_type)
+    files = checkpoint.files_in(folder) if folder and not architecture else []
+    if not (architecture or files):
+        raise UnknownModelError(
+            f"the architecture {quoted(model_type)} is not known, and no model.safetensors is "
+            "beside the config"
+        )
+    defaults = architecture.defaults if architecture else {}
+    config = ModelConfig({**defaults, **text}, tensor_parallel)
     if config.flag("add_cross_attention") or values.get("is_encoder_decoder"):
         raise UnknownModelError("a model with cross-attention is not known")
 
     notes = []
     if text is not values or "vision_config" in values:
         notes.append("only the language model is counted, not its image or audio encoders")
-    layers = list(architecture.body(config))
-    if architecture.head and _predicts_tokens(values, architecture):
-        layers += architecture.head(config)
+    if architecture:
+        layers = list(architecture.body(config))
+        if architecture.head and _predicts_tokens(values, architecture.is_encoder):
+            layers += architecture.head(config)
+        else:
+            notes.append("a pooler or a classifier is not counted")
     else:
-        notes.append("a pooler or a classifier is not counted")
+        layers = list(checkpoint.layers_in(files, config, _predicts_tokens(values, False)))
+        if not layers:
+            raise UnknownModelError("the checkpoint has no linear layer")
+        notes.append(
+            "the architecture is not known, so each matrix in the checkpoint, except embeddings, "
+            "is taken to multiply every token once"
+        )
     dtype = dtype or _stated_dtype(text, values)
     if dtype is None:
         notes.append(f"no dtype given, so {default_dtype} fills in")
@@ -109,14 +129,20 @@ def read_model(
 
     settings = values.get("quantization_config") or text.get("quantization_config")
     quantisation = Quantisation(settings, (each.name for each in layers)) if settings else None
-    counts = Counter(_product(layer, dtype, quantisation, _activation(text)) for layer in layers)
+    has_fp8 = not architecture and any(layer.quantisable for layer in layers)
+    if has_fp8 and not (quantisation and quantisation.scale):
+        raise UnknownModelError(
+            "the checkpoint has fp8 weights, but its config no fp8 quantisation"
+        )
+    activation = _activation(text) if architecture else None
+    counts = Counter(_product(layer, dtype, quantisation, activation) for layer in layers)
     products = tuple(product._replace(calls=calls) for product, calls in counts.items())
     return TransformerModel(model_type, dtype, products, tuple(notes))
 
 
-def _predicts_tokens(values: Mapping[str, Any], architecture: Architecture) -> bool:
+def _predicts_tokens(values: Mapping[str, Any], is_encoder: bool) -> bool:
     classes = ModelConfig(values, 1).items("architectures", str)
-    return bool(_TOKEN_HEAD_CLASS.search(classes[0])) if classes else not architecture.is_encoder
+    return bool(_TOKEN_HEAD_CLASS.search(classes[0])) if classes else not is_encoder
 
 
 def _stated_dtype(*configs: Mapping[str, Any]) -> str | None:
@@ -135,7 +161,7 @@ def _activation(config: Mapping[str, Any]) -> str:
 
 
 def _product(
-    layer: Linear, dtype: str, quantisation: Quantisation | None, activation: str
+    layer: Linear, dtype: str, quantisation: Quantisation | None, activation: str | None
 ) -> LayerProduct:
     if min(layer.n, layer.k) < 1:
         raise InputError(f"the config's sizes leave {layer.name} with no weights")
@@ -151,6 +177,8 @@ def _product(
             operation, dtype, variant = ProductKind.BLOCK_SCALED, FP8, Variant("tensor", dtype)
         else:
             dtype, variant = FP8, Variant(quantisation.scale, dtype)
+    if layer.experts and not activation:  # a checkpoint does not show what experts compute
+        has_kernels = False
     has_blocks = operation is ProductKind.BLOCK_SCALED
     problem = Problem.checked(
         0, layer.n, layer.k, 1, layer.layout, dtype, layer.bias, None, variant
