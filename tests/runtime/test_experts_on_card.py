@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -61,17 +60,13 @@ def test_no_id_or_offset_leads_outside_a_tensor():
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
     files = "tests/kernels/grouped", "tests/kernels/experts", "tests/runtime/test_experts.py"
     tests = [sys.executable, "-m", "pytest", "-q", *files]
-    chosen = "ragged", "no_offsets", "each_path", "no_expert", "any_strides"
+    chosen = "-k", "ragged or no_offsets or each_path or no_expert or any_strides"
     # In torch's cache, an access past a tensor's end would land in memory that is allocated.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-
-    def run(words):
-        command = [*sanitizer, *tests, "-k", words]
-        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-
-    with ThreadPoolExecutor(len(chosen)) as threads:
-        for done in threads.map(run, chosen):
-            assert done.returncode == 0 and "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout
+    done = subprocess.run(
+        [*sanitizer, *tests, *chosen], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "ERROR SUMMARY: 0 errors" in done.stdout, done.stdout
 
 
 @pytest.mark.parametrize(
