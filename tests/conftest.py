@@ -14,6 +14,7 @@ HAS_GPU = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVIC
 if not HAS_GPU:
     # Triton reads this when a kernel is defined, so it is set before any test module loads.
     os.environ["TRITON_INTERPRET"] = "1"
+os.environ.pop("MLFLOW_REGISTRY_URI", None)  # no test may write to a real registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

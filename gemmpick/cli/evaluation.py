@@ -6,7 +6,7 @@ from typing import Any
 from gemmpick.cli.output import print_figures, print_groups, print_table, results
 from gemmpick.report.wording import METHODS, evaluation_scope
 
-_COLUMNS = {
+COLUMNS = {
     "problems": ("problems", "{:,}"),
     **{name: (f"efficiency.{name}", "{:.3f}") for name in ("mean", "p10", "p1", "min")},
     "speed-up": ("speedup.geomean", "{:.3f}x"),
@@ -34,10 +34,8 @@ def print_evaluation(report: Mapping[str, Any]) -> None:
             f"and {error['p90']:.1%} at p90."
         )
     others = {METHODS[name]: found for name, found in report.get("baselines", {}).items()}
-    print_figures(
-        "Efficiency: tuned time over picked time", _COLUMNS, {"selector": report} | others
-    )
-    print_groups(_COLUMNS, report)
+    print_figures("Efficiency: tuned time over picked time", COLUMNS, {"selector": report} | others)
+    print_groups(COLUMNS, report)
     if report["worst"]:
         print_table(
             "Worst problems",

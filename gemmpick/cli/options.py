@@ -23,6 +23,10 @@ SelectorPath = Annotated[
 RayAddress = Annotated[
     str | None, Option(metavar="ADDRESS", help="Use this Ray cluster's GPUs: HOST:PORT or auto.")
 ]
+RunsUri = Annotated[
+    str | None,
+    Option(help="MLflow's store. Default: MLFLOW_TRACKING_URI, or sqlite:///mlflow.db."),
+]
 
 # Of the commands that read a workload or a model's config.
 DefaultLayout = Annotated[str, Option(help="Where a file gives none: rc, rr, cr or cc.")]

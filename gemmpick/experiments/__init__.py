@@ -6,6 +6,7 @@ Importing this needs no extra. A function loads what it needs when it is called.
 from gemmpick.estimate.result import Estimate
 from gemmpick.experiments.api.bench import bench
 from gemmpick.experiments.api.collect import collect
+from gemmpick.experiments.api.compare import compare
 from gemmpick.experiments.api.estimate import estimate
 from gemmpick.experiments.api.evaluate import evaluate
 from gemmpick.experiments.api.progress import Progress
@@ -13,6 +14,7 @@ from gemmpick.experiments.api.registry import fetch, register, rollback
 from gemmpick.experiments.api.results import (
     BenchResult,
     CollectResult,
+    Comparison,
     Evaluation,
     ModelVersion,
     Registration,
@@ -26,6 +28,7 @@ from gemmpick.experiments.api.tune import tune
 __all__ = [
     "BenchResult",
     "CollectResult",
+    "Comparison",
     "Estimate",
     "Evaluation",
     "ModelVersion",
@@ -36,6 +39,7 @@ __all__ = [
     "TuneResult",
     "bench",
     "collect",
+    "compare",
     "estimate",
     "evaluate",
     "fetch",

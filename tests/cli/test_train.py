@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from gemmpick import selector
+from gemmpick import experiments, selector
+from gemmpick.core.errors import InputError
 from gemmpick.dataset import load, save
 from tests.models import simulated
 from tests.servers import served
@@ -16,7 +17,7 @@ pytest.importorskip("xgboost")
 mlflow = pytest.importorskip("mlflow")
 
 ARTIFACTS = {
-    "selector.json", "xgboost.ubj", "report.html", "evaluation.json", "model",
+    "selector.json", "xgboost.ubj", "report.html", "evaluation.json", "metrics.json", "model",
     "efficiency.png", "predicted.png", "features.png",
 }  # fmt: skip
 
@@ -50,11 +51,18 @@ def check_logged(uri, report, table):
     assert run.info.status == "FINISHED"
     assert run.data.params["dataset_digest"] == load([table]).digest()
     assert run.data.metrics["efficiency.mean"] == report["efficiency"]["mean"]
-    assert "baselines.nearest_neighbour.efficiency.p10" in run.data.metrics
+    assert 10 <= len(run.data.metrics) <= 15
+    [used] = run.inputs.dataset_inputs
+    assert used.dataset.name == "timings.csv" and load([table]).digest()[:32] == used.dataset.digest
+    assert mlflow.data.get_source(used).uri == str(table)
     (logged := table.parent / "logged").mkdir()
     mlflow.artifacts.download_artifacts(run_id=report["run_id"], dst_path=logged, tracking_uri=uri)
     assert {path.name for path in logged.iterdir()} == ARTIFACTS
     assert (logged / "selector.json").read_text() == (table.parent / report["selector"]).read_text()
+    figures = dict(json.loads((logged / "metrics.json").read_text())["data"])
+    nearest = report["baselines"]["nearest_neighbour"]["efficiency"]["p10"]
+    assert figures["baselines.nearest_neighbour.efficiency.p10"] == pytest.approx(nearest)
+    return run
 
 
 def test_a_table_becomes_a_selector_and_a_run_in_the_working_folder(cli, table, tmp_path):
@@ -67,16 +75,36 @@ def test_a_table_becomes_a_selector_and_a_run_in_the_working_folder(cli, table, 
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "xgboost" in imported and not imported & {"torch", "triton"}
     assert selector.load(tmp_path / "selector.json").pick(16, 64, 4096).name.startswith("tile16")
-    check_logged(f"sqlite:///{tmp_path}/mlflow.db", report, table)
+    run = check_logged(f"sqlite:///{tmp_path}/mlflow.db", report, table)
+    assert run.info.run_name == "unnamed GPU, timings.csv"
 
 
-def test_a_real_server_named_by_the_environment(cli, table, tmp_path, server):
+def test_a_real_server_named_by_the_environment(cli, table, tmp_path, server, monkeypatch):
     card = "--gpu", "MI300X", "--sms", 304, "--tflops", 1307
-    done = cli(
-        "train", table, "--json", "--out=a/b.json", *card, env={"MLFLOW_TRACKING_URI": server}
-    )
+    labels = "--run-name=May", "--tag=team=a=b", "--tag=git/branch=", "--experiment=our kernels"
+    variables = {"MLFLOW_TRACKING_URI": server}
+    done = cli("train", table, "--json", "--out=a/b.json", *card, *labels, env=variables)
     assert done.returncode == 0, done.stderr
-    check_logged(server, json.loads(done.stdout), table)
+    run, client = check_logged(server, json.loads(done.stdout), table), mlflow.MlflowClient(server)
+    assert run.info.run_name == "May"
+    assert (run.data.tags["team"], run.data.tags["git/branch"]) == ("a=b", "")
+    assert client.get_experiment(run.info.experiment_id).name == "our kernels"
+
+    path = tmp_path / "a/b.json"
+    experiments.register(path, name="ours", tracking_uri=server)
+    assert client.get_model_version("ours", "1").run_id == run.info.run_id
+    same = experiments.compare(path, f"runs:/{run.info.run_id}", table, tracking_uri=server)
+    assert (same.changed, same.b.efficiency.mean) == (0, run.data.metrics["efficiency.mean"])
+    with pytest.raises(InputError, match="cannot read runs:/absent from"):
+        experiments.compare(path, "runs:/absent", table, tracking_uri=server)
+
+    # The server also serves as the registry of runs that are stored elsewhere.
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", server)
+    second = experiments.register(path, name="ours")
+    assert client.get_model_version("ours", "2").run_id == second.run_id != run.info.run_id
+    fetched = experiments.fetch(name="ours", out=tmp_path / "fetched.json")
+    assert (fetched.version, fetched.path.read_text()) == (2, path.read_text())
     assert not (tmp_path / "mlflow.db").exists()
     gpu = selector.load(tmp_path / "a/b.json").file.gpu
     assert (gpu.name, gpu.capability, gpu.sms, gpu.tflops) == ("MI300X", 0, 304, 1307)
@@ -112,6 +140,9 @@ def test_a_bad_tracking_uri_is_refused_before_training(cli, table, unused_port, 
         ("timings.csv --split m", "unknown split 'm'"),
         ("timings.csv --holdout nan", "from 0 to 0.9"),
         ("timings.csv --tflops 0", "--tflops must be a positive number"),
+        ("timings.csv --tag team", "takes KEY=VALUE"),
+        ("timings.csv --tag a,b=c", "cannot be a tag's key"),
+        ("timings.csv --experiment=", "needs a name"),
         ("own.parquet --gpu A100", "was measured on NVIDIA H100"),
     ],
 )

@@ -6,9 +6,10 @@ from typer import Argument, Option
 
 from gemmpick import experiments
 from gemmpick.cli.evaluation import print_evaluation
-from gemmpick.cli.options import JsonFigures
+from gemmpick.cli.options import JsonFigures, RunsUri
 from gemmpick.cli.output import print_table, results
 from gemmpick.cli.progress import run_and_print
+from gemmpick.core.errors import InputError
 from gemmpick.experiments.api.train import MOST_SEED, MOST_TRIES
 
 
@@ -18,9 +19,15 @@ def command(
         Argument(help="Datasets or timings tables. Default: the bundled ones, for the H100."),
     ] = None,
     out: Annotated[Path, Option(help="The selector file to write.")] = Path("selector.json"),
-    tracking_uri: Annotated[
-        str | None,
-        Option(help="MLflow's store. Default: MLFLOW_TRACKING_URI, or sqlite:///mlflow.db."),
+    tracking_uri: RunsUri = None,
+    run_name: Annotated[
+        str | None, Option(metavar="NAME", help="The run's name. Default: the GPU and the data.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A tag of the run. May be repeated.")
+    ] = None,
+    experiment: Annotated[
+        str | None, Option(metavar="NAME", help="The run's experiment. Default: gemmpick.")
     ] = None,
     split: Annotated[
         str, Option(metavar="mnk|nk", help="Hold out by shape, or by whole weight matrix.")
@@ -57,7 +64,15 @@ def command(
     Example: gemmpick train timings.csv --gpu MI300X --sms 304 --out mi300x.json
     """
     options = dict(locals())
+    options["tags"] = dict(map(_key_and_value, options.pop("tag") or ()))
     run_and_print(partial(experiments.train, *options.pop("datasets") or ()), options, _print)
+
+
+def _key_and_value(tag: str) -> tuple[str, str]:
+    key, equals, value = tag.partition("=")
+    if not equals:
+        raise InputError(f"--tag takes KEY=VALUE, not {tag!r}")
+    return key, value
 
 
 def _print(report: dict[str, Any]) -> None:

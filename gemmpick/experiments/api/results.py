@@ -68,6 +68,25 @@ class Evaluation(Summary):
         self.hit_rate: dict[str, float] | None = report.get("hit_rate")  # of a table of winners
 
 
+class Comparison:
+    """The difference, the wins and the losses are those of `b` against `a`."""
+
+    def __init__(self, report: Mapping[str, Any]) -> None:
+        self._report = report
+        self.a, self.b = Evaluation(report["a"]), Evaluation(report["b"])
+        self.changed: int = report["changed"]  # picks
+        self.difference: float = report["difference"]  # in mean efficiency
+        self.standard_error: dict[str, float | None] = report["standard_error"]
+        self.wins: list[dict[str, Any]] = report["wins"]
+        self.losses: list[dict[str, Any]] = report["losses"]
+
+    def as_dict(self) -> dict[str, Any]:
+        return deepcopy(dict(self._report))
+
+    def __repr__(self) -> str:
+        return f"Comparison(a={self.a}, b={self.b}, changed={self.changed})"
+
+
 class BenchResult(Summary):
     def __init__(self, report: Mapping[str, Any]) -> None:
         super().__init__(report)

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,9 @@ def train(
     *datasets: TimingsLike,
     out: File | None = None,
     tracking_uri: str | None = None,
+    run_name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    experiment: str | None = None,
     split: str = "mnk",
     holdout: float = 0.15,
     seed: int = 0,
@@ -51,6 +55,7 @@ def train(
     within("--search", search, 0, MOST_TRIES)
     extras.require("train")
     from gemmpick.dataset import BUNDLED, BUNDLED_OTHER_CARD
+    from gemmpick.experiments.tracking.labels import Labels, RunInput
     from gemmpick.experiments.tracking.tracker import Tracker
     from gemmpick.models import training
     from gemmpick.models.settings import THOROUGH, TrainingSettings
@@ -62,6 +67,7 @@ def train(
     others = [] if datasets else [BUNDLED_OTHER_CARD]
     if other_card is not None:
         others = listed(other_card)
+    labels = Labels.checked(run_name, tags)
     shapes = Split.checked(split, holdout, seed)
     if path := None if out is None else Path(out):
         check_destination("--out", path, files_among([*sources, *others]))
@@ -69,7 +75,7 @@ def train(
     figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
     given = {field: value for field, value in figures if value is not None}
     card = _card(dataset.gpu, gpu, given, progress)
-    tracker = Tracker(tracking_uri)
+    tracker = Tracker(tracking_uri, experiment=experiment)
 
     progress.say(
         f"Training on {len(dataset.rows):,} measurements (problems: {len(dataset.problems):,}, "
@@ -82,7 +88,11 @@ def train(
         user_selectors.write(trained.file, path)
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
     with kept_on_error(result):
-        return replace(result, run_id=tracker.log(trained, path))
+        inputs = [RunInput(dataset, files_among(sources))] + [
+            RunInput(timings, files_among([source]), "other card")
+            for timings, source in zip(other_cards, others, strict=True)
+        ]
+        return replace(result, run_id=tracker.log(trained, path, labels, inputs))
 
 
 def _card(

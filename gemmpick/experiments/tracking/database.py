@@ -40,6 +40,12 @@ def locked(uri: str) -> Iterator[None]:
         os.close(folder)
 
 
+def is_missing(uri: str) -> bool:
+    """Whether it names a SQLite store that has not been made."""
+    path = _sqlite_file(uri)
+    return path is not None and not path.exists()
+
+
 def _sqlite_file(uri: str) -> Path | None:
     from sqlalchemy import make_url
 

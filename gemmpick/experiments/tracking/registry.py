@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 from contextlib import AbstractContextManager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.experiments.tracking import database
-from gemmpick.experiments.tracking.tracker import MODEL_ARTIFACT, SELECTOR_ARTIFACT, Tracker
+from gemmpick.experiments.tracking.tracker import MODEL_ARTIFACT, Tracker
 from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 from gemmpick.selector import cards, visible
-from gemmpick.selector.file import SelectorFile, read
+from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.installed import data_folder
 from gemmpick.tune.user_selectors import card_key, operation_served
 
@@ -22,11 +21,18 @@ CHAMPION = "champion"
 _PREFIX = "gemmpick-"
 # A version gets this tag as it is promoted. Its value is the champion before it, or 0.
 _REPLACED = "replaced"
+_RETRY = "Once it works, run the same command again"
 
 
 def open_store(uri: str | None) -> Tracker:
     """The default is in the data folder, so that a rollback finds it from anywhere."""
-    return Tracker(uri, Path(data_folder()))
+    store = Tracker(uri, Path(data_folder()))
+    if (registry := store.registry_uri) != store.uri:
+        with store.in_use("cannot use", "Correct or unset MLFLOW_REGISTRY_URI", registry):
+            with database.locked(registry):
+                database.prepare(registry)
+            store.client.search_registered_models(max_results=1)
+    return store
 
 
 class Registry:
@@ -84,20 +90,28 @@ class Registry:
         return int(version) if version else None
 
     def register(self, file: SelectorFile, report: dict[str, Any]) -> tuple[int, str]:
-        """Logs a run. Returns the new version and the run's id."""
+        """Returns the new version and its run's id.
+
+        With no `report` to log, that is the run that trained the selector, if the store has it.
+        """
         for operation in OPERATIONS.keys() - {operation_served(file)}:
             if self.name == _own_name(self.gpu, operation):
                 raise InputError(
                     f"{self.name!r} is for selectors of gemmpick's {operation} kernels, and this "
                     "one is for others: choose another --name"
                 )
-        with _in_use(self._store), database.locked(self._store.uri):
+        with _in_use(self._store), database.locked(self._store.registry_uri):
             if model := _model(self._store, self.name):
                 self._check_card(model)
-            run = self._store.log_selector(file, report)
+            with _runs_in_use(self._store):
+                run = None if report else self._store.training_run(file)
+                run = run or self._store.log_selector(file, report)
+                # A server accepts a folder as the source only if the run is one of its own.
+                is_own = self._store.registry_uri == self._store.uri
+                root = self._client.get_run(run).info.artifact_uri if is_own else f"runs:/{run}"
             if not model:
                 self._check_card(self._new_model())
-            source = f"{self._client.get_run(run).info.artifact_uri}/{MODEL_ARTIFACT}"
+            source = f"{root}/{MODEL_ARTIFACT}"
             return int(self._client.create_model_version(self.name, source, run).version), run
 
     def _check_card(self, model: Any) -> None:
@@ -119,7 +133,7 @@ class Registry:
             raise
 
     def promote(self, version: int) -> None:
-        with _in_use(self._store), database.locked(self._store.uri):
+        with _in_use(self._store), database.locked(self._store.registry_uri):
             replaced = str(self.champion() or 0)
             self._client.set_model_version_tag(self.name, str(version), _REPLACED, replaced)
             self.set_champion(version)
@@ -139,8 +153,8 @@ class Registry:
 
     def selector(self, version: int) -> SelectorFile:
         run = self._version(version).run_id
-        with _in_use(self._store), TemporaryDirectory() as scratch:
-            file = read(self._client.download_artifacts(run, SELECTOR_ARTIFACT, scratch))
+        with _runs_in_use(self._store):
+            file = self._store.selector_of(run)
         if not cards.is_same(file.gpu, self.gpu):
             raise InputError(f"version {version} of {self.name} is for the {file.gpu.name}")
         return file
@@ -174,4 +188,8 @@ def _card_of(model: Any) -> Gpu:
 
 
 def _in_use(store: Tracker) -> AbstractContextManager[None]:
-    return store.in_use("cannot use the registry of", "Once it works, run the same command again")
+    return store.in_use("cannot use the registry of", _RETRY, store.registry_uri)
+
+
+def _runs_in_use(store: Tracker) -> AbstractContextManager[None]:
+    return store.in_use("cannot use the runs of", _RETRY)

@@ -91,3 +91,14 @@ def test_a_model_that_another_machine_has_just_made_is_used(monkeypatch):
     look_up, stale = registries._model, [None]
     monkeypatch.setattr(registries, "_model", lambda *a: stale.pop() if stale else look_up(*a))
     assert experiments.register(always("b")).version == 2
+
+
+def test_the_registry_is_where_its_variable_says(registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"sqlite:///{tmp_path}/gemmpick/models.db")
+    for name in "ab":
+        experiments.register(always(name))
+    assert experiments.rollback(gpu="H100").version == 1 and installed_name() == "a"
+    assert registry.champion() is None
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "nonsense://x")
+    with pytest.raises(InputError, match=r"nonsense://x.*unset MLFLOW_REGISTRY_URI"):
+        open_store(None)
