@@ -57,12 +57,14 @@ def script(source):
 
 
 @pytest.mark.parametrize(
-    "name", ["train", "evaluate", "collect", "tune", "bench", "register", "fetch", "rollback"]
+    "name",
+    ["train", "evaluate", "compare", "collect", "tune", "bench", "register", "fetch", "rollback"],
 )
 def test_a_function_takes_its_commands_options_with_their_defaults(name):
     parameters = inspect.signature(getattr(experiments, name)).parameters
     for option in get_command(build_app()).commands[name].params:
         keyword = option.opts[0].removeprefix("--").replace("-", "_")
+        keyword = {"tag": "tags"}.get(keyword, keyword)  # a dict of them all
         if keyword not in ("json", "datasets", "out") and not option.required:
             assert parameters[keyword].default == option.default, keyword
 
