@@ -53,6 +53,8 @@ def train(
     """
     within("--seed", seed, 0, MOST_SEED)
     within("--search", search, 0, MOST_TRIES)
+    if experiment is not None and not experiment.strip():
+        raise InputError("--experiment needs a name")
     extras.require("train")
     from gemmpick.dataset import BUNDLED, BUNDLED_OTHER_CARD
     from gemmpick.experiments.tracking.labels import Labels, RunInput

@@ -105,8 +105,6 @@ class Tracker(Store):
         self, uri: str | None = None, home: Path | None = None, experiment: str | None = None
     ) -> None:
         self._experiment_name = EXPERIMENT if experiment is None else experiment
-        if not self._experiment_name.strip():
-            raise InputError("--experiment needs a name")
         super().__init__(uri, home)
         self._started_ms = int(time.time() * 1000)
         with self.in_use("cannot use", _ANOTHER_STORE), database.locked(self.uri):
