@@ -24,6 +24,7 @@ def test_a_card_is_served_only_with_a_selector(problem):
     assert why_not_served(problem, cards.H100, own, or_installed=False) is None
     assert "no selector" in why_not_served(problem, cards.H100, or_installed=False)
     assert "no selector" in why_not_served(problem, other) == why_not_served(problem, other, own)
+    assert "no selector" in why_not_served(problem, cards.named("H20"))
 
 
 @pytest.mark.parametrize(

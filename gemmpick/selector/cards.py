@@ -8,6 +8,9 @@ from gemmpick.core.gpu import Gpu
 _SHARED_KIB = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 _LEAST_SHARED_KIB = 48
 
+# A card whose SMs or matrix rate differ from another's by more has other winners.
+_MOST_RATIO = 1.5
+
 # Short name: driver's name, capability, SMs, L2 MiB, memory GiB, GB/s, dense 16-bit TFLOPS.
 _TABLE = {
     "H100": ("NVIDIA H100 80GB HBM3", 90, 132, 50, 80, 3350, 989),
@@ -76,6 +79,25 @@ def is_same(card: Gpu, other: Gpu) -> bool:
     """A slice of a card can have the card's name, so the SMs are compared too."""
     alike = card.capability == other.capability and card.sms == other.sms
     return alike and _identity(card.name) == _identity(other.name)
+
+
+def why_unlike(card: Gpu, other: Gpu) -> str | None:
+    """Why the timings of `other` say too little about `card`, of the same compute capability."""
+    if is_same(card, other):
+        return None
+    for figures, what in (
+        ((_matrix_tflops(card), _matrix_tflops(other)), "their peak rates are {} and {} TFLOPS"),
+        ((card.sms, other.sms), "they have {} and {} SMs"),
+    ):
+        if max(figures) > _MOST_RATIO * min(figures):
+            return what.format(*(f"{figure:.0f}" for figure in figures))
+    return None
+
+
+def _matrix_tflops(card: Gpu) -> float:
+    """The driver does not report that a card's matrix units are slowed, as the H20's are."""
+    known = named(card.name)
+    return known.tflops * card.sms / known.sms if known else card.tflops
 
 
 def best_match(card: Gpu, offered: Iterable[Gpu]) -> Gpu | None:

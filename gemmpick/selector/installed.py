@@ -4,6 +4,7 @@
 # ruff: noqa: PTH111, PTH117, PTH118, PTH120, PTH208
 
 import os
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 from gemmpick.core.errors import InputError
@@ -31,7 +32,10 @@ def user_folder() -> str:
 
 
 class Installed(Picker):
-    """Picks from the selector files in `folders`. Of two for one card, the earlier is used."""
+    """Picks from the selector files in `folders`. Of two for one card, the earlier is used.
+
+    Nobody chose these files for this card, so it borrows only the selector of a similar one.
+    """
 
     def __init__(self, *folders: str | os.PathLike[str]) -> None:
         super().__init__(Selector(VENDOR_ONLY))
@@ -48,7 +52,7 @@ class Installed(Picker):
 
     def serving(self, gpu: Gpu) -> Selector | None:
         """As `selector_for`, with no warning."""
-        match = cards.best_match(gpu, self._paths)
+        match = cards.best_match(gpu, self._lenders(gpu, list(self._paths)))
         return self._selector_of(match) if match else None
 
     def is_shipped(self, selector: Selector) -> bool:
@@ -59,6 +63,9 @@ class Installed(Picker):
     def matching(self, gpu: Gpu | str | None) -> tuple[Selector, Gpu]:
         card, match = self._match(self._default_card if gpu is None else gpu, list(self._paths))
         return self._selector_of(match), card
+
+    def _lenders(self, card: Gpu, offered: Sequence[Gpu]) -> Sequence[Gpu]:
+        return [other for other in offered if not cards.why_unlike(card, other)]
 
     def _selector_of(self, match: Gpu) -> Selector:
         if match not in self._loaded:

@@ -186,7 +186,12 @@ class Picker:
         if card is None:
             known = ", ".join(cards.SHORT_NAMES)
             raise LookupError(f"there is no selector for the unknown card {gpu!r} (known: {known})")
-        match = cards.best_match(card, offered)
+        match = cards.best_match(card, self._lenders(card, offered))
+        if match is None and (nearest := cards.best_match(card, offered)):
+            raise LookupError(
+                f"there is no selector for {card.name}, and it cannot borrow that of "
+                f"{nearest.name} ({cards.why_unlike(card, nearest)})"
+            )
         if match is None:
             others = ", ".join(other.name for other in offered) or "none"
             raise LookupError(f"there is no selector for {card.name} (available: {others})")
@@ -196,6 +201,10 @@ class Picker:
                 f"that of {match.name} with {match.sms}. {_ADVICE}"
             )
         return card, match
+
+    def _lenders(self, card: Gpu, offered: Sequence[Gpu]) -> Sequence[Gpu]:
+        """Those whose selector the card may use, if it has their compute capability."""
+        return offered
 
     def _warn_unserved(self, reason: str) -> None:
         self._warn(f"{reason}, so the vendor instance is picked. {_ADVICE}")

@@ -75,9 +75,29 @@ def test_the_default_card(folder, monkeypatch, seen, card):
 
 
 def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, monkeypatch):
-    monkeypatch.setattr(visible, "first_visible", lambda: VisibleCard("NVIDIA H9", "GPU-1", 90, 80))
-    with pytest.warns(UserWarning, match="H9 with 80 SMs .* borrows that of NVIDIA H20"):
+    monkeypatch.setattr(visible, "first_visible", lambda: VisibleCard("NVIDIA H9", "GPU-1", 90, 96))
+    with pytest.warns(UserWarning, match="H9 with 96 SMs .* borrows that of NVIDIA H100"):
         assert Installed(folder).pick(128, 64, 64).name == "tma"
+
+
+@pytest.mark.parametrize(
+    ("card", "cause"),
+    [
+        (cards.named("H20"), "148 and 989 TFLOPS"),
+        (cards.named("H20")._replace(tflops=633), "148 and 989 TFLOPS"),  # as the runtime sees it
+        (cards.with_assumed_rates("NVIDIA H20-3e", 90, 78), "78 and 132 SMs"),
+        (cards.H100._replace(sms=60), "450 and 989 TFLOPS"),  # a slice
+    ],
+)
+def test_an_unlike_card_gets_torch_until_it_has_its_own_selector(card, cause, small_file, tmp_path):
+    shipped = Installed(SHIPPED_FOLDER)
+    assert shipped.serving(card) is None
+    with pytest.warns(UserWarning, match=f"cannot borrow .*{cause}.*gemmpick tune") as caught:
+        assert shipped.selector_for(card) is None
+        assert shipped.rank(16, 50257, 768, gpu=card) == [VENDOR]
+    assert len(caught) == 1
+    (tmp_path / "tuned.json").write_text(small_file._replace(gpu=card).to_json())
+    assert Installed(tmp_path, SHIPPED_FOLDER).pick(128, 64, 64, gpu=card).name == "tma"
 
 
 @pytest.mark.parametrize("tree", [False, True], ids=["model", "tree"])
