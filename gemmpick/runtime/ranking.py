@@ -136,20 +136,35 @@ def why_illegal(instance: Instance, problem: AnyProblem, gpu: Gpu) -> str | None
     return f"it runs only {', '.join(limits)}" if limits else "it runs other dtypes or layouts"
 
 
+def without_torch(problem: Any, gpu: Gpu, typical: AnyProblem) -> tuple[Instance, ...]:
+    """The first picks but for torch, and last one that is sure to admit the problem."""
+    return _best_and_general(problem, gpu, typical, _is_not_torch)
+
+
+def _is_not_torch(instance: Instance, _: object) -> bool:
+    return instance.family != VENDOR.family
+
+
 def _invariant(problem: Any, gpu: Gpu, typical: AnyProblem | None) -> Ranked:
-    """The fastest members of the problem's class, and last one that needs no selector."""
+    if instances := _best_and_general(problem, gpu, typical, invariance.is_member):
+        return Ranked(instances, "the same for every M")
+    return Ranked((VENDOR,), f"no batch-invariant instance runs it on the {gpu.name}")
+
+
+def _best_and_general(
+    problem: Any, gpu: Gpu, typical: AnyProblem | None, only: Condition
+) -> tuple[Instance, ...]:
+    """The fastest instances that meet the condition, and last one that needs no selector."""
     selector, best = selector_of(problem.operation, gpu), tuple[Instance, ...]()
     if not why_not_served(problem, gpu, selector, or_installed=False):
         asked, _ = question(selector, problem, typical)
-        best = _shortlist(selector, asked, gpu, only=invariance.is_member)
+        best = _shortlist(selector, asked, gpu, only=only)
     general = (
         each
         for each in _middling_first(operation_of(problem))
-        if invariance.is_member(each, problem) and not why_illegal(each, problem, gpu)
+        if only(each, problem) and not why_illegal(each, problem, gpu)
     )
-    if instances := tuple(dict.fromkeys((*best, *islice(general, 1)))):
-        return Ranked(instances, "the same for every M")
-    return Ranked((VENDOR,), f"no batch-invariant instance runs it on the {gpu.name}")
+    return tuple(dict.fromkeys((*best, *islice(general, 1))))
 
 
 @cache

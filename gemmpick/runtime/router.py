@@ -99,12 +99,29 @@ def _obstacle(request: Request) -> str | None:
 
 
 def _decision(request: Request, gpu: Gpu, load: Load) -> Decision:
-    problem = request.problem
+    problem: Any = request.problem
     if reason := _obstacle(request):
         return Decision(None, reason, Lasts.RANGE)
     if required := ranking.required(problem, gpu, request.named, request.typical):
         return _first_that_loads(required, request, gpu, load, None)
     typical = request.typical or representative(problem)
+    decision = _picked(request, typical, gpu, load)
+    if decision.instance or not selector_of(problem.operation, gpu):
+        return decision
+    if reason := library.why_torch_is_unsafe(problem, request.device, request.form):
+        ranked = Ranked(ranking.without_torch(problem, gpu, typical), reason)
+        other = _first_that_loads(ranked, request, gpu, load, _compiled(problem, gpu))
+        # A right result comes before `warm_up`'s promise that nothing compiles.
+        return other if other.instance else _first_that_loads(ranked, request, gpu, load, None)
+    return decision
+
+
+def _compiled(problem: AnyProblem, gpu: Gpu) -> set[Binary] | None:
+    return warmed.get((weight_of(problem), gpu))
+
+
+def _picked(request: Request, typical: AnyProblem, gpu: Gpu, load: Load) -> Decision:
+    problem = request.problem
     if request.has_activation:
         ranked = Ranked((VENDOR,), "torch's kernel fuses the activation")
     else:
@@ -112,7 +129,7 @@ def _decision(request: Request, gpu: Gpu, load: Load) -> Decision:
     if ranked.instances[0] == VENDOR and not (_times_picks() and len(ranked.instances) > 1):
         lasts = Lasts.PRODUCT if ranking.has_exceptions(typical, gpu) else Lasts.RANGE
         return Decision(None, ranked.reason, lasts)
-    return _first_that_loads(ranked, request, gpu, load, warmed.get((weight_of(problem), gpu)))
+    return _first_that_loads(ranked, request, gpu, load, _compiled(problem, gpu))
 
 
 def _times_picks() -> bool:

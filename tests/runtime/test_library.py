@@ -144,7 +144,7 @@ def test_no_more_than_three_picks_are_timed(loaded, monkeypatch):
 
 def test_the_selector_is_told_torchs_kernel_once_for_a_range(loaded, monkeypatch, caplog):
     asked, twin = [], settings.instance_of(LEGAL[0])
-    monkeypatch.setattr(SPACE, "baseline", lambda problem: asked.append(problem) or twin)
+    monkeypatch.setattr(SPACE, "baseline", lambda problem, _: asked.append(problem) or twin)
     caplog.set_level(logging.DEBUG, "gemmpick")
     rank("torch", twin, measured={PROBLEM: 0})
     assert multiply() == (twin.name, "measured") and f"torch would run {twin}" in caplog.text
@@ -153,7 +153,7 @@ def test_the_selector_is_told_torchs_kernel_once_for_a_range(loaded, monkeypatch
 
 
 def test_a_failure_to_ask_gives_no_baseline(loaded, monkeypatch):
-    monkeypatch.setattr(SPACE, "baseline", lambda _: 1 / 0)
+    monkeypatch.setattr(SPACE, "baseline", lambda *_: 1 / 0)
     rank(LARGE, "torch")
     assert multiply() == (LARGE, "picked")
 
@@ -165,7 +165,7 @@ def test_the_library_is_not_opened_during_a_capture(monkeypatch):
 
     monkeypatch.setattr(library, "INTERPRETED", False)
     monkeypatch.setattr(library, "_answered_on", set())
-    monkeypatch.setattr(SPACE, "baseline", lambda _: VENDOR)
+    monkeypatch.setattr(SPACE, "baseline", lambda *_: VENDOR)
     assert [baseline(1, True), baseline(2, False), baseline(3, True)] == [None, VENDOR, VENDOR]
 
 

@@ -34,7 +34,7 @@ _CUDA_FUNCTIONS = (  # of libtorch_cuda, in the order that `connect` takes them
 class Lasts(IntEnum):
     ONE_CALL = 0
     PRODUCT = 1
-    RANGE = 2  # for every product with the same representative, and only where torch runs
+    RANGE = 2  # only where torch runs: for the product's whole range, but for each risky K
 
 
 class Decision(NamedTuple):

@@ -326,6 +326,7 @@ PyMethodDef methods[] = {
     METHOD("take_compiled", (given, "LLL", &x, &y, &z), take_compiled(x, y, z)),
     METHOD("prepare", (given, "O", &a), route_of(from_python(a), 0)),
     METHOD("representative", (given, "O", &a), return to_python(representative(from_python(a)))),
+    METHOD("is_risky_to_split", (given, "L", &x), return PyBool_FromLong(is_risky_to_split(x))),
     METHOD("take_counts", (given, "L", &x), return listed(take_counts(x))),
     METHOD("record", (given, "|L", &x), return record(reinterpret_cast<Recording*>(x))),
     METHOD("launches", (given, ""), return PyLong_FromLongLong(thread.launches)),

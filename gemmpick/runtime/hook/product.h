@@ -65,6 +65,14 @@ inline Product representative(Product p) {
   return p;
 }
 
+// Whether some number of splits would make cuBLAS drop the end of this K, as `drops_last_step` in
+// cublaslt.py describes. On an H100 and an H200 it has made up to 69, each of over 1,280 terms.
+inline bool is_risky_to_split(int64_t k) {
+  for (int64_t splits = 2; splits <= std::min<int64_t>(k / 512, 256); splits++)
+    if (int64_t left = k % (64 * splits); left > 0 && left < splits) return true;
+  return false;
+}
+
 // The position of each of an operator's arguments, or -1.
 struct Signature {
   int count, added, a, out, alpha, beta, gelu, dtype, scale_a, scale_b, bias, fast_accum;

@@ -150,7 +150,9 @@ inline std::shared_ptr<const Route> route_of(const Product& p, int64_t calls, ui
   auto found = routes.products.find(p);
   if (found == routes.products.end()) {
     auto range = routes.ranges.find(representative(p));
-    auto route = range == routes.ranges.end() ? nullptr : range->second.route;
+    // Whether torch's kernel is right for such a K depends on the exact sizes.
+    bool is_settled = range != routes.ranges.end() && !is_risky_to_split(p.k);
+    auto route = is_settled ? range->second.route : nullptr;
     int lasts = PRODUCT;
     if (!route) {
       int64_t generation = routes.generation;
