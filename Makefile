@@ -9,8 +9,10 @@ export OMP_WAIT_POLICY := passive
 run: .venv/train.installed
 	$(BIN)/gemmpick train
 
-test: .venv/test.installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+# Importing vLLM changes torch, so the tests of its plugin get a process of their own.
+test: .venv/test.installed .venv/vllm.installed
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --ignore tests/integrations/vllm
+	$(BIN)/pytest -q tests/integrations/vllm
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .
@@ -35,4 +37,9 @@ $(BIN)/python:
 	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet triton==3.6.0
 	$(BIN)/pip install --quiet --editable '.[train,gpu,cluster,dev]' xgboost-cpu
 	$(BIN)/python -m compileall -q gemmpick
+	touch $@
+
+.venv/vllm.installed: .ci/install_vllm.py | $(BIN)/python
+	rm -rf .venv/vllm
+	$(BIN)/python .ci/install_vllm.py .venv/vllm
 	touch $@
