@@ -32,9 +32,18 @@ _HIDING_FLOPS = 10**11  # a product that takes the card as long as the host take
 _MOST_THREADS = 16
 
 
-def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
-    """Compile, load and check the picks. Returns the number of compiled kernels that are ready."""
-    if not (sized := at_every_m(problems)):
+def warm(
+    device: torch.device,
+    problems: Iterable[AnyProblem],
+    most_rows: int = _MOST_M,
+    *,
+    prepares_launches: bool = True,
+) -> int:
+    """Compile, load and check the picks. Returns the number of compiled kernels that are ready.
+
+    `prepares_launches` lays out a launch for each single M, which a CUDA graph does not need.
+    """
+    if not (sized := at_every_m(problems, most_rows)):
         return 0
     if device.type != hook.DEVICE:
         warn_once(f"warm_up has nothing to compile for layers on the {device.type} device")
@@ -48,34 +57,34 @@ def warm(device: torch.device, problems: Iterable[AnyProblem]) -> int:
         router.warmed.setdefault((weight, gpu), set()).update(ready)
     if not settings.current.time_picks:
         dense = {each for each in sized if each.operation == DENSE}
-        _decide_ahead(dense, index)
+        _decide_ahead(dense, index, min(most_rows, _MOST_M_AHEAD) * prepares_launches)
         with torch.cuda.device(index):  # which does nothing for -1
             for problem in () if self_check.is_tested else sized - dense:
                 router.decide(Request(problem, index))  # so that no check is left for a capture
     return len(ready)
 
 
-def _decide_ahead(problems: set[Problem], device: int) -> None:
+def _decide_ahead(problems: set[Problem], device: int, most_m: int) -> None:
     """Laying out a launch for a new M takes about 100 µs, which only a long product hides.
 
     The router also launches each kernel of cuBLASLt that it picks here, which loads that kernel.
     """
     weights = {each._replace(m=1) for each in problems if each.batch == 1 and each.layout[0] == "r"}
-    most_m = min(_MOST_M_AHEAD, _MOST_AHEAD // max(1, len(weights)))
+    most_m = min(most_m, _MOST_AHEAD // max(1, len(weights)))
     prepare = hook.module().prepare
     for problem in problems | weights:
         # Only gemmpick's own function takes a preshuffled weight.
         product = Product.of(problem, device, FUNCTION if problem.variant.preshuffled else SWITCH)
         last_m = min(most_m, 1 + _HIDING_FLOPS // max(1, problem.flops))
-        for m in range(1, int(last_m) + 1) if problem in weights else [problem.m]:
+        for m in range(1, max(1, int(last_m)) + 1) if problem in weights else [problem.m]:
             prepare(product._replace(sizes=(m, problem.n, problem.k, problem.batch)))
 
 
-def at_every_m(problems: Iterable[AnyProblem]) -> set[Any]:
+def at_every_m(problems: Iterable[AnyProblem], most_rows: int = _MOST_M) -> set[Any]:
     """Each problem that has kernels, the same at both ends of every range of M, and their pins."""
     usable = {x for x in problems if not operation_of(x).refusal(with_rows(x, _USUAL_M))}
     ends = [0]
-    while usable and ends[-1] < _MOST_M:
+    while usable and ends[-1] < most_rows:
         ends += ends[-1] + 1, end_of_range(ends[-1] + 1)
     weights = {with_rows(each, 0) for each in usable}
     sized = (usable - weights) | {with_rows(each, m) for each in weights for m in ends[1:]}
