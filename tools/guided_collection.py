@@ -117,7 +117,8 @@ def likely_jobs(
     tiles = [(x.params.get("block_m"), x.params.get("block_n")) for x in INSTANCES]
     tile_at = np.unique(list(map(str, tiles)), return_inverse=True)[1]
     orders = [_ranked(log_us, IS_SAMPLED) for log_us in scored.log_us]
-    doubts = [own[order[:_SURE]].mean() for own, order in zip(scored.doubt, orders, strict=True)]
+    apart = np.abs(scored.disagreement)
+    doubts = [own[order[:_SURE]].mean() for own, order in zip(apart, orders, strict=True)]
     sizes = np.interp(np.argsort(np.argsort(doubts)), (0, len(doubts)), (_SURE, _UNSURE))
     for problem, log_us, order, size in zip(problems, scored.log_us, orders, sizes, strict=True):
         errors = draw.normal(size=len(tiles)) + 0.5 * draw.normal(size=len(tiles))[tile_at]

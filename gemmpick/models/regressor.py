@@ -23,6 +23,7 @@ from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import CardTimings, Timings, legal_pairs
 from gemmpick.selector.model import Model, Shortlist
 from gemmpick.selector.predictor import Predictor, Scored
+from gemmpick.selector.ranges import ranges_of
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ def cost_model_and_rows(
         settings.doubt,
         settings.most_doubt,
         any(any(card.timings.baselines) for card in cards),
+        ranges_of(problem for card in cards for problem in card.timings.problems),
+        settings.far_margin,
     )
     rows = [
         TrainingRows.of(

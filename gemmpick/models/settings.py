@@ -19,6 +19,7 @@ class TrainingSettings(NamedTuple):
     vendor_margin: float = 0.01  # the least predicted gain for which the vendor is not picked
     doubt: float = 0.5  # times the trees' and the network's disagreement, adds to that margin
     most_doubt: float = 0.04  # the most that is added
+    far_margin: float = 0.05  # adds to it, for each doubling from the sizes that were trained on
     # The compact selector: a portfolio of instances, and one tree distilled from the model
     compact: bool = False
     portfolio: int = 128

@@ -14,6 +14,7 @@ from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.timings import Timings
+from gemmpick.selector.ranges import ranges_of
 
 # Few timings get a small correction.
 _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS = 120, 50, 150
@@ -47,6 +48,7 @@ class AdaptedRegressor(Regressor):
             costs=model.costs._replace(shortlist_scales=_scales(rows, model.costs.groups)),
             forest=with_trees(model.forest, booster, [OTHERS, VENDORS]),
             network=network,
+            ranges=model.ranges and ranges_of(timings.problems, model.ranges),
         )
         return cls(adapted, booster, timings.instances, prior.gpu)
 

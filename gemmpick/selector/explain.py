@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR_FAMILY, Instance
 from gemmpick.core.steps import inputs_of
+from gemmpick.selector.ranges import far_sizes
 from gemmpick.selector.ranker import MEASURED, MODEL, NEAREST, TWIN, Ranker
 
 
@@ -49,6 +50,12 @@ def _predictions(
         for each, time in zip(shown, times, strict=True)
         if not math.isnan(time)
     ]
+    scorer = ranker.scorer_for(problem)
+    for name, nearest in far_sizes(scorer.model.ranges if scorer else {}, problem).items():
+        reasons.append(
+            f"the problem is far from all training data: {name} is {problem.as_dict()[name]}, "
+            f"and the nearest that was timed is {nearest:.15g}"
+        )
     if ranking[0] == baseline:
         reasons.append("it is the kernel that torch runs, and is launched sooner")
     if ranking[0] in vendors and min(times) < times[0]:

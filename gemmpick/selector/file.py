@@ -14,6 +14,7 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.legality import unknown_quantities
+from gemmpick.core.problem import Problem
 from gemmpick.core.steps import KEY, PROBLEM
 from gemmpick.selector.stored_instances import instances_from_json, instances_to_json
 from gemmpick.selector.stored_winners import (
@@ -278,5 +279,8 @@ def _check_keys(file: SelectorFile) -> None:
     for source, name, *_ in chain(file.tree.steps, *(x.features.steps for x in file.models)):
         if (source == KEY and name not in keys) or (source == PROBLEM and keys):
             raise ValueError(f"a feature reads {name!r}, which is not among its keys")
+    for name in chain(*(model.ranges for model in file.models)):
+        if name not in (keys or Problem(1, 1, 1).sizes_by_name):
+            raise ValueError(f"its model has a range of {name!r}, which is no size of its problems")
     if unknown := unknown_quantities((each.legality for each in file.instances), examples):
         raise ValueError(f"a bound on the unknown quantity {unknown[0]!r}")

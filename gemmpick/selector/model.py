@@ -10,13 +10,14 @@ import math
 import zlib
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gemmpick.core.features import Features
 from gemmpick.core.steps import check_steps
+from gemmpick.selector.ranges import Ranges, ranges_from_json
 
 LARGEST_FEATURE = 1e30  # features are cut off here, within float32
 LOG_OFFSET = 0.01  # keeps the logarithm of a feature finite
@@ -102,6 +103,8 @@ class Model:
     doubt: float  # times their disagreement on a gain, this adds to the vendor's margin
     most_doubt: float  # and at most this
     knows_baselines: bool = False  # it has learnt from the kernels that the vendor ran
+    ranges: Ranges = field(default_factory=dict)  # with none, no problem is far
+    far_margin: float = 0.0  # adds to the vendor's margin, for each doubling that a problem is far
 
     @property
     def input_names(self) -> list[str]:
@@ -138,6 +141,8 @@ class Model:
             float(data["doubt"]),
             float(data["most_doubt"]),
             bool(data.get("knows_baselines")),
+            ranges_from_json(data.get("ranges", {})),
+            float(data.get("far_margin", 0)),
         )
         _check(model)
         return model
@@ -225,7 +230,8 @@ def _check(model: Model) -> None:
         and _within(forest.feature, inputs)
         and _within(np.arange(nodes) + forest.left + (forest.left > 0), nodes),
         "network": model.network is None or _fits(model.network, len(features.named), len(rows)),
-        "settings": min(model.shortlist) > 0 and math.isfinite(model.doubt + model.most_doubt),
+        "settings": min(model.shortlist) > 0
+        and math.isfinite(model.doubt + model.most_doubt + model.far_margin),
     }
     for part, is_sound in sound.items():
         if not is_sound:

@@ -1,4 +1,4 @@
-"""Copying the winner of the nearest listed problem, for tables that hold nothing but winners."""
+"""The nearest listed problems. A table that holds nothing but winners picks by copying theirs."""
 
 import math
 from collections.abc import Mapping
@@ -15,15 +15,20 @@ class Neighbours:
     """A stored file's `nearest` means one distance for dense GEMM, and another for keys."""
 
     def __init__(self, measured: Mapping[Any, int]) -> None:
-        listed = in_order(measured)
+        self._listed = listed = in_order(measured)
         self._winners = np.array([measured[problem] for problem in listed])
         self._distances = (_KeyDistances if listed[0].key_names else _DenseDistances)(listed)
 
     def order(self, problem: Any) -> list[int]:
         """The positions of the winners, each at the place of its nearest problem."""
+        return list(dict.fromkeys(self._winners[self._by_distance(problem)].tolist()))
+
+    def nearest(self, problem: Any, count: int) -> list[Any]:
+        return [self._listed[at] for at in self._by_distance(problem)[:count]]
+
+    def _by_distance(self, problem: Any) -> np.ndarray:
         distances = self._distances.to(problem)
-        nearest = np.argsort(distances, kind="stable")[: np.isfinite(distances).sum()]
-        return list(dict.fromkeys(self._winners[nearest].tolist()))
+        return np.argsort(distances, kind="stable")[: np.isfinite(distances).sum()]
 
 
 class _DenseDistances:

@@ -16,6 +16,7 @@ from gemmpick.core.instance import VENDOR, VENDOR_FAMILY, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.problem import MAX_SIZE, Problem, Variant, checked_alignment, default_variant
 from gemmpick.selector import cards
+from gemmpick.selector.evidence import Evidence, evidence
 from gemmpick.selector.explain import Explanation, explain, why_excluded
 from gemmpick.selector.file import SelectorFile, require_dense
 from gemmpick.selector.ranker import Ranker
@@ -260,6 +261,9 @@ class Selector(Picker):
         self, problem: Any, gpu: Gpu | None = None, baseline: Instance | None = None
     ) -> Explanation:
         return explain(self._ranker, problem, gpu or self.file.gpu, baseline)
+
+    def evidence(self, problem: Any, gpu: Gpu | None = None) -> Evidence:
+        return evidence(self._ranker, problem, gpu or self.file.gpu)
 
     def picks(self, problem: Any, card: Gpu | None, top: int) -> list[Instance]:
         """The first of `ranking`, or else the vendor. `card` is as `answering` gives it."""

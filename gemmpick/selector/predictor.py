@@ -21,6 +21,7 @@ from gemmpick.selector.model import (
     Shortlist,
 )
 from gemmpick.selector.pairs import FeatureMaker, Pairs
+from gemmpick.selector.ranges import doublings
 
 _VISITS_IN_CACHE = 16_384  # of a tree by a pair, made at once
 _WORTH_PARTITIONING = 256  # fewer values are sorted whole
@@ -47,7 +48,7 @@ class Estimates(NamedTuple):
 class Scored(NamedTuple):
     log_us: np.ndarray
     costs: np.ndarray  # the same, less the vendor's margin: the lowest is the pick
-    doubt: np.ndarray  # how far the trees and the network disagree
+    disagreement: np.ndarray  # the network's `log_us` less that of the trees
 
 
 class Predictor:
@@ -106,13 +107,19 @@ class Predictor:
         best = np.zeros(len(starts), np.intp)
         best[group[order][::-1]] = order[::-1]
         best = best[group]
-        doubt = self.model.doubt * share * np.abs(disagreement - disagreement[best])
-        costs = log_us - vendor * (margins + np.minimum(doubt, self.model.most_doubt))
+        gap = disagreement - disagreement[best]
+        margins += np.minimum(self.model.doubt * share * np.abs(gap), self.model.most_doubt)
+        if any(far := [doublings(self.model.ranges, each) for each in pairs.problems]):
+            # Far from the training problems it is larger, and each learner must clear it alone.
+            own, gap = np.take(far, pairs.problem_at), gap * ~vendor[best] * (share > 0)
+            margins += own * self.model.far_margin
+            margins += (own > 0) * np.maximum(share * gap, (share - 1) * gap)
+        costs = log_us - vendor * margins
         unlisted = np.maximum(np.log(np.fmax(rough, LEAST_US)), log_us[best] + UNLISTED_PENALTY)
         log_us, costs = (np.where(np.isinf(log_us), unlisted, each) for each in (log_us, costs))
         if pairs.is_baseline.any():
             _answer_for_vendor(pairs, vendor, group, log_us, costs)
-        return Scored(log_us, costs, np.abs(disagreement))
+        return Scored(log_us, costs, disagreement)
 
     def of_many(
         self,

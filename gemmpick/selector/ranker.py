@@ -87,7 +87,7 @@ class Ranker:
                 yield TWIN, [self._positions[baseline]]  # the same kernel, by a quicker launch
             yield MEASURED, [winner]
         if file.nearest and file.measured:
-            yield NEAREST, self._neighbours.order(problem)
+            yield NEAREST, self.neighbours.order(problem)
         if file.models and (scorer := self.scorer_for(problem)):
             yield MODEL, scorer.order(problem, gpu, legal, top, baseline)
         yield TREE, file.rankings[self.walker.leaf(inputs, gpu)]
@@ -98,7 +98,7 @@ class Ranker:
         return {instance: position for position, instance in enumerate(self.file.instances)}
 
     @cached_property
-    def _neighbours(self) -> Neighbours:
+    def neighbours(self) -> Neighbours:
         from gemmpick.selector.nearest import Neighbours
 
         return Neighbours(self.file.measured)

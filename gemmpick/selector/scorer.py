@@ -54,6 +54,21 @@ class Scorer:
         found = dict(zip(pairs.instance_at.tolist(), np.exp(log_us).tolist(), strict=True))
         return [found.get(column, math.nan) for column in asked]
 
+    def leads(
+        self, problem: AnyProblem, gpu: Gpu, legal: int, pick: Instance, rival: Instance
+    ) -> tuple[float, float, float | None, float]:
+        """The logarithm of the rival's time over the pick's, by the model, by its trees and by its
+        network. Last comes the rival's margin."""
+        pairs = self.predictor.features.of_one(problem, gpu, self._columns(legal))
+        both = np.searchsorted(pairs.instance_at, [self._column_of[x.name] for x in (pick, rival)])
+        is_asked = np.isin(np.arange(len(pairs.instance_at)), both)
+        log_us, costs, apart = self.predictor.scored(pairs, self.model.shortlist, is_asked)
+        lead, gap = (float(each[both[1]] - each[both[0]]) for each in (log_us, apart))
+        margin = float(log_us[both[1]] - costs[both[1]])
+        if not (network := self.model.network):
+            return lead, lead, None, margin
+        return lead, lead - network.share * gap, lead + (1 - network.share) * gap, margin
+
     def _columns(self, legal: int) -> np.ndarray:
         packed = np.frombuffer(legal.to_bytes(self._count // 8 + 1, "little"), np.uint8)
         return np.flatnonzero(

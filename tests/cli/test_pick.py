@@ -76,6 +76,17 @@ def test_json_has_the_predicted_times_of_the_pick_and_of_torch(cli):
     assert of_tree["predicted_us"] is of_tree["torch_us"] is None
 
 
+def test_it_says_how_sure_it_is_and_what_was_measured_nearby(cli):
+    arguments = "pick", 16, 50257, 768, "--gpu", "H100"
+    answer, words = json.loads(cli(*arguments, "--json").stdout), cli(*arguments).stdout
+    times = [predict(16, 50257, 768, instance=name, gpu="H100") for name in answer["ranking"]]
+    assert answer["ranking_us"] == pytest.approx(times)
+    assert (answer["confidence"], answer["far"]) == ("high", {})
+    assert f"  3. {answer['ranking'][2]}, predicted to take {times[2]:.1f} µs" in words
+    assert f"{answer['torch_us'] / times[0]:.3f}x the speed of torch" in words
+    assert "  {problem}: {winner}".format(**answer["nearest"][2]) in words
+
+
 def test_dtypes_are_spelled_as_in_tables_and_variants_have_options(cli):
     options = "--dtype", "fp8", "--scale", "tensor", "--out-dtype", "fp16", "--fast-accum"
     answer = json.loads(cli("pick", 16, 256, 256, *options, "--gpu", "H100", "--json").stdout)
@@ -96,7 +107,8 @@ def test_a_users_selector_of_keys(cli, tmp_path):
     file = with_winners(SelectorFile.plain(H100, [], []), winners)._replace(nearest=True)
     (tmp_path / "keys.json").write_text(file.to_json())
     lines = cli("pick", "rows=9", "--selector", "keys.json").stdout.splitlines()
-    assert (lines[0], lines[-1]) == ("wide", "  it won the nearest listed problem")
+    assert (lines[0], lines[-4]) == ("wide", "  it won the nearest listed problem")
+    assert lines[-1] == "  dtype=half rows=8: wide"
 
 
 def test_thousands_of_excluded_instances_take_a_few_lines(cli, tmp_path):

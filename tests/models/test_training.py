@@ -1,5 +1,6 @@
 # ruff: noqa: E402
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -54,6 +55,18 @@ def test_the_file_holds_the_winners_of_the_training_problems_alone(run):
         assert simulated.time_us(problem, winner) == min(
             simulated.time_us(problem, x) for x in legal
         )
+
+
+def test_a_batch_where_none_was_timed_gets_torch_unless_the_gain_is_large(run):
+    picker = Selector(run.file)
+    [model] = run.file.models
+    trusting = Selector(run.file._replace(models=(replace(model, ranges={}),)))
+    batched = [each.resized(batch=64) for each in PROBLEMS[:40]]
+    assert all(picker.evidence(each).far == {"batch": 1} for each in batched)
+    careful, careless = (
+        {x for x in batched if each.ranking(x, top=1) == [VENDOR]} for each in (picker, trusting)
+    )
+    assert careful > careless
 
 
 def test_predictions_are_close_on_held_out_problems(run):

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from itertools import compress, islice
 from operator import ne
+from pathlib import Path
 
 import pytest
 
@@ -155,6 +156,18 @@ def test_a_pooled_family_is_screened_alike(request, pooled, language, count, sho
     assert {name.startswith("cublaslt") for name, *_ in picks} == {False, True}
     assert picks != expected(pooled, asked)
     assert request.getfixturevalue(language)(file, asked) == picks
+
+
+@pytest.mark.parametrize("has_network", [False, True])
+def test_far_problems_get_the_vendor_alike(exported, has_network):
+    near = load(Path(__file__).parents[1] / "released/selectors/dense.json").file
+    [model] = near.models
+    ranges = {"m": ((1.0, 4.0), (2048.0, 4096.0)), "batch": ((1.0, 1.0),)}
+    network = model.network._replace(share=0.3) if has_network else None
+    model = replace(model, network=network, far_margin=0.05)
+    near, far = (near._replace(models=(replace(model, ranges=each),)) for each in ({}, ranges))
+    asked = list(map(request_of, sample(100, 5, ["bfloat16"])))
+    assert exported(far, asked) == expected(far, asked) != expected(near, asked)
 
 
 def test_a_model_with_no_network_in_optimised_cpp_and_in_python(in_c, in_python, requests):

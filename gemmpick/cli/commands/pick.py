@@ -146,19 +146,27 @@ def _answer(
     selector: Selector, problem: Any, card: Gpu | None, ranking: list[Instance]
 ) -> dict[str, Any]:
     path, excluded = selector.explain(problem, card) if card else ([], {})
-    asked = [ranking[0], selector.vendor or VENDOR]
-    times = (card and selector.predicted_us(problem, asked, card)) or [math.nan] * 2
-    predicted_us, torch_us = (None if math.isnan(time) else time for time in times)
+    confidence, lead, far, nearest = (
+        selector.evidence(problem, card) if card else (None, None, {}, {})
+    )
+    asked = [*ranking, selector.vendor or VENDOR]
+    times = (card and selector.predicted_us(problem, asked, card)) or [math.nan] * len(asked)
+    *ranking_us, torch_us = (None if math.isnan(time) else time for time in times)
     return {
         "instance": ranking[0].name,
         "family": ranking[0].family,
         "params": ranking[0].params,
-        "predicted_us": predicted_us,
+        "predicted_us": ranking_us[0],
         "torch_us": torch_us,
         "problem": str(problem),
         "gpu": card and card.name,
         "selector_gpu": card and selector.file.gpu.name,
         "ranking": [instance.name for instance in ranking],
+        "ranking_us": ranking_us,
+        "confidence": confidence,
+        "lead": lead and lead._asdict(),
+        "far": far,
+        "nearest": [{"problem": str(each), "winner": nearest[each].name} for each in nearest],
         "path": path,
         "excluded": excluded,
     }
@@ -172,15 +180,37 @@ def _print_words(answer: dict[str, Any]) -> None:
     results.print(answer["instance"], style="bold")
     results.print(f"  family {answer['family']}" + (params and f": {params}"))
     results.print(f"  for {answer['problem']}{card}")
+    ranked = zip(answer["ranking"], answer["ranking_us"], strict=True)
+    in_ranking = tuple(f"{name} is predicted" for name in answer["ranking"])
     sections = {
-        "Ranking": [f"{place}. {name}" for place, name in enumerate(answer["ranking"], 1)],
-        "Why": answer["path"],
+        "Ranking": [
+            f"{place}. {name}" + ("" if us is None else f", predicted to take {us:.1f} µs")
+            for place, (name, us) in enumerate(ranked, 1)
+        ],
+        "Why": [line for line in answer["path"] if not line.startswith(in_ranking)],
+        f"Confidence: {answer['confidence']}": _lead(**answer["lead"]) if answer["lead"] else [],
+        "Nearest measured problems, and their winners": [
+            f"{each['problem']}: {each['winner']}" for each in answer["nearest"]
+        ],
         "Excluded": _commonest(answer["excluded"]),
     }
     for title, lines in sections.items():
         if lines:
             results.print(f"\n{title}", style="bold")
             results.print("\n".join(f"  {line}" for line in lines))
+
+
+def _lead(
+    over: str, predicted: float, by_trees: float, by_network: float | None, needed: float
+) -> list[str]:
+    lines = [f"it is predicted to run at {1 + predicted:.3f}x the speed of {over}"]
+    if by_network is not None:
+        lines.append(
+            f"the trees predict {1 + by_trees:.3f}x, and the network {1 + by_network:.3f}x"
+        )
+    if needed:
+        lines.append(f"under {1 + needed:.3f}x, {over} would be picked")
+    return lines
 
 
 def _commonest(excluded: dict[str, list[str]]) -> list[str]:

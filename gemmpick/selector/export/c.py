@@ -159,6 +159,8 @@ def _model(number: int, exported: ExportedModel) -> str:
         share=exported.network.share,
         doubt=model.doubt,
         most_doubt=model.most_doubt,
+        far_margin=model.far_margin,
+        far_slot=exported.far_slot,
     )
 
 

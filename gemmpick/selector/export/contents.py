@@ -28,6 +28,7 @@ from gemmpick.selector.model import (
     Model,
     Network,
 )
+from gemmpick.selector.ranges import doublings_formula
 from gemmpick.selector.scorer import Scorer
 from gemmpick.selector.stored_winners import UNLIKE, in_order
 
@@ -45,6 +46,7 @@ class ExportedModel(NamedTuple):
     kinds: str
     terms: tuple[list[str], list[str]]  # as `Program.written` gives them, and then the mode
     named: tuple[list[str], list[str]]  # and then the floor and the vendor's margin
+    far_slot: int  # of the doublings by which the problem is far
     arrays: dict[str, np.ndarray]  # those that both languages lay out alike
     network: Network
 
@@ -123,6 +125,7 @@ class Contents:
             self._kind_set(model.kinds),
             self.program.written(features.steps, terms, parameters),
             self.program.written(features.steps, named, parameters),
+            self.program.slots([doublings_formula(model.ranges, self.problems.source)])[0],
             arrays,
             network,
         )

@@ -63,7 +63,8 @@ def _model(number: int, exported: ExportedModel) -> str:
         "weights": f"[{', '.join(_packed(weight.T) for weight in network.weights)}]",
         "biases": f"[{', '.join(map(_packed, network.biases))}]",
         "share": network.share,
-        **{name: getattr(model, name) for name in ("doubt", "most_doubt")},
+        **{name: getattr(model, name) for name in ("doubt", "most_doubt", "far_margin")},
+        "far_slot": exported.far_slot,
         "shortlist": tuple(model.shortlist),
     }
 
