@@ -4,7 +4,7 @@ import os
 import sys
 
 _RUNTIME = (
-    *("enable", "disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
+    *("disable", "coverage", "candidates", "linear", "matmul", "preshuffle", "scaled_mm"),
     *("configure", "record", "experts", "grouped_mm"),
 )
 _MODULE_OF = {
@@ -13,6 +13,7 @@ _MODULE_OF = {
     "Problem": "gemmpick.core.problem",
     "Variant": "gemmpick.core.problem",
     "autotune": "gemmpick.autotuning",
+    "enable": "gemmpick.integrations.enabling",
     "patch": "gemmpick.integrations.patching",
     "unpatch": "gemmpick.integrations.patching",
     "warm_up": "gemmpick.integrations.warming",
@@ -27,10 +28,10 @@ def _on_importing_torch() -> None:
         return
     if not os.environ.get("TRITON_INTERPRET"):
         # Only once CUDA starts, which it never does in most of a program's helper processes.
-        sys.modules["torch"].cuda._lazy_call(lambda: __import__("gemmpick.runtime"))
+        sys.modules["torch"].cuda._lazy_call(lambda: __import__(_MODULE_OF["enable"]))
     # If the kernels are what is importing torch, the runtime would find them half imported.
     elif "gemmpick.kernels" not in sys.modules:
-        __import__("gemmpick.runtime")
+        __import__(_MODULE_OF["enable"])
 
 
 TYPE_CHECKING = False  # torch imports this module in every process, so it imports no typing

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from gemmpick.integrations.transformers import experts, linears
+from gemmpick.integrations.transformers import experts, linears, skipping
 from gemmpick.runtime import hook, ops
 from gemmpick.runtime.hook.product import SWITCH
 from gemmpick.runtime.notices import log
@@ -33,6 +33,7 @@ _patched_shapes: Counter[tuple[int, ...]] = Counter()
 _compiled_shapes: set[tuple[int, ...]] = set()
 # Classes that were patched after something was compiled. A graph may hold their old `forward`.
 _compiled_classes: set[type] = set()
+_fp8_follows_switch = False
 
 
 @wraps(_torchs_forward)  # whose source TorchScript then compiles
@@ -68,8 +69,9 @@ def _wrapped_fp8(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(original)
     def forward(self: Any, input: Tensor) -> Tensor:
-        if self._gemmpick and self.weight.element_size() == 1:
-            result = linears.fp8_output(self, input)
+        is_offered = self._gemmpick or (_fp8_follows_switch and skipping.is_enabled())
+        if is_offered and self.weight.element_size() == 1:
+            result = linears.fp8_output(self, input, self._gemmpick)
             return original(self, input) if result is None else result
         return dequantised(self, input)
 
@@ -130,10 +132,35 @@ def _patch_layer(layer: nn.Module) -> bool:
         return False
     if is_new := _MARK not in vars(owner):
         wrapped = _wrapped_fp8 if is_fp8 else _wrapped
-        owner.forward = _linear_forward if is_linear else wrapped(owner.forward)
-        setattr(owner, _MARK, False)
-        if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
-            _compiled_classes.add(owner)
+        _set_forward(owner, _linear_forward if is_linear else wrapped(owner.forward))
+    if not _renew_stored_forward(layer, owner):
+        return False
+    if vars(layer).get(_MARK) and not is_new:  # an unpickled layer has the mark already
+        return False
+    vars(layer)[_MARK] = True
+    _count_shape(layer, 1)
+    return True
+
+
+def switch_fp8_class(owner: Any) -> None:
+    """Make the class follow `enable`, which is given no model, and so has to find the layers."""
+    global _fp8_follows_switch
+    if _MARK not in vars(owner):
+        _set_forward(owner, _wrapped_fp8(owner.forward))
+    _fp8_follows_switch = True
+    for layer in experts.instances_of(owner):
+        _renew_stored_forward(layer, owner)
+
+
+def _set_forward(owner: Any, forward: Callable[..., Any]) -> None:
+    setattr(owner, _MARK, False)  # first, as another thread may call `forward` at once
+    owner.forward = forward
+    if getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
+        _compiled_classes.add(owner)
+
+
+def _renew_stored_forward(layer: nn.Module, owner: Any) -> bool:
+    """Returns whether a call of the layer now reaches its class's `forward`."""
     # accelerate's hooks keep the layer's method as `_old_forward`, and put it back as `forward`.
     stored = next((name for name in ("_old_forward", "forward") if name in vars(layer)), None)
     if stored:
@@ -141,10 +168,6 @@ def _patch_layer(layer: nn.Module) -> bool:
         if getattr(vars(layer)[stored], "__func__", None) not in (original, owner.forward):
             return False
         setattr(layer, stored, MethodType(owner.forward, layer))
-    if vars(layer).get(_MARK) and not is_new:  # an unpickled layer has the mark already
-        return False
-    vars(layer)[_MARK] = True
-    _count_shape(layer, 1)
     return True
 
 

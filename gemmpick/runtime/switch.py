@@ -1,5 +1,6 @@
 """The switch for a whole process, and the account of what ran."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
@@ -7,9 +8,18 @@ from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
 from gemmpick.runtime import hook
-from gemmpick.runtime.overrides import Overrides
+from gemmpick.runtime.overrides import Overrides, Values
 
-_overrides = Overrides(lambda values: hook.switch(enabled=values.get("enabled", False)))
+followers: list[Callable[[], None]] = []  # called each time that the switch may have moved
+
+
+def _apply(values: Values) -> None:
+    hook.switch(enabled=values.get("enabled", False))
+    for follow in followers:
+        follow()
+
+
+_overrides = Overrides(_apply)
 
 
 def enable() -> AbstractContextManager[object]:

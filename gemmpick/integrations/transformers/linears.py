@@ -12,7 +12,7 @@ from gemmpick.core.key import Key
 from gemmpick.integrations.transformers import skipping
 from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, key_of
 from gemmpick.kernels.common.rounding import ceil_div
-from gemmpick.runtime import fp8_linear, invariance, ops, recording, settings
+from gemmpick.runtime import fp8_linear, ops, recording, settings
 from gemmpick.runtime.selectors import card_of, selector_of
 from gemmpick.serving import why_not_reached, why_not_served
 
@@ -51,7 +51,7 @@ def problems_of(layer: Any, inputs: Iterable[torch.dtype]) -> Iterator[tuple[tor
     return ((layer.weight.device, key_of(0, n, k, dtype)) for dtype in inputs)
 
 
-def fp8_output(layer: Any, x: Tensor) -> Tensor | None:
+def fp8_output(layer: Any, x: Tensor, is_patched: bool) -> Tensor | None:
     """None where transformers is to run the layer."""
     is_compiling = is_dynamo_compiling()
     if not is_compiling and skipping.is_skipped(layer):
@@ -60,7 +60,7 @@ def fp8_output(layer: Any, x: Tensor) -> Tensor | None:
     if not (ops.takes(x, weight) and x.dim() and weight.device == x.device):
         return None
     if reason := _obstacle(layer, x):
-        invariance.check_fallback("an fp8 layer", x, reason)
+        skipping.check_invariance("an fp8 layer", x, reason, is_patched)
     if is_compiling:
         reason = reason or skipping.why_never_served(NAME, x)
     else:

@@ -1,4 +1,4 @@
-"""Letting a patched layer that no kernel will run skip gemmpick's code.
+"""Letting a layer that no kernel will run skip gemmpick's code.
 
 Even counting such a layer's calls slows an eager model. So `coverage` counts its first call, and
 the layer is skipped until the next `coverage` or change of settings.
@@ -7,21 +7,28 @@ the layer is skipped until the next `coverage` or change of settings.
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
 from gemmpick.core.key import Key
-from gemmpick.runtime import hook, ops, recording, settings
+from gemmpick.runtime import hook, invariance, ops, recording, settings
+from gemmpick.runtime.notices import warn_once
 from gemmpick.runtime.selectors import card_of, selector_of
 from gemmpick.serving import no_selector
 
-_skipped_at: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()  # `hook.times_collected`
+_skipped_at: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # `hook.times_collected`
 
 
-def is_skipped(layer: nn.Module) -> bool:
+def is_enabled() -> bool:
+    """A TorchScript trace is for running elsewhere, so `enable` keeps our ops out of it."""
+    return hook.switches.enabled and not torch.jit.is_tracing()
+
+
+def is_skipped(layer: object) -> bool:
     return _skipped_at.get(layer) == hook.times_collected and not recording.is_recording()
 
 
-def skip(layer: nn.Module, reason: str) -> str:
+def skip(layer: object, reason: str) -> str:
     """Returns the reason as `coverage` is to show it."""
     _skipped_at[layer] = hook.times_collected
     return f"{reason}, and only a layer's first call is counted"
@@ -31,6 +38,20 @@ def count(keys: Iterable[Key], reason: str) -> None:
     """Add a call that transformers runs to `coverage`."""
     for key in keys:
         hook.counts[key, None, f"transformers runs it: {reason}"] += 1
+
+
+def check_invariance(layer: str, x: Tensor, reason: str, is_patched: bool) -> None:
+    """Before transformers runs a layer. Only `patch` has promised that one is batch-invariant."""
+    if is_patched:
+        invariance.check_fallback(layer, x, reason)
+    elif settings.current.batch_invariant and settings.current.enabled:
+        _warn_of_variance(layer, reason)
+
+
+@ops.constant_in_graphs
+def _warn_of_variance(layer: str, reason: str) -> bool:
+    warn_once(f"transformers runs {layer}, which may not be batch-invariant: {reason}")
+    return True
 
 
 def why_never_served(operation: str, x: Tensor) -> str | None:
