@@ -1,6 +1,7 @@
 """The programs of programs.py. Each function builds a model, and yields its steps one by one."""
 
 import random
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import gemmpick
 
 CONTEXT = 128 if CUDA else 4  # tokens before a decoded one
 
+Step = Callable[[], Tensor]
+
 
 class Program(NamedTuple):
     name: str
@@ -21,6 +24,21 @@ class Program(NamedTuple):
     step: Callable[[], Tensor]  # gives what the sides are compared on
     in_graph: bool = False
     is_repeatable: bool = True
+
+
+def captured(step: Step) -> Step:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = step()
+    return lambda: (graph.replay(), result)[1]
+
+
+def seconds_of(step: Step, repeats: int) -> float:
+    began = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    if CUDA:
+        torch.cuda.synchronize()
+    return (time.perf_counter() - began) / repeats
 
 
 def tokens(batch: int, length: int) -> Tensor:

@@ -12,16 +12,14 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 from program_models import CUDA
-from program_steps import GROUPS, Program
+from program_steps import GROUPS, Program, Step, captured, seconds_of
 from runtime_results import Results, parser_for
 from sides import SIDES, restore_torch, switched
-from torch import Tensor
 
 import gemmpick
 from gemmpick.kernels.card import describe
@@ -31,8 +29,6 @@ from gemmpick.workloads import read_workload
 LEAST_ROUNDS, MOST_ROUNDS = (12, 400) if CUDA else (1, 1)
 TURN_SECONDS = 0.004  # a shorter step is repeated within its turn
 SETTLING_STEPS = 2  # after a switch, a short program's first steps take up to 7% longer
-
-Step = Callable[[], Tensor]
 
 
 def compile_together(step: Step) -> None:
@@ -44,21 +40,6 @@ def compile_together(step: Step) -> None:
     if CUDA:
         warming.compile_all(warming.needed(problems, describe(0), 0))
     restore_torch()
-
-
-def captured(step: Step) -> Step:
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        result = step()
-    return lambda: (graph.replay(), result)[1]
-
-
-def seconds_of(step: Step, repeats: int) -> float:
-    began = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    if CUDA:
-        torch.cuda.synchronize()
-    return (time.perf_counter() - began) / repeats
 
 
 def profile(step: Step) -> dict[str, Any]:
