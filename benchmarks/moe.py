@@ -40,7 +40,7 @@ import gemmpick
 from gemmpick.collect.benchmarker import calls_for, rounds_for
 from gemmpick.collect.race import race
 from gemmpick.collect.timing import SpacedTimer
-from gemmpick.core.dtypes import FP8
+from gemmpick.core.dtypes import FP8_BY_CHANNEL, HALF_DTYPES
 from gemmpick.core.key import Key
 from gemmpick.kernels.common.trial import RandomTensors
 from gemmpick.kernels.experts.problem import ExpertsGemm
@@ -222,7 +222,7 @@ def run_suite(options: Any, results: Results) -> None:
         weights = Weights(*(x for gemm in gemms for x in random_matrices(gemm, drawn)))
         for tokens in counts:
             keys = keys_of(layer, tokens, dtype, options.skew)
-            if not CUDA and dtype == FP8:  # the interpreter has no bfloat16
+            if not CUDA and dtype not in HALF_DTYPES:  # the interpreter has no bfloat16
                 keys = [EXPERTS.problem(**x.as_dict() | {"out_dtype": "float16"}) for x in keys]
             row = {"layer": name, "tokens": tokens, "dtype": dtype, "skew": options.skew}
             rows.append(row := row | measure(keys, weights, timer, peer))
@@ -264,6 +264,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.layers if not layer_named(name)]:
         parser.error(f"unknown layer {unknown[0]!r}: use sizes, or some of {', '.join(LAYERS)}")
+    if options.vllm and options.dtype == FP8_BY_CHANNEL:
+        parser.error("vllm_moe.py takes fp8 only with scales for blocks")
     gemmpick.configure(selector=options.selector)
     results = Results(options.json)
     with torch.no_grad():

@@ -14,6 +14,8 @@ class Dtype(NamedTuple):
 
 
 FP8 = "float8_e4m3fn"  # the 8-bit float that the kernels take
+# The `dtype` of experts with a scale for each row of a matrix. Plain fp8 has one for each block.
+FP8_BY_CHANNEL = f"{FP8}_channel"
 # By torch's name. Selector files depend on the order: add at the end.
 DTYPES = {
     "bfloat16": Dtype(2, "bf16", "CUDA_R_16BF"),

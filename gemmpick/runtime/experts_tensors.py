@@ -6,10 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT
+from gemmpick.core.dtypes import FP8_BY_CHANNEL, FULL_ALIGNMENT
 from gemmpick.core.key import Key
 from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.common.rounding import ceil_div
+from gemmpick.kernels.experts.by_torch import is_by_channel
 from gemmpick.kernels.experts.operation import OPERATION, SIZES
 from gemmpick.kernels.experts.problem import GEMMS
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
@@ -19,6 +20,7 @@ FP8_DTYPE = torch.float8_e4m3fn
 _HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 _INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
+_DIMENSIONS = 2, 3, 3, 2, 2, 3, 3, 2, 2  # of each of the `Tensors`
 
 
 class Tensors(NamedTuple):
@@ -29,13 +31,15 @@ class Tensors(NamedTuple):
     expert_weights: Tensor
     gate_up_scale: Tensor | None
     down_scale: Tensor | None
+    gate_up_bias: Tensor | None = None
+    down_bias: Tensor | None = None
 
 
 def mistake(given: Tensors) -> str | None:
     """What is wrong with an argument, by its name."""
-    x, gate_up, down, ids, weights, gate_up_scale, down_scale = given
-    for name, tensor, sides in zip(Tensors._fields, given, (2, 3, 3, 2, 2, 3, 3), strict=True):
-        if tensor is None and name.endswith("_scale"):
+    x, gate_up, down, ids, weights, gate_up_scale, down_scale, gate_up_bias, down_bias = given
+    for name, tensor, sides in zip(Tensors._fields, given, _DIMENSIONS, strict=True):
+        if tensor is None and name.endswith(("_scale", "_bias")):
             continue
         if not isinstance(tensor, Tensor):
             return f"{name} must be a tensor, not {type(tensor).__name__}"
@@ -58,20 +62,28 @@ def mistake(given: Tensors) -> str | None:
         return f"gate_up must be {x.dtype}, as x is, or {FP8_DTYPE}, not {gate_up.dtype}"
     if down.dtype != gate_up.dtype:
         return f"down must be {gate_up.dtype}, as gate_up is, not {down.dtype}"
-    first = _mistake_in_scale("gate_up", gate_up, gate_up_scale)
-    return first or _mistake_in_scale("down", down, down_scale)
+    for name, bias, length in (("gate_up", gate_up_bias, rows), ("down", down_bias, hidden)):
+        if bias is not None and (bias.shape != (experts, length) or bias.dtype != x.dtype):
+            return f"{name}_bias must be {[experts, length]} of {x.dtype}, not {_described(bias)}"
+    by_channel = is_by_channel(gate_up, gate_up_scale)
+    first = _mistake_in_scale("gate_up", gate_up, gate_up_scale, by_channel)
+    return first or _mistake_in_scale("down", down, down_scale, by_channel)
 
 
-def _mistake_in_scale(name: str, matrices: Tensor, scale: Tensor | None) -> str | None:
+def _mistake_in_scale(
+    name: str, matrices: Tensor, scale: Tensor | None, by_channel: bool
+) -> str | None:
     if matrices.dtype != FP8_DTYPE:
         return None if scale is None else f"{name}_scale is only for a {name} of {FP8_DTYPE}"
     experts, rows, length = matrices.shape
     blocks = experts, ceil_div(rows, SCALE_BLOCK), ceil_div(length, SCALE_BLOCK)
-    if scale is not None and scale.shape == blocks and scale.dtype == torch.float32:
+    wanted = (experts, rows, 1) if by_channel else blocks
+    if scale is not None and scale.shape == wanted and scale.dtype == torch.float32:
         return None
     found = None if scale is None else _described(scale)
     return (
-        f"{name}_scale must be {list(blocks)} of float32, one for each 128x128 block, not {found}"
+        f"{name}_scale must be float32, not {found}: {list(blocks)} where both scales are for "
+        f"128x128 blocks, or {[experts, rows, 1]} where both are for rows"
     )
 
 
@@ -108,11 +120,14 @@ def obstacle_in_memory(given: Tensors) -> str | None:
 
 def keys_of(given: Tensors) -> tuple[Key, ...]:
     x, gate_up, down, ids = given.x, given.gate_up, given.down, given.expert_ids
-    return keys_for((*ids.shape, *down.shape), gate_up.dtype, x.dtype)
+    dtype = FP8_BY_CHANNEL if is_by_channel(gate_up, given.gate_up_scale) else gate_up.dtype
+    return keys_for((*ids.shape, *down.shape), dtype, x.dtype)
 
 
 @lru_cache(2**14)
-def keys_for(sizes: tuple[int, ...], dtype: torch.dtype, out_dtype: torch.dtype) -> tuple[Key, ...]:
+def keys_for(
+    sizes: tuple[int, ...], dtype: torch.dtype | str, out_dtype: torch.dtype
+) -> tuple[Key, ...]:
     """Both GEMMs' keys. Any dtypes pass, so that `coverage` can show a call that torch runs."""
     named = dict(zip(SIZES, sizes, strict=True)) | {"operation": OPERATION.name, "skew": 0}
     dtypes = {"dtype": dtype, "out_dtype": out_dtype}

@@ -12,11 +12,15 @@ from tests.kernels.experts.layers import (
     exact_fp8,  # noqa: F401
     expected,
     layer,
+    with_gpt_oss_form,
 )
 from tests.products import DEVICE, FP8
 from tests.runtime.experts_picks import (
+    DIRECT,
     GEMV,
+    GEMV_CHANNEL,
     GEMV_FP8,
+    QUANTISING,
     SPECIALISED,
     TILED,
     TILED_FP8,
@@ -51,7 +55,9 @@ def test_each_gemm_has_its_own_pick_and_its_own_row_in_coverage():
     assert ran() == {"gate_up": TILED, "down": GEMV}
 
 
-@pytest.mark.parametrize("pair", list(product((GEMV, TILED, "torch"), repeat=2)), ids=" ".join)
+@pytest.mark.parametrize(
+    "pair", list(product((GEMV, TILED, DIRECT, "torch"), repeat=2)), ids=" ".join
+)
 def test_any_two_instances_work_together_and_ids_of_no_expert_add_nothing(pair):
     """Whatever is read outside the matrices is NaN, and so is the weight of such an id."""
     given = layer(3, top_k=3, experts=5, hidden=16, inner=8)
@@ -103,7 +109,11 @@ def test_inputs_of_other_widths_and_strides(instance, ids, weights):
     assert_right(gemmpick.experts(**given, instance=instance), given)
 
 
-@pytest.mark.parametrize("pair", [(TILED_FP8, GEMV_FP8), (GEMV_FP8, TILED_FP8)], ids=" ".join)
+@pytest.mark.parametrize(
+    "pair",
+    [(TILED_FP8, GEMV_FP8), (GEMV_FP8, TILED_FP8), (QUANTISING, f"{DIRECT}_fp8")],
+    ids=" ".join,
+)
 def test_fp8_with_scales_in_any_strides(pair):
     given = layer(1, experts=2, hidden=256, inner=128, dtype=FP8)
     given["expert_ids"][0] = torch.tensor([7, 1])
@@ -112,6 +122,89 @@ def test_fp8_with_scales_in_any_strides(pair):
         padded = torch.nn.functional.pad(given[name].permute(2, 1, 0), (0, 1), value=torch.nan)
         given[name] = padded.contiguous()[..., :-1].permute(2, 1, 0)
     assert_right(gemmpick.experts(**given, instance=pair), given)
+
+
+@pytest.mark.parametrize(
+    "instance",
+    [
+        GEMV_CHANNEL,
+        f"{DIRECT}_fp8_channel",
+        "experts_persistent_128x128x128_s4_w8_p1_flatten_packed_fp8_channel",
+        "torch",
+    ],
+)
+def test_fp8_by_channel_with_one_scale_for_each_expert_and_ids_of_no_expert(instance):
+    tokens = 40 if "persistent" in instance else 2
+    given = layer(tokens, experts=2, hidden=144, inner=16, dtype=FP8, by_channel=True)
+    given["expert_ids"][0] = torch.tensor([7, 1])
+    given["x"][:, :128] *= 2**-7  # which scales for blocks would keep more exactly
+    given["down_scale"] = given["down_scale"][:, :1].expand(-1, 144, 1)
+    assert_right(gemmpick.experts(**given, instance=instance), given)
+
+
+def test_torch_runs_fp8_by_channel_where_the_selector_has_only_blocks():
+    select()
+    given = layer(3, hidden=128, inner=128, dtype=FP8, by_channel=True)
+    assert_right(gemmpick.experts(**given), given)
+    rows = [(row.problem.as_dict()["dtype"], row.instance) for row in rows_of_experts()]
+    assert rows == [("float8_e4m3fn_channel", None)] * 2
+
+
+def test_scales_for_blocks_and_for_channels_do_not_mix():
+    given = layer(3, dtype=FP8, by_channel=True) | {"down_scale": layer(3, dtype=FP8)["down_scale"]}
+    with pytest.raises(
+        InputError, match=r"^down_scale must .* \[4, 24, 1\] where both are for rows"
+    ):
+        gemmpick.experts(**given)
+
+
+@pytest.mark.parametrize(
+    ("instance", "tokens"), [(GEMV, 2), (DIRECT, 30), (TILED, 30), (PACKED, 30), ("torch", 30)]
+)
+def test_biases_interleaved_rows_and_clamping(instance, tokens):
+    given = with_gpt_oss_form(layer(tokens, experts=3, inner=72 if tokens > 2 else 16))
+    given["expert_ids"][::4, 0] = 3
+    given["down_bias"] = given["down_bias"].t().contiguous().t()
+    assert_right(gemmpick.experts(**given, instance=instance), given)
+
+
+def test_the_clamped_form_is_that_of_transformers_gpt_oss():
+    from transformers.models.gpt_oss.modeling_gpt_oss import GptOssConfig, GptOssExperts
+
+    select()
+    given = with_gpt_oss_form(layer(5))
+    del given["alpha"], given["limit"]
+    given["x"] *= 5  # past the usual limit
+    theirs = GptOssExperts(GptOssConfig(hidden_size=24, intermediate_size=40, num_local_experts=4))
+    state = {f"{name}_proj": given[name].mT for name in ("gate_up", "down")}
+    theirs.load_state_dict(state | {f"{x}_bias": given[f"{x[:-5]}_bias"] for x in state})
+    routing = given["expert_ids"], given["expert_weights"]
+    wanted = theirs.to(DEVICE)(given["x"].float(), *routing)
+    compiled = torch.compile(gemmpick.experts, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(**given).float(), wanted, atol=0.03, rtol=2e-3)
+    assert ran() == {"gate_up": TILED, "down": TILED}
+
+
+def test_torch_runs_fp8_with_biases():
+    select()
+    given = with_gpt_oss_form(layer(3, hidden=128, inner=128, dtype=FP8))
+    assert_right(gemmpick.experts(**given), given)
+    assert all("take no bias" in row.reason for row in rows_of_experts())
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"activation": "silu"}, "alpha is only for the activation clamped_swiglu"),
+        ({"limit": float("nan")}, "limit must be a finite number above 0"),
+        ({"interleaved": "no"}, "interleaved must be True or False"),
+        ({"down_bias": torch.zeros(4, 24, device=DEVICE)}, "down_bias must .* of torch.float16"),
+        ({"gate_up_bias": torch.zeros(4, 40, device=DEVICE).half()}, r"must be \[4, 80\]"),
+    ],
+)
+def test_a_wrong_part_of_the_clamped_form_is_named(change, words):
+    with pytest.raises(InputError, match=words):
+        gemmpick.experts(**with_gpt_oss_form(layer(3)) | change)
 
 
 def test_the_bound_on_fp8_lets_no_token_be_four_percent_off():

@@ -12,13 +12,18 @@ import torch
 import gemmpick
 from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
+from gemmpick.core.dtypes import FP8_BY_CHANNEL
 from gemmpick.kernels import operation_named
 from tests.conftest import ROOT
-from tests.kernels.experts.layers import assert_right, layer
+from tests.kernels.experts.layers import assert_right, layer, with_gpt_oss_form
 from tests.products import FP8
 from tests.runtime.experts_picks import (
+    DIRECT,
     GEMV,
+    GEMV_CHANNEL,
     GEMV_FP8,
+    GEMV_PREFETCH,
+    QUANTISING,
     SPECIALISED,
     TILED,
     TILED_FP8,
@@ -41,6 +46,8 @@ def awkward_problems(operation):
         for gemm in ("gate_up", "down"):
             yield operation.problem(**sizes, gemm=gemm, hidden=1544, intermediate=776)
             yield operation.problem(**sizes, gemm=gemm, hidden=1664, intermediate=640, dtype=FP8)
+            sides = {"hidden": 2192, "intermediate": 656}
+            yield operation.problem(**sizes, **sides, gemm=gemm, dtype=FP8_BY_CHANNEL)
 
 
 @pytest.mark.parametrize("name", ["grouped_mm", "experts"])
@@ -72,8 +79,8 @@ def test_no_id_or_offset_leads_outside_a_tensor():
 @pytest.mark.parametrize(
     ("instance", "dtype"),
     [
-        *((each, BF16) for each in (GEMV, TILED, "torch")),
-        *((each, FP8) for each in (GEMV_FP8, TILED_FP8, "torch")),
+        *((each, BF16) for each in (GEMV, DIRECT, TILED, "torch")),
+        *((each, FP8) for each in (GEMV_FP8, QUANTISING, TILED_FP8, "torch")),
         ("torch", torch.float16),
     ],
     ids=str,
@@ -93,6 +100,31 @@ def test_a_captured_layer_follows_new_ids(instance, dtype):
 def test_a_chain_of_overlapping_layers_gives_the_same_bits_every_time(instance, tokens):
     """Each kernel may start before the last has ended, and its scratch memory is used again."""
     check_chain(layer(tokens, top_k=8, experts=64, hidden=512, inner=256, dtype=BF16), instance)
+
+
+@pytest.mark.parametrize(
+    ("instance", "tokens"),
+    [
+        *((each, 8) for each in (GEMV_PREFETCH, GEMV_CHANNEL)),
+        *((each, 90) for each in (DIRECT, f"{DIRECT}_fp8", f"{DIRECT}_fp8_channel", QUANTISING)),
+    ],
+)
+def test_a_chain_of_layers_that_prefetch_reads_no_earlier_calls_ids(instance, tokens):
+    form = {"dtype": FP8 if "fp8" in instance else BF16, "by_channel": "channel" in instance}
+    given = layer(tokens, top_k=8, experts=64, hidden=512, inner=256, **form)
+    given["expert_ids"][::2, 0] = 5  # several rows of tiles
+    given["expert_ids"][::3, 1] = -1
+    assert_right(gemmpick.experts(**given, instance=instance), given)
+    check_chain(given, instance)
+
+
+@pytest.mark.parametrize(
+    ("instance", "tokens"),
+    [(GEMV_PREFETCH, 2), (DIRECT, 9), ("experts_tma_64x128x64_s3_w4", 90), (PERSISTENT, 90)],
+)
+def test_the_form_of_gpt_oss_at_its_hidden_size(instance, tokens):
+    given = with_gpt_oss_form(layer(tokens, hidden=2880, inner=360, dtype=BF16))
+    assert_right(gemmpick.experts(**given, instance=instance), given)
 
 
 def check_chain(given, instance):

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from gemmpick.core.dtypes import dtype_name
+from gemmpick.core.dtypes import FP8_BY_CHANNEL, dtype_name
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, default_variant
@@ -59,7 +59,7 @@ def layouts_of(layout: Names | None) -> list[str]:
 
 
 def dtypes_of(dtype: Names | None) -> list[str]:
-    return [dtype_name(each) for each in listed(dtype)]
+    return [each if each == FP8_BY_CHANNEL else dtype_name(each) for each in listed(dtype)]
 
 
 def selector_of(source: SelectorLike) -> Selector:

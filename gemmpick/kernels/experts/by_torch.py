@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gemmpick.kernels.block_scaled.problem import LARGEST, LEAST_SCALE
 from gemmpick.kernels.block_scaled.vendor import quantised
 from gemmpick.kernels.grouped.by_torch import has_grouped_kernel
-from gemmpick.kernels.grouped.product import SCALE_BLOCK
+from gemmpick.kernels.grouped.product import CLAMPED_SWIGLU, SCALE_BLOCK, Gate
 
 ACTIVATE: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
@@ -22,22 +23,40 @@ _MOST_GROUPS = 1023  # of torch's grouped kernel
 
 
 def gate_up(
-    x: Tensor, b: Tensor, scale: Tensor | None, ids: Tensor, activation: str,
-    offsets_on_host: Tensor | None = None,
+    x: Tensor, b: Tensor, scale: Tensor | None, ids: Tensor, gate: Gate,
+    offsets_on_host: Tensor | None = None, bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:  # fmt: skip
     """The sorted rows, `places` and `offsets`."""
     order, places, offsets = sort_pairs(ids, len(b))
-    rows = (x if scale is None else rounded_to_fp8(x))[order // ids.shape[1]]
-    gate, up = grouped(rows, b, scale, offsets, offsets_on_host).chunk(2, 1)
-    return ACTIVATE[activation](gate) * up, places, offsets
+    rows = rounded_for(x, b, scale)[order // ids.shape[1]]
+    rows = _with_bias(grouped(rows, b, scale, offsets, offsets_on_host), bias, offsets)
+    return gated(rows, gate), places, offsets
+
+
+def gated(rows: Tensor, form: Gate) -> Tensor:
+    gate, up = (rows[:, ::2], rows[:, 1::2]) if form.interleaved else rows.chunk(2, 1)
+    if form.activation != CLAMPED_SWIGLU:
+        return ACTIVATE[form.activation](gate) * up
+    gate, up = gate.clamp(max=form.limit), up.clamp(-form.limit, form.limit)
+    return gate * torch.sigmoid(form.alpha * gate) * (up + 1)
 
 
 def down(
     a: Tensor, b: Tensor, scale: Tensor | None, weights: Tensor, places: Tensor, offsets: Tensor,
-    offsets_on_host: Tensor | None = None,
+    offsets_on_host: Tensor | None = None, bias: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
-    rows = grouped(a if scale is None else rounded_to_fp8(a), b, scale, offsets, offsets_on_host)
-    return weighted_sum(rows, weights, places).to(a.dtype)
+    rows = grouped(rounded_for(a, b, scale), b, scale, offsets, offsets_on_host)
+    return weighted_sum(_with_bias(rows, bias, offsets), weights, places).to(a.dtype)
+
+
+def _with_bias(rows: Tensor, bias: Tensor | None, offsets: Tensor) -> Tensor:
+    return rows if bias is None else rows + bias[_expert_of_each(rows, offsets)]
+
+
+def _expert_of_each(rows: Tensor, offsets: Tensor) -> Tensor:
+    """The last expert stands in for rows after the last offset."""
+    numbers = torch.arange(len(rows), dtype=offsets.dtype, device=rows.device)
+    return torch.searchsorted(offsets, numbers, right=True).clamp(max=len(offsets) - 1)
 
 
 def sort_pairs(ids: Tensor, experts: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -62,10 +81,22 @@ def weighted_sum(rows: Tensor, weights: Tensor, places: Tensor) -> Tensor:
     return (chosen * weights.to(wide).where(places >= 0, 0)[..., None]).sum(1)
 
 
-def rounded_to_fp8(x: Tensor) -> Tensor:
-    """Rounds each 1x128 block with its own scale, and keeps the dtype and the gradient."""
-    values, scales = quantised(x.detach())
-    each = scales.repeat_interleave(SCALE_BLOCK, 1)[:, : x.shape[1]]
+def is_by_channel(b: Tensor, scale: Tensor | None) -> bool:
+    """Whether each row of the matrices has one scale."""
+    return scale is not None and scale.shape[-2:] == (b.shape[-2], 1)
+
+
+def rounded_for(x: Tensor, b: Tensor, scale: Tensor | None) -> Tensor:
+    """Rounds x to fp8 if `b` is, by rows or by 1x128 blocks. Keeps the dtype and the gradient."""
+    if scale is None or not x.numel():
+        return x
+    if is_by_channel(b, scale):
+        wide = x.detach().float()
+        each = (wide.abs().amax(1, keepdim=True) * (1 / LARGEST)).clamp(min=LEAST_SCALE)
+        values = (wide * each.reciprocal()).to(b.dtype)
+    else:
+        values, scales = quantised(x.detach())
+        each = scales.repeat_interleave(SCALE_BLOCK, 1)[:, : x.shape[1]]
     result = (values.float() * each).to(x.dtype)
     return result + (x - x.detach()) if x.requires_grad else result
 
@@ -73,6 +104,8 @@ def rounded_to_fp8(x: Tensor) -> Tensor:
 def dequantised(b: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
     if scale is None:
         return b.to(dtype)
+    if is_by_channel(b, scale):
+        return b.to(dtype).mul_(scale)
     if not (b.shape[-2] % SCALE_BLOCK or b.shape[-1] % SCALE_BLOCK):  # with no float32 copies
         blocks = b.to(dtype).unflatten(-1, (-1, SCALE_BLOCK)).unflatten(-3, (-1, SCALE_BLOCK))
         return blocks.mul_(scale[..., None, :, None]).reshape(b.shape)
@@ -116,8 +149,7 @@ def _expert_by_expert(a: Tensor, b: Tensor, scale: Tensor | None, offsets: Tenso
 
 def row_by_row(a: Tensor, b: Tensor, scale: Tensor | None, offsets: Tensor) -> Tensor:
     """Copies a matrix for each row. That is slow, but does not wait for the offsets."""
-    rows = torch.arange(len(a), dtype=offsets.dtype, device=a.device)
-    experts = torch.searchsorted(offsets, rows, right=True).clamp(max=len(b) - 1)
+    experts = _expert_of_each(a, offsets)
     products, at_once = [], max(1, _MOST_GATHERED // b[0].numel())
     for some, own in zip(a.split(at_once), experts.split(at_once), strict=True):
         matrices = dequantised(b[own], None if scale is None else scale[own], a.dtype)

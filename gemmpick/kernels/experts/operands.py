@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from gemmpick.kernels.grouped.product import Gate as Gate
+
 
 class ExpertsOperands(NamedTuple):
     """`gate_up` writes `places` and `offsets`, and `down` reads them."""
@@ -18,6 +20,7 @@ class ExpertsOperands(NamedTuple):
     places: Tensor  # int32: each pair's row when they are sorted, or -1 if its id is no expert's
     offsets: Tensor  # int32: where each expert's rows end
     offsets_on_host: Tensor | None = None  # for torch's kernels, in a trial
+    bias: Tensor | None = None
 
 
 class ExpertsSlot(IntEnum):
@@ -29,14 +32,16 @@ class ExpertsSlot(IntEnum):
     WEIGHTS = 5
     PLACES = 6
     OFFSETS = 7
+    BIAS = 9
     SCRATCH = len(ExpertsOperands._fields)
 
 
 class ExpertsForm(NamedTuple):
     """What a plan depends on beside the key. All tensors but B and its scales are contiguous."""
 
-    activation: str = "silu"
+    gate: Gate = Gate()
     b_strides: tuple[int, ...] = ()  # none: contiguous
     scale_strides: tuple[int, ...] = ()
     ids_are_int64: bool = True  # or int32
     weights_are_float32: bool = True  # or of the output's dtype
+    has_bias: bool = False

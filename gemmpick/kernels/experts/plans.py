@@ -9,8 +9,10 @@ from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.device.packing import packing_launch
 from gemmpick.kernels.common.rounding import round_up
 from gemmpick.kernels.common.tiles import Params
+from gemmpick.kernels.experts.device.direct import direct_launch
 from gemmpick.kernels.experts.device.gemv import gemv_launch
-from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES
+from gemmpick.kernels.experts.device.inputs import OFFSETS, PLACES, bias_of
+from gemmpick.kernels.experts.device.quantising import quantising_launch
 from gemmpick.kernels.experts.device.sorting import sorting_launches
 from gemmpick.kernels.experts.device.summing import summing_launch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsSlot
@@ -18,7 +20,7 @@ from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_tiles
-from gemmpick.kernels.grouped.product import SCALE_BLOCK, BlockScales, GroupedProduct
+from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
 
 _SCRATCH_ALIGNMENT = 256
 
@@ -30,7 +32,7 @@ def plan(params: Params, call: tuple[Key, ExpertsForm | None], gpu: Gpu) -> Trit
     gemm = ExpertsGemm.of(key)
     form = _with_strides(form or ExpertsForm(), gemm)
     a, c = (Pointer(at, gemm.out_dtype, FULL_ALIGNMENT) for at in (ExpertsSlot.A, ExpertsSlot.C))
-    b, (b_batch, b_row, _) = Pointer(ExpertsSlot.B, gemm.dtype, FULL_ALIGNMENT), form.b_strides
+    b, (b_batch, b_row, _) = Pointer(ExpertsSlot.B, gemm.element, FULL_ALIGNMENT), form.b_strides
     matrices = (
         Matrix(a, gemm.input_rows, gemm.k, gemm.k, 0),
         Matrix(b, gemm.matrix_rows, gemm.k, b_row, b_batch),
@@ -40,12 +42,13 @@ def plan(params: Params, call: tuple[Key, ExpertsForm | None], gpu: Gpu) -> Trit
         return TritonPlan((gemv_launch(params, gemm, form, *matrices, gpu),))
     steps = _Steps(params, gemm, form, gpu)
     product = GroupedProduct(gemm.pairs, gemm.n, gemm.k, gemm.experts, *matrices)
+    product = product._replace(bias=bias_of(gemm, form))
     (steps.gate_up if gemm.gemm == GATE_UP else steps.down)(product)
     return TritonPlan(tuple(steps.launches), steps.scratch_bytes)
 
 
 def _with_strides(form: ExpertsForm, gemm: ExpertsGemm) -> ExpertsForm:
-    down, across = gemm.matrix_rows // SCALE_BLOCK, gemm.k // SCALE_BLOCK
+    down, across = gemm.scale_shape
     return form._replace(
         b_strides=form.b_strides or (gemm.matrix_rows * gemm.k, gemm.k, 1),
         scale_strides=form.scale_strides or (down * across, across, 1),
@@ -63,11 +66,12 @@ class _Steps:
     def gate_up(self, product: GroupedProduct) -> None:
         """A packed instance copies the tokens into the sorted order, so that TMA can load them."""
         tokens, is_packed = self._scratch("int32", product.rows), bool(self._params.get("packed"))
-        self.launches += sorting_launches(self._gemm, self._form, tokens, self._scratch, self._gpu)
-        if is_packed or self._gemm.is_scaled:
+        gemm, form = self._gemm, self._form
+        if not self._params.get("direct"):
+            self.launches += sorting_launches(gemm, form, tokens, self._scratch, self._gpu)
+        if is_packed or gemm.is_scaled:
             product = self._pack(product, sorts=is_packed)
-        product = product._replace(activation=self._form.activation)
-        self._multiply(product, gather=None if is_packed else tokens)
+        self._multiply(product._replace(gate=form.gate), gather=None if is_packed else tokens)
 
     def down(self, product: GroupedProduct) -> None:
         rows = self._scratch_matrix(self._gemm.out_dtype, product.rows, product.n)
@@ -78,18 +82,24 @@ class _Steps:
 
     def _pack(self, product: GroupedProduct, sorts: bool) -> GroupedProduct:
         """Copies A in B's dtype, and gives the product of that copy."""
-        rows, scales = product.rows if sorts else product.a.rows, None
-        copy = self._scratch_matrix(self._gemm.dtype, rows, product.k)
-        if self._gemm.is_scaled:
-            of_a = self._scratch("float32", rows * product.k // SCALE_BLOCK)
-            of_b = Pointer(ExpertsSlot.SCALE, "float32", 4)
-            scales = BlockScales(of_a, (1, rows), of_b, self._form.scale_strides)
-        of_copy, places = scales.a if scales else None, PLACES if sorts else None
-        self.launches.append(packing_launch(product.a, copy, of_copy, places, self._gpu))
-        return product._replace(a=copy, scales=scales)
+        gemm, rows = self._gemm, product.rows if sorts else product.a.rows
+        of_b = Pointer(ExpertsSlot.SCALE, "float32", 4)
+        scales = BlockScales(None, (1, rows), of_b, self._form.scale_strides, gemm.is_by_channel)
+        if self._params.get("quantises"):  # as it loads A
+            return product._replace(scales=scales)
+        copy = self._scratch_matrix(gemm.element, rows, product.k)
+        of_copy = self._scratch("float32", rows * gemm.scale_shape[1]) if gemm.is_scaled else None
+        launch = quantising_launch if gemm.is_by_channel else packing_launch
+        self.launches.append(launch(product.a, copy, of_copy, PLACES if sorts else None, self._gpu))
+        return product._replace(a=copy, scales=of_copy and scales._replace(a=of_copy))
 
     def _multiply(self, product: GroupedProduct, gather: Pointer | None) -> None:
         params, gpu, height = self._params, self._gpu, self._params["block_m"]
+        if params.get("direct"):
+            self.launches.append(
+                direct_launch(params, product, self._gemm, self._form, gather, gpu)
+            )
+            return
         if not params.get("specialised"):
             self.launches.append(grouped_launch(params, product, Grouping(OFFSETS, gather), gpu))
             return

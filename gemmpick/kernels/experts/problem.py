@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from gemmpick.core.dtypes import FP8
+from gemmpick.core.dtypes import FP8, FP8_BY_CHANNEL
 from gemmpick.core.key import Key
+from gemmpick.kernels.block_scaled.problem import BLOCK
 
 GATE_UP, DOWN = GEMMS = "gate_up", "down"
 
@@ -49,5 +50,21 @@ class ExpertsGemm(NamedTuple):
         return 2 * self.intermediate if self.gemm == GATE_UP else self.hidden
 
     @property
+    def is_by_channel(self) -> bool:
+        return self.dtype == FP8_BY_CHANNEL
+
+    @property
+    def element(self) -> str:
+        """torch's name for the type of the matrices' elements."""
+        return FP8 if self.is_by_channel else self.dtype
+
+    @property
     def is_scaled(self) -> bool:
-        return self.dtype == FP8
+        return self.element == FP8
+
+    @property
+    def scale_shape(self) -> tuple[int, int]:
+        """Of one expert's matrix."""
+        if self.is_by_channel:
+            return self.matrix_rows, 1
+        return self.matrix_rows // BLOCK, self.k // BLOCK

@@ -13,7 +13,6 @@ from gemmpick.kernels.common.trial import RandomTensors, Trial, is_within, slack
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsOperands
 from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
-from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.kernels.grouped.routing import routings, weight_copies
 
 _POISON = -2
@@ -24,15 +23,15 @@ def random_matrices(gemm: ExpertsGemm, random: RandomTensors) -> tuple[Tensor, T
     shape, spread = (gemm.experts, gemm.matrix_rows, gemm.k), gemm.k**-0.5
     if not gemm.is_scaled:
         return random.normal(shape, gemm.dtype, spread), None
-    blocks = gemm.experts, *(side // SCALE_BLOCK for side in shape[1:])
-    return random.normal(shape, gemm.dtype), random.uniform(blocks, 0.5 * spread, 1.5 * spread)
+    blocks = gemm.experts, *gemm.scale_shape
+    return random.normal(shape, gemm.element), random.uniform(blocks, 0.5 * spread, 1.5 * spread)
 
 
 class ExpertsTrial(Trial):
     def __init__(self, key: Key, copies: int, device: torch.device, seed: int = 0) -> None:
         super().__init__(key, copies, device, seed)
         self._gemm = gemm = ExpertsGemm.of(key)
-        size = gemm.experts * gemm.matrix_rows * gemm.k * ITEM_BYTES[gemm.dtype]
+        size = gemm.experts * gemm.matrix_rows * gemm.k * ITEM_BYTES[gemm.element]
         matrices = [random_matrices(gemm, self._random) for _ in range(weight_copies(size, copies))]
         self.sets = []
         for copy, ids in enumerate(routings(*gemm[:3], gemm.skew, copies, device)):
@@ -64,7 +63,7 @@ class ExpertsTrial(Trial):
         given = run(operands)
         if not isinstance(given, tuple):
             given = operands.c, operands.places, operands.offsets
-        allowed = slack(gemm.k, gemm.dtype, operands.c.dtype, rounds_once)
+        allowed = slack(gemm.k, gemm.element, operands.c.dtype, rounds_once)
         if gemm.gemm != GATE_UP:  # each row is rounded before the sum
             allowed += torch.finfo(operands.c.dtype).eps / 2
         is_sorted = all(map(torch.equal, given[1:], routing))
@@ -73,8 +72,8 @@ class ExpertsTrial(Trial):
     @cached_property
     def _reference(self) -> tuple[Tensor, Tensor]:
         """The result, and how far it moves when each sum is off by its own size or by 1."""
-        gemm, (a, b, _, scale, ids, weights, places, offsets, _) = self._gemm, self.sets[0]
-        a = a.float() if scale is None else by_torch.rounded_to_fp8(a.float())
+        gemm, (a, b, _, scale, ids, weights, places, offsets, *_) = self._gemm, self.sets[0]
+        a = by_torch.rounded_for(a.float(), b, scale)
         if gemm.gemm != GATE_UP:
             rows = by_torch.grouped(a, b, scale, offsets)
             reach = by_torch.weighted_sum(1 + rows.abs(), weights, places)

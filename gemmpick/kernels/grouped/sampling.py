@@ -5,14 +5,14 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gemmpick.core.dtypes import FP8, ITEM_BYTES
+from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.kernels.grouped.product import SCALE_BLOCK
 
 # Larger ones run as these do, and would take most of the time.
 _MOST_WEIGHTS, _MOST_FLOPS = 1.5e9, 2e12
 _CALLS_OF_A_LAYER = 4
-_DTYPE_WEIGHTS = {"bfloat16": 3, "float16": 1, FP8: 2}
+_DTYPE_WEIGHTS = {"bfloat16": 3, FP8: 2}  # any other has 1
 
 
 class Layer(NamedTuple):
@@ -33,8 +33,8 @@ def draws(rng: random.Random, dtypes: Sequence[str], known: Sequence[str]) -> It
     if unknown := set(dtypes) - set(known):
         raise InputError(f"there are no such kernels for {min(unknown)}: use {', '.join(known)}")
     while True:
-        [dtype] = rng.choices(dtypes, [_DTYPE_WEIGHTS[each] for each in dtypes])
-        layer = _layer(rng, SCALE_BLOCK if ITEM_BYTES[dtype] == 1 else rng.choice((32, 128, 128)))
+        [dtype] = rng.choices(dtypes, [_DTYPE_WEIGHTS.get(each, 1) for each in dtypes])
+        layer = _layer(rng, SCALE_BLOCK if dtype == FP8 else rng.choice((32, 128, 128)))
         weights = 3 * layer.hidden * layer.intermediate
         if layer.experts * weights <= _MOST_WEIGHTS:
             for _ in range(_CALLS_OF_A_LAYER):

@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 import torch
 
-from gemmpick.core.dtypes import FP8
+from gemmpick.core.dtypes import FP8, FP8_BY_CHANNEL
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR
 from gemmpick.kernels import operation_of
@@ -26,7 +26,7 @@ KINDS = one_of_each_path(SPACE.instances())
 
 
 def key_for(gemm, dtype="float16", **changes):
-    hidden, inner = (256, 256) if dtype == FP8 else (136, 72)
+    hidden, inner = (256, 256) if dtype != "float16" else (136, 72)
     sizes = {"tokens": 5, "top_k": 2, "experts": 3, "hidden": hidden, "intermediate": inner}
     return OPERATION.problem(**sizes | changes, gemm=gemm, dtype=dtype, out_dtype="float16")
 
@@ -34,8 +34,8 @@ def key_for(gemm, dtype="float16", **changes):
 def cases():
     """The busier expert gets two rows of tiles, and K takes two steps."""
     for instance, gemm in product(KINDS, GEMMS):
-        dtype = FP8 if instance.name.endswith("fp8") else "float16"
-        n, k = (128, 256) if dtype == FP8 else (72, 136)
+        dtype = {"fp8": FP8, "channel": FP8_BY_CHANNEL}.get(instance.name.split("_")[-1], "float16")
+        n, k = {FP8: (128, 256), FP8_BY_CHANNEL: (80, 144)}.get(dtype, (72, 136))
         sides = (
             {"hidden": k, "intermediate": n}
             if gemm == "gate_up"
@@ -57,7 +57,7 @@ def test_each_path_agrees_with_the_float32_reference(instance, key):
     assert passes(instance, key)
 
 
-@pytest.mark.parametrize("dtype", ["float16", FP8])
+@pytest.mark.parametrize("dtype", ["float16", FP8, FP8_BY_CHANNEL])
 @pytest.mark.parametrize("gemm", GEMMS)
 def test_the_trial_passes_torch_and_fails_a_lost_term_or_a_wrong_expert(gemm, dtype):
     key = key_for(gemm, dtype)
@@ -105,6 +105,12 @@ def test_pairs_are_sorted_stably_and_ids_of_no_expert_get_no_place(tokens, exper
     assert rows.tolist() == [pair // 3 for pair in order] + [-9] * (gemm.pairs + 1 - len(order))
     assert torch.equal(places[:-1], by_torch.sort_pairs(ids, experts)[1])
     assert offsets.tolist() == [*by_torch.sort_pairs(ids, experts)[2].tolist(), -9]
+
+
+def test_a_direct_gate_up_sorts_more_pairs_than_it_reads_at_once():
+    direct = next(each for each in KINDS if each.params.get("direct"))
+    sizes = {"tokens": 65, "top_k": 8, "experts": 9, "hidden": 8, "intermediate": 8}
+    assert passes(direct, key_for("gate_up", **sizes, skew=1))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float8_e4m3fn])

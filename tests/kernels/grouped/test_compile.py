@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -18,6 +19,7 @@ _LAYER = {"tokens": 4, "top_k": 8, "experts": 64, "hidden": 2048, "intermediate"
         ("experts", _LAYER | {"tokens": 600}, 90),
         ("experts", _LAYER | {"dtype": "float8_e4m3fn"}, 90),
         ("experts", _LAYER | {"dtype": "float8_e4m3fn", "gemm": "down"}, 89),
+        ("experts", _LAYER | {"dtype": "float8_e4m3fn_channel", "gemm": "down"}, 90),
     ],
 )
 def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, capability):
@@ -33,6 +35,8 @@ def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, 
         wide = "cache_hint.v4.b32" if "gemv" in name else wide
         assert built["spare_bytes"] >= 0 and wide in built["ptx"], name
         assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name
+        assert ("bulk.prefetch" in built["ptx"]) == ("prefetch" in name), name
+        assert not re.search(r"cp\.async\.ca.*0x8,", built["ptx"]), name  # loads of 8 bytes
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])

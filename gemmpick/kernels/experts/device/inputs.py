@@ -29,10 +29,17 @@ def load_either(
 
 
 @triton.jit
-def load_ids(source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor) -> tl.tensor:
+def load_ids(
+    source: tl.tensor, at: tl.tensor, end: tl.tensor, experts: tl.tensor,
+    CACHE: tl.constexpr = _CACHED,
+) -> tl.tensor:  # fmt: skip
     """`experts` stands for any id that is no expert's, and for a pair from `end` on."""
-    ids = load_either(source, at, at < end)
+    ids = load_either(source, at, at < end, CACHE)
     return tl.where((at < end) & (ids >= 0) & (ids < experts), ids, experts).to(tl.int32)
+
+
+def bias_of(gemm: ExpertsGemm, form: ExpertsForm) -> Pointer | None:
+    return Pointer(ExpertsSlot.BIAS, gemm.out_dtype, 2) if form.has_bias else None
 
 
 def id_arguments(gemm: ExpertsGemm, form: ExpertsForm) -> dict[str, Any]:

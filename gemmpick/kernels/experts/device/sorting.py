@@ -51,7 +51,7 @@ def rank_pairs(
 
 
 @triton.jit
-def _histogram(ids: tl.tensor, experts: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
+def histogram(ids: tl.tensor, experts: tl.tensor, LANES: tl.constexpr) -> tl.tensor:
     return tl.histogram(tl.minimum(ids, LANES - 1), LANES, ids < experts)
 
 
@@ -67,7 +67,7 @@ def count_pairs(
     await_inputs(OVERLAP)
     for first in range(0, span, _COUNTED_AT_ONCE):
         at = block * span + first + tl.arange(0, _COUNTED_AT_ONCE)
-        total += _histogram(load_ids(source, at, pairs, experts), experts, LANES)
+        total += histogram(load_ids(source, at, pairs, experts), experts, LANES)
     tl.store(counts + block * LANES + tl.arange(0, LANES), total)
 
 
@@ -99,7 +99,11 @@ def place_pairs(
         place += tl.sum(is_earlier.to(tl.int32), 0)
         tl.store(places + at, tl.where(ids < experts, place, -1), at < pairs)
         tl.store(tokens + place, divide(at, by_top_k), ids < experts)
-        next_places += _histogram(ids, experts, LANES)
+        next_places += histogram(ids, experts, LANES)
+
+
+def histogram_lanes(experts: int) -> int:
+    return max(_LEAST_LANES, triton.next_power_of_2(experts))
 
 
 def sorting_launches(
@@ -118,7 +122,7 @@ def sorting_launches(
         return [Launch(rank_pairs, (blocks, 1), inputs | placing, _WARPS)]
     span = round_up(ceil_div(gemm.pairs, _MOST_SPANS), _COUNTED_AT_ONCE.value)
     blocks = ceil_div(gemm.pairs, span)
-    lanes = max(_LEAST_LANES, triton.next_power_of_2(gemm.experts))
+    lanes = histogram_lanes(gemm.experts)
     inputs |= {"counts": take("int32", blocks * lanes), "span": Size(span), "LANES": lanes}
     return [
         Launch(count_pairs, (blocks, 1), inputs, _WARPS),

@@ -39,7 +39,7 @@ class Grouping(NamedTuple):
 
 
 @triton.jit
-def _rows_of(row: tl.tensor, end: tl.tensor, order: tl.tensor, HEIGHT: tl.constexpr) -> tl.tensor:
+def rows_of(row: tl.tensor, end: tl.tensor, order: tl.tensor, HEIGHT: tl.constexpr) -> tl.tensor:
     """A row that is not present repeats the last one."""
     rows = row + tl.arange(0, HEIGHT)
     present = rows < end
@@ -51,20 +51,21 @@ def _rows_of(row: tl.tensor, end: tl.tensor, order: tl.tensor, HEIGHT: tl.conste
 
 @triton.jit
 def _tile(
-    a: tl.tensor, a_row: tl.tensor, weights: tl.tensor, scales: tl.tensor,
+    a: tl.tensor, a_row: tl.tensor, weights: tl.tensor, scales: tl.tensor, bias: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, gather: tl.tensor,
     place: tl.tensor, TILING: tl.constexpr, HEIGHT: tl.constexpr, SWAP: tl.constexpr,
     TMA_A: tl.constexpr,
 ) -> None:  # fmt: skip
     group, row, end, across = place
     column = across * TILING.width
-    a_rows, present = _rows_of(row, end, gather, HEIGHT)
-    c_rows, present = _rows_of(row, end, None, HEIGHT)
+    a_rows, present = rows_of(row, end, gather, HEIGHT)
+    c_rows, present = rows_of(row, end, None, HEIGHT)
     total = multiply(
         a, a_row, a_rows, present, row if TMA_A else None, weights, scales, group, column,
         TILING, SWAP,
     )  # fmt: skip
-    write_rows(finish(total, TILING), c, c_row, c_rows, present, column, weights[3])
+    values = finish(total, scales, bias, a_rows, group, across, weights[3], TILING)
+    write_rows(values, c, c_row, c_rows, present, column, weights[3])
 
 
 @triton.jit
@@ -75,6 +76,7 @@ def grouped_gemm(
     row_tiles: tl.tensor, column_tiles: tl.tensor, by_column_tiles: tl.tensor, gather: tl.tensor,
     scale_a: tl.tensor, scale_a_step: tl.tensor,
     scale_b: tl.tensor, scale_b_batch: tl.tensor, scale_b_row: tl.tensor, scale_b_step: tl.tensor,
+    bias: tl.tensor,
     TILING: tl.constexpr, BLOCK_M: tl.constexpr, SWAP: tl.constexpr, TAIL: tl.constexpr,
     FLATTEN: tl.constexpr, LANES: tl.constexpr, CLEAR: tl.constexpr, OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -93,7 +95,7 @@ def grouped_gemm(
         stored = block - blocks
         for tile in tl.range(block, tiles, blocks, flatten=True):
             group, row, end, across = locate(tile, marks, grouping, BLOCK_M)
-            a_rows, present = _rows_of(row, end, None, BLOCK_M)
+            a_rows, present = rows_of(row, end, None, BLOCK_M)
             total = multiply(
                 a_tiles, a_row, a_rows, present, row, weights, scales, group,
                 across * TILING.width, TILING, SWAP,
@@ -101,8 +103,9 @@ def grouped_gemm(
             # The stores count tiles on their own. Sharing the loads' counter would stall them.
             stored += blocks
             group, row, end, across = locate(stored, marks, grouping, BLOCK_M)
-            c_rows, present = _rows_of(row, end, None, BLOCK_M)
-            left, right = halves(finish(total, TILING))  # half the staging memory
+            c_rows, present = rows_of(row, end, None, BLOCK_M)
+            values = finish(total, scales, bias, c_rows, group, across, n, TILING)
+            left, right = halves(values)  # half the staging memory
             column = across * TILING.width
             write_rows(left, c, c_row, c_rows, present, column, n)
             write_rows(right, c, c_row, c_rows, present, column + TILING.width // 2, n)
@@ -111,12 +114,12 @@ def grouped_gemm(
             place = locate(tile, marks, grouping, BLOCK_M)
             if TAIL > 0 and place[2] - place[1] <= TAIL:  # a group's last few rows
                 _tile(
-                    a, a_row, weights, scales, c, c_row, gather, place,
+                    a, a_row, weights, scales, bias, c, c_row, gather, place,
                     TILING, TAIL, SWAP, False,
                 )  # fmt: skip
             else:
                 _tile(
-                    a if a_tiles is None else a_tiles, a_row, weights, scales, c, c_row,
+                    a if a_tiles is None else a_tiles, a_row, weights, scales, bias, c, c_row,
                     gather, place, TILING, BLOCK_M, SWAP, a_tiles is not None,
                 )  # fmt: skip
     if CLEAR:

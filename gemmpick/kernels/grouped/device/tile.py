@@ -25,8 +25,12 @@ class Tiling(NamedTuple):
     width: int  # columns of C: half of `block_n` where there is an activation
     tma: bool  # whether B is a descriptor
     b_along_k: bool
-    activation: str
     stages: int
+    by_channel: bool
+    activation: str  # from here on, as in a `Gate`
+    interleaved: bool
+    alpha: float
+    limit: float
 
 
 @triton.jit
@@ -51,6 +55,18 @@ def activate(gate: tl.tensor, NAME: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def gated(gate: tl.tensor, up: tl.tensor, GATE: tl.constexpr) -> tl.tensor:
+    ACTIVATION: tl.constexpr = GATE.activation
+    if ACTIVATION == "clamped_swiglu":  # a NaN passes through these, as through torch's clamp
+        gate = tl.where(gate > GATE.limit, GATE.limit, gate)
+        up = tl.where(up > GATE.limit, GATE.limit, tl.where(up < -GATE.limit, -GATE.limit, up))
+        result = gate * _sigmoid(GATE.alpha * gate) * (up + 1)
+    else:
+        result = activate(gate, ACTIVATION) * up
+    return result
+
+
+@triton.jit
 def halves(values: tl.tensor) -> tl.tensor:
     """The left and right halves of a tile."""
     return values.reshape(values.shape[0], 2, values.shape[1] // 2).permute(0, 2, 1).split()
@@ -62,7 +78,7 @@ def _along(vector: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _gather(
+def gather_step(
     starts: tl.tensor, present: tl.tensor, first: tl.tensor, k: tl.tensor,
     BLOCK_K: tl.constexpr, K_LAST: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
@@ -73,7 +89,20 @@ def _gather(
 
 
 @triton.jit
-def _weights(
+def channels_of(
+    lanes: tl.tensor, column: tl.tensor, n: tl.tensor, TILING: tl.constexpr
+) -> tl.tensor:
+    """The column of B that each of a tile's `lanes` takes, and the column of C that it goes to."""
+    columns = column + lanes % TILING.width
+    if TILING.interleaved:
+        channels = lanes // TILING.width + 2 * columns
+    else:
+        channels = lanes // TILING.width * n + columns
+    return channels, columns
+
+
+@triton.jit
+def weights_step(
     weights: tl.tensor, group: tl.tensor, column: tl.tensor, first: tl.tensor,
     TILING: tl.constexpr, K_LAST: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
@@ -85,11 +114,10 @@ def _weights(
     elif TILING.tma:
         block = fetch(b, group, column, first, TILING.b_along_k, K_LAST)
     elif TILING.activation != "":
-        lanes = tl.arange(0, TILING.block_n)
-        columns = column + lanes % TILING.width
-        rows = (lanes // TILING.width * n + columns).to(tl.int64)
+        rows, columns = channels_of(tl.arange(0, TILING.block_n), column, n, TILING)
+        rows = rows.to(tl.int64)
         starts = b + group.to(tl.int64) * b_batch + rows * b_row
-        block = _gather(starts, columns < n, first, k, TILING.block_k, K_LAST)
+        block = gather_step(starts, columns < n, first, k, TILING.block_k, K_LAST)
     else:
         block = load(
             b + group.to(tl.int64) * b_batch, b_row, column, n, first, k,
@@ -99,16 +127,15 @@ def _weights(
 
 
 @triton.jit
-def _factors(
-    scales: tl.tensor, a_rows: tl.tensor, group: tl.tensor, column: tl.tensor, n: tl.tensor,
+def factors_of(
+    of_a: tl.tensor, scales: tl.tensor, group: tl.tensor, column: tl.tensor, n: tl.tensor,
     step: tl.tensor, TILING: tl.constexpr, SWAP: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """What one step's sums are multiplied by. A step is one block of scales."""
+    """What one step's sums are multiplied by, given A's scales. A step is one block of scales."""
     tl.static_assert(TILING.block_k == _SCALE_BLOCK and TILING.width <= _SCALE_BLOCK)
-    scale_a, scale_a_step, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
-    of_a = tl.load(scale_a + step * scale_a_step + a_rows)
+    _, _, scale_b, scale_b_batch, scale_b_row, scale_b_step = scales
     # B's one scale is loaded for each row, because the compiler pipelines no scalar load.
-    scale_b += group * scale_b_batch + step * scale_b_step + tl.zeros_like(a_rows)
+    scale_b += group * scale_b_batch + step * scale_b_step + tl.zeros(of_a.shape, tl.int32)
     factors = _along(of_a * tl.load(scale_b + column // _SCALE_BLOCK * scale_b_row), not SWAP)
     if TILING.activation != "":
         later = of_a * tl.load(scale_b + (n + column) // _SCALE_BLOCK * scale_b_row)
@@ -126,23 +153,26 @@ def multiply(
     """Float32 sums. `a_rows` must lie inside A. With a `first_row`, A is a descriptor."""
     BLOCK_M: tl.constexpr = a_rows.shape[0]
     BLOCK_N: tl.constexpr = TILING.block_n
-    SCALED: tl.constexpr = scales[0] is not None
+    SCALED: tl.constexpr = scales[0] is not None and not TILING.by_channel
     total = tl.zeros((BLOCK_N, BLOCK_M) if SWAP else (BLOCK_M, BLOCK_N), tl.float32)
     steps = blocks_in(weights[4], TILING.block_k)
     # Only a loop that states its stages has its scales loaded ahead.
     for step in tl.range(0, steps, num_stages=TILING.stages if SCALED else None):
         first = step * TILING.block_k
-        of_b = _weights(weights, group, column, first, TILING, SWAP)
+        of_b = weights_step(weights, group, column, first, TILING, SWAP)
         if first_row is not None:
             of_a = fetch(a, 0, first_row, first, True, not SWAP)
         else:
             starts = a + a_rows.to(tl.int64) * a_row
-            of_a = _gather(starts, present, first, weights[4], TILING.block_k, not SWAP)
+            of_a = gather_step(starts, present, first, weights[4], TILING.block_k, not SWAP)
         left = of_b if SWAP else of_a
         right = of_a if SWAP else of_b
         if SCALED:
-            factors = _factors(scales, a_rows, group, column, weights[3], step, TILING, SWAP)
+            of_rows = tl.load(scales[0] + step * scales[1] + a_rows)
+            factors = factors_of(of_rows, scales, group, column, weights[3], step, TILING, SWAP)
             total += tl.dot(left, right) * factors
+        elif TILING.by_channel:  # the matrix unit keeps about 14 bits of a sum of fp8
+            total = tl.dot(left, right, total, max_num_imprecise_acc=_SCALE_BLOCK)
         else:
             total = tl.dot(left, right, total)
     if SWAP:
@@ -161,12 +191,24 @@ def write_rows(
 
 
 @triton.jit
-def finish(total: tl.tensor, TILING: tl.constexpr) -> tl.tensor:
+def finish(
+    total: tl.tensor, scales: tl.tensor, bias: tl.tensor, a_rows: tl.tensor, group: tl.tensor,
+    across: tl.tensor, n: tl.tensor, TILING: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """The tile of C that these sums give."""
-    ACTIVATION: tl.constexpr = TILING.activation
-    if ACTIVATION != "":
+    if TILING.by_channel or bias is not None:
+        lanes = tl.arange(0, TILING.block_n)
+        channels, columns = channels_of(lanes, across * TILING.width, n, TILING)
+        if TILING.by_channel:
+            scale_a, _, scale_b, scale_b_batch, scale_b_row, _ = scales
+            scale_b += group * scale_b_batch + channels * scale_b_row
+            total *= tl.load(scale_a + a_rows)[:, None] * tl.load(scale_b, columns < n)[None, :]
+        if bias is not None:
+            bias += group.to(tl.int64) * (TILING.block_n // TILING.width * n)
+            total += tl.load(bias + channels, columns < n).to(tl.float32)[None, :]
+    if TILING.activation != "":
         gate, up = halves(total)
-        total = activate(gate, ACTIVATION) * up
+        total = gated(gate, up, TILING)
     return total
 
 
@@ -182,8 +224,8 @@ def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[st
     """The arguments of a kernel that calls `multiply` and `write_rows`."""
     tma, width = bool(params.get("tma")), width_of(params, product)
     tiling = Tiling(
-        params["block_n"], params["block_k"], width, tma,
-        product.b_along_k, product.activation, params["stages"],
+        params["block_n"], params["block_k"], width, tma, product.b_along_k, params["stages"],
+        bool(product.scales and product.scales.by_channel), *product.gate,
     )  # fmt: skip
     arguments: dict[str, Any] = {
         **product.a.arguments("a"),
@@ -192,6 +234,7 @@ def tile_arguments(params: Params, product: GroupedProduct, gpu: Gpu) -> dict[st
         "n": Size(product.n, product.c.vector),
         "k": Size(product.k, product.a.vector),
         **scale_arguments(product),
+        "bias": product.bias,
         "TILING": tiling,
         "BLOCK_M": params["block_m"],
         "SWAP": bool(params.get("swap")),
@@ -214,5 +257,6 @@ def _descriptor_of_b(product: GroupedProduct, tiling: Tiling) -> Descriptor:
     b, block = product.b, (tiling.width, tiling.block_k)
     if not product.activation:
         return b.descriptor(product.groups, block if product.b_along_k else block[::-1])
-    strides = b.batch_stride, product.n * b.row_stride, b.row_stride, 1
+    to_other, to_next = (1, 2) if tiling.interleaved else (product.n, 1)
+    strides = b.batch_stride, to_other * b.row_stride, to_next * b.row_stride, 1
     return Descriptor(b.pointer, (product.groups, 2, product.n, product.k), strides, (1, 2, *block))
