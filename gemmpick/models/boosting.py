@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import count, zip_longest
 from urllib.parse import quote
 
 import numpy as np
 import xgboost
 
+from gemmpick.models.curve import LearningCurve
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Forest
@@ -28,9 +29,9 @@ _GRID = 2.0**-16
 
 
 def fit_forest(
-    rows: TrainingRows, names: Sequence[str], settings: TrainingSettings
+    rows: TrainingRows, names: Sequence[str], settings: TrainingSettings, curve: LearningCurve
 ) -> tuple[Forest, xgboost.Booster]:
-    """With the trees that were added last, as XGBoost has them.
+    """With the trees that were added last, as XGBoost has them. `curve` ends up as theirs.
 
     The vendor gets trees of its own. Its times jump where its heuristic changes kernel, and among
     the rows of all instances too few splits would go to that.
@@ -43,7 +44,7 @@ def fit_forest(
     for row, keep, own in ((VENDORS, rows.is_vendor, alone), (OTHERS, likely, settings)):
         if keep.any():
             part = rows.where(keep)
-            booster = boosted(part, names, part.log_estimate, own)
+            booster = boosted(part, names, part.log_estimate, own, curve)
             forest = with_trees(forest, booster, [row])
     return forest, booster
 
@@ -53,6 +54,7 @@ def boosted(
     names: Sequence[str],
     start: np.ndarray,
     settings: TrainingSettings,
+    curve: LearningCurve | None = None,
     **overrides: float,
 ) -> xgboost.Booster:
     """Trees that predict what the logarithm of each time has over `start`."""
@@ -68,20 +70,22 @@ def boosted(
     }
     # Quoted, because XGBoost refuses some characters in a feature's name.
     matrix = xgboost.DMatrix(rows.inputs.T, feature_names=list(map(quote, names)))
-    gradients = _objective(rows, settings)
-    return xgboost.train(
-        parameters | overrides,
-        matrix,
-        settings.rounds,
-        obj=lambda predicted, _: gradients(predicted + start),
-    )
+    gradients, rounds = _objective(rows, settings), count(1)
+
+    def objective(added: np.ndarray, _: xgboost.DMatrix) -> tuple[np.ndarray, ...]:
+        predicted = added + start
+        if curve:
+            curve.add(next(rounds), float(np.abs(predicted - rows.log_us).mean()))
+        return gradients(predicted)
+
+    return xgboost.train(parameters | overrides, matrix, settings.rounds, obj=objective)
 
 
 def with_trees(forest: Forest, booster: xgboost.Booster, rows: Sequence[int]) -> Forest:
     """Adds the trees to these rows of `roots`."""
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
     roots = [row[row > 0].tolist() for row in forest.roots]
-    parts, count = [list(forest[1:])], len(forest.left)
+    parts, nodes = [list(forest[1:])], len(forest.left)
     for tree in trees:
         left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
         ahead = np.where(left < 0, 0, left - np.arange(len(left)))
@@ -89,8 +93,8 @@ def with_trees(forest: Forest, booster: xgboost.Booster, rows: Sequence[int]) ->
         columns = tree["split_indices"], tree["split_conditions"], ahead
         parts.append(list(map(np.array, columns, (each.dtype for each in forest[1:]))))
         for row in rows:
-            roots[row].append(count)
-        count += len(left)
+            roots[row].append(nodes)
+        nodes += len(left)
     padded = np.array(list(zip_longest(*roots, fillvalue=0)), "<i4").T
     return Forest(padded, *map(np.concatenate, zip(*parts, strict=True)))
 

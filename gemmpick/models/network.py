@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from threadpoolctl import threadpool_limits
 
+from gemmpick.models.curve import LearningCurve
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.selector.model import Network
@@ -26,7 +27,12 @@ _SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its weight beside the tr
 
 
 def fit_network(
-    rows: TrainingRows, inputs: int, groups: int, steps: int, settings: TrainingSettings
+    rows: TrainingRows,
+    inputs: int,
+    groups: int,
+    steps: int,
+    settings: TrainingSettings,
+    curve: LearningCurve,
 ) -> Network:
     """It is given the first `inputs` of the rows'."""
     random = np.random.default_rng(settings.seed)
@@ -38,7 +44,7 @@ def fit_network(
     biases[0] = np.zeros((groups, _WIDTHS[0]), "f")
     share = _SHARE * min(1, steps / _TRUSTED_STEPS) ** 2
     untrained = Network(centre.astype("f"), spread.astype("f"), weights, biases, share)
-    return trained(untrained, rows, steps, settings, _PEAK_RATE)
+    return trained(untrained, rows, steps, settings, _PEAK_RATE, curve)
 
 
 def trained(
@@ -47,6 +53,7 @@ def trained(
     steps: int,
     settings: TrainingSettings,
     peak_rate: float = _RETRAINING_RATE,
+    curve: LearningCurve | None = None,
 ) -> Network:
     """A copy, trained further on `rows`. The default rate is for fine-tuning."""
     values = np.concatenate([each.ravel() for each in start.weights + start.biases])
@@ -61,7 +68,10 @@ def trained(
             noise = settings.noise * random.standard_normal((_PROBLEMS, 1, inputs.shape[1]), "f")
             at = rows.group_at[drawn.ravel()]
             layers = forward(network, (inputs[drawn] + noise).reshape(drawn.size, -1), at)
-            slope = _loss_slope(layers.pop().reshape(drawn.shape) - labels[drawn], settings)
+            errors = layers.pop().reshape(drawn.shape) - labels[drawn]
+            if curve:
+                curve.add(step, float(np.abs(errors).sum()) / errors.size)
+            slope = _loss_slope(errors, settings)
             _backward(network, layers, at, slope.reshape(-1, 1), gradient)
             _adam(values, slopes, mean, square, step, _rate(step / steps, peak_rate))
     return network

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from gemmpick.dataset.kinds import kinds_of
 from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import NO_TREES, fit_forest
 from gemmpick.models.costs import fit_costs
+from gemmpick.models.curve import LearningCurve
 from gemmpick.models.network import fit_network
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
@@ -34,6 +35,7 @@ class Regressor:
     booster: xgboost.Booster  # the trees that were added last
     instances: list[Instance]
     gpu: Gpu
+    curves: Mapping[str, LearningCurve] = field(default_factory=dict)  # by learner
 
     @classmethod
     def fit(
@@ -47,13 +49,16 @@ class Regressor:
         instances, operation = timings.instances, operation_of(timings.problems[0])
         model, rows = cost_model_and_rows([CardTimings(timings, gpu), *other_cards], settings)
         enough = operation.rows_for_full_training
+        steps = int(settings.network_steps * min(1, len(rows.log_us) / enough))
+        curves = {"trees": LearningCurve(settings.rounds), "network": LearningCurve(steps)}
         with ThreadPoolExecutor(1) as thread:  # the network keeps to one core
-            trees = thread.submit(fit_forest, rows, model.input_names, settings)
-            if steps := int(settings.network_steps * min(1, len(rows.log_us) / enough)):
+            trees = thread.submit(fit_forest, rows, model.input_names, settings, curves["trees"])
+            if steps:
                 sizes = len(model.features.named), len(model.costs.rows)
-                model = replace(model, network=fit_network(rows, *sizes, steps, settings))
+                network = fit_network(rows, *sizes, steps, settings, curves["network"])
+                model = replace(model, network=network)
             forest, booster = trees.result()
-        return cls(replace(model, forest=forest), booster, instances, gpu)
+        return cls(replace(model, forest=forest), booster, instances, gpu, curves)
 
     @cached_property
     def predictor(self) -> Predictor:

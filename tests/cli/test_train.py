@@ -51,7 +51,12 @@ def check_logged(uri, report, table):
     assert run.info.status == "FINISHED"
     assert run.data.params["dataset_digest"] == load([table]).digest()
     assert run.data.metrics["efficiency.mean"] == report["efficiency"]["mean"]
-    assert 10 <= len(run.data.metrics) <= 15
+    curves = {f"training_error.{learner}" for learner in ("trees", "network")}
+    assert 10 <= len(run.data.metrics.keys() - curves) <= 15
+    for name in curves:
+        history = client.get_metric_history(report["run_id"], name)
+        first, *between, last = (each.value for each in sorted(history, key=lambda x: x.step))
+        assert 0 < last < first and 10 < len(between) < 50
     [used] = run.inputs.dataset_inputs
     assert used.dataset.name == "timings.csv" and load([table]).digest()[:32] == used.dataset.digest
     assert mlflow.data.get_source(used).uri == str(table)

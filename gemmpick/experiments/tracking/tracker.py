@@ -24,6 +24,7 @@ from gemmpick.selector.file import SelectorFile, read
 if TYPE_CHECKING:
     from xgboost import Booster
 
+    from gemmpick.models.curve import LearningCurve
     from gemmpick.models.training import Trained
 
 EXPERIMENT = "gemmpick"
@@ -127,6 +128,7 @@ class Tracker(Store):
                 self.client.log_inputs(run, [each.for_mlflow() for each in inputs])
             self._log_selector(run, trained.file, trained.report)
             if trained.regressor:  # a table of winners gives nothing to draw
+                self._log_curves(run, trained.regressor.curves)
                 self._log_page(run, trained, trained.regressor.booster)
             for number, trial in enumerate(trained.trials, 1):
                 tags = {"mlflow.parentRunId": run, _NAME_TAG: f"trial {number}"}
@@ -202,6 +204,17 @@ class Tracker(Store):
         metrics = [Metric(name, value, now, 0) for name, value in numbers.items()]
         # Under MLFLOW_ENABLE_ASYNC_LOGGING, a failure would be logged and not raised.
         self.client.log_batch(run, metrics, params, synchronous=True)
+
+    def _log_curves(self, run: str, curves: Mapping[str, LearningCurve]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        metrics = [
+            Metric(f"training_error.{learner}", error, now, step)
+            for learner, curve in curves.items()
+            for step, error in curve.points.items()
+        ]
+        self.client.log_batch(run, metrics, synchronous=True)
 
     def _log_page(self, run: str, trained: Trained, booster: Booster) -> None:
         # Slow to import, and only training draws.
