@@ -1,7 +1,7 @@
 """Two selectors, scored on the same problems, none of which either was trained on."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gemmpick.dataset import Dataset
 from gemmpick.models import evaluation
 from gemmpick.models.evaluation import Report, ScoredPart
 from gemmpick.models.scoring import Scores
+from gemmpick.models.start import learnt_others
 from gemmpick.models.timings import Timings
 from gemmpick.models.winners import has_only_winners
 from gemmpick.selector import cards
@@ -19,7 +20,12 @@ from gemmpick.selector.picking import Selector
 _MOST_LISTED = 10
 
 
-def compare(dataset: Dataset, a: SelectorFile, b: SelectorFile) -> Report:
+class Compared(NamedTuple):
+    report: Report
+    scores: dict[str, Scores]  # of "a" and "b", on the same problems
+
+
+def compare(dataset: Dataset, a: SelectorFile, b: SelectorFile) -> Compared:
     """The difference, the wins and the losses are those of `b` against `a`."""
     timings = Timings.of(dataset)
     if has_only_winners(dataset, timings):
@@ -46,7 +52,7 @@ def compare(dataset: Dataset, a: SelectorFile, b: SelectorFile) -> Report:
     gain = scores["b"].efficiency - scores["a"].efficiency
     values = {role: each.efficiency for role, each in scores.items()} | {"difference": gain}
     picks = zip(_picks(common, a), _picks(common, b), strict=True)
-    return reports | {
+    report = reports | {
         "changed": sum(of_a != of_b for of_a, of_b in picks),
         "left_out": len(timings.problems) - len(unseen),
         "difference": float(np.average(gain, weights=common.counts)),
@@ -56,6 +62,7 @@ def compare(dataset: Dataset, a: SelectorFile, b: SelectorFile) -> Report:
         "wins": _largest(gain, scores),
         "losses": _largest(-gain, scores),
     }
+    return Compared(report, scores)
 
 
 def standard_error(values: np.ndarray, counts: np.ndarray) -> float | None:
@@ -85,7 +92,7 @@ def _unseen(dataset: Dataset, timings: Timings, file: SelectorFile, role: str) -
     is_compact = isinstance(settings, dict) and settings.get("compact")
     stores_only_some = isinstance(learnt, int) and learnt > len(file.measured)
     is_other_card = isinstance(others := about.get("other_cards"), list) and digest in others
-    if is_other_card or is_compact or (stores_only_some and is_stored.any()):
+    if is_other_card or is_compact or learnt_others(file) or (stores_only_some and is_stored.any()):
         if isinstance(split, dict) and split.get("share"):
             held_out = evaluation.scored_part(dataset, file, held_out_only=True).scored
             return ScoredPart(held_out.where(~_among(held_out, set(file.measured))), "held_out")

@@ -58,7 +58,9 @@ def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> Sc
         return ScoredPart(timings, "all") if only_winners else _unlearnt(timings, file)
     if not (held_out_only or "split" in file.about):  # `tune` has an audit set in place of a split
         return ScoredPart(timings, "training", timings.usable())
-    held_out = _recorded_split(file).held_out(timings.problems)
+    if not (split := Split.recorded(file.about)):
+        raise InputError("the selector does not say which problems were held out")
+    held_out = split.held_out(timings.problems)
     learnt = ~held_out & (timings.timed_by_problem > 0)
     training = timings.where(learnt) if trained_on and learnt.any() else None
     if held_out.any():
@@ -146,14 +148,6 @@ def _worst(scores: Scores) -> list[Report]:
         for row in np.argsort(efficiency, kind="stable")[:_WORST_LISTED]
         if efficiency[row] < 1
     ]
-
-
-def _recorded_split(file: SelectorFile) -> Split:
-    try:
-        split = file.about["split"]
-        return Split.checked(str(split["by"]), float(split["share"]), int(split["seed"]))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise InputError("the selector does not say which problems were held out") from None
 
 
 def _warn_of_differences(dataset: Dataset, file: SelectorFile) -> None:

@@ -15,6 +15,7 @@ from gemmpick.models import portfolio
 from gemmpick.models.predictions import first_picks
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.start import Start
 from gemmpick.models.timings import CardTimings, Timings, legal_pairs
 from gemmpick.models.transfer import some
 from gemmpick.models.tree.compact import MOST_PREDICTED, distilled, predicted_timings
@@ -38,12 +39,13 @@ def fit(
     settings: TrainingSettings,
     typical: Sequence[Problem] = (),
     other_cards: Sequence[CardTimings] = (),
+    start: Start | None = None,
 ) -> Fitted:
     """Times come from `training` alone. `whole` says only what ran where, and what failed.
 
     `typical` are untimed problems for a compact tree to learn, in place of as many synthetic ones.
     """
-    regressor = Regressor.fit(training, gpu, settings, other_cards)
+    regressor = Regressor.fit(training, gpu, settings, other_cards, start)
     picking = _penalising_rare(regressor, training, whole, settings)
     file = with_model(picking, whole, gpu)
     if settings.compact:

@@ -18,24 +18,17 @@ from gemmpick.selector.predictor import forward, grouped, logarithms, standardis
 
 _WIDTHS = (128, 96, 48, 1)
 _PROBLEMS, _INSTANCES = 64, 6  # of a step: the loss compares a problem's instances
-_PEAK_RATE, _WARM_SHARE, _DECAY = 3e-3, 0.2, 0.2
-_RETRAINING_RATE = 1.5e-3
+FRESH_RATE, RETRAINING_RATE = 3e-3, 1.5e-3  # at their peak
+_WARM_SHARE, _DECAY = 0.2, 0.2
 _OUTLIER = 0.03  # errors past this count linearly
 _LEAST_CHANCE, _NEAR_BEST, _VENDOR_DRAWS = 0.03, 0.25, 3.0
 _BY_ROWS = 0.25  # a problem is drawn by this power of its rows, so that few rows still count
 _SHARE, _TRUSTED_STEPS = 0.6, 6000  # with fewer steps, its weight beside the trees shrinks
 
 
-def fit_network(
-    rows: TrainingRows,
-    inputs: int,
-    groups: int,
-    steps: int,
-    settings: TrainingSettings,
-    curve: LearningCurve,
-) -> Network:
-    """It is given the first `inputs` of the rows'."""
-    random = np.random.default_rng(settings.seed)
+def untrained(rows: TrainingRows, inputs: int, groups: int, steps: int, seed: int) -> Network:
+    """It is given the first `inputs` of the rows', and is to be trained for `steps`."""
+    random = np.random.default_rng(seed)
     logs = logarithms(rows.inputs[:inputs])
     centre, spread = logs.mean(axis=0, dtype=float), logs.std(axis=0, dtype=float) + 0.01
     shapes = pairwise((inputs, *_WIDTHS))
@@ -43,8 +36,7 @@ def fit_network(
     biases = [np.zeros((1, width), "f") for width in _WIDTHS]
     biases[0] = np.zeros((groups, _WIDTHS[0]), "f")
     share = _SHARE * min(1, steps / _TRUSTED_STEPS) ** 2
-    untrained = Network(centre.astype("f"), spread.astype("f"), weights, biases, share)
-    return trained(untrained, rows, steps, settings, _PEAK_RATE, curve)
+    return Network(centre.astype("f"), spread.astype("f"), weights, biases, share)
 
 
 def trained(
@@ -52,7 +44,7 @@ def trained(
     rows: TrainingRows,
     steps: int,
     settings: TrainingSettings,
-    peak_rate: float = _RETRAINING_RATE,
+    peak_rate: float = RETRAINING_RATE,
     curve: LearningCurve | None = None,
 ) -> Network:
     """A copy, trained further on `rows`. The default rate is for fine-tuning."""

@@ -18,9 +18,10 @@ from gemmpick.kernels import operation_of
 from gemmpick.models.boosting import NO_TREES, fit_forest
 from gemmpick.models.costs import fit_costs
 from gemmpick.models.curve import LearningCurve
-from gemmpick.models.network import fit_network
+from gemmpick.models.network import FRESH_RATE, RETRAINING_RATE, trained, untrained
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
+from gemmpick.models.start import Start, shortened
 from gemmpick.models.timings import CardTimings, Timings, legal_pairs
 from gemmpick.selector.model import Model, Shortlist
 from gemmpick.selector.predictor import Predictor, Scored
@@ -44,18 +45,24 @@ class Regressor:
         gpu: Gpu,
         settings: TrainingSettings,
         other_cards: Sequence[CardTimings] = (),
+        start: Start | None = None,
     ) -> Regressor:
         """`other_cards` have the same columns. Their rows are learnt too."""
         instances, operation = timings.instances, operation_of(timings.problems[0])
         model, rows = cost_model_and_rows([CardTimings(timings, gpu), *other_cards], settings)
         enough = operation.rows_for_full_training
         steps = int(settings.network_steps * min(1, len(rows.log_us) / enough))
+        sizes = len(model.features.named), len(model.costs.rows)
+        network, rate = untrained(rows, *sizes, steps, settings.seed), FRESH_RATE
+        if start:
+            network, rate = start.network_like(network, model), RETRAINING_RATE
+            new = start.share_new(model, rows, CardTimings(timings, gpu))
+            settings, steps = shortened(settings, steps, new)
         curves = {"trees": LearningCurve(settings.rounds), "network": LearningCurve(steps)}
         with ThreadPoolExecutor(1) as thread:  # the network keeps to one core
             trees = thread.submit(fit_forest, rows, model.input_names, settings, curves["trees"])
             if steps:
-                sizes = len(model.features.named), len(model.costs.rows)
-                network = fit_network(rows, *sizes, steps, settings, curves["network"])
+                network = trained(network, rows, steps, settings, rate, curves["network"])
                 model = replace(model, network=network)
             forest, booster = trees.result()
         return cls(replace(model, forest=forest), booster, instances, gpu, curves)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,15 @@ class Split(NamedTuple):
         if not 0 <= share <= 0.9:
             raise InputError(f"the share held out must be from 0 to 0.9, not {share}")
         return cls(by, share, seed)
+
+    @classmethod
+    def recorded(cls, about: Mapping[str, Any]) -> Split | None:
+        """The one that a selector says it was trained with."""
+        try:
+            split = about["split"]
+            return cls.checked(str(split["by"]), float(split["share"]), int(split["seed"]))
+        except (KeyError, TypeError, ValueError, OverflowError):
+            return None
 
     def held_out(self, problems: Sequence[Problem]) -> np.ndarray:
         return self._hashes(problems) < self.share

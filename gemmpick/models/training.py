@@ -23,6 +23,7 @@ from gemmpick.models.scoring import Scores
 from gemmpick.models.search import SearchTrial, search, settings_near
 from gemmpick.models.settings import TrainingSettings
 from gemmpick.models.split import FEWEST_SHAPES, Split
+from gemmpick.models.start import Start
 from gemmpick.models.timings import Timings
 from gemmpick.models.tree.typical import typical_problems
 from gemmpick.models.winners import better_method, has_only_winners, hit_report, learnt
@@ -47,8 +48,12 @@ def train(
     settings: TrainingSettings,
     tries: int = 0,
     other_cards: Sequence[Dataset] = (),
+    earlier: SelectorFile | None = None,
 ) -> Trained:
-    """With `tries`, that many settings are tried, first `settings`, and the best is used."""
+    """With `tries`, that many settings are tried, first `settings`, and the best is used.
+
+    `earlier` is a selector to continue from.
+    """
     whole, others = with_other_cards(dataset, other_cards)
     _check_card_fits(whole, gpu)
     usable = whole.usable()
@@ -67,7 +72,11 @@ def train(
     if other_cards:
         about["other_cards"] = [each.digest() for each in other_cards]
     if has_only_winners(dataset, whole):
+        if earlier:
+            raise InputError("--from needs several timings of a problem, not only winners")
         return _from_winners(usable, gpu, suited, settings, about)
+    if start := earlier and Start.of(earlier, whole.problems, suited):
+        about["start"] = start.about(whole.problems)
     scorable = comparable(dataset, usable)
     held_out = suited.held_out(usable.problems) & scorable
     training, others = usable.where(~held_out), without_held_out(others, suited)
@@ -82,7 +91,7 @@ def train(
     trials = search(training, typical, gpu, split, tried, others) if tries else []
     if trials:
         settings = max(trials, key=lambda trial: trial.validation["efficiency"]["mean"]).settings
-    file, regressor = fit(training, whole, gpu, settings, typical, others)
+    file, regressor = fit(training, whole, gpu, settings, typical, others, start)
     file = _as_loaded(file, about, settings, training)
     scores = Scores.of_selector(test, test.as_if_unseen(file) if held_out.any() else file)
     baselines = score_without_gpu(test, file) | score_baselines(training, test, regressor)

@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.instance import VENDOR_FAMILY
 from gemmpick.kernels import operation_of
-from gemmpick.models.scoring import SLOWER
-from gemmpick.report.findings import Findings, Importance, Predictions, Result
+from gemmpick.models.scoring import SLOWER, Scores
+from gemmpick.report.findings import Distribution, Findings, Importance, Predictions, Result
 from gemmpick.report.text import printable
 from gemmpick.report.wording import METHODS
 
@@ -35,13 +35,42 @@ Colours = dict[str | None, str]
 
 
 def efficiency(findings: Findings) -> Figure:
-    figure, (axes,) = _figure(_WIDE)
     colours = cycle(_COLOURS[1:])
-    for name, (values, weights) in findings.methods.items():
-        style = _LINES.get(name) or {"color": next(colours)}
-        axes.ecdf(values, weights=weights, label=METHODS[name], **style)
-    axes.set(xlabel="efficiency", ylabel=f"share of {findings.unit} at or below", yscale="log")
-    least = min(weights.min() / weights.sum() for _, weights in findings.methods.values())
+    styles = [
+        {"label": METHODS[name]} | (_LINES.get(name) or {"color": next(colours)})
+        for name in findings.methods
+    ]
+    return _distributions(list(findings.methods.values()), styles, findings.unit)
+
+
+def efficiency_of_both(a: Scores, b: Scores) -> Figure:
+    counts = a.timings.counts
+    return _distributions(
+        [Distribution(each.efficiency, counts) for each in (a, b)],
+        [{"label": "A", "color": _GREY, "linewidth": 3.2}, {"label": "B", "color": _BLUE}],
+        "calls" if counts.max() > 1 else "problems",
+    )
+
+
+def differences(a: Scores, b: Scores) -> Figure:
+    figure, (axes,) = _figure(_WIDE)
+    gain = b.efficiency - a.efficiency
+    colours = np.select([gain > 0, gain < 0], [_BLUE, _RED], _GREY)
+    axes.scatter(a.us(a.tuned), gain, s=20, c=colours.tolist(), alpha=0.8, linewidths=0)
+    axes.axhline(0, color="black", linewidth=0.7)
+    axes.set(xlabel="the tuned time, µs", ylabel="B's efficiency minus A's", xscale="log")
+    _plain_ticks(axes)
+    return figure
+
+
+def _distributions(
+    lines: Sequence[Distribution], styles: Sequence[dict[str, Any]], unit: str
+) -> Figure:
+    figure, (axes,) = _figure(_WIDE)
+    for (values, weights), style in zip(lines, styles, strict=True):
+        axes.ecdf(values, weights=weights, **style)
+    axes.set(xlabel="efficiency", ylabel=f"share of {unit} at or below", yscale="log")
+    least = min(weights.min() / weights.sum() for _, weights in lines)
     axes.set_ylim(np.clip(least / 1.5, 1e-4, 0.1), 1.1)
     axes.set_xlim(right=1.005)
     axes.yaxis.set_major_formatter(_percent)

@@ -3,21 +3,22 @@
 import base64
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib.figure import Figure
 
 from gemmpick.core.operation import BuiltInOperation
 from gemmpick.kernels import DENSE, operation_named, operation_of
+from gemmpick.models.comparison import Compared
 from gemmpick.models.scoring import SLOWER, efficiency_figures
 from gemmpick.report import charts
 from gemmpick.report.findings import Findings, Predictions, Result
 from gemmpick.report.text import write_html
-from gemmpick.report.wording import METHODS
+from gemmpick.report.wording import METHODS, comparison_outcome, comparison_scope
 
 _WORST_BY_EACH = 25
 
@@ -32,20 +33,13 @@ class Totals(NamedTuple):
 
 
 def write(findings: Findings, path: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"duration": _duration, "png": _data_uri}
     results = findings.results
     operation = operation_of(results[0].problem) if results else operation_named(DENSE)
     is_gemm = isinstance(operation, BuiltInOperation)
-    html = environment.get_template("page.html").render(
+    html = _template("page.html").render(
+        title=findings.title,
+        facts=findings.facts,
         found=findings,
-        charts=charts,
         methods={METHODS[key]: each for key, each in findings.methods.items()},
         efficiency_figures=efficiency_figures,
         typical_error=_typical_error,
@@ -57,6 +51,32 @@ def write(findings: Findings, path: Path) -> None:
         class_of=operation.groupings.get("shape_class"),
     )
     write_html(html, path)
+
+
+def write_comparison(compared: Compared, sources: Mapping[str, str], path: Path) -> None:
+    """`sources` names the files."""
+    report, scores = compared
+    html = _template("comparison.html").render(
+        title="Two selectors, on the same timings",
+        facts=sources,
+        report=report,
+        scores=scores,
+        remarks=comparison_scope(report),
+        outcome=comparison_outcome(report),
+    )
+    write_html(html, path)
+
+
+def _template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"duration": _duration, "png": _data_uri}
+    return environment.get_template(name, globals={"charts": charts})
 
 
 def _totals(results: Sequence[Result]) -> Totals:

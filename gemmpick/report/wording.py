@@ -48,6 +48,22 @@ def evaluation_scope(report: Mapping[str, Any]) -> list[str]:
     return lines + incomparable_remarks(report)
 
 
+def comparison_scope(report: Mapping[str, Any]) -> list[str]:
+    lines = [f"{role.upper()}: {' '.join(evaluation_scope(report[role]))}" for role in "ab"]
+    if count := report["left_out"]:
+        lines.append(f"In all, {count:,} are left out because A or B may have learnt from them.")
+    return lines
+
+
+def comparison_outcome(report: Mapping[str, Any]) -> str:
+    error = report["standard_error"]["difference"]
+    return (
+        f"{report['changed']:,} of {report['a']['problems']:,} picks changed. "
+        f"B's mean efficiency minus A's is {report['difference']:+.4f}"
+        + ("." if error is None else f", with a standard error of {error:.4f}.")
+    )
+
+
 def incomparable_remarks(summary: Mapping[str, Any]) -> list[str]:
     return [
         f"Speed-ups leave out the {summary[name]:,} {cause}"

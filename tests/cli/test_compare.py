@@ -36,7 +36,9 @@ def test_the_figures_of_a_table_that_can_be_checked_by_hand(cli, tmp_path):
     assert report["standard_error"]["difference"] == pytest.approx(error)
     [win], [loss] = report["wins"], report["losses"]
     assert (win["a"]["picked_us"], win["b"]["picked_us"], loss["b"]["efficiency"]) == (10, 5, 0.8)
-    text = cli("compare", "a", "b", "t.csv").stdout
+    text = cli("compare", "a", "b", "t.csv", "--report", "page.html").stdout
+    assert (tmp_path / "page.html").read_text().count("data:image/png") == 2
+    assert "is one of the inputs" in cli("compare", "a", "b", "t.csv", "--report", "b").stderr
     assert "3 of 3 picks changed" in text and "+0.1000" in text and "B's largest losses" in text
 
 

@@ -103,6 +103,11 @@ def test_a_real_server_named_by_the_environment(cli, table, tmp_path, server, mo
     with pytest.raises(InputError, match="cannot read runs:/absent from"):
         experiments.compare(path, "runs:/absent", table, tracking_uri=server)
 
+    again = cli("train", table, "--json", f"--from=runs:/{run.info.run_id}", *card, env=variables)
+    assert again.returncode == 0, again.stderr
+    continued = client.get_run(json.loads(again.stdout)["run_id"])
+    assert continued.data.params["start.selector"] == run.data.tags["gemmpick.trained"]
+
     # The server also serves as the registry of runs that are stored elsewhere.
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", server)
@@ -148,6 +153,9 @@ def test_a_bad_tracking_uri_is_refused_before_training(cli, table, unused_port, 
         ("timings.csv --tag team", "takes KEY=VALUE"),
         ("timings.csv --tag a,b=c", "cannot be a tag's key"),
         ("timings.csv --experiment=", "needs a name"),
+        ("timings.csv --from own.parquet", "not a selector"),
+        ("timings.csv --from own.parquet --out own.parquet", "is one of the inputs"),
+        ("timings.csv --from own.parquet --search 2", "has learnt the validation shapes"),
         ("own.parquet --gpu A100", "was measured on NVIDIA H100"),
     ],
 )

@@ -64,7 +64,7 @@ def test_a_function_takes_its_commands_options_with_their_defaults(name):
     parameters = inspect.signature(getattr(experiments, name)).parameters
     for option in get_command(build_app()).commands[name].params:
         keyword = option.opts[0].removeprefix("--").replace("-", "_")
-        keyword = {"tag": "tags"}.get(keyword, keyword)  # a dict of them all
+        keyword = {"tag": "tags", "from": "start"}.get(keyword, keyword)
         if keyword not in ("json", "datasets", "out") and not option.required:
             assert parameters[keyword].default == option.default, keyword
 

@@ -54,9 +54,9 @@ def test_a_large_familys_kernel_that_only_the_other_card_timed_is_picked_and_pre
 def test_no_card_teaches_a_held_out_or_validation_shape(monkeypatch):
     fits, fit = [], Regressor.fit
 
-    def watched(timings, gpu, settings, other_cards=()):
+    def watched(timings, gpu, settings, other_cards=(), start=None):
         fits.append([set(timings.problems), *(set(x.timings.problems) for x in other_cards)])
-        return fit(timings, gpu, settings, other_cards)
+        return fit(timings, gpu, settings, other_cards, start)
 
     monkeypatch.setattr(Regressor, "fit", watched)
     train(OWN, H100, Split(), QUICK._replace(rounds=5), 1, [OTHER])

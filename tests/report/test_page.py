@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("xgboost")
 pytest.importorskip("matplotlib")
 
+from gemmpick import experiments
 from gemmpick.bench.comparisons import peer
 from gemmpick.bench.running import BenchScope, bench
 from gemmpick.core.instance import Instance
@@ -18,6 +19,7 @@ from gemmpick.models.split import Split
 from gemmpick.models.training import train
 from gemmpick.report import live, stored
 from gemmpick.report.page import write
+from gemmpick.selector import Selector
 from gemmpick.selector.cards import H100
 from gemmpick.selector.file import SelectorFile, Tree
 from tests.bench import replayed
@@ -206,3 +208,21 @@ def test_bench_beside_the_peers(page, show_bench):
     assert page.column("peers", "all tuning")[1] == "40.00 ms"
     remarks = page.text("#beside ul")
     assert "<i>not installed" in remarks and "<b>off by 3" in remarks and "100 GB/s" in remarks
+
+
+def test_a_comparison_shows_both_selectors_and_their_kernels_names_as_text(page, tmp_path):
+    times = {64: (10, 5), 128: (8, 10), 256: (7, 7)}
+    rows = [(m, 1, *each) for m, own in times.items() for each in zip(HOSTILE, own, strict=True)]
+    a, b = (Selector(always(name)) for name in HOSTILE)
+    experiments.compare(a, b, table(tmp_path / "timings.csv", rows), report=tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    assert page.column("selectors", "mean") == ["0.8333", "0.9333"]
+    assert "3 of 3 picks changed" in page.text("#outcome")
+    assert page.column("wins", "B picked") == [HOSTILE[1]]
+    assert page.column("losses", "B's efficiency") == ["0.800"]
+    assert len(page.each("img")) == 2 and str(tmp_path) not in page.text("body")
+
+    experiments.compare(a, a, table(tmp_path / "one.csv", rows[:2]), report=tmp_path / "page.html")
+    page.open(tmp_path / "page.html")
+    assert page.column("selectors", "standard error") == [NO_FIGURE] * 2
+    assert page.text("#changes").count("There are none.") == 2

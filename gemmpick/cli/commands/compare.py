@@ -5,10 +5,10 @@ from typer import Argument
 
 from gemmpick import experiments
 from gemmpick.cli.evaluation import COLUMNS
-from gemmpick.cli.options import JsonFigures, RunsUri
+from gemmpick.cli.options import JsonFigures, ReportPath, RunsUri
 from gemmpick.cli.output import print_figures, print_table, results
 from gemmpick.cli.progress import run_and_print
-from gemmpick.report.wording import evaluation_scope
+from gemmpick.report.wording import comparison_outcome, comparison_scope
 
 
 def command(
@@ -18,6 +18,7 @@ def command(
         Path | None, Argument(help="A dataset or timings table. Default: the bundled H100 one.")
     ] = None,
     tracking_uri: RunsUri = None,
+    report: ReportPath = None,
     json: JsonFigures = False,
 ) -> None:
     """Score two selectors on the same problems, which neither was trained on.
@@ -29,20 +30,12 @@ def command(
 
 def _print(report: dict[str, Any]) -> None:
     sides = {role.upper(): report[role] for role in "ab"}
-    for name, side in sides.items():
-        results.print(f"{name}: {' '.join(evaluation_scope(side))}")
-    if count := report["left_out"]:
-        results.print(f"In all, {count:,} are left out because A or B may have learnt from them.")
+    results.print("\n".join(comparison_scope(report)))
     errors = report["standard_error"]
     columns = {**COLUMNS, "standard error of the mean": ("error", "{:.4f}")}
     rows = {name: side | {"error": errors[name.lower()]} for name, side in sides.items()}
     print_figures("Efficiency: tuned time over picked time", columns, rows)
-    error = errors["difference"]
-    results.print(
-        f"\n{report['changed']:,} of {report['a']['problems']:,} picks changed. "
-        f"B's mean efficiency minus A's is {report['difference']:+.4f}"
-        + ("." if error is None else f", with a standard error of {error:.4f}.")
-    )
+    results.print(f"\n{comparison_outcome(report)}")
     for kind in ("wins", "losses"):
         if report[kind]:
             header = ("problem", "A picked", "µs", "efficiency", "B picked", "µs", "efficiency")

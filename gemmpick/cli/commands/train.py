@@ -19,6 +19,10 @@ def command(
         Argument(help="Datasets or timings tables. Default: the bundled ones, for the H100."),
     ] = None,
     out: Annotated[Path, Option(help="The selector file to write.")] = Path("selector.json"),
+    start: Annotated[
+        str | None,
+        Option("--from", metavar="SELECTOR", help="Continue from this selector file, or runs:/ID."),
+    ] = None,
     tracking_uri: RunsUri = None,
     run_name: Annotated[
         str | None, Option(metavar="NAME", help="The run's name. Default: the GPU and the data.")

@@ -1,18 +1,14 @@
 from __future__ import annotations
 
-import re
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 from gemmpick import extras
-from gemmpick.core.errors import InputError
-from gemmpick.experiments.api.inputs import SelectorLike, TimingsLike, dataset_of, selector_of
+from gemmpick.experiments.api.inputs import File, SelectorLike, TimingsLike, dataset_of, files_among
 from gemmpick.experiments.api.progress import QUIET, Progress
-from gemmpick.experiments.api.results import Comparison
-
-if TYPE_CHECKING:
-    from gemmpick.selector.file import SelectorFile
-
-_RUN = re.compile(r"runs:/(\w+)(/|/model|/selector\.json)?")
+from gemmpick.experiments.api.results import Comparison, kept_on_error
+from gemmpick.experiments.api.stored_selectors import file_of
+from gemmpick.report.text import check_report_path
 
 
 def compare(
@@ -21,6 +17,7 @@ def compare(
     dataset: TimingsLike | None = None,
     *,
     tracking_uri: str | None = None,
+    report: File | None = None,
     progress: Progress = QUIET,
 ) -> Comparison:
     """Score two selectors on the same problems, none of which either was trained on.
@@ -31,19 +28,24 @@ def compare(
     from gemmpick.dataset import BUNDLED
     from gemmpick.models import comparison
 
-    first, second = (_file_of(each, tracking_uri) for each in (a, b))
-    timings = dataset_of([BUNDLED if dataset is None else dataset], first.gpu.name, first.gpu.sms)
+    given: dict[str, Any] = {"A": a, "B": b, "dataset": BUNDLED if dataset is None else dataset}
+    if report:
+        check_report_path(Path(report), files_among(given.values()))
+    first, second = (file_of(each, tracking_uri) for each in (a, b))
+    timings = dataset_of([given["dataset"]], first.gpu.name, first.gpu.sms)
     progress.say(f"Looking among {len(timings.problems):,} problems for those new to both ...")
-    return Comparison(comparison.compare(timings, first, second))
+    compared = comparison.compare(timings, first, second)
+    result = Comparison(compared.report)
+    if report:
+        with kept_on_error(result):
+            progress.say(f"Writing {report} ...")
+            from gemmpick.report import page
+
+            sources = {role: _name(each) for role, each in given.items() if files_among([each])}
+            page.write_comparison(compared, sources, Path(report))
+    return result
 
 
-def _file_of(source: SelectorLike, tracking_uri: str | None) -> SelectorFile:
-    if not (isinstance(source, str) and source.startswith("runs:")):
-        return selector_of(source).file
-    if not (run := _RUN.fullmatch(source)):
-        raise InputError(f"a run is written as runs:/ID, not as {source!r}")
-    from gemmpick.experiments.tracking.tracker import Store
-
-    store = Store(tracking_uri, must_exist=True)
-    with store.in_use(f"cannot read {source} from", "Check the run's id and --tracking-uri"):
-        return store.selector_of(run[1])
+def _name(source: File) -> str:
+    """A file without its folder, or a run."""
+    return str(source) if str(source).startswith("runs:") else Path(source).name

@@ -11,6 +11,7 @@ from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.experiments.api.inputs import (
     File,
+    SelectorLike,
     TimingsLike,
     dataset_of,
     files_among,
@@ -19,6 +20,7 @@ from gemmpick.experiments.api.inputs import (
 )
 from gemmpick.experiments.api.progress import QUIET, Progress
 from gemmpick.experiments.api.results import Evaluation, TrainResult, kept_on_error
+from gemmpick.experiments.api.stored_selectors import file_of
 from gemmpick.files import check_destination
 
 MOST_SEED, MOST_TRIES = 2**31 - 1, 1000
@@ -28,6 +30,7 @@ _FIGURES = ("sms", "bandwidth_gbs", "tflops", "shared_bytes")
 def train(
     *datasets: TimingsLike,
     out: File | None = None,
+    start: SelectorLike | None = None,
     tracking_uri: str | None = None,
     run_name: str | None = None,
     tags: Mapping[str, object] | None = None,
@@ -49,12 +52,16 @@ def train(
     """Train a selector, score it on held-out shapes, and log the run to MLflow.
 
     With no dataset, the bundled H100 one is used, and the H200's as `other_card`. With no `out`,
-    only the run holds the file.
+    only the run holds the file. `start` is a selector to continue from, which may be `runs:/ID`.
     """
     within("--seed", seed, 0, MOST_SEED)
     within("--search", search, 0, MOST_TRIES)
     if experiment is not None and not experiment.strip():
         raise InputError("--experiment needs a name")
+    if search and start is not None:
+        raise InputError(
+            "--search cannot be used with --from, whose selector has learnt the validation shapes"
+        )
     extras.require("train")
     from gemmpick.dataset import BUNDLED, BUNDLED_OTHER_CARD
     from gemmpick.experiments.tracking.labels import Labels, RunInput
@@ -72,7 +79,8 @@ def train(
     labels = Labels.checked(run_name, tags)
     shapes = Split.checked(split, holdout, seed)
     if path := None if out is None else Path(out):
-        check_destination("--out", path, files_among([*sources, *others]))
+        check_destination("--out", path, files_among([*sources, *others, start]))
+    earlier = None if start is None else file_of(start, tracking_uri)
     dataset = dataset_of(sources, gpu, sms)
     figures = zip(_FIGURES, (sms, bandwidth_gbs, tflops, shared_bytes), strict=True)
     given = {field: value for field, value in figures if value is not None}
@@ -85,7 +93,7 @@ def train(
     )
     settings = (THOROUGH if thorough else TrainingSettings())._replace(seed=seed, compact=compact)
     other_cards = [dataset_of([each], None, None) for each in others]
-    trained = training.train(dataset, card, shapes, settings, search, other_cards)
+    trained = training.train(dataset, card, shapes, settings, search, other_cards, earlier)
     if path:
         user_selectors.write(trained.file, path)
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
