@@ -35,7 +35,7 @@ from gemmpick.autotuning.learning.benchmarker import SampleCall
 from gemmpick.autotuning.learning.collector import UserKernelCollector
 from gemmpick.autotuning.learning.pickling import pickled
 from gemmpick.autotuning.learning.sampling import samples
-from gemmpick.autotuning.tuner import intercepted
+from gemmpick.autotuning.storing_autotuner import intercepted
 from gemmpick.models.baselines import mean_efficiency
 from gemmpick.models.scoring import Scores
 from gemmpick.models.timings import Timings

@@ -34,6 +34,9 @@ def _on_importing_torch() -> None:
         __import__(_MODULE_OF["enable"])
 
 
+if os.environ.get("GEMMPICK_AUTOTUNE", "") not in ("", "0"):
+    __import__("gemmpick.autotuning.takeover", fromlist=["install"]).install()
+
 TYPE_CHECKING = False  # torch imports this module in every process, so it imports no typing
 if TYPE_CHECKING:
     from gemmpick.autotuning import autotune as autotune

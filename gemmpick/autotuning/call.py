@@ -1,10 +1,10 @@
-"""One call of an autotuned kernel: pruning, launching and timing its configs, as Triton does."""
+"""One call of an autotuned kernel: pruning and launching its configs, as Triton does."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from triton import Config
 from triton.errors import TritonError
 from triton.runtime.autotuner import Autotuner, Heuristics
@@ -16,6 +16,7 @@ from gemmpick.core.key import Key
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 Milliseconds = list[float]  # the median first; infinite for a config that cannot run
+Medians = dict[str, float]  # of one key: milliseconds by the config's name
 
 
 def cannot_run(error: BaseException) -> bool:
@@ -31,12 +32,8 @@ def launch(tuner: Autotuner, config: Config, args: Arguments, kwargs: Keywords) 
     return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
 
 
-def milliseconds(tuner: Autotuner, trial: Callable[[], None]) -> Milliseconds:
-    return list(map(float, np.atleast_1d(tuner.do_bench(trial, quantiles=(0.5, 0.2, 0.8)))))
-
-
 class KernelCall:
-    """Works on any Autotuner and keeps the arguments out of it, since threads share it."""
+    """Works on any Autotuner. A launch keeps the arguments out of it, since threads share it."""
 
     def __init__(self, tuner: Autotuner, args: Arguments, kwargs: Keywords) -> None:
         self.tuner, self.args, self.kwargs = tuner, args, kwargs
@@ -58,13 +55,26 @@ class KernelCall:
 
     def final_arguments(self, config: Config) -> Keywords:
         """What the kernel gets with this config, the values of heuristics included."""
-        keywords = self._trial_keywords.get(id(config)) or self._apply_heuristics(config)[1]
+        keywords = self._trial_keywords.get(id(config)) or self.under_heuristics(config)[1]
         return self._positional | keywords
 
+    @contextmanager
+    def shown_to(self, tuner: Autotuner) -> Iterator[None]:
+        """Triton's methods, and those of subclasses, read the arguments from the tuner."""
+        tuner.nargs = dict(self._positional)
+        try:
+            yield
+        finally:
+            tuner.nargs = None
+
     def pruned(self, configs: Sequence[Config]) -> list[Config]:
-        private = copy.copy(self.tuner)  # Triton's pruning reads the arguments from the tuner
-        private.configs, private.nargs = configs, dict(self._positional)
-        if not (left := list(private.prune_configs(self.kwargs))):
+        tuner = self.tuner
+        if tuner.configs is not configs:
+            tuner = copy.copy(tuner)
+            tuner.configs = configs
+        with self.shown_to(tuner):
+            left = list(tuner.prune_configs(self.kwargs))
+        if not left:
             name = self.tuner.base_fn.__name__
             raise InputError(f"prune_configs_by leaves {name} no config: raise its top_k")
         if twice := sorted({name for each in left for name in each.kwargs} & self.kwargs.keys()):
@@ -80,14 +90,17 @@ class KernelCall:
     def launch_first_that_runs(self, order: Sequence[Config], resets: bool) -> tuple[Config, Any]:
         """Returns that config and the result of its launch."""
         errors = []
-        for config in order:
-            try:
-                return config, self.launch(config, resets)
-            except Exception as error:
-                if not cannot_run(error):
-                    raise
-                errors.append(error)
-        raise errors[0]
+        try:
+            for config in order:
+                try:
+                    return config, self.launch(config, resets)
+                except Exception as error:
+                    if not cannot_run(error):
+                        raise
+                    errors.append(error)
+            raise errors[0]
+        finally:
+            errors.clear()  # their tracebacks hold this frame, and so the caller's tensors
 
     def trial(self, config: Config) -> Callable[[], None]:
         """What is timed: one launch between the hooks."""
@@ -98,7 +111,7 @@ class KernelCall:
                 config.pre_hook(given)
             self.tuner.pre_hook(given)
             try:
-                kernel, keywords = self._apply_heuristics(config)
+                kernel, keywords = self.under_heuristics(config)
                 self._trial_keywords[id(config)] = keywords
                 kernel.run(*self.args, **keywords)
             except Exception as error:
@@ -108,7 +121,13 @@ class KernelCall:
 
         return run
 
-    def _apply_heuristics(self, config: Config) -> tuple[Any, Keywords]:
+    def kernel_under_heuristics(self) -> Any:
+        kernel = self.tuner.fn
+        while type(kernel) is Heuristics:
+            kernel = kernel.fn
+        return kernel
+
+    def under_heuristics(self, config: Config) -> tuple[Any, Keywords]:
         """Returns the kernel that is under any `triton.heuristics`, and its keywords."""
         kernel, keywords = self.tuner.fn, self.kwargs | config.all_kwargs()
         while type(kernel) is Heuristics:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from triton import Config
+from triton.runtime.autotuner import Heuristics
 
 from gemmpick import extras
 from gemmpick.autotuning.learning.sampling import ArgumentValues, samples
-from gemmpick.autotuning.tuner import StoringAutotuner
+from gemmpick.autotuning.storing_autotuner import StoringAutotuner
 from gemmpick.core.errors import InputError
 from gemmpick.experiments.api.inputs import File, within
 from gemmpick.experiments.api.progress import QUIET, Progress
@@ -37,9 +38,9 @@ def autotune(
     *,
     selector: File | None = None,
 ) -> Callable[[Any], AutotunedKernel]:
-    """As `triton.autotune`, but no key is timed twice, and after `learn` none is timed at all.
+    """As `triton.autotune`, but it times few configs, once for each key, and none after `learn`.
 
-    `selector` is a file that `learn` wrote, to ship beside the kernel.
+    `selector` is a file that `learn` wrote, or an exported folder, to ship beside the kernel.
     """
     options = dict(locals())
     return lambda kernel: AutotunedKernel(kernel, **options)
@@ -64,7 +65,7 @@ class AutotunedKernel(StoringAutotuner):
 
         `call` makes inputs, launches the kernel once and returns its output. `values` has a
         sequence for each of its arguments, or is a list of dicts of them. `reference` takes the
-        same arguments. `out` gets a copy of the selector.
+        same arguments. `out`, a file or an existing folder, gets a copy of the selector.
         """
         within("minutes", minutes, 0.001, MOST_MINUTES)
         within("timeout", timeout, 0.001, math.inf)
@@ -74,7 +75,7 @@ class AutotunedKernel(StoringAutotuner):
             raise InputError(f"{self.name} has one config, so there is nothing to learn")
         copies = [] if out is None else [Path(out)]
         for path in copies:
-            check_destination("out", path, [])
+            check_destination("out", path / self.name if path.is_dir() else path, [])
         arguments = samples(values, seed)
         extras.require("gpu", "train")
         from gemmpick.autotuning.learning import run  # which loads pandas, XGBoost and MLflow
@@ -86,3 +87,7 @@ class AutotunedKernel(StoringAutotuner):
             return run.learn(self, request, progress)
         finally:
             self.forget()
+
+
+# `triton.heuristics` above the decorator would hide the method. Other kernels still have none.
+Heuristics.learn = property(lambda self: self.fn.learn)

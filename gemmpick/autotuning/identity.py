@@ -24,6 +24,7 @@ from gemmpick.kernels.digest import outline_of
 FAMILY = "config"
 DTYPES = "tensor_dtypes"  # the part of a key that Triton adds to the named arguments
 _ENCLOSING_FUNCTION = re.compile(r"[\w.]+<locals>\.")  # a class loses it on its way to a worker
+_DECORATORS = re.compile(r"\A.*?^\s*(?=def\s)", re.DOTALL | re.MULTILINE)
 
 
 def digest_of(texts: Iterable[str]) -> str:
@@ -35,6 +36,12 @@ def innermost(kernel: Any) -> Any:
     return kernel if inspect.isfunction(kernel.fn) else innermost(kernel.fn)
 
 
+def kernel_digest(kernel: KernelInterface, configs: Iterable[triton.Config]) -> str:
+    """That of the source, a hyphen, and that of the configs."""
+    names = sorted(instance_of(config).name for config in configs)
+    return f"{source_digest(kernel)}-{digest_of(names)}"
+
+
 def source_digest(kernel: KernelInterface) -> str:
     """Covers the kernel, the kernels that it calls and the constants that they read.
 
@@ -43,12 +50,12 @@ def source_digest(kernel: KernelInterface) -> str:
     facts, seen, waiting = set(), set(), [kernel]
     while waiting:
         jitted = innermost(waiting.pop())
-        if jitted.fn in seen or jitted.fn.__module__.partition(".")[0] == "triton":
+        if jitted.fn in seen or str(jitted.fn.__module__).partition(".")[0] == "triton":
             continue
         seen.add(jitted.fn)
         # `src` is what Triton compiles, even if the file has been edited since it was imported.
         source = getattr(jitted, "src", None) or textwrap.dedent(inspect.getsource(jitted.fn))
-        outline, nodes = outline_of(source[source.index(f"def {jitted.fn.__name__}") :])
+        outline, nodes = outline_of(_DECORATORS.sub("", source, count=1))
         facts.add(outline)
         for name, value in _references(nodes, jitted.fn):
             if isinstance(value, KernelInterface):

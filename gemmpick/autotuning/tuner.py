@@ -1,198 +1,142 @@
-"""Triton's autotuner, with choices that outlive the process, and safe on any thread."""
+"""The one tuner, for `gemmpick.autotune` and for any kernel that GEMMPICK_AUTOTUNE reaches.
 
-import os
+It takes the place of `Autotuner.run`, and is safe on any thread.
+"""
+
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import torch
 import triton
-from torch._guards import CompileContext
 from triton import Config
 from triton.runtime.autotuner import Autotuner
 
-from gemmpick.autotuning.call import KernelCall, Keywords, cannot_run, launch
-from gemmpick.autotuning.choice import ConfigChoice, choose
-from gemmpick.autotuning.identity import (
-    configs_by_name,
-    digest_of,
-    innermost,
-    instance_of,
-    source_digest,
-    tensors_in,
-)
+from gemmpick.autotuning import account, choice
+from gemmpick.autotuning.account import How
+from gemmpick.autotuning.call import Arguments, KernelCall, Keywords, cannot_run, launch
+from gemmpick.autotuning.choice import SHORTLIST, Chooser, ConfigChoice
+from gemmpick.autotuning.compiling import compile_at_once
+from gemmpick.autotuning.identity import innermost, kernel_digest, tensors_in
 from gemmpick.autotuning.store import KernelStore
-from gemmpick.core.errors import InputError
 
 # One for all kernels: two that were timed at once would slow each other.
-_tuning = threading.RLock()
-_dtype_text = cache(str)
+lock = threading.RLock()
+# Before 3.8, Triton times even the only config that pruning leaves, and so resets before it.
+_RESETS_ONLY_CONFIG = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 8)
 _SCALARS = frozenset((int, float, bool, str, type(None)))
-_interceptors: dict[str, Callable[[KernelCall], Any]] = {}  # by the kernel's digest
+_dtype_text = cache(str)
+
+CacheKey = tuple[Any, ...]
 
 
-@contextmanager
-def intercepted(digest: str, instead: Callable[[KernelCall], Any]) -> Iterator[None]:
-    """Calls of the kernel with this digest go to `instead`."""
-    _interceptors[digest] = instead
+class _State:
+    """What is kept for one kernel. It is not on the kernel, which a program may copy or pickle."""
+
+    def __init__(self, tuner: Autotuner, is_ours: bool) -> None:
+        self.is_ours = is_ours
+        self.is_interpreted = triton.knobs.runtime.interpret
+        self.argument_names = frozenset(tuner.arg_names)
+        self.chosen: dict[CacheKey, Config] = {}  # the part of `cache` that the program did not set
+        self._store: KernelStore | None = None
+
+    def store(self, tuner: Autotuner) -> KernelStore:
+        if self.is_ours:
+            return tuner.store
+        self._store = self._store or KernelStore(tuner.base_fn, kernel_digest(tuner, tuner.configs))
+        return self._store
+
+
+_states: WeakKeyDictionary[Autotuner, _State] = WeakKeyDictionary()
+
+
+def run(tuner: Autotuner, args: Arguments, kwargs: Keywords, is_ours: bool = False) -> Any:
+    """`is_ours` says that the kernel is from `gemmpick.autotune`."""
+    configs = tuner.all_configs if is_ours else tuner.configs
+    if (state := _states.get(tuner)) is None:
+        state = _states.setdefault(tuner, _State(tuner, is_ours))
+        account.launched.add(tuner)
+        if len(configs) == 1:
+            account.note(tuner, (), configs[0], How.ONLY)
+    if len(configs) == 1:
+        key, config = (), configs[0]
+    elif (config := tuner.cache.get(key := _cache_key(tuner, state, args, kwargs))) is None:
+        with lock:
+            if (config := tuner.cache.get(key)) is None:
+                return _first_call(KernelCall(tuner, args, kwargs), state, key)
     try:
-        yield
-    finally:
-        del _interceptors[digest]
+        if state.is_interpreted:
+            with lock:  # the interpreter keeps its state in globals
+                return launch(tuner, config, args, kwargs)
+        return launch(tuner, config, args, kwargs)
+    except Exception as error:
+        if not (cannot_run(error) and state.chosen.get(key) is config):
+            raise
+    with lock:  # an argument outside the key has changed what is compiled
+        return _first_call(KernelCall(tuner, args, kwargs), state, key, is_seen=True)
 
 
-class StoringAutotuner(Autotuner):
-    """A subclass, because torch.compile recognises an autotuned kernel by its class."""
-
-    all_configs: Sequence[Config]
-    _configs: Sequence[Config]  # what `configs` shows
-
-    def __init__(self, fn: Any, selector: str | os.PathLike[str] | None, **options: Any) -> None:
-        self.name: str = innermost(fn).fn.__name__
-        for name in (*(options["reset_to_zero"] or ()), *(options["restore_value"] or ())):
-            if name not in fn.arg_names:
-                raise InputError(f"{self.name} has no argument {name!r} to reset or restore")
-        super().__init__(fn, fn.arg_names, **options)
-        self.cache_results = options["cache_results"]
-        self._shipped = None if selector is None else Path(selector).absolute()
-        self._is_interpreted = triton.knobs.runtime.interpret
-        self._copies: dict[str, torch.Tensor] = {}
-        # Triton's own hooks fail on an argument that is left out.
-        if not self.user_defined_pre_hook:
-            self.pre_hook = self._reset_and_save
-        if not self.user_defined_post_hook:
-            self.post_hook = self._restore
-        if self._is_interpreted and options["do_bench"] is None:
-            self._do_bench = _wall_clock
-        self.has_own_clock = self._is_interpreted or options["do_bench"] is not None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "store"}
-
-    @property
-    def configs(self) -> Sequence[Config]:
-        """torch.compile times these itself, so it is not shown those that `learn` rejected.
-
-        The shorter list then stays, since a compiled function checks it on each call.
-        """
-        if self._configs is self.all_configs and CompileContext.try_get() and self.store.rejected():
-            named, rejected = configs_by_name(self._configs), self.store.rejected()
-            self._configs = [config for name, config in named.items() if name not in rejected]
-        return self._configs
-
-    @configs.setter
-    def configs(self, configs: Sequence[Config]) -> None:
-        self.all_configs = self._configs = configs
-
-    @cached_property
-    def digest(self) -> str:
-        """Not computed at once, since the kernels that this one calls may be defined later."""
-        names = sorted(instance_of(config).name for config in self.all_configs)
-        return f"{source_digest(self)}-{digest_of(names)}"
-
-    @cached_property
-    def store(self) -> KernelStore:
-        return KernelStore(self.name, self.digest, self._shipped)
-
-    def forget(self) -> None:
-        """Drops what was chosen or loaded, so that a new selector takes effect."""
-        self.__dict__.pop("store", None)
-        self.cache.clear()
-        self.configs = self.all_configs
-
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        if _interceptors and self.digest in _interceptors:
-            return _interceptors[self.digest](KernelCall(self, args, kwargs))
-        if len(self.all_configs) == 1:
-            config = self.all_configs[0]
-        elif (config := self.cache.get(cache_key := self._cache_key(args, kwargs))) is None:
-            with _tuning:
-                if (config := self.cache.get(cache_key)) is None:
-                    return self._first_call(cache_key, KernelCall(self, args, kwargs))
-        if self._is_interpreted:
-            with _tuning:  # the interpreter keeps its state in globals
-                return launch(self, config, args, kwargs)
-        return launch(self, config, args, kwargs)
-
-    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
-        """Compiles every config that is not pruned, and returns those that compiled."""
-        compiled = []
-        for config in KernelCall(self, args, kwargs).pruned(self.all_configs):
-            try:
-                compiled.append(self.fn.warmup(*args, **kwargs, **config.all_kwargs()))
-            except Exception as error:
-                if not cannot_run(error):
-                    raise
-        return compiled
-
-    def _cache_key(self, args: tuple[Any, ...], kwargs: Keywords) -> tuple[Any, ...]:
-        """Triton's, for programs that read `cache`, plus the dtypes in tuples and descriptors."""
-        named = dict(zip(self.arg_names, args, strict=False))
-        for name in kwargs:
-            if name in self.arg_names:
-                named[name] = kwargs[name]
-        values = [named[name] for name in self.keys if name in named]
-        for value in named.values():
-            if type(value) in _SCALARS:
-                continue
-            if hasattr(value, "dtype"):
-                values.append(_dtype_text(value.dtype))
-            else:
-                values += [_dtype_text(tensor.dtype) for _, tensor in tensors_in(value)]
-        return tuple(values)
-
-    def _first_call(self, cache_key: tuple[Any, ...], call: KernelCall) -> Any:
-        if call.kwargs.get("warmup"):  # from `heuristics` above, with tensors that hold nothing
-            del call.kwargs["warmup"]
-            return self.warmup(*call.args, **call.kwargs)
-        choice = choose(call, call.pruned(self.all_configs), self.store)
-        config, result = call.launch_first_that_runs(choice.order, choice.resets)
-        if choice.is_final:
-            self.cache[cache_key] = config
-            self._announce(cache_key, choice)
-        return result
-
-    def _announce(self, cache_key: tuple[Any, ...], choice: ConfigChoice) -> None:
-        """Through the attributes, the message and the listener that Triton offers."""
-        config = self.cache[cache_key]
-        if triton.knobs.autotuning.print:
-            print(f"gemmpick.autotune: {self.name} at {cache_key} runs {config}")
-        if choice.seconds is not None:
-            self.bench_time = choice.seconds
-        if choice.timings:
-            self.configs_timings = choice.timings
-            if listener := getattr(triton.knobs.autotuning, "listener", None):  # not in Triton 3.6
-                listener(
-                    fn=innermost(self),
-                    key=cache_key,
-                    best_config=config,
-                    configs_timings=choice.timings,
-                    duration=choice.seconds,
-                    cache_hit=choice.seconds is None,
-                )
-
-    @torch.no_grad()
-    def _reset_and_save(self, kwargs: Keywords, reset_only: bool = False) -> None:
-        for name in self.reset_to_zero:
-            if kwargs.get(name) is not None:
-                kwargs[name].zero_()
-        if not reset_only:
-            given = (name for name in self.restore_value if kwargs.get(name) is not None)
-            self._copies = {name: kwargs[name].clone() for name in given}
-
-    @torch.no_grad()
-    def _restore(self, kwargs: Keywords, exception: Exception | None) -> None:
-        while self._copies:
-            name, copy = self._copies.popitem()
-            kwargs[name].copy_(copy)
+def _cache_key(
+    tuner: Autotuner, state: _State, args: Arguments, kwargs: Keywords, nested: bool = True
+) -> CacheKey:
+    """Triton's, for programs that read `cache`, plus the dtypes in tuples and descriptors."""
+    named = dict(zip(tuner.arg_names, args, strict=False))
+    for name in kwargs:
+        if name in state.argument_names:
+            named[name] = kwargs[name]
+    values = [named[name] for name in tuner.keys if name in named]
+    for value in named.values():
+        if type(value) in _SCALARS:
+            continue
+        if hasattr(value, "dtype"):
+            values.append(_dtype_text(value.dtype))
+        elif nested:
+            values += [_dtype_text(tensor.dtype) for _, tensor in tensors_in(value)]
+    return tuple(values)
 
 
-def _wall_clock(trial: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
-    """Triton's own timer needs a card."""
-    began = time.perf_counter()
-    trial()
-    return [1000 * (time.perf_counter() - began)] * len(quantiles)
+def _first_call(call: KernelCall, state: _State, key: CacheKey, is_seen: bool = False) -> Any:
+    """At a key that `is_seen`, Triton would neither time nor reset, so nor does this."""
+    tuner = call.tuner
+    tritons_key = _cache_key(tuner, state, call.args, call.kwargs, nested=False)
+    pinned = tuner.cache.get(tritons_key)
+    if tritons_key != key and pinned is not None and pinned is not state.chosen.get(tritons_key):
+        return call.launch(pinned)
+
+    pruned = call.pruned(tuner.all_configs if state.is_ours else tuner.configs)
+    # `cache_results` is False by default in Triton, so there it does not show the user's wish.
+    chooser = Chooser(call, pruned, state.store(tuner), not state.is_ours or tuner.cache_results)
+    if call.kwargs.get("warmup"):  # from `heuristics` above, with tensors that hold nothing
+        chosen = chooser.choose(may_time=False)
+        if chosen.how is How.UNTUNED:
+            compile_at_once(call, chosen.order[:SHORTLIST])
+        return call.launch_first_that_runs(chosen.order, resets=False)[1]
+    chosen = chooser.choose(may_time=not is_seen)
+    resets = not is_seen and not choice.is_capturing() and (len(pruned) > 1 or _RESETS_ONLY_CONFIG)
+    config, result = call.launch_first_that_runs(chosen.order, resets)
+    how = How.FALLBACK if is_seen else chosen.how
+    account.note(tuner, key, config, how)
+    if how is not How.UNTUNED:  # otherwise the key's next call chooses again
+        tuner.cache[key] = state.chosen[key] = config
+        _announce(tuner, key, chosen._replace(how=how))
+    return result
+
+
+def _announce(tuner: Autotuner, key: CacheKey, chosen: ConfigChoice) -> None:
+    """Through the attributes, the message and the listener that Triton offers."""
+    config = tuner.cache[key]
+    if triton.knobs.autotuning.print:
+        print(f"gemmpick: {tuner.base_fn.__name__} at {key} runs {config} ({chosen.how})")
+    if chosen.seconds is not None:
+        tuner.bench_time = chosen.seconds
+    if chosen.timings:
+        tuner.configs_timings = chosen.timings
+        if listener := getattr(triton.knobs.autotuning, "listener", None):  # not in Triton 3.6
+            listener(
+                fn=innermost(tuner),
+                key=key,
+                best_config=config,
+                configs_timings=chosen.timings,
+                duration=chosen.seconds,
+                cache_hit=chosen.seconds is None,
+            )

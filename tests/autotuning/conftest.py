@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 
 
@@ -5,3 +7,14 @@ import pytest
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+
+
+@pytest.fixture
+def taken_over(monkeypatch):
+    """As in a process that started with GEMMPICK_AUTOTUNE=1."""
+    from triton.runtime.autotuner import Autotuner
+
+    from gemmpick.autotuning import takeover
+
+    monkeypatch.setenv("GEMMPICK_AUTOTUNE", "1")
+    monkeypatch.setattr(Autotuner, "run", takeover.replacement_for(inspect.unwrap(Autotuner.run)))

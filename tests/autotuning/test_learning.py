@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 
 import gemmpick
-from gemmpick import dataset, experiments, selector
+from gemmpick import autotuning, dataset, experiments, selector
 from gemmpick.autotuning import store
 from gemmpick.autotuning.call import KernelCall
 from gemmpick.autotuning.identity import instance_of
@@ -252,6 +252,57 @@ def test_it_learns_configs_whose_hooks_are_not_functions(untracked):
     assert len(kernel.learn(call, FEW).selector.file.instances) == 5
     call(5)
     assert not timed
+
+
+@triton.jit
+def shift(x, y, bias, bias_stride, n, BLOCK: tl.constexpr, HAS_BIAS: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    value = tl.load(x + at, mask=at < n)
+    if HAS_BIAS:
+        value += tl.load(bias + at * bias_stride, mask=at < n)
+    tl.store(y + at, value, mask=at < n)
+
+
+@pytest.mark.filterwarnings("ignore:with fewer than 10")
+def test_it_learns_through_heuristics_and_ships_for_optional_tensors(
+    tmp_path, monkeypatch, untracked
+):
+    def shifted(**options):
+        seen = []
+
+        def clock(launch, quantiles):
+            launch()
+            return 1.0 if (seen[-1]["BLOCK"] == 256) == seen[-1]["HAS_BIAS"] else 2.0
+
+        configs = [triton.Config({"BLOCK": block}, pre_hook=seen.append) for block in (128, 256)]
+        keys = ["n", "bias_stride"]  # None or a number
+        tuner = gemmpick.autotune(configs, keys, restore_value=["bias"], do_bench=clock, **options)
+        kernel = triton.heuristics({"HAS_BIAS": lambda x: x["bias"] is not None})(tuner(shift))
+
+        def call(n, has_bias):
+            x, y = torch.ones(n, device=DEVICE), torch.empty(n, device=DEVICE)
+            bias, stride = (x, 1) if has_bias else (None, None)
+            kernel[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x, y, bias, stride, n=n)
+            return y
+
+        return kernel, call
+
+    def chosen(**options):
+        kernel, call = shifted(**options)
+        assert [call(150, has_bias)[0].item() for has_bias in (False, True)] == [1, 2]
+        own = set(map(id, kernel.fn.configs))
+        rows = (row for row in autotuning.coverage() if id(row.config) in own)
+        return [(row.config.kwargs["BLOCK"], row.how) for row in rows]
+
+    (folder := tmp_path / "shipped").mkdir()
+    kernel, call = shifted()
+    kernel.learn(call, {"n": [100, 200], "has_bias": [False, True]}, out=folder)
+    learnt = [(128, "selector"), (256, "selector")]
+    assert chosen() == learnt
+    monkeypatch.setenv("GEMMPICK_AUTOTUNE", "predict")  # another rank may lack the installed one
+    assert chosen() == [(128, "predicted")] * 2
+    assert chosen(selector=folder) == learnt
+    assert not hasattr(triton.heuristics({})(shift), "learn")
 
 
 def test_mistakes_in_the_functions_are_named(untracked):

@@ -19,32 +19,8 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import gemmpick
 from gemmpick.autotuning import choice, store
 from gemmpick.autotuning.identity import instance_of, source_digest
+from tests.autotuning.kernels import DEVICE, Clock, add_one, call, configs, grid
 from tests.conftest import HAS_GPU, PYTHONPATH
-
-DEVICE = "cuda" if HAS_GPU else "cpu"
-
-
-@triton.jit
-def add_one(x, n, extra=None, BLOCK: tl.constexpr = 0, EVEN: tl.constexpr = False):
-    tl.static_assert(BLOCK != 16)
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(x + at, tl.load(x + at, mask=at < n) + 1, mask=at < n)
-
-
-class Clock:
-    """Gives these times in turn."""
-
-    def __init__(self, *times):
-        self.times, self.calls = times or (2.0, 1.0), 0
-
-    def __call__(self, launch, quantiles):
-        launch()
-        self.calls += 1
-        return [self.times[(self.calls - 1) % len(self.times)]] * len(quantiles)
-
-
-def configs(*blocks, **options):
-    return [triton.Config({"BLOCK": block}, **options) for block in blocks]
 
 
 def tuned(blocks=(64, 128), **options):
@@ -52,22 +28,15 @@ def tuned(blocks=(64, 128), **options):
     return gemmpick.autotune(configs(*blocks), ["n"], **options)(add_one)
 
 
-def grid(meta):
-    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
-
-
-def call(kernel, n=100, start=0.0, dtype=torch.float32):
-    x = torch.full((n,), start, dtype=dtype, device=DEVICE)
-    kernel[grid](x, n)
-    return x.unique().tolist()
-
-
 def test_it_takes_tritons_arguments_in_their_order():
     theirs = list(inspect.signature(triton.autotune).parameters)
     assert list(inspect.signature(gemmpick.autotune).parameters)[: len(theirs)] == theirs
 
 
-def test_hooks_pruning_and_heuristics_see_what_they_see_under_triton():
+def test_hooks_pruning_and_heuristics_see_what_they_see_under_triton(monkeypatch):
+    # On a card, compiling ahead calls a config's hook and the heuristics once more.
+    monkeypatch.setattr(choice, "compile_at_once", lambda call, configs: None)
+
     def events(autotune):
         log = []
 
@@ -347,7 +316,7 @@ def test_nothing_is_timed_during_a_capture_and_the_key_is_tuned_afterwards(monke
     call(tuned(), 7)
     kernel = tuned((64, 128))
     with monkeypatch.context() as patch:
-        patch.setattr(choice, "_is_capturing", lambda: True)
+        patch.setattr(choice, "is_capturing", lambda: True)
         assert call(kernel, 7) == [1] and kernel.best_config.kwargs == {"BLOCK": 128}
         with pytest.warns(UserWarning, match="untuned config in a CUDA graph"):
             assert call(kernel) == [1]

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import pickle
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -16,12 +14,14 @@ import numpy as np
 import torch
 import triton
 
-from gemmpick.autotuning.call import KernelCall, cannot_run, milliseconds
+from gemmpick.autotuning.call import KernelCall, cannot_run
+from gemmpick.autotuning.compiling import compile_at_once
 from gemmpick.autotuning.fingerprint import Fingerprint, fingerprint_of
 from gemmpick.autotuning.identity import configs_by_name
 from gemmpick.autotuning.learning.checking import Output, OutputCheck, output_of
 from gemmpick.autotuning.store import INTERPRETER
-from gemmpick.autotuning.tuner import intercepted
+from gemmpick.autotuning.storing_autotuner import intercepted
+from gemmpick.autotuning.timing import milliseconds
 from gemmpick.collect.benchmarker import Benchmarker, calls_for, rounds_for, with_heartbeat
 from gemmpick.collect.race import race
 from gemmpick.collect.source import Job
@@ -85,14 +85,7 @@ class UserKernelBenchmarker(Benchmarker):
             raise InputError(f"the keys of {call.tuner.name} must be numbers, text, None or dtypes")
         configs = configs_by_name(call.pruned(call.tuner.all_configs))
         if compiles:
-            warmup = KernelCall(call.tuner, call.args, call.kwargs | {"warmup": True})
-            threads = ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1))
-            with threads, triton.AsyncCompileMode(threads, ignore_errors=True) as compiling:
-                for config in configs.values():
-                    with suppress(Exception):  # the sweep raises it again, and records it
-                        warmup.launch(config)
-                for _ in as_completed(compiling.raw_futures):
-                    heartbeat()
+            compile_at_once(call, list(configs.values()), heartbeat)
         return Survey(key, fingerprint_of(call, configs))
 
     def sweep_sample(

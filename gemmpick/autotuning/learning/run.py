@@ -14,7 +14,7 @@ from gemmpick.autotuning.identity import configs_by_instance, digest_of
 from gemmpick.autotuning.learning.benchmarker import SampleCall
 from gemmpick.autotuning.learning.collector import UNSAFE, UserKernelCollector
 from gemmpick.autotuning.learning.pickling import pickled
-from gemmpick.autotuning.tuner import StoringAutotuner
+from gemmpick.autotuning.storing_autotuner import StoringAutotuner
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.dataset import Dataset, Outcome
@@ -38,7 +38,7 @@ class LearningRequest(NamedTuple):
     timeout: float
     seed: int
     tracking_uri: str | None
-    copies: list[Path]  # of the selector
+    copies: list[Path]  # of the selector: files, or folders to ship
 
 
 def learn(kernel: StoringAutotuner, request: LearningRequest, progress: Progress) -> TrainResult:
@@ -48,7 +48,8 @@ def learn(kernel: StoringAutotuner, request: LearningRequest, progress: Progress
     progress.say(f"Training on {len(dataset.problems):,} keys ...")
     split, settings = Split(seed=request.seed), TrainingSettings(seed=request.seed)
     trained = training.train(_trusted(dataset), gpu, split, settings)
-    for path in kernel.store.selector_path(gpu), *request.copies:
+    copies = (kernel.store.selector_in(x, gpu) if x.is_dir() else x for x in request.copies)
+    for path in kernel.store.selector_path(gpu), *copies:
         user_selectors.write(trained.file, path)
     result = TrainResult(Selector(trained.file), Evaluation(trained.report), None, path)
     with kept_on_error(result):

@@ -40,6 +40,7 @@ def isolated(cache: str | None = None) -> Iterator[None]:
             # Left unset, Inductor's workers take torch's assembler. Their kernels would then miss
             # the cache of this process, which has named Triton's in its keys, and compile twice.
             TRITON_PTXAS_PATH=triton.knobs.nvidia.ptxas.path,
+            GEMMPICK_AUTOTUNE="0",  # or our tuner would be scored as Triton's
         ),
     ):
         yield
