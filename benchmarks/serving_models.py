@@ -1,14 +1,17 @@
-"""The `config.json` of each model that is served. The weights are random."""
+"""The models that are served: each one's `config.json`, and the engine that it needs."""
 
 from typing import Any
 
 Config = dict[str, Any]
 
+BATCHES, PREFILL = (1, 8, 64, 256), 2048
+CACHED_TOKENS = 36864
+
 
 def fp8(scheme: str, **more: Any) -> Config:
     routers = [f"model.layers.{layer}.mlp.gate" for layer in range(48)]
-    kept = ["lm_head", *routers]
-    return {"quant_method": "fp8", "activation_scheme": scheme, "ignored_layers": kept, **more}
+    kept = {"modules_to_not_convert": ["lm_head", *routers]}
+    return {"quant_method": "fp8", "activation_scheme": scheme, **kept, **more}
 
 
 def compressed(weights: Config, activations: Config) -> Config:
@@ -91,3 +94,33 @@ MODELS = {
     "qwen3-30b-a3b-fp8": quantised(QWEN_MOE, "block"),
 }
 FULL_DEPTH = MODELS["qwen3-30b-a3b-fp8"] | {"num_hidden_layers": 48}
+
+
+def cache_bytes(config: Config) -> int:
+    heads = config["num_hidden_layers"] * config["num_key_value_heads"]
+    return CACHED_TOKENS * heads * config["head_dim"] * 4  # a key and a value, of 2 bytes each
+
+
+def engine_arguments(config: Config, has_all_graphs: bool = False) -> Config:
+    """A server captures a CUDA graph for 51 batch sizes. Timing a step needs only its own."""
+    graphs = {} if has_all_graphs else {"cudagraph_capture_sizes": list(BATCHES)}
+    return {
+        "compilation_config": graphs,
+        "kv_cache_memory_bytes": cache_bytes(config),
+        "max_model_len": PREFILL + 16,
+        "max_num_batched_tokens": PREFILL,
+        "max_num_seqs": max(BATCHES),
+    }
+
+
+def gib_of(config: Config) -> float:
+    """About the most memory that the model's engine takes."""
+    hidden, width = config["hidden_size"], config["intermediate_size"]
+    if experts := config.get("num_experts") or config.get("num_local_experts"):
+        width = experts * config.get("moe_intermediate_size", width)
+    heads = config["num_attention_heads"] + config["num_key_value_heads"]
+    layer = hidden * (2 * heads * config["head_dim"] + 3 * width)
+    weights = layer * config["num_hidden_layers"] * (1 if "quantization_config" in config else 2)
+    # The embedding, the head, and a copy of the embedding on which Inductor times its kernels.
+    tables = 3 * config["vocab_size"] * hidden * 2
+    return (weights + tables + cache_bytes(config)) / 2**30 + 2.25

@@ -11,6 +11,7 @@ from torch import nn
 
 FP8_SPREAD = 64  # the standard deviation of an fp8 weight, before its scale
 FP8_MAX = 448
+ROUTERS = ".gate.weight", ".router.weight"
 
 
 @torch.no_grad()
@@ -26,7 +27,7 @@ def fill(model: nn.Module) -> None:
         elif "input_scale" in last:
             tensor.fill_(16 / FP8_MAX)
         elif last.endswith("bias"):
-            tensor.normal_(0, 0.5, generator=generator)
+            tensor.normal_(0, 0.2, generator=generator)
         elif tensor.dim() < 2:
             tensor.fill_(1)
         elif tensor.dtype == torch.float8_e4m3fn:
@@ -36,3 +37,27 @@ def fill(model: nn.Module) -> None:
         else:
             spread = 1 if "embed" in name else tensor.shape[-1] ** -0.5
             tensor.normal_(0, spread, generator=generator)
+
+
+@torch.no_grad()
+def sharpen(model: nn.Module) -> None:
+    """Change filled weights so that the logits show a layer's errors, and nothing else does.
+
+    The embedding shrinks, so the layers make most of each logit. Rounding can no longer change a
+    token's experts: the router reads only the first columns, no layer writes to those, and the
+    embedding holds well separated values there.
+    """
+    tensors = {name: parameter.data for name, parameter in model.named_parameters()}
+    routers = [x for name, x in tensors.items() if name.endswith(ROUTERS)]
+    experts = len(routers[0]) if routers else 0
+    for router in routers:
+        router.zero_().diagonal().fill_(1)
+    for name, tensor in tensors.items():
+        if name.endswith(("o_proj.weight", "down_proj.weight", "w2_weight")):
+            tensor.view(torch.uint8)[..., :experts, :] = 0
+        elif name.endswith(("o_proj.bias", "w2_bias", "router.bias")):
+            tensor[..., :experts] = 0
+        elif "embed" in name:
+            ranks = tensor[:, :experts].argsort(dim=1, stable=True)
+            tensor[:, :experts] = ranks * (4 / max(1, experts)) - 2
+            tensor /= 4
