@@ -1,8 +1,10 @@
 """Whether gemmpick picks a kernel for a problem, and why not. It needs neither torch nor Triton."""
 
+import math
 from collections.abc import Sequence
 
 from gemmpick.core.gpu import Gpu
+from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import DENSE
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
@@ -10,6 +12,7 @@ from gemmpick.kernels.block_scaled.problem import BLOCK
 from gemmpick.selector import Selector, installed
 from gemmpick.selector.cards import best_match
 
+_MARGIN_OF_A_LAYER = 0.03  # for the errors of the times that are added up
 # transformers' names for the activations that our experts have.
 _ACTIVATIONS = (
     *("silu", "swish", "relu", "gelu", "gelu_python"),
@@ -41,6 +44,21 @@ def why_not_served(
     if not (selector and best_match(gpu, [selector.file.gpu])):
         return no_selector(operation.name, gpu)
     return None
+
+
+def stays_with_vendor(problem: AnyProblem, gpu: Gpu, selector: Selector) -> bool:
+    """Whether the vendor runs the problem's whole layer. It cannot run only a part of some."""
+    parts = operation_of(problem).parts_of_layer(problem)
+    rankings = [selector.ranking(part, gpu, 2) for part in parts]
+    ours = [next((x for x in each if x.family != VENDOR.family), None) for each in rankings]
+    wins = [own is not None and own == each[0] for own, each in zip(ours, rankings, strict=True)]
+    if all(wins) or not any(wins) or None in ours:
+        return not all(wins)
+    gain = 0.0
+    for part, own in zip(parts, filter(None, ours), strict=True):
+        own_us, vendor_us = selector.predicted_us(part, [own, VENDOR], gpu) or (math.nan, math.nan)
+        gain += vendor_us - own_us * (1 + _MARGIN_OF_A_LAYER)
+    return not gain > 0
 
 
 def no_selector(operation: str, gpu: Gpu) -> str:

@@ -132,6 +132,7 @@ def _serve(pipe: Connection, last_beat: Any, card: str | None) -> None:
     if card is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = card
     os.environ.pop("GEMMPICK_ENABLE", None)  # or our kernels would be timed as torch's
+    os.environ.pop("GEMMPICK_AUTOTUNE", None)  # or the peer that uses Triton's tuner would get ours
     os.setsid()  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with suppress(EOFError, BrokenPipeError):

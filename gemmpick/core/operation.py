@@ -47,6 +47,7 @@ class Operation:
     rows_for_full_training = 80_000
     # A summary's name for its count of the problems that are not comparable with the vendor.
     incomparable = "preshuffled"
+    vendor_name = "torch"  # whose kernel the vendor instance is
     # Too large to time whole, however few of their instances a dataset has.
     sampled_families: Collection[str] = ()
 
@@ -134,6 +135,10 @@ class BuiltInOperation(Operation):
     def roofline_us(self, problem: Any, gpu: Gpu) -> float:
         work = self.work(problem)
         return gpu.least_us(work.flops, work.bytes_moved, work.dtype, work.tf32)
+
+    def parts_of_layer(self, problem: Any) -> Sequence[Any]:
+        """The problems that the vendor can only run together, this one among them."""
+        return [problem]
 
     def plain_twin(self, problem: Any) -> Any:
         """What torch is timed on in `bench`, where only gemmpick can read the operands."""

@@ -14,6 +14,9 @@ OPERATIONS = {
     "grouped_mm": "grouped",
     "experts": "experts",
     "block_scaled_mm": "block_scaled",
+    "vllm_scaled_mm": "vllm.scaled",
+    "vllm_block_scaled_mm": "vllm.block_scaled",
+    "vllm_experts": "vllm.experts",
 }
 _KNOWN_BY_KEY_ALONE = Operation()
 

@@ -28,7 +28,7 @@ class KernelSpace:
         self, families: dict[str, Family], trial_type: type[Trial], examples: Sequence[Any]
     ) -> None:
         self.families = families
-        self._trial_type, self._examples = trial_type, examples
+        self._trial_type, self.examples = trial_type, examples
         self._listed = {x.name: x for family in self.families.values() for x in family.instances}
 
     def instances(self) -> tuple[Instance, ...]:
@@ -81,7 +81,7 @@ class KernelSpace:
 
     def digests(self) -> dict[str, str]:
         """Each family's digest. When it changes, stored timings count as those of older code."""
-        calls = [self.call(problem, None) for problem in self._examples]
+        calls = [self.call(problem, None) for problem in self.examples]
         return {name: _digest(family, calls) for name, family in self.families.items()}
 
     def memory_needed(self, problem: Any) -> int:

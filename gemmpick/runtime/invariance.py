@@ -57,7 +57,9 @@ CLASSES = {
     "block_scaled_mm": Members("tiled swapped tma warp_specialised"),
     "grouped_mm": Members("tiled swapped tma persistent"),
     "experts": Members("tiled swapped tma persistent warp_specialised"),
+    "vllm_scaled_mm": Members("tiled swapped tma persistent_tma", _fuses_scale_and_bias),
 }
+CLASSES |= {f"vllm_{name}": CLASSES[name] for name in ("block_scaled_mm", "experts")}
 
 
 def class_of(problem: Any) -> str:

@@ -16,12 +16,13 @@ from gemmpick.runtime.notices import warn_once
 from gemmpick.runtime.ranges import representative
 from gemmpick.runtime.selectors import selector_of
 from gemmpick.selector import Selector
-from gemmpick.serving import why_not_served
+from gemmpick.serving import stays_with_vendor, why_not_served
 
 SHORTLIST = 3
 _USUAL_DEPTH = 32  # of a ranking. The whole of one takes longer, and is seldom needed.
 
 Condition = Callable[[Instance, Any], bool]  # on an instance and a problem
+_stays_with_vendor = lru_cache(2**16)(stays_with_vendor)
 
 
 class Ranked(NamedTuple):
@@ -49,7 +50,12 @@ def picks(problem: Any, gpu: Gpu, device: int, typical: AnyProblem | None = None
     if reason := why_not_served(problem, gpu, selector, or_installed=False):
         return Ranked((VENDOR,), reason)
     asked, reason = question(selector, problem, typical)
-    instances = _shortlist(selector, asked, gpu, library.baseline(asked, device))
+    if len(operation_of(problem).parts_of_layer(problem)) == 1:
+        instances = _shortlist(selector, asked, gpu, library.baseline(asked, device))
+    elif _stays_with_vendor(asked, gpu, selector):
+        instances = ()
+    else:
+        instances = _shortlist(selector, asked, gpu, only=_is_not_torch)
     return Ranked(instances or (VENDOR,), reason)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
-from gemmpick.core.instance import VENDOR, Instance
+from gemmpick.core.instance import Instance
 from gemmpick.core.operation import AnyProblem
 from gemmpick.kernels import operation_of
 from gemmpick.runtime import hook
@@ -36,7 +36,7 @@ def disable() -> None:
 class Covered(NamedTuple):
     problem: AnyProblem
     calls: int
-    instance: Instance | None  # None where torch's kernel ran
+    instance: Instance | None  # None where torch's kernel ran, or vLLM's
     reason: str
 
 
@@ -45,7 +45,9 @@ class Coverage(list[Covered]):
 
     def __repr__(self) -> str:
         cells = [("problem", "calls", "ran on", "reason")]
-        cells += [(str(x.problem), str(x.calls), str(x.instance or VENDOR), x.reason) for x in self]
+        for row in self:
+            ran_on = row.instance or operation_of(row.problem).vendor_name
+            cells.append((str(row.problem), str(row.calls), str(ran_on), row.reason))
         problem, calls, instance = (max(len(row[i]) for row in cells) for i in range(3))
         lines = [f"{a:{problem}}  {b:>{calls}}  {c:{instance}}  {d}" for a, b, c, d in cells]
         ours, total = sum(x.calls for x in self if x.instance), sum(x.calls for x in self)

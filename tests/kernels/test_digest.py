@@ -154,7 +154,7 @@ def test_a_familys_examples_launch_every_kernel_that_its_instances_do(name):
         return {binary[:2] for plan in plans for binary in plan.binaries(H100)}
 
     for family in space.families.values():
-        covered = kernels(family, family.examples, space._examples)
+        covered = kernels(family, family.examples, space.examples)
         for instance in thinned(family.instances, 20):
             legal = list(filter(instance.legality.admits, problems))
             assert kernels(family, [instance.params], legal) <= covered, instance

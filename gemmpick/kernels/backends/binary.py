@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dis
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, 
 
 _TRITON_TYPES = {name: DTYPES[name].triton for name in KERNEL_DTYPES}
 _TRITON_TYPES |= {"int32": "i32", "int64": "i64"}  # for indices
+_own_folder: str | None = None
 
 
 class Binary(NamedTuple):
@@ -54,6 +57,23 @@ def _parameter(argument: Any) -> tuple[str, Any]:
     return "constexpr", argument
 
 
+def keep_in(folder: str) -> None:
+    """Use this cache for our kernels from now on, wherever the program moves Triton's."""
+    global _own_folder
+    _own_folder = folder
+
+
+@contextmanager
+def in_own_folder() -> Iterator[None]:
+    """Triton's setting is for the whole process, so enter this before threads start compiling."""
+    if _own_folder in (None, triton.knobs.cache.dir):
+        yield
+        return
+    with triton.knobs.cache.scope():
+        triton.knobs.cache.dir = _own_folder
+        yield
+
+
 @cache
 def compiled(binary: Binary) -> Any:
     """Triton's compiled kernel, from its disk cache where it is there."""
@@ -72,7 +92,8 @@ def compiled(binary: Binary) -> Any:
             hints[position,] = [["tt.divisibility", value]]
     target = GPUTarget("cuda", binary.capability, 32)
     source = source_type(kernel, signature, constants, hints)
-    return triton.compile(source, target, dict(binary.options))
+    with in_own_folder():
+        return triton.compile(source, target, dict(binary.options))
 
 
 def source_key(function: Any) -> str:

@@ -14,9 +14,16 @@ from gemmpick.kernels.dense.features import features_for
 
 
 def block_features(
-    instances: Sequence[Instance], gpu: Gpu, margin: float, usual: float
+    instances: Sequence[Instance],
+    gpu: Gpu,
+    margin: float,
+    usual: float,
+    flag: Formula | None = None,
 ) -> Features:
-    """Takes the arguments of `features_for`, and makes its formulas read a key."""
+    """Takes the arguments of `features_for`, and makes its formulas read a key.
+
+    Problems with the `flag` get their own rates in the cost model.
+    """
     dense, given = features_for(instances, gpu, margin, usual), _problem_inputs()
     formulas: list[Formula] = []
     for name, *operands in dense.steps:
@@ -36,6 +43,8 @@ def block_features(
     named |= {"scale_blocks": blocks, "is_padded": is_padded}
     terms["other"] += [is_padded, is_padded * named["a_bytes"], is_padded * named["c_bytes"]]
     others = [formulas[at] for at in (dense.mode, dense.floor, dense.margin)]
+    if flag is not None:
+        named["flag"], others[0] = flag, others[0] + flag
     return features_from(dict(dense.parameters), named, terms, others)
 
 

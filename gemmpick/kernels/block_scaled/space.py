@@ -25,7 +25,12 @@ _LARGE_FLOPS, _MANY_ROWS, _LARGE_TILE = 1e11, 512, 64 * 128
 _EXAMPLES = key_of(7, 1040, 7168, "bfloat16"), key_of(4096, 4096, 656, "float16")
 
 
-def _instance(family: str, params: Params) -> Instance:
+def bounds_of_key(bounds: Sequence[tuple[str, int, int]]) -> tuple[tuple[str, int, int], ...]:
+    """From those of a dense problem. The others hold for every key."""
+    return tuple((_QUANTITIES[x[0]], *x[1:]) for x in bounds if x[0] in _QUANTITIES)
+
+
+def block_instance(family: str, params: Params) -> Instance:
     block_m, rows = params["block_m"], (1, UNBOUNDED)
     if params.get("swap"):
         rows = 1 if block_m == 16 else block_m // 2 + 1, _MOST_SWAPPED * block_m
@@ -37,7 +42,7 @@ def _instance(family: str, params: Params) -> Instance:
     is_gluon = "persistent" in params
     legality = Legality(
         OPERATION.kinds(*({"out_dtype": x} for x in (HALF_DTYPES if is_gluon else OUT_DTYPES))),
-        tuple((_QUANTITIES[x[0]], *x[1:]) for x in bounds if x[0] in _QUANTITIES),
+        bounds_of_key(bounds),
         90 if params.get("tma") else 89,
         tile_bytes
         + shared.BARRIER_BYTES
@@ -66,7 +71,7 @@ _TILES = {
 }
 
 
-class BlockScaledSpace(KernelSpace):
+class LargeTilesOnLargeProblems(KernelSpace):
     def least_tile_area(self, problem: Key) -> int:
         dense = as_dense(problem)
         return _LARGE_TILE if dense.flops >= _LARGE_FLOPS and dense.m >= _MANY_ROWS else 0
@@ -77,9 +82,13 @@ def _by_torch(operands: Sequence[Any]) -> None:
 
 
 _FAMILIES = vendor_family(lambda key: _by_torch) | families_of(
-    (_instance(f"{NAME}_{family}", params) for family, every in _TILES.items() for params in every),
+    (
+        block_instance(f"{NAME}_{name}", params)
+        for name, every in _TILES.items()
+        for params in every
+    ),
     block_plan,
     TILE_EXAMPLES,
     gluon_examples=tiles("128x256x128/4/8", persistent=1),
 )
-SPACE = BlockScaledSpace(_FAMILIES, BlockTrial, _EXAMPLES)
+SPACE = LargeTilesOnLargeProblems(_FAMILIES, BlockTrial, _EXAMPLES)

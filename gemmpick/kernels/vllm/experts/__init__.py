@@ -1,0 +1,1 @@
+"""A layer of experts, beside vLLM's Triton or CUTLASS experts."""
