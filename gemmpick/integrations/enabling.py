@@ -1,11 +1,13 @@
-"""`enable`, extended to the layers of transformers, which do not run on torch's products alone.
+"""`enable`, extended to the layers of transformers and vLLM that do not run on torch's products.
 
 The runtime is below the integrations, so it does not know of them. Importing this module connects
 the two. transformers is reached once the program has imported it, and is never imported here.
 """
 
+import sys
 from types import ModuleType
 
+from gemmpick.integrations import vllm
 from gemmpick.integrations.importing import ImportWatcher, imported
 from gemmpick.runtime import hook, switch
 from gemmpick.runtime.switch import enable
@@ -39,6 +41,12 @@ def _is_watched(name: str) -> bool:
     return bool(_waiting) and name.startswith("transformers.")
 
 
+def _enter_vllm() -> None:
+    """vLLM calls its plugins only once, and the switch may move after that."""
+    if "vllm.plugins" in sys.modules:
+        vllm.register()
+
+
 _watcher = ImportWatcher(_is_watched, _enter_transformers)
-switch.followers.append(_enter_transformers)
+switch.followers.extend((_enter_transformers, _enter_vllm))
 _enter_transformers()

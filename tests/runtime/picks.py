@@ -47,7 +47,7 @@ def cache_with_the_hook(folder):
 
 def ranking(operation, *names):
     """A selector file of the operation, which ranks these instances and then torch's."""
-    instances = (*map(settings.instance_of, names), VENDOR)
+    instances = tuple(dict.fromkeys((*map(settings.instance_of, names), VENDOR)))
     gpu = card_of(torch.cuda.current_device() if DEVICE == "cuda" else -1)
     [key] = operation_named(operation).sample(1, 0, operation_named(operation).dtypes)
     return SelectorFile.plain(gpu, instances, range(len(instances)))._replace(keys=key.names)

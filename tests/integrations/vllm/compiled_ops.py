@@ -44,7 +44,7 @@ for feature in "scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8", "group_
     LIBRARIES["_C"].impl(f"cutlass_{feature}", lambda _: True, "CompositeExplicitAutograd")
 
 
-@op("_C", "(Tensor! out, Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor? bias) -> ()")
+@op("_C", "(Tensor! out, Tensor a, Tensor b, Tensor a_scales, Tensor b_scales, Tensor? bias) -> ()")
 def cutlass_scaled_mm(out, a, b, a_scale, b_scale, bias):
     assert a.stride(1) == 1 and b.stride(0) == 1, "CUTLASS takes A by rows and B by columns"
     calls.append("cutlass")
@@ -131,13 +131,14 @@ def dynamic_per_token_scaled_fp8_quant(result, x, scale, limit):
 @op(
     "_C",
     "(Tensor input, Tensor! output_q, Tensor! output_s, int group_size, float eps, float fp8_min,"
-    " float fp8_max, bool scale_ue8m0, bool is_scale_transposed, bool is_tma_aligned) -> ()",
+    " float fp8_max, bool scale_ue8m0, bool dummy_is_scale_transposed, bool dummy_is_tma_aligned)"
+    " -> ()",
 )
 def per_token_group_fp8_quant(x, out, scales, group, eps, low, high, powers_of_two, *_):
     groups = x.float().unflatten(-1, (-1, group))
     scales.copy_(groups.abs().amax(-1).clamp(min=eps) / high)
     if powers_of_two:
-        scales.log2_().ceil_().exp2_()
+        scales.clamp_(min=1e-10).log2_().ceil_().exp2_()
     quantise(out, groups, scales[..., None])
 
 
@@ -148,7 +149,20 @@ def per_token_group_fp8_quant(x, out, scales, group, eps, low, high, powers_of_t
 )
 def silu_and_mul_per_block_quant(out, x, scales, group, *_):
     hidden = gated(functional.silu, x.float())
-    per_token_group_fp8_quant(hidden, out, scales, group, 1e-10, -FP8_MAX, FP8_MAX, False)
+    per_token_group_fp8_quant(hidden, out, scales, group, 1 / 512, -FP8_MAX, FP8_MAX, False)
+
+
+@op(
+    "_C",
+    "(Tensor! result, Tensor input, Tensor weight, Tensor! scale, float epsilon, Tensor? scale_ub,"
+    " Tensor!? residual, int group_size, bool is_scale_transposed) -> ()",
+)
+def rms_norm_per_block_quant(out, x, weight, scales, epsilon, limit, residual, group, _):
+    total = x.float() if residual is None else x.float() + residual
+    if residual is not None:
+        residual.copy_(total)
+    normed = functional.rms_norm(total, weight.shape, eps=epsilon).to(x.dtype) * weight
+    per_token_group_fp8_quant(normed, out, scales, group, 1 / 512, -FP8_MAX, FP8_MAX, False)
 
 
 @op("_C", "(Tensor! result, Tensor input) -> ()")
