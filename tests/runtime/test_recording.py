@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import gemmpick
+from gemmpick import experiments
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads import read_workload
 from tests.integrations.test_models import filled
@@ -78,3 +79,20 @@ def test_record_leaves_out_other_threads(tmp_path):
         thread.submit(torch.mm, b.t(), b).result()
         a @ b
     assert [each[:3] for each in read_workload([tmp_path / "gemms.csv"]).counts] == [(4, 3, 5)]
+
+
+@pytest.mark.shipped
+def test_a_grouped_weight_gradient_is_recorded_and_leaves_no_total_speedup(tmp_path):
+    a, b = whole(64, 32, grad=True), whole(4, 32, 48, grad=True)
+    ends = torch.tensor([16, 32, 48, 64], dtype=torch.int32, device=DEVICE)
+    with gemmpick.record(path := tmp_path / "gemms.csv"):
+        gemmpick.grouped_mm(a, b, ends).sum().backward()
+    keys = [each.as_dict() for each in read_workload([path]).counts]
+    assert sorted((x["layout"], x["rows"], x["groups"], x["n"], x["k"]) for x in keys) == [
+        ("gradient", 64, 4, 48, 32),
+        ("rc", 64, 4, 32, 48),
+        ("rr", 64, 4, 48, 32),
+    ]
+    (step,) = experiments.estimate(path, gpu="H100").steps
+    (gradient,) = (layer for layer in step.layers if not layer.instance)
+    assert "weight's gradient" in gradient.reason and step.speedup is None
