@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from gemmpick.core.activations import ACTIVATIONS
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import DENSE
@@ -13,18 +14,6 @@ from gemmpick.selector import Selector, installed
 from gemmpick.selector.cards import best_match
 
 _MARGIN_OF_A_LAYER = 0.03  # for the errors of the times that are added up
-# transformers' names for the activations that our experts have.
-_ACTIVATIONS = (
-    *("silu", "swish", "relu", "gelu", "gelu_python"),
-    *(
-        "gelu_tanh",
-        "gelu_new",
-        "gelu_fast",
-        "gelu_accurate",
-        "gelu_pytorch_tanh",
-        "gelu_python_tanh",
-    ),
-)
 
 
 def why_not_served(
@@ -87,6 +76,6 @@ def why_not_reached(
             return "the scales are not for blocks of 128x128"
         if scale_format != "float":
             return "the scales are not float32"
-    if activation is not None and activation not in _ACTIVATIONS:
+    if activation is not None and activation not in ACTIVATIONS:
         return "the gate is not one of gemmpick's activations"
     return None

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
+from gemmpick.core.activations import CLAMPED_SWIGLU as CLAMPED_SWIGLU
 from gemmpick.kernels.backends.launch import Matrix, Pointer
 
 SCALE_BLOCK = 128
-CLAMPED_SWIGLU = "clamped_swiglu"
 
 
 class Gate(NamedTuple):
