@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -67,6 +68,46 @@ def only_dense_ships(monkeypatch, tmp_path_factory):
         (folder / path.name).symlink_to(path)
     monkeypatch.setattr(installed, "SHIPPED_FOLDER", str(folder))
     monkeypatch.setattr(installed, "of_operation", cache(installed.of_operation.__wrapped__))
+
+
+@pytest.fixture
+def without_transformers(monkeypatch):
+    """As in the plain install, where nothing can build a config's model."""
+    monkeypatch.setattr("gemmpick.workloads.model_config.recorded.is_possible", lambda: False)
+
+
+@pytest.fixture
+def recorded_here(monkeypatch):
+    """A config's model is built in this process, which saves importing transformers each time."""
+    pytest.importorskip("transformers")
+    from gemmpick.integrations.transformers import meta_device
+    from gemmpick.workloads.model_config import recorded
+
+    def layers_of(values, only_experts=False):
+        try:
+            return meta_device.recorded(json.loads(json.dumps(values)), only_experts)
+        except Exception as error:
+            raise recorded.UnknownModelError(str(error)) from error
+
+    monkeypatch.setattr(recorded, "layers_of", layers_of)
+
+
+@pytest.fixture
+def cached_for(monkeypatch):
+    """Gives the kernels that `gemmpick cache` compiles for a model, with the selectors in use."""
+    from gemmpick.runtime import caching, warming
+
+    def cached_for(model, *options):
+        cached = set()
+        with monkeypatch.context() as patch:
+            patch.setattr(caching, "INTERPRETED", False)
+            patch.setattr(caching.launcher, "build", lambda: None)
+            patch.setattr(caching.settings, "configure", lambda selector: None)
+            patch.setattr(warming, "compile_all", lambda these: cached.update(these) or these)
+            list(caching.fill([model], ["rc"], ["bfloat16"], None, None, *options))
+        return cached
+
+    return cached_for
 
 
 @pytest.fixture

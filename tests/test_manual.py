@@ -34,7 +34,9 @@ from gemmpick.workloads import (
     text,
 )
 from gemmpick.workloads.model_config.config import MAX_LAYERS
+from gemmpick.workloads.model_config.headers import MAX_TENSORS
 from gemmpick.workloads.model_config.quantisation import MAX_PATTERN_SECONDS
+from gemmpick.workloads.model_config.recorded import MAX_RECORDING_BYTES, MAX_RECORDING_SECONDS
 from tests.conftest import HAS_GPU, PYTHONPATH, ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -83,6 +85,9 @@ def test_the_limits_are_the_codes():
         "Levels of nesting in a config": json_files.MAX_CONFIG_DEPTH,
         "Layers in a config, or in one of its lists of layers": MAX_LAYERS,
         "Seconds to match a config's patterns": MAX_PATTERN_SECONDS,
+        "Tensors in a checkpoint": MAX_TENSORS,
+        "Seconds to build a config's model in transformers": MAX_RECORDING_SECONDS,
+        "Memory for that": MAX_RECORDING_BYTES,
         "Distinct problems in an estimate": steps.MAX_PROBLEMS,
         "Counts of tokens in an estimate": steps.MAX_STEPS,
         "Problems from one CUTLASS command": cutlass.MAX_EXPANSION,

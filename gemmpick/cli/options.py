@@ -35,6 +35,13 @@ Tokens = Annotated[
     str | None,
     Option(metavar="N,...", help="Tokens in one forward pass. Default: 1,8,64,512,4096."),
 ]
+Engine = Annotated[
+    str, Option(metavar="NAME", help="What runs a model's layers: transformers or vllm.")
+]
+OperationsEngine = Annotated[
+    str | None,
+    Option(metavar="NAME", help="transformers or vllm, for a model. Default: the operation's."),
+]
 TensorParallel = Annotated[
     int, Option(min=1, metavar="P", help="The GPUs that each layer is split over.")
 ]

@@ -20,10 +20,11 @@ def write(estimate: Estimate, path: Path) -> None:
         conclusion=escape(wording.conclusion(estimate)),
         how_to_enable=escape(wording.how_to_enable(estimate)),
         scope=escape(wording.SCOPE),
-        reached=escape(wording.REACHED),
-        steps=_table((*wording.STEP_COLUMNS, ""), map(_step_row, estimate.steps)),
+        reached=escape(wording.reached(estimate)),
+        baseline=wording.baseline(estimate),
+        steps=_table((*wording.step_columns(estimate), ""), map(_step_row, estimate.steps)),
         notes="".join(f"<li>{escape(note)}</li>" for note in estimate.notes),
-        layers="".join(map(_layers, estimate.steps)),
+        layers="".join(_layers(step, wording.layer_columns(estimate)) for step in estimate.steps),
     )
     write_html(html, path)
 
@@ -34,7 +35,7 @@ def _step_row(step: Step) -> list[str]:
     return [*map(escape, wording.step_cells(step)), bars]
 
 
-def _layers(step: Step) -> str:
+def _layers(step: Step, columns: Sequence[str]) -> str:
     shown = step.layers[:_LAYERS_SHOWN]
     longest = max(max(layer.torch_us, layer.picked_us) for layer in shown)
     first = 0 if step.tokens else 1  # a workload's problems have no layer names
@@ -48,7 +49,7 @@ def _layers(step: Step) -> str:
     heading = f"By layer{wording.at_tokens(step)}" if step.tokens else "By problem"
     rest = len(step.layers) - len(shown)
     more = f'<p class="quiet">{rest:,} more save less; --json lists them.</p>' if rest else ""
-    return f"<h2>{heading}</h2>{_table((*wording.LAYER_COLUMNS[first:], ''), rows)}{more}"
+    return f"<h2>{heading}</h2>{_table((*columns[first:], ''), rows)}{more}"
 
 
 def _bars(torch_us: float, picked_us: float, unreached_us: float, full_us: float) -> str:

@@ -18,7 +18,6 @@ class LayerEstimate:
     instance: str | None  # None where gemmpick does not reach it
     reason: str | None  # why it does not, or how a time is estimated
     assumed: bool = False  # its time is not known, and what stands for it only gives its share
-    needs_patch: bool = False  # `GEMMPICK_ENABLE=1` alone does not reach it
 
     @property
     def saved_us(self) -> float:
@@ -55,7 +54,7 @@ class Step:
 
     @property
     def reached(self) -> float:
-        """The share of torch's time in products for which gemmpick chooses the kernel."""
+        """The share of `torch_us` in products for which gemmpick chooses the kernel."""
         return sum(layer.torch_us for layer in self.layers if layer.instance) / self.torch_us
 
     def as_dict(self) -> dict[str, Any]:
@@ -72,24 +71,21 @@ class Estimate:
     tensor_parallel: int
     steps: tuple[Step, ...]
     notes: tuple[str, ...]  # what was assumed or left out
+    engine: str = "transformers"  # whose layers these are, and whose kernels `torch_us` times
 
     @property
     def worthwhile(self) -> bool:
         return any((step.speedup or 0) >= WORTHWHILE for step in self.steps)
-
-    @property
-    def needs_patch(self) -> bool:
-        return any(layer.needs_patch for step in self.steps for layer in step.layers)
 
     def as_dict(self) -> dict[str, Any]:
         """What `gemmpick estimate --json` prints."""
         return {
             "model": self.model,
             "model_type": self.model_type,
+            "engine": self.engine,
             "gpu": self.gpu,
             "tensor_parallel": self.tensor_parallel,
             "steps": [step.as_dict() for step in self.steps],
             "worthwhile": self.worthwhile,
-            "needs_patch": self.needs_patch,
             "notes": list(self.notes),
         }

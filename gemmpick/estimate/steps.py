@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.operation import AnyProblem
@@ -12,32 +11,36 @@ from gemmpick.estimate.result import Estimate, LayerEstimate, Step
 from gemmpick.estimate.times import LayerTimes, Times
 from gemmpick.kernels import operation_of
 from gemmpick.selector import cards
-from gemmpick.workloads.model_config import LayerProduct, ProductKind, read_model
+from gemmpick.workloads.model_config import VLLM, LayerProduct, ProductKind, TransformerModel
+from gemmpick.workloads.model_config.vllm import MOST_GRAPH_TOKENS
 
 MAX_PROBLEMS = 50_000
 MAX_STEPS = 1_000
 
 
-def of_config(
-    name: Path | str,
-    config: Mapping[str, Any],
-    predictor: LayerTimes,
-    tokens: Sequence[int],
-    tensor_parallel: int,
-    dtype: str | None,
-    folder: Path | None,
-) -> Estimate:
+def check_steps(tokens: Sequence[int]) -> None:
     if not 1 <= len(tokens) <= MAX_STEPS:
         raise InputError(f"give from 1 to {MAX_STEPS:,} counts of tokens, not {len(tokens):,}")
-    try:
-        model = read_model(config, tensor_parallel, dtype=dtype, folder=folder)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
+
+
+def of_model(
+    name: Path | str,
+    model: TransformerModel,
+    predictor: LayerTimes,
+    tokens: Sequence[int],
+    requests: int | None,
+    tensor_parallel: int,
+) -> Estimate:
     with _quietly():
-        steps = [_step(count, _layers(model.products(count), predictor)) for count in tokens]
+        steps = [_step(n, _layers(model.products(n, requests), predictor)) for n in tokens]
     notes = list(model.notes)
-    if model.dtype == "float32" and not dtype:
-        notes.append("the config says float32. If you run the model in 16 bits, give --dtype")
+    if model.engine == VLLM and not requests:
+        notes.append(
+            f"a step of up to {MOST_GRAPH_TOKENS} tokens is taken to decode that many requests, "
+            "and a longer one to read one prompt. --requests changes that"
+        )
+    if model.dtype == "float32":
+        notes.append("the model is in float32. If you run it in 16 bits, give --dtype")
     return _estimate(name, model.model_type, predictor, tensor_parallel, steps, notes)
 
 
@@ -54,8 +57,6 @@ def of_workload(
         ]
     if not layers:
         raise InputError("the workload has no GEMM")
-    if any(problem.operation == "grouped_mm" for problem in counts):
-        notes = [*notes, "a workload cannot hold grouped_mm's weight gradients, so none is counted"]
     return _estimate(name, None, predictor, 1, [_step(None, layers)], notes)
 
 
@@ -71,12 +72,12 @@ def _step(tokens: int | None, layers: Iterable[LayerEstimate]) -> Step:
 
 
 def _layers(products: Iterable[LayerProduct], predictor: LayerTimes) -> Iterator[LayerEstimate]:
-    alike: dict[LayerProduct, list[LayerProduct]] = {}
+    alike: dict[tuple[str, Times], list[LayerProduct]] = {}
     for product in products:
-        alike.setdefault(product._replace(layer="", calls=1), []).append(product)
-    for product, group in alike.items():
-        names, calls = ", ".join(each.layer for each in group), sum(each.calls for each in group)
-        yield _layer(names, _described(product), calls, predictor.of_layer(product))
+        alike.setdefault((_described(product), predictor.of_layer(product)), []).append(product)
+    for (problem, times), group in alike.items():
+        names = ", ".join(dict.fromkeys(each.layer.name for each in group))
+        yield _layer(names, problem, sum(each.calls for each in group), times)
 
 
 def _layer(names: str, problem: str, calls: int, times: Times) -> LayerEstimate:
@@ -86,12 +87,12 @@ def _layer(names: str, problem: str, calls: int, times: Times) -> LayerEstimate:
 
 def _described(product: LayerProduct) -> str:
     text = str(product.problem)
-    if product.operation is ProductKind.EXPERTS:
+    if routing := product.layer.routing:
         plain = product.problem._replace(variant=product.problem.variant._replace(scale="none"))
-        return f"{plain} experts={product.experts_per_token}/{product.experts}"
-    if product.operation is ProductKind.BLOCK_SCALED:
+        return f"{plain} experts={routing.experts_per_token}/{routing.experts}"
+    if product.kind is ProductKind.BLOCK_SCALED:
         return text.replace("scale=tensor", "scale=block")
-    if product.operation is ProductKind.QUANTISED:
+    if product.kind is ProductKind.QUANTISED:
         return f"{text} quantised"
     return text
 
@@ -113,4 +114,5 @@ def _estimate(
             f"{card.name} has no selector of its own: the times are {timed_on.name}'s, scaled by "
             "the two cards' peak rates",
         )
-    return Estimate(str(name), model_type, card.name, tensor_parallel, tuple(steps), tuple(notes))
+    about = str(name), model_type, card.name, tensor_parallel
+    return Estimate(*about, tuple(steps), tuple(notes), predictor.engine)

@@ -1,4 +1,4 @@
-"""The predicted time of one call of a product, with torch and with the pick."""
+"""The predicted time of one call of a product, with the vendor's kernel and with the pick."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,20 +6,26 @@ from typing import Any, NamedTuple
 from gemmpick.core.dtypes import FP8
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import DENSE, Key
 from gemmpick.core.operation import AnyProblem
 from gemmpick.core.problem import Problem
+from gemmpick.engines import problem_in
+from gemmpick.estimate import reach
 from gemmpick.kernels import operation_of
-from gemmpick.selector import cards, installed
+from gemmpick.selector import Selector, cards, installed
 from gemmpick.selector.picking import Picker
-from gemmpick.serving import why_not_reached, why_not_served
-from gemmpick.workloads.model_config import LayerProduct, ProductKind
+from gemmpick.serving import stays_with_vendor, why_not_served
+from gemmpick.workloads.model_config import VLLM, LayerProduct, ProductKind
+from gemmpick.workloads.model_config.layers import Routing
+from gemmpick.workloads.model_config.vllm import has_own_kernel
 
 _MOST_COLUMNS = 65_536  # of a dense stand-in for experts: selectors have seen few wider problems
 _MOST_RATE_RATIO = 2  # past it, other products are limited by arithmetic, and other kernels win
 _LAYERS = {"block_scaled_mm": ProductKind.BLOCK_SCALED.value}
-_NEED_PATCH = "experts", "block_scaled_mm"
+_OWN_KERNEL = (
+    "vLLM may run this layer with a kernel of its own, so torch's time stands for both sides"
+)
 
 
 class Times(NamedTuple):
@@ -28,11 +34,11 @@ class Times(NamedTuple):
     instance: str | None = None  # None where gemmpick does not reach the product
     reason: str | None = None  # why it does not, or how a time is estimated
     assumed: bool = False  # the time is not known
-    needs_patch: bool = False
 
 
 class LayerTimes:
-    def __init__(self, picker: Picker, gpu: Gpu | str | None) -> None:
+    def __init__(self, picker: Picker, gpu: Gpu | str | None, engine: str) -> None:
+        self.engine = engine
         try:
             selector, self.card = picker.matching(gpu)
         except LookupError as reason:
@@ -56,31 +62,25 @@ class LayerTimes:
             )
 
     def of_layer(self, product: LayerProduct) -> Times:
-        """As transformers runs it."""
-        form = product.form._asdict() if product.form else {}
-        cause = why_not_reached(activation=product.activation, **form)
-        if not cause and product.form and product.problem.out_dtype == "float32":
-            cause = "gemmpick runs transformers' fp8 layers only in 16-bit models"
-        if not cause:
-            if product.operation is ProductKind.DENSE:
-                return self.dense(product.problem)
-            if product.experts and not product.activation:
-                cause = "the checkpoint does not show whether gemmpick has kernels for its experts"
-            elif not product.key:
-                cause = f"gemmpick has no kernels for this model's form of {product.operation}"
-            elif isinstance(found := self._of_key(product.key), Times):
+        if self.engine == VLLM and has_own_kernel(product.layer):
+            time_us = self.dense(product.problem._replace(dtype=product.model_dtype)).torch_us
+            return Times(time_us, time_us, None, _OWN_KERNEL)
+        if not (cause := reach.why_not(product, self.engine)):
+            problem: Any = product.vllm_problem if self.engine == VLLM else product.own_problem
+            problem = problem_in(self.engine, problem)
+            found = self.dense(problem) if problem.operation == DENSE else self._of_key(problem)
+            if isinstance(found, Times):
                 return found
-            else:
-                cause = found
-        if product.experts:
-            return _assumed(cause, *_experts(self, product))
+            cause = found
+        if routing := product.layer.routing:
+            return _assumed(cause, *_experts(self, product.problem, routing))
         inputs = "fp8" if product.problem.dtype == FP8 else "unquantised"
         time_us = self.dense(product.problem).torch_us
         return _assumed(cause, time_us, f"torch's for a dense GEMM of {inputs} inputs")
 
     def of_problem(self, problem: Any) -> Times:
         """A workload's problem of any operation."""
-        if problem.operation == DENSE:
+        if (problem := problem_in(self.engine, problem)).operation == DENSE:
             return self.dense(problem)
         found = self._of_key(problem)
         return found if isinstance(found, Times) else self._at_peak_rates(problem, found)
@@ -96,14 +96,14 @@ class LayerTimes:
         if not (selector := installed.of_operation(operation.name).serving(self.card)):
             return uncovered
         # A layer of experts runs on gemmpick only if both of its GEMMs can.
-        gemms = [{"gemm": "gate_up"}, {"gemm": "down"}] if operation.name == "experts" else [{}]
+        gemms = [{"gemm": "gate_up"}, {"gemm": "down"}] if "gemm" in key.key_names else [{}]
         for gemm in gemms:
             part = operation.problem(**key.as_dict() | gemm)
             if refusal := why_not_served(part, self.card, selector):
                 return refusal
-        ranking = selector.ranking(key, self.card, top=1)
-        times = ranking and selector.predicted_us(key, [VENDOR, ranking[0]], self.card)
-        if not (ranking and times and all(map(math.isfinite, times))):
+        picked = _pick(key, self.card, selector)
+        times = picked and selector.predicted_us(key, [VENDOR, picked], self.card)
+        if not (picked and times and all(map(math.isfinite, times))):
             return uncovered
         (torch_us, picked_us), lender, reasons = times, selector.file.gpu, []
         if not cards.is_same(lender, self.timed_on):
@@ -111,16 +111,18 @@ class LayerTimes:
                 f"the selector of {operation.name} is {lender.name}'s, so its times are scaled by "
                 "the two cards' peak rates"
             )
-        if key.as_dict().get("dtype") == FP8:
+        if operation.name == "experts" and str(key.as_dict()["dtype"]).startswith(FP8):
             torch_us = picked_us
             reasons.append(
                 "torch has no kernel for fp8 experts, so gemmpick's time stands for both sides"
             )
+        if operation.name == "block_scaled_mm":
+            reasons.append(
+                "block-scaled layers are compared with torch's kernel, and not with the one that "
+                "transformers would download"
+            )
         scale, reason = self._scale(key, lender), "; ".join(reasons) or None
-        needs_patch = operation.name in _NEED_PATCH
-        return Times(
-            scale * torch_us, scale * picked_us, ranking[0].name, reason, needs_patch=needs_patch
-        )
+        return Times(scale * torch_us, scale * picked_us, picked.name, reason)
 
     def dense(self, problem: Problem) -> Times:
         options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}
@@ -149,14 +151,23 @@ class LayerTimes:
         return _assumed(cause, time_us, "the least that the card's peak rates allow")
 
 
+def _pick(key: Key, gpu: Gpu, selector: Selector) -> Instance | None:
+    ranking = selector.ranking(key, gpu, top=2)
+    if ranking and len(operation_of(key).parts_of_layer(key)) > 1:
+        if stays_with_vendor(key, gpu, selector):
+            return VENDOR
+        return next(each for each in ranking if each.family != VENDOR.family)
+    return ranking[0] if ranking else None
+
+
 def _assumed(cause: str, time_us: float, method: str) -> Times:
     reason = f"{cause}. The time is not known: for the share, it is taken as {method}"
     return Times(time_us, time_us, None, reason, assumed=True)
 
 
-def _experts(predictor: LayerTimes, product: LayerProduct) -> tuple[float, str]:
+def _experts(predictor: LayerTimes, problem: Problem, routing: Routing) -> tuple[float, str]:
     """Tokens are routed uniformly, and the experts that get any stand side by side in one GEMM."""
-    problem, experts, chosen = product.problem, product.experts, product.experts_per_token
+    experts, chosen = routing.experts, routing.experts_per_token
     active = experts * (1 - (1 - chosen / experts) ** problem.m)
     rows = problem.m * chosen / active
     together = max(1, min(round(active), _MOST_COLUMNS // problem.n))

@@ -6,17 +6,37 @@ SCOPE = (
     "These are predictions of GEMM time only. Attention, norms, communication and host time are "
     "left out, so the whole program gains less."
 )
-STEP_COLUMNS = ("tokens", "torch", "gemmpick", "speed-up", "reached")
-REACHED = "Reached: the share of torch's time in products for which gemmpick chooses the kernel."
-LAYER_COLUMNS = ("layer", "problem", "calls", "torch", "saved", "speed-up", "kernel")
+_ENGINES = {"transformers": ("torch", "python program.py"), "vllm": ("vLLM", "vllm serve MODEL")}
 _UNKNOWN = "unknown"
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
 
+def baseline(estimate: Estimate) -> str:
+    """Whose kernels run without gemmpick."""
+    return _ENGINES[estimate.engine][0]
+
+
+def step_columns(estimate: Estimate) -> tuple[str, ...]:
+    return "tokens", baseline(estimate), "gemmpick", "speed-up", "reached"
+
+
+def layer_columns(estimate: Estimate) -> tuple[str, ...]:
+    return "layer", "problem", "calls", baseline(estimate), "saved", "speed-up", "kernel"
+
+
+def reached(estimate: Estimate) -> str:
+    return (
+        f"Reached: the share of {baseline(estimate)}'s time in products for which gemmpick chooses "
+        "the kernel."
+    )
+
+
 def title(estimate: Estimate) -> str:
     kind = f" ({estimate.model_type})" if estimate.model_type else ""
+    name = baseline(estimate) if estimate.engine == "vllm" else estimate.engine
+    engine = f" in {name}" if kind or estimate.engine == "vllm" else ""
     share = f", one of {estimate.tensor_parallel}" if estimate.tensor_parallel > 1 else ""
-    return f"Predicted GEMM time of {estimate.model}{kind} on {estimate.gpu}{share}"
+    return f"Predicted GEMM time of {estimate.model}{kind}{engine} on {estimate.gpu}{share}"
 
 
 def conclusion(estimate: Estimate) -> str:
@@ -46,13 +66,10 @@ def how_to_enable(estimate: Estimate) -> str:
     """Empty where nothing is saved."""
     if not any(step.saved_us > 0 for step in estimate.steps):
         return ""
-    text = "To get this gain, run `GEMMPICK_ENABLE=1 python program.py`"
-    if not estimate.needs_patch:
-        return f"{text}."
-    return (
-        f"{text} and also call `gemmpick.patch(model)` in the program. Without `patch`, the gain "
-        "of transformers' experts and block-scaled fp8 layers does not hold."
-    )
+    command = _ENGINES[estimate.engine][1]
+    if estimate.engine == "vllm" and estimate.tensor_parallel > 1:
+        command += f" --tensor-parallel-size {estimate.tensor_parallel}"
+    return f"To get this gain, run `GEMMPICK_ENABLE=1 {command}`."
 
 
 def at_tokens(step: Step) -> str:

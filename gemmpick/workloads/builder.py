@@ -27,7 +27,7 @@ class WorkloadBuilder:
         if isinstance(found, Skipped):
             self.notes.skip(place, found)
             return
-        gemm, repeats, time_us, commented = found
+        gemm, repeats, time_us, commented, form = found
         line = place if self.notes.unit == "line" else 0
         try:
             entry, remarks = self._recent.get(gemm) or self._resolved(gemm, line)
@@ -42,6 +42,8 @@ class WorkloadBuilder:
             entry.time_us = time_us
         if repeats:
             self.has_gemms = True
+            if form and form not in entry.forms:
+                entry.forms = *entry.forms, form
             entry.count += repeats
             entry.commented &= commented
             self.remarks.update(remarks)

@@ -20,21 +20,6 @@ _BARE_TRACE = re.compile(
 _CONFIG = re.compile(rb'\s*+\{.*?"(?:model_type|architectures|_diffusers_version)"\s*:', re.DOTALL)
 
 
-def file_or_config(path: Path) -> Path:
-    """A model's folder stands for its config."""
-    if not path.is_dir():
-        return path
-    for name in "config.json", "model_index.json":  # the second is a diffusers pipeline's
-        if (path / name).exists():
-            return path / name
-    raise InputError(f"{path} is a folder with no config.json: name a file")
-
-
-def folder_of(config: Path) -> Path | None:
-    """The model's folder. A config of another name may lie beside another model's weights."""
-    return config.parent if config.name == "config.json" else None
-
-
 def is_trace(head: bytes) -> bool:
     return bool(_TRACE.match(head) or _BARE_TRACE.match(head))
 
@@ -46,6 +31,17 @@ def config_in(head: bytes, path: Path) -> dict[str, Any] | None:
     values = _parsed(head)
     if not (isinstance(values, dict) and values.keys() & CONFIG_KEYS):
         return None
+    return _with_quantisation(values, path)
+
+
+def config_values(head: bytes, path: Path) -> dict[str, Any]:
+    """Of a file that must be a config."""
+    if not isinstance(values := _parsed(head), dict):
+        raise InputError("the config is not one JSON object")
+    return _with_quantisation(values, path)
+
+
+def _with_quantisation(values: dict[str, Any], path: Path) -> dict[str, Any]:
     if not values.get("quantization_config") and (settings := _modelopt_settings(path)):
         values["quantization_config"] = settings
     return values
@@ -86,9 +82,3 @@ def _check_depth(config: Any) -> None:
         level = [each for values in inner for each in values if isinstance(each, dict | list)]
     if level:
         raise InputError(_TOO_DEEP)
-
-
-def config_at(path: Path) -> dict[str, Any] | None:
-    path = file_or_config(path)
-    with open_bytes(path) as stream:
-        return config_in(stream.peek(HEAD_BYTES), path)

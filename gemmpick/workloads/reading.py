@@ -21,15 +21,23 @@ from gemmpick.workloads.key_table import (
     prefixed,
 )
 from gemmpick.workloads.logs import LogReader, joined_lines
-from gemmpick.workloads.model_config import TOKENS, ProductKind, TransformerModel, read_model
+from gemmpick.workloads.model_config import (
+    TOKENS,
+    TRANSFORMERS,
+    TransformerModel,
+    check_engine,
+    read_model,
+)
+from gemmpick.workloads.model_config.source import ModelSource, checkpoint_at, config_in, shown_path
 from gemmpick.workloads.notes import FileNotes
 from gemmpick.workloads.numerals import as_ascii
-from gemmpick.workloads.record import Record, Skipped
+from gemmpick.workloads.record import LayerForm, Record, Skipped
 from gemmpick.workloads.spreadsheet import Row, Table, TableHeader, column_name, find_table
 from gemmpick.workloads.text import (
     HEAD_BYTES,
     Line,
     check_length,
+    errors_naming,
     numbered_lines,
     open_bytes,
 )
@@ -38,8 +46,8 @@ from gemmpick.workloads.workload import Workload
 _FORMATS = (
     "TunableOp results and untuned files, ckProfiler and CUTLASS profiler commands, CUTLASS "
     "reports, hipblaslt-bench and rocblas-bench lines, cuBLASLt and aiter logs, 'M: N: K:' logs, "
-    "tables with the columns m, n and k or with key_* columns, Hugging Face configs and PyTorch "
-    "profiler traces"
+    "tables with the columns m, n and k or with key_* columns, Hugging Face configs and "
+    "checkpoints, and PyTorch profiler traces"
 )
 _TABLES = ("m", "n", "k"), (f"{KEY_PREFIX}*", OPERATION_COLUMN)
 _HEAD_LINES = 50
@@ -52,46 +60,57 @@ def read_workload(
     dtype: str = "bfloat16",
     tokens: Sequence[int] = TOKENS,
     tensor_parallel: int = 1,
+    engine: str = TRANSFORMERS,
 ) -> Workload:
     """`layout` and `dtype` fill in what a file does not say. Each file must hold a GEMM.
 
-    A model's config gives one forward pass for each count of `tokens`.
+    A model gives one forward pass in `engine` for each count of `tokens`.
     """
     defaults = Problem.checked(1, 1, 1, layout=layout, dtype=dtype)
-    files = [json_files.file_or_config(Path(path)) for path in paths]
+    check_engine(engine)
+    files = [shown_path(Path(path)) for path in paths]
     entries: Entries = {}
     notes = []
-    for path in files:
+    for given, path in zip(paths, files, strict=True):
         builder = WorkloadBuilder(FileNotes(path), defaults, entries)
-        with open_bytes(path) as stream:
-            head = stream.peek(HEAD_BYTES)
-            if (config := json_files.config_in(head, path)) is not None:
+        if source := checkpoint_at(Path(given)) or _config_or_records(builder, path):
+            with errors_naming(path):
                 model = read_model(
-                    config,
-                    tensor_parallel,
-                    default_dtype=defaults.dtype,
-                    folder=json_files.folder_of(path),
+                    source, tensor_parallel, default_dtype=defaults.dtype, engine=engine
                 )
                 _add_model(builder, model, tokens)
-            elif json_files.is_trace(head):
-                _add_trace(builder, stream)
-            else:
-                _TextReader(builder).read(numbered_lines(stream))
         notes += [f"{path}: {note}" for note in builder.all_notes()]
     order = {path: place for place, path in enumerate(dict.fromkeys(files))}
     return Workload(sorted(entries.values(), key=lambda x: (order[x.path], x.line)), notes)
+
+
+def _config_or_records(builder: WorkloadBuilder, path: Path) -> ModelSource | None:
+    """Gives a config, and reads any other file into `builder`."""
+    with open_bytes(path) as stream:
+        head = stream.peek(HEAD_BYTES)
+        if source := config_in(head, path):
+            return source
+        if json_files.is_trace(head):
+            _add_trace(builder, stream)
+        else:
+            _TextReader(builder).read(numbered_lines(stream))
+    return None
 
 
 def _add_model(builder: WorkloadBuilder, model: TransformerModel, tokens: Sequence[int]) -> None:
     builder.notes.add(f"one forward pass at each of {', '.join(map(str, tokens))} tokens")
     skipped: Counter[str] = Counter()
     for product in (each for count in tokens for each in model.products(count)):
-        if problem := product.problem if product.operation is ProductKind.DENSE else product.key:
-            builder.add(0, Record(problem, product.calls))
+        is_own = model.engine == TRANSFORMERS
+        if problem := product.transformers_problem if is_own else product.vllm_problem:
+            routing, bias = product.layer.routing, product.layer.bias
+            is_experts = routing and problem.operation == "experts"
+            form = LayerForm(routing.activation, bias) if routing and is_experts else LayerForm()
+            builder.add(0, Record(problem, product.calls, form=form))
         else:
-            skipped[product.operation] += product.calls
+            skipped[product.kind] += product.calls
     if not builder.has_gemms:
-        raise InputError("no GEMM found: the model has no dense product")
+        raise InputError("no GEMM found: every layer is in a form that gemmpick has no kernels for")
     for kind, count in skipped.items():
         builder.notes.add(
             f"skipped {count:,} calls of {kind}, in a form that gemmpick has no kernels for"

@@ -136,6 +136,13 @@ class FileGemm(NamedTuple):
         return (a, b, c) if a or b or c else PACKED
 
 
+class LayerForm(NamedTuple):
+    """What a key of experts leaves out, and a compiled kernel depends on."""
+
+    activation: str | None = None  # None for another kind of layer
+    bias: bool = False
+
+
 class Record(NamedTuple):
     """One mention of a GEMM in a file."""
 
@@ -143,6 +150,7 @@ class Record(NamedTuple):
     repeats: int = 1  # 0: only a further timing of an earlier record
     time_us: float | None = None
     commented: bool = False
+    form: LayerForm | None = None  # from a model
 
 
 def record_from(read: Callable[..., object], *parts: object, **details: Any) -> Record | Skipped:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gemmpick.workloads.record import LeadingDims
+from gemmpick.workloads.record import LayerForm, LeadingDims
 
 
 @dataclass(slots=True)
@@ -20,6 +20,7 @@ class WorkloadEntry:
     count: int = 0
     time_us: float | None = None  # the least that the files report
     commented: bool = True  # seen only in commented-out commands
+    forms: tuple[LayerForm, ...] = ()  # of the layers that run it, where it comes from a model
 
     @property
     def source(self) -> str:

@@ -83,7 +83,7 @@ def test_a_borrowed_selectors_times_are_scaled_to_the_card(config, name, tmp_pat
     monkeypatch.setattr(installed, "of_operation", of_the_h200_alone)
     results = [experiments.estimate(config, gpu=gpu, tokens=4) for gpu in ("H200", "H100")]
     own, borrowed = (layer_of(result.steps[0], name) for result in results)
-    assert own.instance == borrowed.instance and own.reason is None
+    assert own.instance == borrowed.instance and "scaled by" not in (own.reason or "")
     assert own.torch_us > own.picked_us
     slower = 4814 / 3352  # so few tokens are limited by memory
     assert borrowed.torch_us == pytest.approx(slower * own.torch_us, rel=0.01)
@@ -185,13 +185,17 @@ def test_an_outer_product_is_not_reached():
     assert (step.speedup, step.reached) == (1, 0)
 
 
-@pytest.mark.parametrize(
-    ("config", "needs_patch"), [(DENSE, False), (MOE, True), (DENSE | BLOCK_FP8, True)]
-)
-def test_the_output_names_what_gives_the_gain(config, needs_patch):
-    text = wording.how_to_enable(experiments.estimate(config, gpu="H100", tokens=[1, 16]))
-    assert "GEMMPICK_ENABLE=1" in text
-    assert ("gemmpick.patch(model)" in text) == needs_patch
+@pytest.mark.parametrize("config", [DENSE, MOE, DENSE | BLOCK_FP8])
+def test_the_output_names_the_engine_and_what_gives_the_gain(config):
+    result = experiments.estimate(config, gpu="H100", tokens=[1, 16])
+    assert "`GEMMPICK_ENABLE=1 python program.py`" in wording.how_to_enable(result)
+    assert result.as_dict()["engine"] == "transformers" and "transformers" in wording.title(result)
+
+
+def test_the_head_scores_only_the_last_token_of_each_request():
+    step = step_of(DENSE, 64, requests=2)
+    rows = {name: layer_of(step, name).problem.partition("x")[0] for name in ("lm_head", "q_proj")}
+    assert rows == {"lm_head": "2", "q_proj": "64"}
 
 
 def test_a_recordings_other_operations_are_estimated(tmp_path):
@@ -238,12 +242,15 @@ def test_a_borrowed_selector_is_named():
         ),
         (DENSE, {"tokens": [0]}, "count of tokens must be from 1"),
         (DENSE, {"tokens": []}, "give from 1"),
+        (DENSE, {"engine": "sglang"}, "transformers or vllm, not 'sglang'"),
+        (DENSE, {"requests": 0}, "count of requests"),
         (DENSE, {"dtype": "int8"}, "not int8"),
         (DENSE | {"model_type": "mamba"}, {}, "gemmpick.record"),
         ([(1, 2, 3)], {"tokens": 5}, "for a model's config"),
         ([(1, 2, 3), (4, 5, 6)], {}, "limited to 1 distinct"),
     ],
 )
+@pytest.mark.usefixtures("without_transformers")
 def test_refusals_name_the_cause(monkeypatch, model, options, cause):
     monkeypatch.setattr(steps, "MAX_PROBLEMS", 1)
     with pytest.raises(InputError, match=cause):

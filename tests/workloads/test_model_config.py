@@ -14,9 +14,13 @@ QWEN_MOE = MOE | {"model_type": "qwen3_moe", "moe_intermediate_size": 64}
 TEXT = json.dumps(DENSE, indent=2)
 EIGHT_BITS = {"type": "float", "num_bits": 8}
 
+pytestmark = pytest.mark.usefixtures("without_transformers")
+
 
 def layers(values, tensor_parallel=1):
-    return {each.layer: each.problem for each in read_model(values, tensor_parallel).products(5)}
+    return {
+        each.layer.name: each.problem for each in read_model(values, tensor_parallel).products(5)
+    }
 
 
 def quantised(method, **settings):
@@ -137,7 +141,6 @@ def test_listed_layers_are_not_quantised(name, left_out):
         {"model_type": "qwen3"},
         DENSE | {"add_cross_attention": True},
         DENSE | {"torch_dtype": "int4"},
-        quantised("a method of the future"),
         DENSE | {"quantization_config": {"bits": 4}},
         {"_class_name": "FluxTransformer2DModel", "_diffusers_version": "0.30.0"},
         compressed("channel", "token", ignore=["re:(.*)*x"]),
@@ -183,6 +186,22 @@ def test_modelopts_file_beside_the_config_gives_the_quantisation(tmp_path):
     assert dtypes({"quant_algo": "NVFP4"}) == {1001: "float16"}
     with pytest.raises(InputError, match=r"hf_quant_config\.json: .*no quant_algo"):
         dtypes([])
+
+
+@pytest.mark.parametrize("method", ["awq", "a method of the future"])
+def test_layers_of_a_quantisation_with_no_kernels_are_skipped_and_counted(read, method):
+    workload = read(json.dumps(quantised(method)), tokens=[4])
+    assert [each.n for each in workload.counts] == [1001]
+    assert "skipped 21 calls of quantised layers" in workload.notes[1]
+
+
+def test_experts_that_transformers_keeps_are_grouped_products(read):
+    workload = read(json.dumps(MOE | {"hidden_act": "relu2"}), tokens=[4])
+    keys = (each.as_dict() for each in problems_in(workload, "grouped_mm")[0])
+    assert [(x["rows"], x["groups"], x["n"], x["k"]) for x in keys] == [
+        (8, 16, 3072, 512),
+        (8, 16, 512, 1536),
+    ]
 
 
 def test_modelopt_needs_no_method_and_its_patterns_are_globs():

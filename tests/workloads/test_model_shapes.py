@@ -6,15 +6,17 @@ from collections import Counter
 import pytest
 
 from gemmpick.core.errors import InputError
-from gemmpick.workloads.model_config import ProductKind, read_model
+from gemmpick.workloads.model_config import read_model
 from gemmpick.workloads.model_config.architectures import ARCHITECTURES
 from gemmpick.workloads.model_config.config import ModelConfig
+from gemmpick.workloads.model_config.source import model_at
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("without_transformers")  # so that only the table answers
 TOKENS = 10
 # All sizes differ, so that one taken for another shows.
 SIZES = {
@@ -120,8 +122,8 @@ def listed(values):
     counts = Counter()
     for each in read_model(values).products(TOKENS):
         m, n, k, _, layout, dtype, bias = each.problem[:7]
-        if each.operation is ProductKind.EXPERTS:
-            counts[m * each.experts_per_token, n, k, each.experts] += each.calls
+        if routing := each.layer.routing:
+            counts[m * routing.experts_per_token, n, k, routing.experts] += each.calls
         else:
             counts[m, n, k, layout, dtype, bias] += each.calls
     return counts
@@ -136,7 +138,7 @@ def test_the_products_are_those_that_the_model_runs(model_type, biases):
     assert listed(values) == ran(model)
     # A quantised checkpoint leaves layers out by these names.
     modules = " ".join(name for name, _ in model.named_parameters())
-    for layer in ARCHITECTURES[model_type].body(ModelConfig(values, 1)):
+    for layer in ARCHITECTURES[model_type].body(ModelConfig(values)):
         assert layer.name.removeprefix("model.") in modules
 
 
@@ -164,3 +166,16 @@ def test_a_nested_text_config_gives_the_language_model(wrapper, model_type):
     config.vision_config.num_hidden_layers = 1
     model = built(config, transformers.AutoModelForImageTextToText)
     assert listed(json.loads(config.to_json_string())) == ran(model)
+
+
+SAVED = "bert", "deepseek_v3", "gpt2", "gpt_neox", "gpt_oss", "mixtral", "phi3", "qwen3_next"
+
+
+@pytest.mark.parametrize("model_type", SAVED)
+def test_a_saved_checkpoint_gives_the_products_that_the_model_runs(model_type, tmp_path):
+    model = built(configured(model_type, SETTINGS.get(model_type, DECODER)))
+    counts = ran(model)
+    model.to_empty(device="cpu").tie_weights()
+    model.save_pretrained(tmp_path)
+    assert listed(model_at(tmp_path)) == counts
+    assert not any("only the config" in note for note in read_model(model_at(tmp_path)).notes)

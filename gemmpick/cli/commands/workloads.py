@@ -13,13 +13,14 @@ _ROWS_SHOWN = 2000  # laying out a table takes seconds beyond this
 
 
 def command(
-    files: Annotated[list[Path], Argument(help="Model configs, traces, scripts, logs or tables.")],
+    files: Annotated[list[Path], Argument(help="Models, traces, scripts, logs or tables.")],
     layout: options.DefaultLayout = "rc",
     dtype: options.DefaultDtype = "bfloat16",
     tokens: options.Tokens = None,
     tensor_parallel: options.TensorParallel = 1,
     csv: Annotated[bool, Option("--csv", help="Print CSV, itself a workload.")] = False,
     operation: options.OperationName = DENSE,
+    engine: options.OperationsEngine = None,
 ) -> None:
     """List the distinct GEMMs in some files.
 
@@ -27,15 +28,20 @@ def command(
 
     Example: gemmpick workloads tunableop_results0.csv --csv
     """
+    from gemmpick.engines import engine_of, workload_in
     from gemmpick.experiments.api.inputs import problems_in
-    from gemmpick.workloads import read_workload
     from gemmpick.workloads.listing import Listing
     from gemmpick.workloads.model_config import TOKENS
     from gemmpick.workloads.spreadsheet import write_csv
 
     counts = TOKENS if tokens is None else options.token_counts(tokens)
-    workload = read_workload(
-        files, layout=layout, dtype=dtype, tokens=counts, tensor_parallel=tensor_parallel
+    workload = workload_in(
+        engine or engine_of(operation),
+        files,
+        layout=layout,
+        dtype=dtype,
+        tokens=counts,
+        tensor_parallel=tensor_parallel,
     )
     calls, notes = problems_in(workload, operation)
     for note in notes:

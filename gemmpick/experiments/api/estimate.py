@@ -25,40 +25,49 @@ def estimate(
     model: WorkloadLike | dict[Any, Any],
     *,
     gpu: Gpu | str | None = None,
+    engine: str = "transformers",
     tokens: int | Iterable[int] | None = None,
+    requests: int | None = None,
     tensor_parallel: int = 1,
     dtype: Any = None,
     selector: SelectorLike | None = None,
     report: File | None = None,
 ) -> Estimate:
-    """Predict the GEMM time of a model or a workload, with torch and with gemmpick.
+    """Predict the GEMM time of a model or a workload in `engine`, without gemmpick and with it.
 
-    `model` is a Hugging Face config (its file, its folder, or `config.to_dict()`) or a workload.
+    `model` is a checkpoint's folder, its id on the Hugging Face Hub, a config (its file, or
+    `config.to_dict()`) or a workload. With `requests`, the head scores each one's last token.
     """
     from gemmpick.estimate import page, steps
     from gemmpick.estimate.times import LayerTimes
     from gemmpick.selector.installed import INSTALLED
-    from gemmpick.workloads.json_files import CONFIG_KEYS, config_at, file_or_config, folder_of
-    from gemmpick.workloads.model_config import TOKENS
+    from gemmpick.workloads.json_files import CONFIG_KEYS
+    from gemmpick.workloads.model_config import TOKENS, check_engine, read_model
+    from gemmpick.workloads.model_config.source import config_of, model_at
+    from gemmpick.workloads.text import errors_naming
 
+    check_engine(engine)
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     if report:
-        inputs = [path and file_or_config(path), *files_among([selector])]
-        check_destination("--report", Path(report), inputs)
-    predictor = LayerTimes(INSTALLED if selector is None else selector_of(selector), gpu)
-    config: Any = model if isinstance(model, dict) and model.keys() & CONFIG_KEYS else None
-    if config := config or (path and config_at(path)):
-        counts = TOKENS if tokens is None else listed(tokens)
-        name = path or "the model"
-        folder = folder_of(file_or_config(path)) if path else None
-        result = steps.of_config(name, config, predictor, counts, tensor_parallel, dtype, folder)
-    elif tokens is not None or tensor_parallel != 1:
-        raise InputError("--tokens and --tensor-parallel are for a model's config, not a workload")
+        held = [*path.glob("*.json"), *path.glob("*.safetensors")] if path and path.is_dir() else []
+        check_destination("--report", Path(report), [path, *held, *files_among([selector])])
+    predictor = LayerTimes(INSTALLED if selector is None else selector_of(selector), gpu, engine)
+    is_config = isinstance(model, dict) and model.keys() & CONFIG_KEYS
+    config: Any = model
+    if source := config_of(config) if is_config else path and model_at(path):
+        steps.check_steps(counts := TOKENS if tokens is None else listed(tokens))
+        with errors_naming(name := path or "the model"):
+            found = read_model(source, tensor_parallel, dtype=dtype, engine=engine)
+        result = steps.of_model(name, found, predictor, counts, requests, tensor_parallel)
+    elif tokens is not None or requests is not None or tensor_parallel != 1:
+        raise InputError(
+            "--tokens, --requests and --tensor-parallel are for a model's config, not a workload"
+        )
     elif path and path.is_fifo():  # its start has been read
         raise InputError(f"{path} is a pipe: save a workload or a trace as a file")
     else:
         notes = NoteCollector()
-        problems = counts_of(model, "rc", dtype or "bfloat16", notes, operation=None)
+        problems = counts_of(model, "rc", dtype or "bfloat16", notes, None, engine)
         result = steps.of_workload(path or "the workload", problems, predictor, notes.texts)
     if report:
         page.write(result, Path(report))

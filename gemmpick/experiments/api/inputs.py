@@ -88,12 +88,15 @@ def counts_of(
     dtype: str = "bfloat16",
     progress: Progress = QUIET,
     operation: str | None = DENSE,
+    engine: str | None = None,
+    tensor_parallel: int = 1,
 ) -> dict[Any, int]:
     """The calls of each problem of `operation`, or of every operation if that is None.
 
-    `layout` and `dtype` fill in where a dense one does not say.
+    `layout` and `dtype` fill in where a dense one does not say. A model's problems are those
+    of one GPU in `engine`, which by default follows the operation.
     """
-    from gemmpick.workloads import read_workload
+    from gemmpick.engines import engine_of, workload_in
 
     counts: Counter[Any] = Counter()
     sources = []
@@ -107,7 +110,8 @@ def counts_of(
             sources.append(each)
     if sources:
         with _as_files(sources) as paths:
-            found = read_workload(paths, layout=layout, dtype=dtype)
+            options = {"layout": layout, "dtype": dtype, "tensor_parallel": tensor_parallel}
+            found = workload_in(engine or engine_of(operation), paths, **options)
             own, notes = problems_in(found, operation)
         for note in notes:
             progress.note(_SCRATCH.sub("", note))

@@ -21,6 +21,7 @@ from gemmpick.kernels.vllm.problems import (
     BLOCK_SCALED,
     CUTLASS,
     DEEP_GEMM,
+    FEWEST_ROWS_ON_DEEP_GEMM,
     MIXED,
     ROW,
     SCALED,
@@ -32,7 +33,6 @@ from gemmpick.runtime import hook, invariance, recording, router, settings
 
 _FP8 = torch.float8_e4m3fn
 _HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
-_FEWEST_ROWS_ON_DEEP_GEMM = 32  # where FlashInfer is installed
 _key = lru_cache(2**14)(linear_key)
 
 
@@ -78,7 +78,7 @@ def dynamic_flashinfer_deepgemm_blockscale_gemm(
 
     if not input.dim() == weight.dim() == 2:
         return DECLINED
-    if len(input) < _FEWEST_ROWS_ON_DEEP_GEMM and not settings.current.batch_invariant:
+    if len(input) < FEWEST_ROWS_ON_DEEP_GEMM and not settings.current.batch_invariant:
         key = _key(BLOCK_SCALED, len(input), *weight.shape, input.dtype, baseline=DEEP_GEMM)
         _runner(key, input, None, "FlashInfer runs so few rows, and its time is not known")
         return DECLINED

@@ -9,6 +9,7 @@ SCALED, BLOCK_SCALED, EXPERTS = "vllm_scaled_mm", "vllm_block_scaled_mm", "vllm_
 # Both operands have a scale for each row or column, both have one scale, or only one of them does.
 ROW, TENSOR, MIXED = SCALES = "row", "tensor", "mixed"
 DEEP_GEMM, CUTLASS = BASELINES = "deep_gemm", "cutlass"
+FEWEST_ROWS_ON_DEEP_GEMM = 32  # where FlashInfer is installed
 
 
 def linear_key(operation: str, m: int, n: int, k: int, out_dtype: Any, **words: str) -> Key:

@@ -1,11 +1,22 @@
-"""A Hugging Face `config.json` -> the products of one forward pass, as transformers runs them."""
+"""A model's checkpoint or config -> the products of one forward pass, as an engine runs them."""
 
 from gemmpick.workloads.model_config.model import (
     TOKENS,
-    LayerProduct,
-    ProductKind,
+    TRANSFORMERS,
+    VLLM,
     TransformerModel,
+    check_engine,
     read_model,
 )
+from gemmpick.workloads.model_config.products import LayerProduct, ProductKind
 
-__all__ = ["TOKENS", "LayerProduct", "ProductKind", "TransformerModel", "read_model"]
+__all__ = [
+    "TOKENS",
+    "TRANSFORMERS",
+    "VLLM",
+    "LayerProduct",
+    "ProductKind",
+    "TransformerModel",
+    "check_engine",
+    "read_model",
+]

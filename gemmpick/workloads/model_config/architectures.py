@@ -1,12 +1,13 @@
-"""The linear layers of each `model_type`. An architecture is one entry of `ARCHITECTURES`."""
+"""The linear layers of the `model_type`s whose config is read without transformers."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from gemmpick.core.activations import CLAMPED_SWIGLU
 from gemmpick.workloads.model_config import attention, feed_forward
 from gemmpick.workloads.model_config.config import ModelConfig
-from gemmpick.workloads.model_config.layers import Layers, Linear, in_module, mlp, vocabulary_head
+from gemmpick.workloads.model_config.layers import Layers, Linear, in_module, vocabulary_head
 
 Sublayer = Callable[[ModelConfig, int], Layers]  # given the layer's index
 
@@ -33,16 +34,15 @@ def _lm_head(config: ModelConfig) -> Layers:
     yield vocabulary_head(config, "lm_head", config.size("hidden_size", "n_embd"))
 
 
-def _plain_block(
-    config: ModelConfig, names: str, hidden: int, heads: int, inner: int, qkv_bias: bool = True
-) -> Layers:
+def _plain_block(names: str, hidden: int, heads: int, inner: int, qkv_bias: bool = True) -> Layers:
     """Multi-head attention and a two-layer MLP. `names` has one name for q, k and v if fused."""
     *inputs, output, up, down = names.split()
-    width = config.per_gpu(heads, "attention heads") * (hidden // heads)
+    width = heads * (hidden // heads)
     for name in inputs:
         yield Linear(name, 3 * width // len(inputs), hidden, qkv_bias)
     yield Linear(output, hidden, width, True)
-    yield from mlp(config, (up, down), hidden, inner, True)
+    yield Linear(up, inner, hidden, True)
+    yield Linear(down, hidden, inner, True)
 
 
 def _sizes(config: ModelConfig) -> tuple[int, int, int]:
@@ -55,7 +55,7 @@ def _gpt2(config: ModelConfig) -> Layers:
     hidden, heads = config.size("n_embd"), config.size("n_head")
     inner = config.size("n_inner", default=4 * hidden)
     names = "attn.c_attn attn.c_proj mlp.c_fc mlp.c_proj"
-    layers = list(_plain_block(config, names, hidden, heads, inner))
+    layers = list(_plain_block(names, hidden, heads, inner))
     for index in range(config.layer_count("n_layer")):
         block = in_module(f"transformer.h.{index}", layers)
         # Conv1D stores its weight transposed, and quantisers skip it.
@@ -65,7 +65,7 @@ def _gpt2(config: ModelConfig) -> Layers:
 def _gpt_neox(config: ModelConfig) -> Layers:
     names = "attention.query_key_value attention.dense mlp.dense_h_to_4h mlp.dense_4h_to_h"
     bias = config.flag("attention_bias", True)
-    qkv, output, *rest = _plain_block(config, names, *_sizes(config), bias)
+    qkv, output, *rest = _plain_block(names, *_sizes(config), bias)
     for index in range(config.layer_count()):
         yield from in_module(f"gpt_neox.layers.{index}", [qkv, output._replace(bias=bias), *rest])
 
@@ -76,14 +76,14 @@ def _bert(config: ModelConfig) -> Layers:
         "intermediate.dense output.dense"
     )
     for index in range(config.layer_count()):
-        yield from in_module(f"encoder.layer.{index}", _plain_block(config, names, *_sizes(config)))
+        yield from in_module(f"encoder.layer.{index}", _plain_block(names, *_sizes(config)))
 
 
 def _distilbert(config: ModelConfig) -> Layers:
     names = "attention.q_lin attention.k_lin attention.v_lin attention.out_lin ffn.lin1 ffn.lin2"
     hidden, heads, inner = map(config.size, ("dim", "n_heads", "hidden_dim"))
     for index in range(config.layer_count("n_layers")):
-        block = _plain_block(config, names, hidden, heads, inner)
+        block = _plain_block(names, hidden, heads, inner)
         yield from in_module(f"transformer.layer.{index}", block)
 
 
@@ -95,9 +95,7 @@ def _masked_lm_head(config: ModelConfig, *, transform: str, decoder: str) -> Lay
 
 def _modernbert(config: ModelConfig) -> Layers:
     hidden, heads, inner = _sizes(config)
-    qkv, output, up, down = _plain_block(
-        config, "attn.Wqkv attn.Wo mlp.Wi mlp.Wo", hidden, heads, inner
-    )
+    qkv, output, up, down = _plain_block("attn.Wqkv attn.Wo mlp.Wi mlp.Wo", hidden, heads, inner)
     block = [
         *(each._replace(bias=config.flag("attention_bias")) for each in (qkv, output)),
         *(each._replace(bias=config.flag("mlp_bias")) for each in (up._replace(n=2 * up.n), down)),
@@ -115,7 +113,7 @@ def _modernbert_head(config: ModelConfig) -> Layers:
 def _vit(config: ModelConfig) -> Layers:
     names = "attention.q_proj attention.k_proj attention.v_proj attention.o_proj mlp.fc1 mlp.fc2"
     for index in range(config.layer_count()):
-        block = _plain_block(config, names, *_sizes(config), config.flag("qkv_bias", True))
+        block = _plain_block(names, *_sizes(config), config.flag("qkv_bias", True))
         yield from in_module(f"layers.{index}", block)
 
 
@@ -188,7 +186,13 @@ ARCHITECTURES = {
     "deepseek_v3": _DEEPSEEK_V3,
     "glm4_moe": _decoder(_OUTPUT_UNBIASED, feed_forward.deepseek_experts, num_key_value_heads=8),
     "gpt_oss": _decoder(
-        feed=partial(feed_forward.routed, router="router", bias=True),
+        feed=partial(
+            feed_forward.routed,
+            router="router",
+            bias=True,
+            layout="rr",
+            activation=CLAMPED_SWIGLU,
+        ),
         num_key_value_heads=8,
         head_dim=64,
         attention_bias=True,

@@ -16,10 +16,7 @@ def grouped_query(
     hidden, heads = config.size("hidden_size"), config.size("num_attention_heads")
     width = config.size("head_dim", default=hidden // heads)
     kv_heads = config.size("num_key_value_heads", default=heads)
-    query = config.per_gpu(heads, "attention heads") * width
-    # With more GPUs than key-value heads, each GPU holds a copy of one.
-    is_copied = config.tensor_parallel % kv_heads == 0
-    key = width if is_copied else config.per_gpu(kv_heads, "key-value heads") * width
+    query, key = heads * width, kv_heads * width
     sizes = {"q_proj": query * (2 if gated else 1), "k_proj": key, "v_proj": key}
     if fused:
         sizes = {"qkv_proj": sum(sizes.values())}
@@ -30,7 +27,7 @@ def grouped_query(
 
 def latent(config: ModelConfig, index: int) -> Layers:
     hidden, bias = config.size("hidden_size"), config.flag("attention_bias")
-    heads = config.per_gpu(config.size("num_attention_heads"), "attention heads")
+    heads = config.size("num_attention_heads")
     plain, rotary = config.size("qk_nope_head_dim"), config.size("qk_rope_head_dim")
     value, kv_rank = config.size("v_head_dim"), config.size("kv_lora_rank")
     if query_rank := config.size("q_lora_rank", default=0):
@@ -58,9 +55,8 @@ def hybrid(config: ModelConfig, index: int, *, fused: bool = False) -> Layers:
 
 def _delta_network(config: ModelConfig, fused: bool) -> Layers:
     hidden = config.size("hidden_size")
-    key_heads = config.per_gpu(config.size("linear_num_key_heads"), "key heads")
-    value_heads = config.per_gpu(config.size("linear_num_value_heads"), "value heads")
-    key = key_heads * config.size("linear_key_head_dim")
+    value_heads = config.size("linear_num_value_heads")
+    key = config.size("linear_num_key_heads") * config.size("linear_key_head_dim")
     value = value_heads * config.size("linear_value_head_dim")
     sizes = {"qkv": 2 * key + value, "z": value, "b": value_heads, "a": value_heads}
     if fused:

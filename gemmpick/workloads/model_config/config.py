@@ -1,30 +1,38 @@
 """Checked access to a config's values."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from gemmpick.core.activations import ACTIVATIONS
 from gemmpick.core.errors import InputError
 from gemmpick.workloads.text import quoted
 
 MAX_LAYERS = 1_000
 _MAX_SIZE = 2**24
+_LAYER_COUNT = re.compile(r"(n|num|num_hidden|num_decoder|encoder|decoder)_layers?")
+_TOP_K = (
+    *("num_experts_per_tok", "num_experts_per_token", "experts_per_token", "n_activated_experts"),
+    *("top_k_experts", "moe_topk", "moe_top_k", "moe_k"),
+)
+_ACTIVATION = "mlp_hidden_act", "hidden_activation", "hidden_act", "activation_function"
 
 
 class UnknownModelError(InputError):
     """A config whose products could only be guessed."""
 
-    def __init__(self, cause: str) -> None:
+    def __init__(self, cause: str, other_way: str | None = None) -> None:
+        self.cause = cause
+        run = f"{other_way}, or run" if other_way else "Run"
         super().__init__(
-            f"{cause}. Run the model inside `with gemmpick.record('shapes.csv'):` and give that "
+            f"{cause}. {run} the model inside `with gemmpick.record('shapes.csv'):` and give that "
             "file instead"
         )
 
 
 class ModelConfig:
-    """A model's settings, and the number of GPUs that each of its layers is split over."""
-
-    def __init__(self, values: Mapping[str, Any], tensor_parallel: int) -> None:
-        self.values, self.tensor_parallel = values, tensor_parallel
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
 
     def size(self, *names: str, default: int | None = None, least: int = 1) -> int:
         """The first of `names` that is given. With no default, one must be."""
@@ -62,11 +70,23 @@ class ModelConfig:
             raise InputError(f"{name} lists more than the limit of {MAX_LAYERS:,} layers")
         return values
 
-    def per_gpu(self, size: int, what: str) -> int:
-        """One GPU's part of a size that tensor parallelism splits."""
-        if size % self.tensor_parallel:
-            raise InputError(f"{size:,} {what} cannot be split over {self.tensor_parallel} GPUs")
-        return size // self.tensor_parallel
+    def check_layer_counts(self) -> None:
+        for name, value in self.values.items():
+            if _LAYER_COUNT.fullmatch(str(name)) and type(value) is int and value > 0:
+                self.layer_count(name)
+
+    def experts_per_token(self, experts: int) -> int:
+        name = next((name for name in _TOP_K if self.values.get(name)), _TOP_K[0])
+        if (chosen := self.size(name)) > experts:
+            raise self.error(name, f"at most the number of experts, {experts}")
+        return chosen
+
+    def activation(self) -> str:
+        """Of the experts, by gemmpick's name for it if it has one."""
+        if any(value for name, value in self.values.items() if str(name).startswith("swiglu_")):
+            return "clamped"
+        name = str(next(filter(None, map(self.values.get, _ACTIVATION)), "silu"))
+        return ACTIVATIONS.get(name, name)
 
     def error(self, name: str, expected: str) -> InputError:
         return InputError(f"{name} is {quoted(str(self.values[name]))}, but must be {expected}")

@@ -1,7 +1,7 @@
 """A decoder layer's MLP, or its mixture of experts."""
 
 from gemmpick.workloads.model_config.config import ModelConfig
-from gemmpick.workloads.model_config.layers import Layers, Linear, gated_mlp, in_module
+from gemmpick.workloads.model_config.layers import Layers, Linear, Routing, gated_mlp, in_module
 
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
@@ -20,14 +20,14 @@ def routed(
     router: str = "gate",
     bias: bool = False,
     float32_router: bool = False,
+    layout: str = "rc",
+    activation: str | None = None,
 ) -> Layers:
-    experts, chosen = config.size(*_EXPERT_COUNTS), config.size("num_experts_per_tok")
-    if chosen > experts:
-        raise config.error("num_experts_per_tok", f"at most the number of experts, {experts}")
-    hidden = config.size("hidden_size")
+    experts, hidden = config.size(*_EXPERT_COUNTS), config.size("hidden_size")
+    routing = Routing(experts, config.experts_per_token(experts), activation or config.activation())
     yield Linear(router, experts, hidden, bias, quantisable=False, float32=float32_router)
     for layer in in_module("experts", gated_mlp(config, config.size(size), bias, fused=True)):
-        yield layer._replace(experts=experts, experts_per_token=chosen)
+        yield layer._replace(routing=routing, layout=layout)
 
 
 def qwen_experts(config: ModelConfig, index: int, *, shared: bool = False) -> Layers:

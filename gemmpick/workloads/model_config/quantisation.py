@@ -5,14 +5,14 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from gemmpick.workloads.model_config.config import ModelConfig, UnknownModelError
-from gemmpick.workloads.model_config.layers import Linear
+from gemmpick.workloads.model_config.layers import BLOCK, Linear, WeightForm
+from gemmpick.workloads.model_config.stored_weights import FP8_WITHOUT_SCALES, PACKED
 from gemmpick.workloads.text import quoted
 
-BLOCK = "block"
 MAX_PATTERN_SECONDS = 2  # of processor time, for all of a config's patterns
 
 _MATCHER = """
@@ -29,63 +29,88 @@ _EXCLUSIONS = (
     "llm_int8_skip_modules",
 )
 _BLOCK_SIZE = [128, 128]  # the only one that gemmpick has kernels for
-_WITHOUT_KERNELS = "awq", "gptq", "mxfp4", "bitsandbytes"
 # By the strategies of the weights and of the activations.
 _STRATEGIES = {
     ("tensor", "tensor"): "tensor",
-    ("tensor", "token"): "row",
-    ("channel", "tensor"): "row",
+    ("tensor", "token"): "mixed",
+    ("channel", "tensor"): "mixed",
     ("channel", "token"): "row",
     ("block", "group"): BLOCK,
 }
 
 
-class WeightForm(NamedTuple):
-    """How a layer is quantised, in a config's words."""
-
-    quantisation: str
-    block_size: tuple[int, ...] | None = None
-    activation_scheme: str = "dynamic"
-    scale_format: str = "float"
-
-
 class Quantisation:
-    def __init__(self, settings: object, modules: Iterable[str]) -> None:
+    def __init__(self, settings: object) -> None:
         if not isinstance(settings, dict):
             raise UnknownModelError("quantization_config is not an object")
-        self._method = _method(settings)
-        self.form = _form(self._method, settings)
-        # Of fp8 layers. None for a form that gemmpick has no kernels for.
-        self.scale = _scale(self._method, self.form, settings)
-        named = settings.get("quantized_layers")
-        self._has_head = settings.get("lm_head") is True or (
+        self._settings, self._method = settings, _method(settings)
+        form = _form(self._method, settings)
+        self.form = form._replace(scale=_scale(self._method, form, settings))
+
+    def of_stored(self, stored: WeightForm) -> WeightForm:
+        """The form of a layer whose tensors are `stored`. Only the config gives the input's."""
+        form = self.form
+        if stored == PACKED:
+            return stored if form.scale else form
+        is_unseen = stored == FP8_WITHOUT_SCALES or (not form.scale and self._method != "modelopt")
+        if is_unseen or {form.scale, stored.scale} <= {"tensor", "row", "mixed"}:
+            return form
+        if stored.scale_format != "float":
+            form = form._replace(scale_format=stored.scale_format)
+        return form._replace(scale=stored.scale, block_size=stored.block_size)
+
+    def applied(self, layers: Sequence[Linear], config: ModelConfig) -> list[Linear]:
+        """With the form of each layer that the config does not leave out."""
+        left_out, named = self._left_out(layers), self._settings.get("quantized_layers")
+        has_head = self._settings.get("lm_head") is True or (
             isinstance(named, dict) and any(name.endswith("lm_head") for name in named)
         )
-        listed = [name for key in _EXCLUSIONS for name in ModelConfig(settings, 1).items(key, str)]
-        patterns = {name for name in listed if name.startswith("re:") or "*" in name}
-        self._names = {name.rstrip(".") for name in listed if name not in patterns}
-        spellings = [name for module in modules for name in _spellings(module)]
-        regexes = [_as_regex(each, self._method) for each in patterns]
-        self._matched = _matching(spellings, regexes) if patterns else set()
+        of_experts = self.form
+        if "fp4" in (config.values.get("expert_dtype"), self._settings.get("expert_dtype")):
+            of_experts = WeightForm("fp4")
 
-    def covers(self, layer: Linear) -> bool:
+        def form_of(layer: Linear) -> WeightForm | None:
+            is_conv1d = layer.layout == "rr" and self._method in ("gptq", "bitsandbytes")
+            is_covered = layer.quantisable or is_conv1d or (layer.is_head and has_head)
+            if layer.name in left_out or not is_covered:
+                return None
+            return of_experts if layer.routing else self.form
+
+        return [layer._replace(form=form_of(layer)) for layer in layers]
+
+    def _left_out(self, layers: Sequence[Linear]) -> set[str]:
         """A listed name leaves out the modules in it, and every module whose name ends in it."""
-        is_conv1d = layer.layout == "rr" and self._method in ("gptq", "bitsandbytes")
-        if not (layer.quantisable or is_conv1d or (layer.name == "lm_head" and self._has_head)):
-            return False
-        for name in _spellings(layer.name):
+        settings = ModelConfig(self._settings)
+        listed = [name for key in _EXCLUSIONS for name in settings.items(key, str)]
+        patterns = {name for name in listed if name.startswith("re:") or "*" in name}
+        names = {name.rstrip(".") for name in listed if name not in patterns}
+        modules = {name: layer.name for layer in layers for name in _spellings(layer.name)}
+        regexes = [_as_regex(each, self._method) for each in patterns]
+        matched = _matching(list(modules), regexes) if patterns else set()
+        for name in modules:
             parts = name.split(".")
             starts = (".".join(parts[:end]) for end in range(1, len(parts)))
             ends = (".".join(parts[start:]) for start in range(len(parts)))
-            if name in self._matched or not self._names.isdisjoint([*starts, *ends]):
-                return False
-        return True
+            if not names.isdisjoint([*starts, *ends]):
+                matched.add(name)
+        return {modules[name] for name in matched}
+
+
+def bits_in(settings: Any) -> int:
+    """Of a packed weight."""
+    try:
+        groups = settings.get("config_groups", {}).values()
+        bits = settings.get("bits") or min(each["weights"]["num_bits"] for each in groups)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return 4
+    return bits if bits in range(1, 9) else 4
 
 
 def _spellings(module: str) -> tuple[str, ...]:
     """Multimodal checkpoints hold the language model under either of two other names."""
-    inner = module.removeprefix("model.")
-    return module, f"model.language_model.{inner}", f"language_model.{module}"
+    plain = module.replace("language_model.", "", 1)
+    inner = plain.removeprefix("model.")
+    return module, plain, f"model.language_model.{inner}", f"language_model.{plain}"
 
 
 def _method(settings: dict[str, Any]) -> str:
@@ -104,7 +129,8 @@ def _form(method: str, settings: dict[str, Any]) -> WeightForm:
         return WeightForm(f"modelopt as {quoted(str(settings.get('quant_algo')))}")
     return WeightForm(
         method,
-        tuple(ModelConfig(settings, 1).items("weight_block_size", int)) or None,
+        None,
+        tuple(ModelConfig(settings).items("weight_block_size", int)) or None,
         str(settings.get("activation_scheme", "dynamic")).lower(),
         str(settings.get("scale_fmt") or "float"),
     )
@@ -122,9 +148,7 @@ def _scale(method: str, form: WeightForm, settings: dict[str, Any]) -> str | Non
     if method == "compressed-tensors" and isinstance(groups := settings.get("config_groups"), dict):
         scales = set(map(_group_scale, groups.values()))
         return scales.pop() if len(scales) == 1 else None
-    if method in _WITHOUT_KERNELS:
-        return None
-    raise UnknownModelError(f"the quantisation {quoted(method)} is not known")
+    return None
 
 
 def _group_scale(group: Any) -> str | None:
