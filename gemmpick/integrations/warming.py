@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,43 +19,57 @@ from gemmpick.runtime import hook, settings, warming
 from gemmpick.runtime.hook.product import ALLOWS_TF32
 from gemmpick.runtime.ops import autocast_dtype
 from gemmpick.workloads import read_workload
+from gemmpick.workloads.record import LayerForm
 
 
 def warm_up(module_or_problems: nn.Module | Iterable[Problem] | str | os.PathLike[str]) -> int:
-    """Compile for a model's layers, some problems or a workload file, at every M.
+    """Compile for a model's layers, some problems, a checkpoint or a workload file, at every M.
 
     Call it once the model is on its device and in its dtype. Problems are for the current device.
     Returns the number of kernels that are ready.
     """
-    given, by_device = module_or_problems, defaultdict(set)
-    if isinstance(given, str | os.PathLike):
-        given = [entry.problem for entry in read_workload([Path(given)]).entries]
+    given, by_device = module_or_problems, defaultdict(list)
     if isinstance(given, nn.Module):
-        for device, problem in _problems_of(given):
-            by_device[device].add(problem)
+        for device, problem, form in _problems_of(given):
+            by_device[device].append((problem, [form]))
     else:
         cuda = torch.cuda.is_available() and not INTERPRETED
         device = torch.device("cuda", torch.cuda.current_device()) if cuda else torch.device("cpu")
-        listed = [given] if isinstance(given, AnyProblem) else given
-        by_device[device].update(map(settings.problem_of, listed))
+        by_device[device] = [(settings.problem_of(x), forms) for x, forms in _listed(given)]
     if not settings.current.enabled:
         return 0
     hook.collect_counts(forget=True)
-    return sum(warming.warm(device, problems) for device, problems in by_device.items())
+    return sum(
+        warming.warm(device, {problem for problem, _ in layers}, forms=warming.forms_of(layers))
+        for device, layers in by_device.items()
+    )
 
 
-def _problems_of(model: nn.Module) -> Iterator[tuple[torch.device, AnyProblem]]:
+def _listed(given: Any) -> list[tuple[Any, Any]]:
+    if isinstance(given, str | os.PathLike):
+        return [(entry.problem, entry.forms) for entry in read_workload([Path(given)]).entries]
+    return [(each, ()) for each in ([given] if isinstance(given, AnyProblem) else given)]
+
+
+def _problems_of(model: nn.Module) -> Iterator[tuple[torch.device, AnyProblem, LayerForm]]:
     # An fp8 layer does not say what goes into it, so the model's other weights stand for that.
     halves = {each.dtype for each in model.parameters()} & {torch.bfloat16, torch.float16}
     for layer in model.modules():
-        yield from experts.problems_of(layer, halves)
-        if linears.has_block_scales(layer):
-            yield from linears.problems_of(layer, halves or {torch.bfloat16})
-        elif found := _dense_problem(layer):
-            device, problem = found
-            yield device, problem
-            if problem.variant.scale == "row":  # an fp8 weight does not say how it is scaled
-                yield device, problem._replace(variant=problem.variant._replace(scale="tensor"))
+        for device, key, activation in experts.problems_of(layer, halves):
+            yield device, key, LayerForm(activation)
+        yield from ((*each, LayerForm()) for each in _linear_problems(layer, halves))
+
+
+def _linear_problems(
+    layer: nn.Module, halves: set[torch.dtype]
+) -> Iterator[tuple[torch.device, AnyProblem]]:
+    if linears.has_block_scales(layer):
+        yield from linears.problems_of(layer, halves or {torch.bfloat16})
+    elif found := _dense_problem(layer):
+        device, problem = found
+        yield device, problem
+        if problem.variant.scale == "row":  # an fp8 weight does not say how it is scaled
+            yield device, problem._replace(variant=problem.variant._replace(scale="tensor"))
 
 
 def _dense_problem(layer: nn.Module) -> tuple[torch.device, Problem] | None:

@@ -10,6 +10,7 @@ from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.problem import Problem, default_variant
+from gemmpick.engines import workload_in
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends import launcher
 from gemmpick.kernels.backends.binary import Binary
@@ -19,7 +20,7 @@ from gemmpick.kernels.native import BuildError
 from gemmpick.runtime import hook, ranking, settings, warming
 from gemmpick.runtime.library import is_library
 from gemmpick.selector import cards
-from gemmpick.workloads import read_workload
+from gemmpick.workloads.model_config import TRANSFORMERS
 
 # Between them, every aligned instance is legal, and K is split by a little and by a lot.
 _SIZES = list(product((1, 8, 64, 512, 4096), (128, 4096, 50257), (16, 256, 16384), [1]))
@@ -32,6 +33,8 @@ def fill(
     dtypes: Sequence[str],
     card_name: str | None,
     selector: Path | None,
+    engine: str = TRANSFORMERS,
+    tensor_parallel: int = 1,
 ) -> Iterator[str]:
     """Compile a workload's picks at every M, or else every instance. Yields lines for the user."""
     if INTERPRETED:
@@ -41,18 +44,21 @@ def fill(
     if not (gpu := cards.named(card_name, own) if card_name else (*own, cards.H100)[0]):
         raise InputError(f"unknown card {card_name!r}: use one of {', '.join(cards.SHORT_NAMES)}")
     if workload:
-        found = read_workload(workload, layout=layouts[0], dtype=dtypes[0])
+        found = workload_in(
+            engine, workload, layout=layouts[0], dtype=dtypes[0], tensor_parallel=tensor_parallel
+        )
         yield from (f"note: {note}" for note in found.notes)
-        problems, binaries = [settings.problem_of(each.problem) for each in found.entries], set()
+        layers, binaries = [(settings.problem_of(x.problem), x.forms) for x in found.entries], set()
     else:
-        problems = []
+        layers = []
         binaries = {each for kind in product(layouts, dtypes) for each in every_binary(*kind, gpu)}
     try:
         hook.build()
         launcher.build()
     except BuildError as error:
         raise InputError(str(error)) from None
-    binaries |= warming.needed(warming.at_every_m(problems), gpu)
+    problems = warming.at_every_m(problem for problem, _ in layers)
+    binaries |= warming.needed(problems, gpu, forms=warming.forms_of(layers))
     if failed := len(binaries - warming.compile_all(binaries)):
         raise InputError(f"{failed} of {len(binaries)} kernels did not compile")
     folder = triton.knobs.cache.dir

@@ -1,8 +1,10 @@
 """Compiling ahead of time all that some problems will run, at every count of rows."""
 
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -18,6 +20,7 @@ from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.binary import Binary, compiled
 from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.runtime import fp8_linear, hook, ranking, router, self_check, settings
 from gemmpick.runtime.describing import Request
 from gemmpick.runtime.hook.product import FUNCTION, SWITCH, Product
@@ -25,11 +28,24 @@ from gemmpick.runtime.library import is_library
 from gemmpick.runtime.notices import report_failure, warn_once
 from gemmpick.runtime.ranges import end_of_range, weight_of, with_rows
 from gemmpick.runtime.selectors import card_of, selector_of
+from gemmpick.workloads.record import LayerForm
 
 _USUAL_M, _MOST_M = 16, 2**17
 _MOST_M_AHEAD, _MOST_AHEAD = 4096, 2**15  # launches that are laid out: of a weight, and of all
 _HIDING_FLOPS = 10**11  # a product that takes the card as long as the host takes to lay one out
 _MOST_THREADS = 16
+
+Forms = Mapping[object, Collection[Any]]  # by `weight_of`, where they may not be a trial's
+_USUAL_FORMS: Forms = MappingProxyType({})
+
+
+def forms_of(layers: Iterable[tuple[AnyProblem, Iterable[LayerForm]]]) -> Forms:
+    forms = defaultdict(set)
+    for problem, its_forms in layers:
+        for activation, bias in its_forms:
+            if activation:
+                forms[weight_of(problem)].add(ExpertsForm.of_layer(activation, bias))
+    return forms
 
 
 def warm(
@@ -38,6 +54,7 @@ def warm(
     most_rows: int = _MOST_M,
     *,
     prepares_launches: bool = True,
+    forms: Forms = _USUAL_FORMS,
 ) -> int:
     """Compile, load and check the picks. Returns the number of compiled kernels that are ready.
 
@@ -51,7 +68,7 @@ def warm(
     if not hook.is_ready():
         return 0
     index = -1 if INTERPRETED else device.index
-    binaries = needed(sized, gpu := card_of(index), index)
+    binaries = needed(sized, gpu := card_of(index), index, forms)
     ready = binaries if INTERPRETED else compile_all(binaries)
     for weight in set(map(weight_of, sized)):
         router.warmed.setdefault((weight, gpu), set()).update(ready)
@@ -91,7 +108,9 @@ def at_every_m(problems: Iterable[AnyProblem], most_rows: int = _MOST_M) -> set[
     return sized | {pin for pin in settings.current.pins if with_rows(pin, 0) in weights}
 
 
-def needed(problems: Iterable[Any], gpu: Gpu, device: int | None = None) -> set[Binary]:
+def needed(
+    problems: Iterable[Any], gpu: Gpu, device: int | None = None, forms: Forms = _USUAL_FORMS
+) -> set[Binary]:
     """The Triton kernels that the router may run for these problems, on `device` or on any card.
 
     A pick of cuBLASLt's may not load, so the pick that follows those is needed too.
@@ -112,14 +131,15 @@ def needed(problems: Iterable[Any], gpu: Gpu, device: int | None = None) -> set[
             ranked = ranking.picks(problem, gpu, device).instances
         legal = [x for x in ranked if not is_library(x) and x.legality.admits(problem)]
         for instance in legal[:depth]:
-            binaries |= binaries_of(instance, problem, gpu)
+            for form in forms.get(weight_of(problem), [None]):
+                binaries |= binaries_of(instance, problem, gpu, form)
     return binaries
 
 
-def binaries_of(instance: Instance, problem: AnyProblem, gpu: Gpu) -> set[Binary]:
+def binaries_of(instance: Instance, problem: AnyProblem, gpu: Gpu, form: Any = None) -> set[Binary]:
     """Those that run the instance on the problem, and those of its family's check."""
     plan = operation_of(problem).space.plan
-    binaries = set(plan(instance, problem, gpu).binaries(gpu))
+    binaries = set(plan(instance, problem, gpu, form).binaries(gpu))
     if binaries and not self_check.is_tested:
         small = self_check.small_problem(instance, problem)
         binaries.update(plan(instance, small, gpu).binaries(gpu))

@@ -9,7 +9,9 @@ from gemmpick.cli.options import (
     ExcludedWorkloads,
     JsonFigures,
     OperationName,
+    OperationsEngine,
     RayAddress,
+    TensorParallel,
     TrackingUri,
 )
 from gemmpick.cli.output import print_figures, results
@@ -44,6 +46,8 @@ def command(
     ray: RayAddress = None,
     tracking_uri: TrackingUri = None,
     operation: OperationName = DENSE,
+    engine: OperationsEngine = None,
+    tensor_parallel: TensorParallel = 1,
     json: JsonFigures = False,
 ) -> None:
     """Collect, train, check and install a selector for this GPU. Run again, it goes on.

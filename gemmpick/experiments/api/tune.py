@@ -29,6 +29,8 @@ def tune(
     workload: WorkloadLike | None = None,
     *,
     operation: str = DENSE,
+    engine: str | None = None,
+    tensor_parallel: int = 1,
     minutes: float = 5,
     layout: Names | None = None,
     dtype: Names | None = None,
@@ -56,7 +58,7 @@ def tune(
     from gemmpick.tune.sweep_store import InstanceSpace
 
     defaults = next(iter(layouts), "rc"), next(iter(dtypes), tuned.dtypes[0])
-    counts = counts_of(workload, *defaults, progress, operation)
+    counts = counts_of(workload, *defaults, progress, operation, engine, tensor_parallel)
     excluded = shapes_of(exclude, operation)
     with opening.open_source(ray, 60) as source:
         gpu = source.setup.gpu

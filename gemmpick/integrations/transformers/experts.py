@@ -234,12 +234,12 @@ def _sizes_of(layer: Any, down: Any) -> tuple[int, ...]:
     return (shape[0], shape[2], shape[1]) if getattr(layer, "is_transposed", False) else shape
 
 
-def problems_of(layer: Any, inputs: set[torch.dtype]) -> Iterator[tuple[torch.device, Key]]:
-    """For `warm_up`, whose kernels have the default activation. Others compile on first use."""
+def problems_of(layer: Any, inputs: set[torch.dtype]) -> Iterator[tuple[torch.device, Key, str]]:
+    """For `warm_up`, each with the layer's activation."""
     top_k = getattr(vars(layer).get("config"), "num_experts_per_tok", None)
     has_registry = isinstance(top_k, int) and _registry_of(type(layer)) is not None
-    if has_registry and form_of(layer)[0] == "silu":
+    if has_registry and (activation := form_of(layer)[0]):
         down = layer.down_proj
         for dtype in inputs if down.dtype == FP8_DTYPE else inputs & {down.dtype}:
             for key in keys_for((0, top_k, *down.shape), down.dtype, dtype):
-                yield down.device, key
+                yield down.device, key, activation

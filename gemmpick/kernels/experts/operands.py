@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from gemmpick.core.activations import ACTIVATIONS, CLAMPED_SWIGLU
 from gemmpick.kernels.grouped.product import Gate as Gate
 
 
@@ -45,3 +46,10 @@ class ExpertsForm(NamedTuple):
     ids_are_int64: bool = True  # or int32
     weights_are_float32: bool = True  # or of the output's dtype
     has_bias: bool = False
+
+    @classmethod
+    def of_layer(cls, activation: str, has_bias: bool) -> "ExpertsForm | None":
+        """With all that a compiled kernel depends on. None for a gate that no kernel has."""
+        if activation == CLAMPED_SWIGLU:
+            return cls(Gate(activation, interleaved=True), has_bias=has_bias)
+        return cls(Gate(activation), has_bias=has_bias) if activation in ACTIVATIONS else None
