@@ -1,137 +1,153 @@
-"""Compare `estimate` with `bench` on six models' configs. Needs transformers; downloads nothing.
+"""Compare `estimate` with measured GEMM times, without gemmpick and with it.
 
-    python benchmarks/estimate.py --json estimate.json
-    python benchmarks/estimate.py --replay benchmarks/results/llm{,_fp8}.json
+    python benchmarks/estimate.py --measure programs.json
+    python benchmarks/estimate.py [--programs programs.json] [--serving serving.jsonl]
 
-The first times the models' products on this card. The second takes the times from saved output of
-`gemmpick bench --json` or of this script, and needs no GPU. A step is compared over the products
-that have a time; `timed` is their share of torch's predicted time.
+The first times the layers of the transformers programs of programs.py on this card. It needs
+transformers, and downloads nothing. The second needs no GPU. It reads that file, and the one that
+serving.py writes for vLLM.
 """
 
 import argparse
 import json
-import signal
+import os
+import re
+import time
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
+from unittest import mock
 
-from transformers import AutoConfig
-
-from gemmpick import experiments
-from gemmpick.workloads.model_config import read_model
-
-TOKENS = (1, 32, 512, 2048)
-TARGETS = {"speedup": 0.05, "torch_us": 0.10, "picked_us": 0.10}  # of the relative error
+BEGAN = time.monotonic()
+TARGET = 0.05  # of the speed-up's relative error
+OFFERED = "picked", "measured"  # the reasons in `coverage` of a call that a selector decided
 
 
-def decoder(kind, hidden, inner, layers, heads, kv_heads, words, **settings):
-    sizes = {"hidden_size": hidden, "intermediate_size": inner, "num_hidden_layers": layers}
-    sizes |= {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "vocab_size": words}
-    return AutoConfig.for_model(kind, **sizes, **settings)
+class Comparison(NamedTuple):
+    name: str
+    estimated: tuple[float, float]  # microseconds, without gemmpick and with it
+    measured: tuple[float, float]
+    is_known: bool  # whether the estimate gives a speed-up
+    not_reached: list[str]  # layers that it counts as reached, and `coverage` does not
+
+    @property
+    def error(self) -> float:
+        return speedup(self.estimated) / speedup(self.measured) - 1
+
+    @property
+    def is_within_target(self) -> bool:
+        return self.is_known and abs(self.error) <= TARGET
 
 
-def configs():
-    llama = decoder("llama", 4096, 14336, 32, 32, 8, 128256)
-    made = {
-        "Llama-3-8B": llama,
-        "Llama-3-8B, fp8": llama,
-        "Llama-3.2-1B": decoder("llama", 2048, 8192, 16, 32, 8, 128256),
-        "Qwen3-0.6B": decoder("qwen3", 1024, 3072, 28, 16, 8, 151936, head_dim=128),
-        "GPT-2": AutoConfig.for_model("gpt2"),
-        "BERT-base": AutoConfig.for_model("bert"),
-    }
-    values = {name: config.to_dict() | {"dtype": "bfloat16"} for name, config in made.items()}
-    values["Llama-3-8B, fp8"]["quantization_config"] = {"quant_method": "fbgemm_fp8"}
-    return values
+def speedup(times: tuple[float, float]) -> float:
+    return times[0] / times[1]
 
 
-def measured(models, seconds):
-    """One run of `bench`. When the time is up it is interrupted, and returns what it has."""
-    problems = [
-        product.problem
-        for config in models.values()
-        for tokens in TOKENS
-        for product in read_model(config).products(tokens)
-    ]
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.alarm(seconds)
-    try:
-        return experiments.bench(problems).as_dict()
-    finally:
-        signal.alarm(0)
-        signal.signal(signal.SIGALRM, before)
+def not_offered(steps: Iterable[Any], coverage: Iterable[Sequence[Any]]) -> list[str]:
+    """The layers that the steps count as reached, and that no selector decided."""
+    offered = {shape(problem) for problem, instance, why in coverage if instance or why in OFFERED}
+    reached = {x.problem: x.layer for step in steps for x in step.layers if x.instance}
+    return [f"{name} ({x})" for x, name in reached.items() if shape(x) not in offered]
 
 
-def estimated(config, tokens, gpu):
-    """The model's products as a workload, because `bench` runs them all through torch."""
-    counts = Counter()
-    for product in read_model(config).products(tokens):
-        counts[product.problem] += product.calls
-    (step,) = experiments.estimate(counts, gpu=gpu).steps
-    return replace(step, tokens=tokens)
+def shape(problem: str) -> str:
+    """The same for a problem as an estimate shows it, and as `coverage` does."""
+    named = dict(re.findall(r"(\w+)=(\w+)", problem))
+    if "gemm" in named:
+        hidden, inner = int(named["hidden"]), int(named["intermediate"])
+        n, k = (hidden, inner) if named["gemm"] == "down" else (2 * inner, hidden)
+        return f"{named['tokens']}x{n}x{k} experts"
+    if "m" in named:
+        return f"{named['m']}x{named['n']}x{named['k']}"
+    return problem.split()[0] + " experts" * ("experts" in named)
 
 
-def compared(step, rows):
-    """None where no product of the step has a time."""
-    layers = [layer for layer in step.layers if "speedup" in rows.get(layer.problem, {})]
-    if not layers:
-        return None
-    predicted = {
-        name: sum(getattr(layer, name) for layer in layers) for name in ("torch_us", "picked_us")
-    }
-    timed = {
-        name: sum(layer.calls * rows[layer.problem][column] for layer in layers)
-        for name, column in (("torch_us", "torch_us"), ("picked_us", "time_us"))
-    }
-    for side in predicted, timed:
-        side["speedup"] = side["torch_us"] / side["picked_us"]
-    return {
-        "tokens": step.tokens,
-        "timed": predicted["torch_us"] / step.torch_us,
-        "estimate": predicted,
-        "bench": timed,
-        "error": {name: predicted[name] / timed[name] - 1 for name in TARGETS},
-    }
+def of_programs(path: Path, gpu: str | None) -> Iterator[Comparison]:
+    from gemmpick import experiments
+
+    run = json.loads(path.read_text())
+    for row in run["results"]:
+        steps = []
+        for sizes, count in Counter(tuple(each.items()) for each in row["passes"]).items():
+            estimate = experiments.estimate(row["config"], gpu=gpu or run["device"], **dict(sizes))
+            steps += count * list(estimate.steps)
+        yield Comparison(
+            row["program"],
+            (sum(step.torch_us for step in steps), sum(step.picked_us for step in steps)),
+            (row["torch"]["gemm_us"], row["enable"]["gemm_us"]),
+            all(step.speedup for step in steps),
+            not_offered(steps, row["coverage"]),
+        )
 
 
-def print_steps(steps):
-    print(f"{'':48}{'error of the estimate in':>30}")
-    names = "timed", "estimate", "bench", *TARGETS
-    print(f"{'model':16}{'tokens':>7}", *(f"{name:>9}" for name in names))
-    for step in steps:
-        speedups = (f"{step[side]['speedup']:8.3f}x" for side in ("estimate", "bench"))
-        errors = (f"{error:+9.1%}" for error in step["error"].values())
-        print(f"{step['model']:16}{step['tokens']:7} {step['timed']:9.0%}", *speedups, *errors)
-    for name, target in TARGETS.items():
-        errors = [abs(step["error"][name]) for step in steps]
-        within = f"{sum(error <= target for error in errors)} of {len(errors)}"
-        print(f"{name}: {within} within {target:.0%}; worst {max(errors, default=0):.1%}")
+def of_serving(path: Path, gpu: str | None) -> Iterator[Comparison]:
+    from serving_models import MODELS, PREFILL
+
+    from gemmpick import experiments
+    from gemmpick.estimate.reach import FLASHINFER_SWITCH
+
+    records = (json.loads(line) for line in path.read_text().splitlines() if line.strip())
+    runs = {(x.get("model"), x.get("side"), x.get("part")): x for x in records}
+    for model, config in MODELS.items():
+        if not all(sides := [runs.get((model, side, "steps"), {}) for side in ("off", "on")]):
+            continue
+        off, on = sides
+        rows = runs.get((model, "on", "engine"), {}).get("coverage", [])
+        coverage = [(row["problem"], row["instance"], row["reason"]) for row in rows]
+        had_flashinfer = any("FlashInfer" in reason for *_, reason in coverage)
+        for name in off["steps"]:
+            tokens = PREFILL if name == "prefill" else int(name.removeprefix("decode_"))
+            with mock.patch.dict(os.environ, {FLASHINFER_SWITCH: str(int(had_flashinfer))}):
+                (step,) = experiments.estimate(
+                    config | {"num_hidden_layers": off["layers"]},
+                    gpu=gpu or off["gpu"],
+                    engine="vllm",
+                    tokens=tokens,
+                    requests=1 if name == "prefill" else tokens,
+                ).steps
+            yield Comparison(
+                f"{model} {name}",
+                (step.torch_us, step.picked_us),
+                (1e3 * off["steps"][name]["gemm_ms"], 1e3 * on["steps"][name]["gemm_ms"]),
+                bool(step.speedup),
+                not_offered([step], coverage),
+            )
 
 
-def main(arguments=None):
+def report(title: str, rows: list[Comparison]) -> None:
+    print(f"{title:52}{'estimate':>9}{'measured':>9}{'error':>8}{'of the time without':>21}")
+    for row in rows:
+        estimate = f"{speedup(row.estimated):8.3f}x" if row.is_known else f"{'unknown':>9}"
+        errors = f"{row.error:+8.1%}{row.estimated[0] / row.measured[0] - 1:+21.1%}"
+        print(f"{row.name:52}{estimate}{speedup(row.measured):8.3f}x{errors}")
+        for layer in row.not_reached:
+            print(f"  counted as reached, but coverage() shows otherwise: {layer}")
+    within = sum(row.is_within_target for row in rows)
+    print(f"{within} of {len(rows)} speed-ups are within {TARGET:.0%}\n")
+
+
+def main(arguments: list[str] | None = None) -> None:
     formatter = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
-    parser.add_argument("--replay", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--seconds", type=int, default=110, help="the most to spend on the card")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
+    add = parser.add_argument
+    add("--measure", type=Path, metavar="FILE", help="time the programs, and write this file")
+    add("--groups", nargs="+", default=[], help="of programs.py; by default all that have a config")
+    add("--seconds", type=float, default=55, help="after which no further program is started")
+    add("--programs", type=Path, metavar="FILE")
+    add("--serving", type=Path, metavar="FILE")
+    add("--gpu", help="in place of the card that the files name")
     options = parser.parse_args(arguments)
-    models = configs()
-    if options.replay:
-        runs = [json.loads(path.read_text()) for path in options.replay]
-        report = {"gpu": runs[0]["gpu"], "results": [row for run in runs for row in run["results"]]}
-    else:
-        report = measured(models, options.seconds)
-    report["steps"], rows = [], {row["problem"]: row for row in report["results"]}
-    try:
-        for name, config in models.items():
-            for step in (estimated(config, tokens, report["gpu"]) for tokens in TOKENS):
-                if figures := compared(step, rows):
-                    report["steps"].append({"model": name, **figures})
-    finally:  # the card's timings are kept whatever happens
-        if options.json:
-            options.json.write_text(json.dumps(report, indent=1) + "\n")
-    print(report["gpu"] + " (stopped early)" * report.get("partial", False))
-    print_steps(report["steps"])
+    if not (options.measure or options.programs or options.serving):
+        parser.error("give --measure, --programs or --serving")
+    if options.measure:
+        import program_gemms
+
+        program_gemms.main(options.measure, options.groups, options.seconds, BEGAN)
+    if options.programs:
+        report("transformers", list(of_programs(options.programs, options.gpu)))
+    if options.serving:
+        report("vLLM", list(of_serving(options.serving, options.gpu)))
 
 
 if __name__ == "__main__":

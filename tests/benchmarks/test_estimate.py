@@ -1,51 +1,53 @@
 import json
-import signal
-from contextlib import nullcontext
 
 import pytest
 
-from gemmpick import selector
-from gemmpick.dataset import Measurement, Outcome, Setup, Sweep
-from gemmpick.selector.cards import H100
-
-pytest.importorskip("transformers")
 from benchmarks import estimate
-from tests.collect.replay import NoLibrary
+from benchmarks.serving_models import MODELS, PREFILL
+from gemmpick import experiments
+from tests.conftest import ROOT
+from tests.workloads.configs import MOE
+
+EXPERTS = "experts=16 gemm={} hidden=512 intermediate=1536 operation=experts tokens=8 top_k=2"
 
 
-class SlowerCard(NoLibrary):
-    """Every instance takes a quarter longer than predicted. The time is up after `most` jobs."""
+@pytest.mark.parametrize(("slower", "within"), [(1, 1), (1.1, 0)])
+def test_a_programs_passes_are_added_up_and_checked_against_coverage(
+    tmp_path, capsys, slower, within
+):
+    (step,) = experiments.estimate(MOE, gpu="H100", tokens=8).steps
+    decided = [x.problem for x in step.layers if "experts" not in x.problem]
+    coverage = [[x, None, "picked"] for x in (*decided, EXPERTS.format("gate_up"))]
+    row = {
+        "program": "two steps",
+        "config": MOE,
+        "passes": [{"tokens": 8}] * 2,
+        "torch": {"gemm_us": 2 * step.torch_us},
+        "enable": {"gemm_us": 2 * step.picked_us * slower},
+        "coverage": [*coverage, [EXPERTS.format("down"), None, "it is left out"]],
+    }
+    (path := tmp_path / "programs.json").write_text(
+        json.dumps({"device": "H100", "results": [row]})
+    )
+    estimate.main(["--programs", str(path)])
+    _, line, missed, total = capsys.readouterr().out.strip().splitlines()
+    assert line.split()[-2:] == [f"{slower - 1:+.1%}", "+0.0%"]
+    assert "experts.down_proj" in missed and total.startswith(f"{within} of 1 ")
 
-    setup = Setup(H100, {}, "test")
 
-    def __init__(self, most):
-        self.most = most
-
-    def measure(self, jobs, deadline):
-        for job in jobs[: self.most]:
-            problem = job.problem
-            options = {"layout": problem.layout, "dtype": problem.dtype, "bias": problem.bias}
-            rows = []
-            for each in job.instances:
-                us = 1.25 * selector.predict(*problem[:3], instance=each, gpu=H100, **options)
-                rows.append(Measurement(each.name, Outcome.OK, us, us))
-            yield Sweep(problem, tuple(rows))
-        if self.most < len(jobs):
-            signal.raise_signal(signal.SIGALRM)
-
-
-@pytest.mark.usefixtures("gluon_is_available", "library_is_available")
-@pytest.mark.parametrize(("most", "steps", "partial"), [(1000, 24, False), (2, 1, True)])
-def test_errors_are_reported_and_replayed(monkeypatch, tmp_path, most, steps, partial):
-    monkeypatch.setattr("gemmpick.bench.source.BenchSource", lambda: nullcontext(SlowerCard(most)))
-    live, replayed = tmp_path / "live.json", tmp_path / "replayed.json"
-    estimate.main(["--json", str(live)])
-    estimate.main(["--replay", str(live), "--json", str(replayed)])
-    report = json.loads(live.read_text())
-    assert len(report["steps"]) == steps
-    assert report.get("partial", False) == partial
-    for step in report["steps"]:
-        assert (step["timed"] < 0.999) == partial
-        expected = {"speedup": 0, "torch_us": -0.2, "picked_us": -0.2}
-        assert step["error"] == pytest.approx(expected, abs=0.001)
-    assert json.loads(replayed.read_text())["steps"] == report["steps"]
+def test_a_served_models_steps_are_compared_at_its_depth(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    config, about = MODELS["qwen3-8b"] | {"num_hidden_layers": 2}, {"gpu": "H100", "layers": 2}
+    (step,) = experiments.estimate(config, gpu="H100", engine="vllm", tokens=PREFILL).steps
+    records = [
+        about
+        | {"model": model, "side": side, "part": "steps", "steps": {"prefill": {"gemm_ms": ms}}}
+        for model, side, ms in (
+            ("qwen3-8b", "off", step.torch_us / 1e3),
+            ("qwen3-8b", "on", step.picked_us / 1e3),
+            ("llama-8b-fp8", "off", 1),
+        )
+    ]
+    (path := tmp_path / "serving.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (row,) = estimate.of_serving(path, None)
+    assert row.name == "qwen3-8b prefill" and row.estimated == pytest.approx(row.measured)
