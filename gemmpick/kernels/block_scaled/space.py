@@ -30,7 +30,7 @@ def bounds_of_key(bounds: Sequence[tuple[str, int, int]]) -> tuple[tuple[str, in
     return tuple((_QUANTITIES[x[0]], *x[1:]) for x in bounds if x[0] in _QUANTITIES)
 
 
-def block_instance(family: str, params: Params) -> Instance:
+def _instance(family: str, params: Params) -> Instance:
     block_m, rows = params["block_m"], (1, UNBOUNDED)
     if params.get("swap"):
         rows = 1 if block_m == 16 else block_m // 2 + 1, _MOST_SWAPPED * block_m
@@ -82,11 +82,7 @@ def _by_torch(operands: Sequence[Any]) -> None:
 
 
 _FAMILIES = vendor_family(lambda key: _by_torch) | families_of(
-    (
-        block_instance(f"{NAME}_{name}", params)
-        for name, every in _TILES.items()
-        for params in every
-    ),
+    (_instance(f"{NAME}_{name}", params) for name, every in _TILES.items() for params in every),
     block_plan,
     TILE_EXAMPLES,
     gluon_examples=tiles("128x256x128/4/8", persistent=1),

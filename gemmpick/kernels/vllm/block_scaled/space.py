@@ -1,4 +1,4 @@
-"""The kernels of block-scaled GEMM, with more tiles for the 64 to 256 rows of a busy server."""
+"""The kernels of block-scaled GEMM, on scales that lie as vLLM has them."""
 
 from typing import Any
 
@@ -12,22 +12,16 @@ from gemmpick.core.legality import Legality
 from gemmpick.kernels.backends.plan import Plan, Runner
 from gemmpick.kernels.block_scaled import space as lender
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
-from gemmpick.kernels.block_scaled.problem import BLOCK, NAME, as_dense
+from gemmpick.kernels.block_scaled.problem import BLOCK, as_dense
 from gemmpick.kernels.block_scaled.trial import BlockTrial
 from gemmpick.kernels.common.family import Family
 from gemmpick.kernels.common.product_trial import Operands
 from gemmpick.kernels.common.rounding import ceil_div, round_up
-from gemmpick.kernels.common.tiles import Params, tiles
+from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.vllm.block_scaled.operation import OPERATION
 from gemmpick.kernels.vllm.borrowing import borrowed, of_vllm
 from gemmpick.kernels.vllm.problems import CUTLASS, DEEP_GEMM
 
-_MORE_TILES = {
-    "tma": tiles("16x64x512/4/4 64x64x256/4/4 64x128x256/4/8", tma=1, swap=1)
-    + tiles("64x32x128/8/4 64x32x256/8/4 64x64x256/3/4 64x64x256/6/4 64x128x256/4/4", tma=1)
-    + tiles("128x32x256/5/8 128x64x128/4/8 128x64x256/4/8", tma=1),
-    "tma_split_k": tiles("64x64x256/3/4", tma=1, split_k=64, fill=2),
-}
 _KINDS = OPERATION.kinds(
     {"out_dtype": "bfloat16", "baseline": DEEP_GEMM},
     {"out_dtype": "bfloat16", "baseline": CUTLASS},
@@ -82,13 +76,5 @@ def _in_strides(scales: Tensor, strides: tuple[int, ...]) -> Tensor:
     return memory.as_strided(scales.shape, strides).copy_(scales)
 
 
-def _with_more_tiles(family: Family) -> Family:
-    more = _MORE_TILES.get(family.name.removeprefix(f"{NAME}_"), ())
-    instances = (lender.block_instance(family.name, params) for params in more)
-    return family._replace(instances=[*family.instances, *instances])
-
-
-_FAMILIES = borrowed(
-    "vllm_", map(_with_more_tiles, lender.SPACE.families.values()), _legality, _plan, _by_vllm
-)
+_FAMILIES = borrowed("vllm_", lender.SPACE.families.values(), _legality, _plan, _by_vllm)
 SPACE = lender.LargeTilesOnLargeProblems(_FAMILIES, VllmBlockTrial, _EXAMPLES)
