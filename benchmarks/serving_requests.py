@@ -48,8 +48,8 @@ class Client:
         """Tokens of prompts and answers a second, by the wall clock."""
         random = np.random.default_rng(0)
         lengths, answers = (
-            np.exp(random.uniform(*np.log(ends), size=REQUESTS)).astype(int).tolist()
-            for ends in (PROMPTS, ANSWERS)
+            np.exp(random.uniform(low, high, REQUESTS)).astype(int).tolist()
+            for low, high in np.log([PROMPTS, ANSWERS])
         )
         prompts = [random.integers(self._vocabulary, size=length).tolist() for length in lengths]
         seconds = []

@@ -25,7 +25,7 @@ class Chosen(NamedTuple):
     how: How
 
 
-class Coverage(list[Chosen]):
+class ChosenConfigs(list[Chosen]):
     """The rows, by kernel. Prints as a table."""
 
     def __repr__(self) -> str:
@@ -46,14 +46,14 @@ def note(tuner: Any, key: tuple[Hashable, ...], config: Any, how: How) -> None:
     _rows[_name_of(tuner), id(tuner), key] = Chosen(_name_of(tuner), key, config, how)
 
 
-def coverage() -> Coverage:
+def coverage() -> ChosenConfigs:
     """Each kernel that gemmpick's tuner has launched, with its config at each key."""
     for tuner in list(launched):
         for key, config in list(tuner.cache.items()):
             row = _rows.get((_name_of(tuner), id(tuner), key))
             if row is None or row.config is not config:
                 note(tuner, key, config, How.PROGRAM)
-    return Coverage(sorted(_rows.values(), key=lambda row: row.kernel))
+    return ChosenConfigs(sorted(_rows.values(), key=lambda row: row.kernel))
 
 
 def _name_of(tuner: Any) -> str:

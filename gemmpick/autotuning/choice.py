@@ -35,7 +35,7 @@ class ConfigChoice(NamedTuple):
     seconds: float | None = None  # spent on compiling and timing
 
 
-class Chooser:
+class ConfigChooser:
     """For one call. With `stores`, timings are read from the data folder and written to it."""
 
     def __init__(

@@ -15,7 +15,7 @@ from triton.runtime.autotuner import Autotuner
 from gemmpick.autotuning import account, choice
 from gemmpick.autotuning.account import How
 from gemmpick.autotuning.call import Arguments, KernelCall, Keywords, cannot_run, launch
-from gemmpick.autotuning.choice import SHORTLIST, Chooser, ConfigChoice
+from gemmpick.autotuning.choice import SHORTLIST, ConfigChoice, ConfigChooser
 from gemmpick.autotuning.compiling import compile_at_once
 from gemmpick.autotuning.identity import innermost, kernel_digest, tensors_in
 from gemmpick.autotuning.store import KernelStore
@@ -105,7 +105,9 @@ def _first_call(call: KernelCall, state: _State, key: CacheKey, is_seen: bool = 
 
     pruned = call.pruned(tuner.all_configs if state.is_ours else tuner.configs)
     # `cache_results` is False by default in Triton, so there it does not show the user's wish.
-    chooser = Chooser(call, pruned, state.store(tuner), not state.is_ours or tuner.cache_results)
+    chooser = ConfigChooser(
+        call, pruned, state.store(tuner), not state.is_ours or tuner.cache_results
+    )
     if call.kwargs.get("warmup"):  # from `heuristics` above, with tensors that hold nothing
         chosen = chooser.choose(may_time=False)
         if chosen.how is How.UNTUNED:
