@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 BUNDLED = Path(__file__).parent / "bundled" / "h100.parquet"
 BUNDLED_OTHER_CARD = BUNDLED.with_name("h200.parquet")  # it has the most of cuBLASLt's kernels
+_FROM_THE_H100_ALONE = "block_scaled_mm", "grouped_mm"
 
 __all__ = [
     "BUNDLED",
@@ -50,8 +51,11 @@ def bundled_for(operation: str) -> "list[Dataset]":
     """
     from gemmpick.dataset.loading import load
 
-    own = BUNDLED.parent / operation / BUNDLED.name
-    paths = (BUNDLED, BUNDLED_OTHER_CARD) if operation == DENSE else (own,)
+    paths = [BUNDLED, BUNDLED_OTHER_CARD]
+    if operation != DENSE:
+        paths = [BUNDLED.parent / operation / path.name for path in paths]
+    if operation in _FROM_THE_H100_ALONE:
+        del paths[1]
     return [load([path]) for path in paths if path.exists()]
 
 

@@ -57,14 +57,14 @@ CLASSES = {
     "block_scaled_mm": Members("tiled swapped tma warp_specialised"),
     "grouped_mm": Members("tiled swapped tma persistent"),
     "experts": Members("tiled swapped tma persistent warp_specialised"),
-    "vllm_scaled_mm": Members("tiled swapped tma persistent_tma", _fuses_scale_and_bias),
 }
-CLASSES |= {f"vllm_{name}": CLASSES[name] for name in ("block_scaled_mm", "experts")}
 
 
 def class_of(problem: Any) -> str:
+    if problem.operation == "vllm_scaled_mm":  # whose key does not say whether there is a bias
+        return "fp8 with a bias"
     if problem.operation != DENSE:
-        return problem.operation
+        return problem.operation.removeprefix("vllm_")
     if problem.dtype == "float32":
         return "tf32" if problem.variant.tf32 else "float32"
     return ("fp8" if problem.dtype == FP8 else "16 bits") + " with a bias" * bool(problem.bias)

@@ -11,8 +11,6 @@ from tests.kernels.experts.test_gemms import key_for
 GEMV, GEMV_FP8 = "experts_gemv_1x8x1024_s1_w4", "experts_gemv_1x4x2048_s1_w4_fp8"
 TILED, TILED_FP8 = "experts_tiled_64x128x64_s3_w4", "experts_tiled_64x128x128_s3_w4_fp8"
 DIRECT = "experts_direct_16x64x128_s4_w4_prefetch"
-QUANTISING = "experts_direct_16x64x128_s5_w4_prefetch_quantises_fp8"
-GEMV_PREFETCH = "experts_gemv_1x4x1024_s1_w4_prefetch"
 GEMV_CHANNEL = "experts_gemv_1x8x1024_s1_w4_prefetch_fp8_channel"
 SPECIALISED = "experts_warp_specialised_128x256x128_s4_w8_p1_packed_fp8"
 

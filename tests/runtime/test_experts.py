@@ -20,7 +20,6 @@ from tests.runtime.experts_picks import (
     GEMV,
     GEMV_CHANNEL,
     GEMV_FP8,
-    QUANTISING,
     SPECIALISED,
     TILED,
     TILED_FP8,
@@ -111,7 +110,7 @@ def test_inputs_of_other_widths_and_strides(instance, ids, weights):
 
 @pytest.mark.parametrize(
     "pair",
-    [(TILED_FP8, GEMV_FP8), (GEMV_FP8, TILED_FP8), (QUANTISING, f"{DIRECT}_fp8")],
+    [(TILED_FP8, GEMV_FP8), (GEMV_FP8, TILED_FP8), (f"{DIRECT}_fp8",) * 2],
     ids=" ".join,
 )
 def test_fp8_with_scales_in_any_strides(pair):

@@ -22,8 +22,6 @@ from tests.runtime.experts_picks import (
     GEMV,
     GEMV_CHANNEL,
     GEMV_FP8,
-    GEMV_PREFETCH,
-    QUANTISING,
     SPECIALISED,
     TILED,
     TILED_FP8,
@@ -80,7 +78,7 @@ def test_no_id_or_offset_leads_outside_a_tensor():
     ("instance", "dtype"),
     [
         *((each, BF16) for each in (GEMV, DIRECT, TILED, "torch")),
-        *((each, FP8) for each in (GEMV_FP8, QUANTISING, TILED_FP8, "torch")),
+        *((each, FP8) for each in (GEMV_FP8, f"{DIRECT}_fp8", TILED_FP8, "torch")),
         ("torch", torch.float16),
     ],
     ids=str,
@@ -105,8 +103,8 @@ def test_a_chain_of_overlapping_layers_gives_the_same_bits_every_time(instance, 
 @pytest.mark.parametrize(
     ("instance", "tokens"),
     [
-        *((each, 8) for each in (GEMV_PREFETCH, GEMV_CHANNEL)),
-        *((each, 90) for each in (DIRECT, f"{DIRECT}_fp8", f"{DIRECT}_fp8_channel", QUANTISING)),
+        (GEMV_CHANNEL, 8),
+        *((each, 90) for each in (DIRECT, f"{DIRECT}_fp8", f"{DIRECT}_fp8_channel")),
     ],
 )
 def test_a_chain_of_layers_that_prefetch_reads_no_earlier_calls_ids(instance, tokens):
@@ -120,7 +118,7 @@ def test_a_chain_of_layers_that_prefetch_reads_no_earlier_calls_ids(instance, to
 
 @pytest.mark.parametrize(
     ("instance", "tokens"),
-    [(GEMV_PREFETCH, 2), (DIRECT, 9), ("experts_tma_64x128x64_s3_w4", 90), (PERSISTENT, 90)],
+    [(GEMV, 2), (DIRECT, 9), ("experts_tma_64x128x64_s3_w4", 90), (PERSISTENT, 90)],
 )
 def test_the_form_of_gpt_oss_at_its_hidden_size(instance, tokens):
     given = with_gpt_oss_form(layer(tokens, hidden=2880, inner=360, dtype=BF16))

@@ -1,5 +1,6 @@
 """The shipped selectors of the operations other than dense GEMM, their datasets and kernels."""
 
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,13 @@ def suite(operation):
     return list(moe_suite.problems(operation.name, "bfloat16", 0))
 
 
+def suite_shapes(operation, monkeypatch):
+    if operation.vendor_name == "torch":
+        return set(map(operation.shape, suite(operation)))
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return import_module("vllm_suite").shapes(operation.name)
+
+
 def test_it_came_from_its_bundled_dataset_and_todays_kernels(operation):
     space = {each.name: each.legality for each in operation.space.instances()}
     for file, timings in shipped(operation):
@@ -42,8 +50,8 @@ def test_it_came_from_its_bundled_dataset_and_todays_kernels(operation):
 
 
 @pytest.mark.filterwarnings("ignore:no out_dtype given")
-def test_no_shape_of_its_suite_is_in_a_dataset(operation):
-    shapes = set(map(operation.shape, suite(operation)))
+def test_no_shape_of_its_suite_is_in_a_dataset(operation, monkeypatch):
+    shapes = suite_shapes(operation, monkeypatch)
     assert len(shapes) >= 8
     for _, timings in shipped(operation):
         assert shapes.isdisjoint(map(operation.shape, timings.problems))

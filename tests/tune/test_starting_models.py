@@ -68,12 +68,13 @@ def test_a_run_inherits_the_checks_of_both_cards_and_audits_no_shape_of_either(
 
 
 @pytest.mark.parametrize("name", sorted(set(OPERATIONS) - {DENSE}))
-def test_another_operation_starts_from_the_h100s_model(name):
+def test_another_operation_starts_from_the_model_that_serves_the_h100(name):
     kernels = operation_named(name).space
     space = InstanceSpace(kernels.instances(), kernels.digests(), name)
-    [known] = bundled_for(name)
-    prior = shipped_model([known], H200, space)
-    assert prior.model.card == H100.name and prior.gpu.bandwidth_gbs == known.gpu.bandwidth_gbs
+    known = bundled_for(name)
+    prior, card = shipped_model(known, H200, space), known[0].gpu
+    assert card.name == (H200 if name.startswith("vllm") else H100).name
+    assert prior.model.card == card.name and prior.gpu.bandwidth_gbs == card.bandwidth_gbs
 
 
 def test_no_shipped_model_serves_an_unknown_instance_or_other_timings(known):

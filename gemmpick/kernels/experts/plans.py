@@ -83,15 +83,13 @@ class _Steps:
     def _pack(self, product: GroupedProduct, sorts: bool) -> GroupedProduct:
         """Copies A in B's dtype, and gives the product of that copy."""
         gemm, rows = self._gemm, product.rows if sorts else product.a.rows
-        of_b = Pointer(ExpertsSlot.SCALE, "float32", 4)
-        scales = BlockScales(None, (1, rows), of_b, self._form.scale_strides, gemm.is_by_channel)
-        if self._params.get("quantises"):  # as it loads A
-            return product._replace(scales=scales)
         copy = self._scratch_matrix(gemm.element, rows, product.k)
         of_copy = self._scratch("float32", rows * gemm.scale_shape[1]) if gemm.is_scaled else None
         launch = quantising_launch if gemm.is_by_channel else packing_launch
         self.launches.append(launch(product.a, copy, of_copy, PLACES if sorts else None, self._gpu))
-        return product._replace(a=copy, scales=of_copy and scales._replace(a=of_copy))
+        of_b = Pointer(ExpertsSlot.SCALE, "float32", 4), self._form.scale_strides
+        scales = of_copy and BlockScales(of_copy, (1, rows), *of_b, gemm.is_by_channel)
+        return product._replace(a=copy, scales=scales)
 
     def _multiply(self, product: GroupedProduct, gather: Pointer | None) -> None:
         params, gpu, height = self._params, self._gpu, self._params["block_m"]

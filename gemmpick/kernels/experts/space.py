@@ -23,9 +23,8 @@ _MOST_GRID_Y = 65_535
 _GEMV, _DIRECT = "experts_gemv", "experts_direct"
 _direct = partial(tiles, swap=1, direct=1, prefetch=1)
 _OF_HALVES = {
-    _GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2")
-    + tiles("1x4x512/1/2 1x4x1024/1/4", prefetch=1),
-    _DIRECT: _direct("16x64x128/4/4 16x128x128/3/4") + _direct("32x128x64/5/4", persistent=2),
+    _GEMV: tiles("1x8x1024/1/4 1x4x2048/1/8 1x4x1024/1/4 1x2x1024/1/4 1x4x512/1/2 1x8x512/1/2"),
+    _DIRECT: _direct("16x64x128/4/4"),
     "experts_tiled": [shared.GENERAL, *tiles("128x256x64/4/8")],
     "experts_swapped": shared.SWAPPED
     + tiles("16x128x128/3/4", swap=1)
@@ -39,13 +38,8 @@ _OF_HALVES = {
 }
 # A step is one block of scales. Its sums and the total are both in registers.
 _OF_FP8 = {
-    _GEMV: tiles("1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/4 1x4x1024/1/2 1x4x2048/1/2 1x4x512/1/1")
-    + tiles("1x8x1024/1/4", prefetch=1),
-    _DIRECT: _direct("16x64x128/4/4 16x128x128/3/4")
-    + _direct("32x128x128/4/4", persistent=2)
-    + _direct("16x128x128/3/4", tma=1, persistent=4)
-    + _direct("16x64x128/5/4 16x128x128/3/4", quantises=1)
-    + _direct("16x128x128/3/4", tma=1, persistent=3, quantises=1),
+    _GEMV: tiles("1x4x2048/1/4 1x2x2048/1/4 1x8x1024/1/4 1x4x1024/1/2 1x4x2048/1/2 1x4x512/1/1"),
+    _DIRECT: _direct("16x64x128/4/4 16x128x128/3/4"),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
     "experts_swapped": tiles("16x64x128/4/4 16x128x128/3/4 16x128x128/6/4", swap=1),
     "experts_tma": tiles("64x128x128/4/4", tma=1)
@@ -62,7 +56,7 @@ _OF_FP8_BY_CHANNEL = {
     _DIRECT: _direct("16x64x128/4/4 16x128x128/3/4"),
     "experts_tiled": tiles("64x128x128/3/4", general=1),
     "experts_swapped": tiles("16x128x128/3/4 32x128x128/4/4", swap=1),
-    "experts_tma": tiles("64x128x128/4/4 128x128x128/4/8", tma=1),
+    "experts_tma": tiles("64x128x128/4/4", tma=1),
     "experts_persistent": tiles("128x128x128/4/8", tma=1, flatten=1, persistent=1, packed=1),
 }
 _SCALINGS = {FP8: "fp8", FP8_BY_CHANNEL: "fp8_channel"}  # in an instance's name
@@ -131,7 +125,5 @@ _FAMILIES = vendor_family(
     examples=[*shared.EXAMPLES, *tiles("1x4x2048/1/4")],
     gluon_examples=tiles("128x256x128/4/8", packed=1, specialised=1),
 )
-_FAMILIES[_DIRECT] = _FAMILIES[_DIRECT]._replace(
-    examples=_direct("16x64x128/4/4") + _direct("16x128x128/3/4", persistent=3, quantises=1)
-)
+_FAMILIES[_DIRECT] = _FAMILIES[_DIRECT]._replace(examples=_direct("16x64x128/4/4"))
 SPACE = KernelSpace(_FAMILIES, ExpertsTrial, _EXAMPLES)

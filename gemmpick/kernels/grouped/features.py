@@ -16,7 +16,7 @@ _LAUNCH_US = 2.0
 # How an instance covers a product, and the values where it does not say. torch's tile is a guess.
 _TILING = {
     "block_m": 128, "block_n": 128, "block_k": 64, "stages": 4, "warps": 4, "persistent": MANY,
-    "tail": 0, "swap": 0, "tma": 0, "flatten": 0, "packed": 0, "prefetch": 0, "quantises": 0,
+    "tail": 0, "swap": 0, "tma": 0, "flatten": 0, "packed": 0, "prefetch": 0,
 }  # fmt: skip
 _DEVIATIONS = -1.2, -0.4, 0.4, 1.2  # equally likely sizes of a group
 

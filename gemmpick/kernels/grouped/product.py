@@ -20,7 +20,7 @@ class Gate(NamedTuple):
 class BlockScales(NamedTuple):
     """Float32 scales: of each 1x128 block of A and 128x128 block of B, or of each whole row."""
 
-    a: Pointer | None  # None where the kernel quantises A itself
+    a: Pointer
     a_strides: tuple[int, ...]  # from row to row, which `grouped_gemm` takes to be 1, and along K
     b: Pointer
     b_strides: tuple[int, ...]  # from group to group, along N and along K

@@ -15,7 +15,7 @@ from gemmpick.kernels.common.tiles import (
 # Rows for each group, on average, outside which a tile of this height is not worth timing.
 _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
 SPECIALISED_STAGING_BYTES = 2**14 + 5 * 2**10  # for the parts of a 16-bit C, and the scales
-_FLAGS = "flatten", "packed", "prefetch", "quantises"  # parameters that a name spells out
+_FLAGS = "flatten", "packed", "prefetch"  # parameters that a name spells out
 
 # It takes any sizes, on any card.
 [GENERAL] = tiles("64x128x64/3/4", general=1)
@@ -51,8 +51,6 @@ def grouped_instance(
         shared_bytes += SPECIALISED_STAGING_BYTES
     elif is_fp8:
         shared_bytes += params["stages"] * 3 * 4 * params["block_m"]  # the scales
-    if params.get("quantises"):  # its stages hold A in 16 bits, and one more holds it in fp8
-        shared_bytes += (params["stages"] + 1) * params["block_m"] * params["block_k"]
     capability = 90 if params.get("tma") or params.get("prefetch") else 89 if is_fp8 else 80
     name = tile_name(family, params, *filter(params.get, _FLAGS), scaling)
     legality = Legality(kinds, intersect(bounds), capability, shared_bytes)

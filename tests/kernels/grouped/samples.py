@@ -7,7 +7,7 @@ from tests.conftest import HAS_GPU
 
 # With two SMs, a block that stays takes several tiles of a small problem.
 GPU = describe(0) if HAS_GPU else H100._replace(sms=2)
-_PATHS = "swap", "tail", "persistent", "packed", "general", "prefetch", "quantises"
+_PATHS = "swap", "tail", "persistent", "packed", "general", "prefetch"
 
 
 def one_of_each_path(instances):

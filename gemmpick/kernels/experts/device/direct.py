@@ -1,7 +1,7 @@
 """For up to some hundred tokens: a grouped GEMM whose blocks find their rows in the router's ids.
 
 No sort runs ahead of it. So it knows its first tile while the kernel before it still runs, and asks
-for that tile's weights. It may also quantise A as it loads it, which saves another launch.
+for that tile's weights.
 """
 
 import triton
@@ -10,7 +10,6 @@ import triton.language as tl
 from gemmpick.core.dtypes import ITEM_BYTES
 from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.launch import Launch, Pointer, Size
-from gemmpick.kernels.block_scaled.device.packing import fitted_to_fp8
 from gemmpick.kernels.common.division import blocks_in, divide, reciprocal
 from gemmpick.kernels.common.rounding import round_up
 from gemmpick.kernels.common.tile import await_inputs
@@ -25,12 +24,9 @@ from gemmpick.kernels.grouped.device.schedule import most_row_tiles, place_in
 from gemmpick.kernels.grouped.device.tile import (
     channels_of,
     column_tiles,
-    factors_of,
     finish,
-    gather_step,
     multiply,
     tile_arguments,
-    weights_step,
     write_rows,
 )
 from gemmpick.kernels.grouped.product import GroupedProduct
@@ -102,24 +98,6 @@ def _sort_own_pairs(
 
 
 @triton.jit
-def _quantise_and_multiply(
-    starts: tl.tensor, present: tl.tensor, weights: tl.tensor, scales: tl.tensor,
-    expert: tl.tensor, column: tl.tensor, TILING: tl.constexpr,
-) -> tl.tensor:  # fmt: skip
-    """As `multiply` when swapped, for rows of 16 bits that begin at `starts`."""
-    _, _, _, n, k = weights
-    BLOCK_N: tl.constexpr = TILING.block_n
-    total = tl.zeros((BLOCK_N, starts.shape[0]), tl.float32)
-    for step in tl.range(0, blocks_in(k, TILING.block_k), num_stages=TILING.stages):
-        first = step * TILING.block_k
-        of_b = weights_step(weights, expert, column, first, TILING, True)
-        of_a, of_rows = fitted_to_fp8(gather_step(starts, present, first, k, TILING.block_k, True))
-        factors = factors_of(tl.max(of_rows, 1), scales, expert, column, n, step, TILING, True)
-        total += tl.dot(of_b, of_a.to(tl.float8e4nv).trans()) * factors
-    return total.trans()
-
-
-@triton.jit
 def direct_gemm(
     a: tl.tensor, a_row: tl.tensor, b: tl.tensor, b_row: tl.tensor, b_batch: tl.tensor,
     c: tl.tensor, c_row: tl.tensor, bias: tl.tensor, n: tl.tensor, k: tl.tensor,
@@ -156,13 +134,9 @@ def direct_gemm(
         column = across * TILING.width
         a_rows, present = rows_of(row, end, tokens, BLOCK_M)
         c_rows, present = rows_of(row, end, None, BLOCK_M)
-        if scale_a is None and scale_b is not None:
-            starts = a + a_rows.to(tl.int64) * a_row
-            total = _quantise_and_multiply(starts, present, weights, scales, expert, column, TILING)
-        else:
-            total = multiply(
-                a, a_row, a_rows, present, None, weights, scales, expert, column, TILING, True
-            )
+        total = multiply(
+            a, a_row, a_rows, present, None, weights, scales, expert, column, TILING, True
+        )
         values = finish(total, scales, bias, a_rows, expert, across, n, TILING)
         write_rows(values, c, c_row, c_rows, present, column, n)
 
@@ -174,11 +148,8 @@ def direct_launch(
     """`gate_up` has scratch memory for each row's token, and also stores `places` and `offsets`."""
     across = column_tiles(params, product)
     blocks = most_row_tiles(product.rows, product.groups, params["block_m"]) * across
-    if "persistent" in params:
-        blocks = min(blocks, params["persistent"] * gpu.sms)
     prefetching = min(blocks, _PREFETCHING_BLOCKS * gpu.sms)
     row_bytes = round_up(_PREFETCHED_BYTES // (prefetching * params["block_n"]), _LINE_BYTES)
-    is_packed = product.scales is not None and product.scales.a is not None
     arguments = tile_arguments(params, product, gpu) | id_arguments(gemm, form)
     arguments |= {
         "k": Size(gemm.k, product.b.vector),
@@ -195,6 +166,6 @@ def direct_launch(
         "CHUNK": _FEW_PAIRS if gemm.pairs <= _FEW_PAIRS else _MANY_PAIRS,
         "THREADS": 32 * params["warps"],
         # An earlier kernel of this layer has waited for them before it let this one start.
-        "IDS_ARE_READY": gemm.gemm == DOWN or is_packed,
+        "IDS_ARE_READY": gemm.gemm == DOWN or gemm.is_scaled,
     }
     return Launch(direct_gemm, (blocks, 1), arguments, params["warps"], params["stages"])
