@@ -5,15 +5,20 @@ from collections.abc import Sequence
 
 from gemmpick.core.activations import ACTIVATIONS
 from gemmpick.core.gpu import Gpu
-from gemmpick.core.instance import VENDOR
+from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import DENSE
 from gemmpick.core.operation import AnyProblem
+from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.block_scaled.problem import BLOCK
 from gemmpick.selector import Selector, installed
 from gemmpick.selector.cards import best_match
 
 _MARGIN_OF_A_LAYER = 0.03  # for the errors of the times that are added up
+# On validation shapes, one in ten of the smaller gains that were predicted turned out as a loss.
+_LEAST_GAIN = 1.04
+# A server runs long products at the card's power limit, where filling idle SMs lowers the clock.
+_LONG_FLOPS, _LEAST_LONG_GAIN = 1e11, 1.1
 
 
 def why_not_served(
@@ -48,6 +53,15 @@ def stays_with_vendor(problem: AnyProblem, gpu: Gpu, selector: Selector) -> bool
         own_us, vendor_us = selector.predicted_us(part, [own, VENDOR], gpu) or (math.nan, math.nan)
         gain += vendor_us - own_us * (1 + _MARGIN_OF_A_LAYER)
     return not gain > 0
+
+
+def is_worth_a_swap(problem: Problem, pick: Instance, torch_us: float, picked_us: float) -> bool:
+    """Whether an engine runs a dense pick, with these predicted times, in place of torch's kernel.
+
+    In its CUDA graphs a quicker launch is worth nothing, so another of cuBLASLt's must gain more.
+    """
+    least = _LEAST_LONG_GAIN if problem.flops >= _LONG_FLOPS else _LEAST_GAIN
+    return pick.family not in operation_of(problem).sampled_families or torch_us > least * picked_us
 
 
 def no_selector(operation: str, gpu: Gpu) -> str:

@@ -6,10 +6,11 @@ import sys
 import pytest
 
 from gemmpick.core.dtypes import FP8
+from gemmpick.core.instance import Instance
 from gemmpick.core.problem import Problem
 from gemmpick.kernels import operation_named
 from gemmpick.selector import cards, installed
-from gemmpick.serving import why_not_served
+from gemmpick.serving import is_worth_a_swap, why_not_served
 from tests.conftest import ROOT
 
 LAYER = {"tokens": 2, "top_k": 2, "experts": 4, "hidden": 256, "dtype": FP8}
@@ -52,3 +53,18 @@ for operation in map(operation_named, OPERATIONS):
 assert not {"torch", "triton"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "family", "gain", "is_taken"),
+    [
+        (256, "cublaslt", 1.03, False),
+        (256, "cublaslt", 1.05, True),
+        (8192, "cublaslt", 1.05, False),
+        (8192, "cublaslt", 1.11, True),
+        (256, "tma", 1.02, True),
+    ],
+)
+def test_an_engine_swaps_kernels_of_cublaslt_only_for_a_clear_gain(rows, family, gain, is_taken):
+    pick = Instance("pick", family)
+    assert is_worth_a_swap(Problem(rows, 4096, 4096), pick, 100 * gain, 100) == is_taken

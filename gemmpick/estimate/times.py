@@ -15,7 +15,7 @@ from gemmpick.estimate import reach
 from gemmpick.kernels import operation_of
 from gemmpick.selector import Selector, cards, installed
 from gemmpick.selector.picking import Picker
-from gemmpick.serving import stays_with_vendor, why_not_served
+from gemmpick.serving import is_worth_a_swap, stays_with_vendor, why_not_served
 from gemmpick.workloads.model_config import VLLM, LayerProduct, ProductKind
 from gemmpick.workloads.model_config.layers import Routing
 from gemmpick.workloads.model_config.vllm import has_own_kernel
@@ -137,6 +137,8 @@ class LayerTimes:
         except (LookupError, InputError):
             cause = refusal or f"the selector cannot predict some {problem.dtype} products"
             return self._at_peak_rates(problem, cause)
+        if self.engine == VLLM and not is_worth_a_swap(problem, picked, torch_us, picked_us):
+            return Times(torch_us, torch_us, VENDOR.name)
         return Times(torch_us, picked_us, picked.name)
 
     def _scale(self, problem: AnyProblem, lender: Gpu) -> float:

@@ -16,7 +16,7 @@ from gemmpick.runtime.notices import warn_once
 from gemmpick.runtime.ranges import representative
 from gemmpick.runtime.selectors import selector_of
 from gemmpick.selector import Selector
-from gemmpick.serving import stays_with_vendor, why_not_served
+from gemmpick.serving import is_worth_a_swap, stays_with_vendor, why_not_served
 
 SHORTLIST = 3
 _USUAL_DEPTH = 32  # of a ranking. The whole of one takes longer, and is seldom needed.
@@ -51,12 +51,26 @@ def picks(problem: Any, gpu: Gpu, device: int, typical: AnyProblem | None = None
         return Ranked((VENDOR,), reason)
     asked, reason = question(selector, problem, typical)
     if len(operation_of(problem).parts_of_layer(problem)) == 1:
-        instances = _shortlist(selector, asked, gpu, library.baseline(asked, device))
+        baseline = library.baseline(asked, device)
+        instances = _shortlist(selector, asked, gpu, baseline)
+        if settings.current.in_engine and instances and is_library(instances[0]):
+            instances = instances if _is_sure(selector, asked, gpu, baseline, instances[0]) else ()
     elif _stays_with_vendor(asked, gpu, selector):
         instances = ()
     else:
         instances = _shortlist(selector, asked, gpu, only=_is_not_torch)
     return Ranked(instances or (VENDOR,), reason)
+
+
+@lru_cache(2**16)
+def _is_sure(
+    selector: Selector, problem: Any, gpu: Gpu, baseline: Instance | None, pick: Instance
+) -> bool:
+    """Whether an engine takes this pick of cuBLASLt's. torch's own kernel cannot lose."""
+    if (baseline and baseline.name == pick.name) or problem in selector.measured:
+        return True
+    times = selector.predicted_us(problem, [VENDOR, pick], gpu, baseline)
+    return not times or is_worth_a_swap(problem, pick, *times)
 
 
 def triton_picks(problem: Any, gpu: Gpu) -> tuple[Instance, ...]:

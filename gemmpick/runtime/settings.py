@@ -32,6 +32,7 @@ class Settings:
     pins: Mapping[Any, Instance] = field(default_factory=dict)  # by `Problem` or `Key`
     time_picks: bool = False
     batch_invariant: bool = False
+    in_engine: bool = False  # whether this is a worker of a serving engine. Its plugin sets it.
 
 
 def configure(

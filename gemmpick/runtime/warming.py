@@ -53,12 +53,11 @@ def warm(
     problems: Iterable[AnyProblem],
     most_rows: int = _MOST_M,
     *,
-    prepares_launches: bool = True,
     forms: Forms = _USUAL_FORMS,
 ) -> int:
     """Compile, load and check the picks. Returns the number of compiled kernels that are ready.
 
-    `prepares_launches` lays out a launch for each single M, which a CUDA graph does not need.
+    An engine's CUDA graphs need no launch laid out for each single M.
     """
     if not (sized := at_every_m(problems, most_rows)):
         return 0
@@ -74,7 +73,8 @@ def warm(
         router.warmed.setdefault((weight, gpu), set()).update(ready)
     if not settings.current.time_picks:
         dense = {each for each in sized if each.operation == DENSE}
-        _decide_ahead(dense, index, min(most_rows, _MOST_M_AHEAD) * prepares_launches)
+        most_m = 0 if settings.current.in_engine else min(most_rows, _MOST_M_AHEAD)
+        _decide_ahead(dense, index, most_m)
         with torch.cuda.device(index):  # which does nothing for -1
             for problem in () if self_check.is_tested else sized - dense:
                 router.decide(Request(problem, index))  # so that no check is left for a capture
@@ -152,7 +152,7 @@ def compile_all(binaries: set[Binary]) -> set[Binary]:
     Threads are enough, as Triton's compiler frees the GIL. Processes would rerun the user's script.
     """
     triton_key()  # hashes Triton's own library, which every thread would otherwise do at once
-    console = Console(stderr=True)
+    console = Console(stderr=True, quiet=settings.current.in_engine)  # which has its own log
     threads = ThreadPoolExecutor(min(_MOST_THREADS, len(os.sched_getaffinity(0))))
     try:
         jobs = {threads.submit(compiled, binary): binary for binary in binaries}

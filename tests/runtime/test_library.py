@@ -152,6 +152,15 @@ def test_the_selector_is_told_torchs_kernel_once_for_a_range(loaded, monkeypatch
     assert asked == [PROBLEM]
 
 
+@pytest.mark.parametrize(("gain", "is_taken"), [(1.02, False), (1.2, True)])
+def test_in_an_engine_a_small_gain_stays_with_torch(loaded, monkeypatch, gain, is_taken):
+    monkeypatch.setattr(Selector, "predicted_us", lambda *_: [10 * gain, 10])
+    rank(LEGAL[0], VENDOR)
+    assert multiply() == (LEGAL[0], "picked")
+    settings.overrides.add({"in_engine": True})
+    assert multiply() == (LEGAL[0] if is_taken else "None", "picked")
+
+
 def test_a_failure_to_ask_gives_no_baseline(loaded, monkeypatch):
     monkeypatch.setattr(SPACE, "baseline", lambda *_: 1 / 0)
     rank(LARGE, "torch")

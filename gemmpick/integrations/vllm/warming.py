@@ -1,5 +1,6 @@
 """Compiling, for each layer that has run, what it will need at any smaller count of tokens."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -7,34 +8,23 @@ import torch
 from gemmpick.core.key import DENSE
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends import binary
-from gemmpick.kernels.backends.plan import INTERPRETED
-from gemmpick.runtime import coverage, hook, ranking, warming
-from gemmpick.runtime.ranges import with_rows
-from gemmpick.runtime.selectors import card_of
+from gemmpick.kernels.common.call import Slot
+from gemmpick.kernels.vllm.problems import MIXED, ROW, SCALED, TENSOR
+from gemmpick.runtime import coverage, hook, warming
+from gemmpick.runtime.ranges import weight_of, with_rows
 
 Layer = tuple[Any, Any, int]  # a problem with no rows, its form, and the most rows that it has had
 
 
 def warm_seen(device: torch.device, done: set[Layer]) -> set[Layer]:
     """Gives the layers that are warm now."""
-    index = -1 if INTERPRETED else device.index
-    gpu, layers, binaries = card_of(index), _seen(), set()
+    new, forms = (layers := _seen()) - done, defaultdict(set)
+    for weight, form, _ in layers:
+        forms[weight_of(weight)].add(form)
     with binary.in_own_folder():
-        for weight, form, most_rows in layers - done:
-            if weight.operation == DENSE:
-                continue
-            for problem in warming.at_every_m([weight], most_rows):
-                ranked = ranking.required(problem, gpu) or ranking.picks(problem, gpu, index)
-                legal = [each for each in ranked.instances if each.legality.admits(problem)]
-                for instance in legal[:1]:
-                    plan = operation_of(problem).space.plan(instance, problem, gpu, form)
-                    binaries.update(plan.binaries(gpu))
-        if not INTERPRETED:
-            warming.compile_all(binaries)
-        dense = [(x, rows) for x, _, rows in layers - done if x.operation == DENSE]
-        for most_rows in {rows for _, rows in dense}:
-            weights = [weight for weight, rows in dense if rows == most_rows]
-            warming.warm(device, weights, most_rows, prepares_launches=False)
+        for most_rows in {rows for *_, rows in new}:
+            weights = {weight for weight, _, rows in new if rows == most_rows}
+            warming.warm(device, weights, most_rows, forms=forms)
     return layers
 
 
@@ -42,6 +32,12 @@ def _seen() -> set[Layer]:
     """Each has the form of its largest call, which decides the same binaries as any other's."""
     calls: list[Any] = [(row.problem, None) for row in coverage() if row.problem.operation == DENSE]
     calls += [(problem, form) for problem, _, form, *_ in hook.decided_in_python]
+    # For one token, a scale for each token is one for the tensor, and the other way round.
+    calls += [
+        (problem.resized(m=1, scale=TENSOR if form.single_scale == Slot.SCALE_B else ROW), form)
+        for problem, form in calls
+        if problem.operation == SCALED and MIXED in problem.values
+    ]
     largest: dict[tuple[Any, Any], Layer] = {}
     for problem, form in sorted(calls, key=lambda call: _rows(call[0])):
         weight = with_rows(problem, 0)

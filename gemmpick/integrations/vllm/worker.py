@@ -16,7 +16,7 @@ from gemmpick.integrations.vllm.warming import warm_seen
 from gemmpick.kernels.backends import binary, launcher
 from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.vllm.problems import BLOCK_SCALED, EXPERTS, SCALED
-from gemmpick.runtime import coverage, disable, hook, self_check
+from gemmpick.runtime import coverage, disable, hook, self_check, settings
 from gemmpick.runtime.selectors import card_of, selector_of
 
 log = logging.getLogger("vllm.gemmpick")  # vLLM prints only the loggers under its own
@@ -31,6 +31,7 @@ def enter(worker: Any) -> None:
         return
     if not hook.is_ready():
         return
+    settings.overrides.add({"in_engine": True})
     device = torch.device("cpu") if INTERPRETED else worker.device
     # vLLM moves Triton's cache into a folder of its own, but only in a run that compiles the model.
     binary.keep_in(triton.knobs.cache.dir)

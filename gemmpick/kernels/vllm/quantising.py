@@ -20,7 +20,7 @@ from gemmpick.kernels.common.tile import await_inputs, overlaps
 MOST_NORMED = 2**14  # elements of a row, which one block of threads holds
 LEAST_FUSED_SCALE = 1 / (LARGEST * 512)  # vLLM's, after an activation or a norm
 _BLOCK, _LARGEST = tl.constexpr(BLOCK), tl.constexpr(LARGEST)
-_USUAL_BLOCKS, _BLOCKS_OF_A_WARP, _MOST_WARPS = 8, 4, 16
+_USUAL_BLOCKS, _BLOCKS_OF_A_WARP, _MOST_WARPS = 16, 4, 16
 
 
 class Quantising(NamedTuple):

@@ -15,7 +15,7 @@ import gemmpick
 from gemmpick.integrations.vllm import linears, register, seams
 from gemmpick.integrations.vllm import worker as in_worker
 from gemmpick.kernels.backends.triton_plan import TritonPlan
-from gemmpick.runtime import warming
+from gemmpick.runtime import router
 from tests.conftest import PYTHONPATH
 from tests.integrations.vllm import test_experts, test_linears
 from tests.integrations.vllm.plugin import HALF, StandInWorker, plugged_in, randn
@@ -79,9 +79,7 @@ def test_warming_compiles_all_that_smaller_steps_launch(start_worker, monkeypatc
         worker.run(linear, randn(tokens, 256))
         worker.run(experts, *test_experts.inputs(tokens))
 
-    warmed, launched = set(), set()
-    monkeypatch.setattr(warming, "compile_all", lambda binaries: warmed.update(binaries))
-    monkeypatch.setattr("gemmpick.integrations.vllm.warming.INTERPRETED", False)
+    launched = set()
     monkeypatch.setattr(
         TritonPlan, "runner", lambda plan, gpu: launched.update(plan.binaries(gpu)) or bool
     )
@@ -91,7 +89,8 @@ def test_warming_compiles_all_that_smaller_steps_launch(start_worker, monkeypatc
     at_first = set(launched)
     for tokens in 1, 3, 17, 50, 129:
         step(tokens)
-    assert at_first < launched <= warmed
+    assert at_first < launched <= set().union(*router.warmed.values())
+    assert not [row for row in gemmpick.coverage() if "warm_up" in row.reason]
 
 
 def test_under_vllms_batch_invariance_no_layer_is_served(start_worker, monkeypatch, logged):
