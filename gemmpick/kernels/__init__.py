@@ -12,6 +12,7 @@ from gemmpick.core.operation import AnyProblem, BuiltInOperation, Operation
 OPERATIONS = {
     DENSE: "dense",
     "grouped_mm": "grouped",
+    "grouped_gradient": "grouped_gradient",
     "experts": "experts",
     "block_scaled_mm": "block_scaled",
     "vllm_scaled_mm": "vllm.scaled",

@@ -14,7 +14,7 @@ from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.dense.operands import DenseForm
 from gemmpick.runtime import settings
-from gemmpick.runtime.hook.product import FUNCTION, OFFSETS, SHIFTED_BIAS, Product
+from gemmpick.runtime.hook.product import FUNCTION, OFFSETS, OFFSETS_OF_K, SHIFTED_BIAS, Product
 
 
 class Request(NamedTuple):
@@ -67,7 +67,9 @@ def key_obstacle(product: Product, key: Key) -> str | None:
         return f"for the kernels, {error}"
     if refusal := operation_of(key).refusal(key):
         return refusal
-    if product.bias != OFFSETS and product.layout != "rc":
+    if product.bias == OFFSETS_OF_K and product.layout != "cr":
+        return "the groups divide K, which the kernels need to be neither matrix's contiguous side"
+    if product.bias < OFFSETS and product.layout != "rc":
         return "the kernels need K to be the contiguous side of both matrices"
     if min(product.alignment) < FULL_ALIGNMENT:
         return "the kernels need rows that start on 16 bytes"
@@ -76,6 +78,8 @@ def key_obstacle(product: Product, key: Key) -> str | None:
 
 def _key_form(product: Product) -> Hashable:
     (a_row, _), (b_row, b_group), (c_row, _) = product.strides
+    if product.bias == OFFSETS_OF_K:
+        return a_row, b_row
     if product.bias == OFFSETS:
         return a_row, b_row, b_group or b_row * product.sizes[2 if product.b_by_rows else 1], c_row
     scale_a, scale_b = product.block_scale_strides

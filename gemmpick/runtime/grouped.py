@@ -46,9 +46,12 @@ def ungrouped_rows(a: Tensor, offs: Tensor) -> Tensor:
 
 
 def _outer_products(left: Tensor, right: Tensor, offs: Tensor, _: None) -> Tensor:
-    """`left.T @ right` over each group's rows. Zeros are written here for a group with none."""
-    is_empty = offs.diff(prepend=offs.new_zeros(1)) <= 0
+    """`left.T @ right` over each group's rows. A group with none gets zeros."""
+    before = eager.launches()
     result = eager.offer(None, torch._grouped_mm, left.mT, right, offs)
+    if eager.launches() > before:
+        return result
+    is_empty = offs.diff(prepend=offs.new_zeros(1)) <= 0
     return result.masked_fill_(is_empty[:, None, None], 0)
 
 

@@ -70,6 +70,11 @@ def class_of(problem: Any) -> str:
     return ("fp8" if problem.dtype == FP8 else "16 bits") + " with a bias" * bool(problem.bias)
 
 
+def has_class(problem: Any) -> bool:
+    """The operations of training have none. A weight's gradient is a sum over the whole batch."""
+    return class_of(problem) in CLASSES
+
+
 def is_member(instance: Instance, problem: Any) -> bool:
     """Whether it gives the bits of the problem's class, wherever it is legal."""
     families, takes = CLASSES[class_of(problem)]
@@ -83,12 +88,12 @@ def is_member(instance: Instance, problem: Any) -> bool:
 def report_left_to_torch(problem: Any, reason: str, has_no_kernel: bool) -> None:
     """Raise, or only warn of a 16- or 32-bit product in a form that no kernel takes.
 
-    Programs are full of those, such as a weight's gradient in `grouped_mm`, and cannot avoid them.
+    Programs are full of those, and cannot avoid them. A product with no class only warns too.
     """
     if not all(size for name, size in problem.sizes_by_name.items() if name != "skew"):
         return  # an empty product has no bits
     is_plain = problem.operation in (DENSE, "grouped_mm") and "float8" not in str(problem.kind)
-    if not (has_no_kernel and is_plain):
+    if has_class(problem) and not (has_no_kernel and is_plain):
         raise InputError(_cannot(problem, reason))
     warn_once(f"a product goes to torch and is not batch-invariant: {reason}")
 

@@ -34,7 +34,7 @@ def required(
     problem: AnyProblem, gpu: Gpu, named: Instance | None = None, typical: AnyProblem | None = None
 ) -> Ranked | None:
     """The instances that the call or the settings demand. `typical` is as for `picks`."""
-    is_invariant = settings.current.batch_invariant
+    is_invariant = settings.current.batch_invariant and invariance.has_class(problem)
     if demanded := named or settings.current.pins.get(problem):
         if reason := why_illegal(demanded, problem, gpu):
             raise InputError(f"{demanded} cannot run {problem}: {reason}")

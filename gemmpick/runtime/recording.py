@@ -11,7 +11,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gemmpick.core.dtypes import HALF_DTYPES
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
 from gemmpick.core.operation import AnyProblem
@@ -21,7 +20,6 @@ from gemmpick.files import replacing
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.common.call import Call
 from gemmpick.kernels.dense.space import SPACE
-from gemmpick.kernels.grouped.operation import GRADIENT, OF_GRADIENT
 from gemmpick.runtime import describing, eager, hook
 from gemmpick.runtime.hook.product import FUNCTION, Product
 from gemmpick.runtime.selectors import card_of
@@ -85,9 +83,6 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
 def _as_in_a_workload(product: Product) -> tuple[AnyProblem, LeadingDims] | None:
     """None for a product that a workload cannot describe."""
     if key := product.key:
-        if product.obstacle == OF_GRADIENT and key.as_dict()["dtype"] in HALF_DTYPES:
-            m, _, k, _ = product.sizes
-            return key.resized(rows=k, k=m, layout=GRADIENT), PACKED
         return None if describing.key_obstacle(product, key) else (key, PACKED)
     if not (product.has_known_dtypes and all(product.sizes) and product.scale < len(SCALES)):
         return None

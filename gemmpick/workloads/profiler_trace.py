@@ -134,8 +134,13 @@ def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
 
 def _grouped(name: str, dims: list[Any], types: list[str], strides: list[Any]) -> Key:
     dtype = known_dtype(_type(types[0]))
-    if dtype not in HALF_DTYPES or (len(dims[0]), len(dims[1])) != (2, 3):
-        raise Skipped("the grouped GEMM is not of a 2-D A and a 3-D B in 16 bits", name)
+    is_gradient = list(map(len, dims[1:3])) == [2, 1]
+    if dtype not in HALF_DTYPES or len(dims[0]) != 2 or not (is_gradient or len(dims[1]) == 3):
+        raise Skipped("the grouped GEMM is not of a 2-D A and offsets in 16 bits", name)
+    if is_gradient:
+        (m, rows), (_, n), (groups,) = (map(int, each) for each in dims[:3])
+        sizes = {"rows": rows, "groups": groups, "m": m, "n": n}
+        return Key.checked({"operation": "grouped_gradient", "dtype": dtype} | sizes)
     (rows, k), (groups, _, n) = map(int, dims[0]), map(int, dims[1])
     layout = "r" + (_operand(types[1], k, n, strides[1], "c").order or "c")
     sizes = {"rows": rows, "groups": groups, "n": n, "k": k}

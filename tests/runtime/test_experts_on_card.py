@@ -16,6 +16,7 @@ from gemmpick.core.dtypes import FP8_BY_CHANNEL
 from gemmpick.kernels import operation_named
 from tests.conftest import ROOT
 from tests.kernels.experts.layers import assert_right, layer, with_gpt_oss_form
+from tests.operations import OF_TRAINING
 from tests.products import FP8
 from tests.runtime.experts_picks import (
     DIRECT,
@@ -36,6 +37,9 @@ PERSISTENT = "experts_persistent_128x128x64_s3_w4_p2_flatten_packed"
 def awkward_problems(operation):
     """Between them, they are legal for every instance."""
     for rows in (2, 50, 400, 4500):  # of 8 experts
+        if operation.name == "grouped_gradient":
+            yield operation.problem(rows=rows, groups=8, m=1000, n=1544, skew=1)
+            continue
         if operation.name == "grouped_mm":
             for layout in ("rc", "rr"):
                 yield operation.problem(rows=rows, groups=8, n=1000, k=1544, layout=layout, skew=1)
@@ -48,7 +52,7 @@ def awkward_problems(operation):
             yield operation.problem(**sizes, **sides, gemm=gemm, dtype=FP8_BY_CHANNEL)
 
 
-@pytest.mark.parametrize("name", ["grouped_mm", "experts"])
+@pytest.mark.parametrize("name", ["grouped_mm", "experts", *OF_TRAINING])
 def test_every_instance_on_awkward_shapes(name):
     space = (operation := operation_named(name)).space
     problems = awkward_problems(operation)

@@ -1,6 +1,7 @@
 """`grouped_mm`, and `torch._grouped_mm` under the switch."""
 
 import logging
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from tests.products import DEVICE, matrix
 from tests.runtime.picks import ran, same, select
 
 GENERAL = "grouped_mm_tiled_64x128x64_s3_w4"
+OF_GRADIENT = "grouped_gradient_tiled_64x128x32_s3_w4"
 DTYPE = torch.bfloat16 if HAS_GPU else torch.float16  # the interpreter has no bfloat16
 
 
@@ -122,6 +124,29 @@ def test_torch_gets_no_offset_that_leads_outside_the_matrices():
     assert ran() == {None: 3}
 
 
+@pytest.mark.parametrize("order", "cr")
+@pytest.mark.parametrize("way", ["function", "switch", "compiled"])
+@pytest.mark.parametrize("sizes", [(5, 0, 18, 1), (1,)])
+def test_the_weight_gradient_runs_on_its_own_pick(sizes, way, order, unwritten_memory_is_nan):
+    select("grouped_gradient", OF_GRADIENT)
+    given = grouped(sizes, order=order, pad=8)
+    function = {"function": gemmpick.grouped_mm, "compiled": WAYS["compiled"]()}.get(way)
+    with nullcontext() if function else gemmpick.enable():
+        results = with_gradients(function or torch._grouped_mm, *given)
+    assert ran() == {None: 2, OF_GRADIENT: 1}
+    same(results, with_gradients(by_groups, *given))
+
+
+@pytest.mark.shipped
+@pytest.mark.filterwarnings("ignore:.*not batch-invariant")
+@pytest.mark.parametrize("settings", [{}, {"batch_invariant": True}, {"time_picks": True}])
+def test_with_no_selector_torch_runs_the_weight_gradient(settings):
+    gemmpick.configure(**settings)
+    with_gradients(gemmpick.grouped_mm, *grouped())
+    [row] = (x for x in gemmpick.coverage() if x.problem.operation == "grouped_gradient")
+    assert row.instance is None and "no selector of grouped_gradient" in row.reason
+
+
 def test_second_derivatives():
     def of_penalty(function, a, b, offs):
         a, b = a.float().requires_grad_(), b.float().requires_grad_()
@@ -158,7 +183,7 @@ LEFT_TO_TORCH = {
     "layout must be": lambda a, b, offs: (a.t().contiguous().t(), b, offs),
     "share one matrix": lambda a, b, offs: (a, b[:1].expand_as(b), offs),
     "multiples of 8": lambda a, b, offs: (a, b[..., :20], offs),
-    "divide K": lambda a, b, offs: (a.t(), a, offs),
+    "divide K": lambda a, b, offs: (a.t().contiguous(), a, offs),
 }
 
 

@@ -20,6 +20,7 @@ from gemmpick.runtime.selectors import card_of
 from gemmpick.selector import Selector, cards
 from gemmpick.selector.file import SelectorFile
 from tests.kernels.experts.layers import layer
+from tests.operations import OF_TRAINING
 from tests.products import DEVICE, matrix
 from tests.runtime import same_bits
 from tests.runtime.picks import LARGE, SMALL, names, ran, same, whole
@@ -59,7 +60,7 @@ def test_torch_is_not_picked_where_it_is_fastest(launches, selector_file):
     assert names(launches) == [SMALL, LARGE, LARGE]
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", [x for x in OPERATIONS if x not in OF_TRAINING])
 def test_every_problem_has_a_member_with_no_selector(name, monkeypatch):
     monkeypatch.setattr(ranking, "selector_of", lambda *_: None)
     gemmpick.configure(batch_invariant=True)

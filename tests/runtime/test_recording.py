@@ -88,11 +88,12 @@ def test_a_grouped_weight_gradient_is_recorded_and_leaves_no_total_speedup(tmp_p
     with gemmpick.record(path := tmp_path / "gemms.csv"):
         gemmpick.grouped_mm(a, b, ends).sum().backward()
     keys = [each.as_dict() for each in read_workload([path]).counts]
+    wanted = {"operation": "grouped_gradient", "rows": 64, "groups": 4, "m": 32, "n": 48}
+    keys.remove(wanted | {"dtype": "float16", "skew": 0})
     assert sorted((x["layout"], x["rows"], x["groups"], x["n"], x["k"]) for x in keys) == [
-        ("gradient", 64, 4, 48, 32),
         ("rc", 64, 4, 32, 48),
         ("rr", 64, 4, 48, 32),
     ]
     (step,) = experiments.estimate(path, gpu="H100").steps
     (gradient,) = (layer for layer in step.layers if not layer.instance)
-    assert "weight's gradient" in gradient.reason and step.speedup is None
+    assert "tune --operation grouped_gradient" in gradient.reason and step.speedup is None

@@ -8,12 +8,13 @@ import pytest
 from benchmarks import moe_suite
 from gemmpick import dataset, selector
 from gemmpick.experiments.api.inputs import counts_of
-from gemmpick.kernels import DENSE, OPERATIONS, operation_named
+from gemmpick.kernels import DENSE, operation_named
 from gemmpick.selector import cards, installed
 from tests.conftest import ROOT
+from tests.operations import SHIPPED
 
 pytestmark = pytest.mark.parametrize(
-    "operation", [operation_named(x) for x in OPERATIONS if x != DENSE], ids=lambda x: x.name
+    "operation", [operation_named(x) for x in SHIPPED if x != DENSE], ids=lambda x: x.name
 )
 
 

@@ -88,11 +88,13 @@ def test_grouped_and_block_scaled_products_are_keys(tmp_path):
     with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
         for _ in range(2):
             torch._grouped_mm(x, weights.mT, torch.tensor([3, 8], dtype=torch.int32))
+        torch._grouped_mm(x.T, x[:, :16], torch.tensor([3, 5, 8], dtype=torch.int32))
         torch._scaled_mm(a, b.t(), scale_a, scale_b, out_dtype=torch.float16)
     profile.export_chrome_trace(str(tmp_path / "trace.json"))
     workload = read_workload([tmp_path / "trace.json"])
     assert [(str(key), calls) for key, calls in workload.counts.items()] == [
         ("dtype=bfloat16 groups=2 k=32 layout=rc n=16 operation=grouped_mm rows=8", 2),
+        ("dtype=bfloat16 groups=3 m=32 n=16 operation=grouped_gradient rows=8", 1),
         ("k=256 m=16 n=512 operation=block_scaled_mm out_dtype=float16", 1),
     ]
     assert workload.notes == []
@@ -111,7 +113,7 @@ def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
         )
     )
     assert counts(workload) == {HALF: 1}
-    reasons = "a 2-D A and a 3-D B", "per block", "input type", "not understood"
+    reasons = "a 2-D A and offsets", "per block", "input type", "not understood"
     for number, (note, reason) in enumerate(zip(workload.notes, reasons, strict=True), 2):
         assert f"skipped 1, first on event {number}: " in note
         assert reason in note

@@ -29,9 +29,6 @@ from gemmpick.kernels.grouped.sizes import (
 SIZES = "rows", "groups", "n", "k"
 _LAYOUT_WEIGHTS = {"rc": 2, "rr": 1}
 LAYOUTS = tuple(_LAYOUT_WEIGHTS)
-# In place of a layout: the gradient of B, which a recording holds and only torch runs.
-GRADIENT = "gradient"
-OF_GRADIENT = "the groups divide K, as in a weight's gradient"  # as the hook says it
 
 
 def sizes_of(key: Key) -> tuple[int, ...]:
@@ -53,11 +50,9 @@ class GroupedGemm(BuiltInOperation):
     )
 
     def problem(self, **named: Any) -> Key:
-        return checked_key(self.name, named, SIZES, dtype=self.dtypes, layout=(*LAYOUTS, GRADIENT))
+        return checked_key(self.name, named, SIZES, dtype=self.dtypes, layout=LAYOUTS)
 
     def refusal(self, problem: Key) -> str | None:
-        if problem.as_dict()["layout"] == GRADIENT:
-            return OF_GRADIENT
         rows, groups, n, k = sizes_of(problem)
         return beyond_kernels(rows, groups, n, k, FULL_ALIGNMENT // 2)
 

@@ -29,7 +29,9 @@ class Draw(NamedTuple):
     skew: float  # the i-th most popular expert's chance is in proportion to i ** -skew
 
 
-def draws(rng: random.Random, dtypes: Sequence[str], known: Sequence[str]) -> Iterator[Draw]:
+def draws(
+    rng: random.Random, dtypes: Sequence[str], known: Sequence[str], trains: bool = False
+) -> Iterator[Draw]:
     if unknown := set(dtypes) - set(known):
         raise InputError(f"there are no such kernels for {min(unknown)}: use {', '.join(known)}")
     while True:
@@ -38,7 +40,7 @@ def draws(rng: random.Random, dtypes: Sequence[str], known: Sequence[str]) -> It
         weights = 3 * layer.hidden * layer.intermediate
         if layer.experts * weights <= _MOST_WEIGHTS:
             for _ in range(_CALLS_OF_A_LAYER):
-                tokens, skew = _tokens(rng), rng.choice((0, 0, 0, 0.5, 1))
+                tokens, skew = _tokens(rng, trains), rng.choice((0, 0, 0, 0.5, 1))
                 if 2 * tokens * layer.top_k * weights <= _MOST_FLOPS:
                     yield Draw(layer, tokens, dtype, skew)
 
@@ -55,8 +57,9 @@ def _layer(rng: random.Random, multiple: int) -> Layer:
     return Layer(experts, top_k, hidden, max(128, round(share / step) * step))
 
 
-def _tokens(rng: random.Random) -> int:
-    if rng.random() < 0.1:
+def _tokens(rng: random.Random, trains: bool) -> int:
+    if not trains and rng.random() < 0.1:
         return 1
-    tokens = math.exp(rng.uniform(0, math.log(16384)))
+    least, most = (128, 32768) if trains else (1, 16384)
+    tokens = math.exp(rng.uniform(math.log(least), math.log(most)))
     return 2 ** round(math.log2(tokens)) if rng.random() < 0.5 else round(tokens)

@@ -132,7 +132,7 @@ struct Hook : c10::OperatorKernel {
       stack->emplace_back(std::move(c));
     } else {
       if (p.preshuffled) given[at.a + 1] = unshuffled(*tensors[B]);
-      if (p.bias == OFFSETS && may && own.caller) given[at.offsets] = bounded_offsets(p, tensors);
+      if (p.bias >= OFFSETS && may && own.caller) given[at.offsets] = bounded_offsets(p, tensors);
       replaced.kernel().callBoxed(op, keys, stack);
     }
     if (!state.is_recording) return;
@@ -158,10 +158,10 @@ struct Hook : c10::OperatorKernel {
     // From torch's allocator on each call, which makes scratch safe across streams and graphs.
     auto* allocator = device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
                                        : c10::GetAllocator(at::kCPU);
-    int64_t shape[] = {p.batch, p.m, p.n};
+    int64_t shape[] = {p.batch, p.m, p.n}, dims = p.bias == OFFSETS_OF_K ? 3 : at.dims;
     Tensor c = tensors[C] ? *tensors[C]
                           : Tensor(at::detail::empty_generic(
-                                c10::IntArrayRef(shape + 3 - at.dims, at.dims), allocator,
+                                c10::IntArrayRef(shape + 3 - dims, dims), allocator,
                                 c10::DispatchKeySet(key), at::ScalarType(p.out_dtype), {}));
     auto scratch = route.scratch_bytes ? allocator->allocate(route.scratch_bytes) : at::DataPtr();
     uint64_t addresses[SLOTS] = {};

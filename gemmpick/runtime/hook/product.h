@@ -9,7 +9,8 @@ namespace gemmpick {
 
 using at::Tensor;
 enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK, OTHER_SCALES };
-enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, OFFSETS };  // with offsets, `batch` counts groups
+// With offsets, which divide M or else K, `batch` counts the groups.
+enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, OFFSETS, OFFSETS_OF_K };
 enum Activation { LINEAR, RELU, GELU };
 enum Caller { UNSEEN, SWITCH, FUNCTION };  // and above these, a function with a named instance
 enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
@@ -55,7 +56,7 @@ inline int64_t end_of_range(int64_t size, bool is_contiguous) {
 // The product that is picked for in place of this one. The sizes that follow a program's input go
 // by ranges: M, or K for a weight's gradient, or all of a batch's, as in attention.
 inline Product representative(Product p) {
-  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1 && p.bias != OFFSETS;
+  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1 && p.bias < OFFSETS;
   if (is_batch || !is_gradient) p.m = end_of_range(p.m, !p.a_by_rows);
   if (is_batch || is_gradient) p.k = end_of_range(p.k, !is_gradient);
   if (is_batch) p.n = end_of_range(p.n, true), p.batch = end_of_range(p.batch, false);
@@ -267,9 +268,9 @@ inline void check_memory(Product& p, const Tensor** tensors) {
       offsets.scalar_type() != at::kInt || a.size(1) != b.size(-2) ||
       (b.dim() == 3 && b.size(0) != offsets.size(0)))
     return false;
-  p.m = a.size(0), p.k = a.size(1), p.n = b.size(-1), p.bias = OFFSETS;
+  p.m = a.size(0), p.k = a.size(1), p.n = b.size(-1);
+  p.bias = b.dim() == 2 ? OFFSETS_OF_K : OFFSETS;
   p.dtype = p.out_dtype = int64_t(a.scalar_type()), p.device = a.device().index();
-  p.refuse_if(b.dim() == 2, "the groups divide K, as in a weight's gradient");
   p.refuse_if(!a.numel() || !b.numel(), "an operand is empty");
   p.refuse_if(b.scalar_type() != a.scalar_type() ||
                   (!given[at.dtype].isNone() && given[at.dtype].toScalarType() != a.scalar_type()),
@@ -277,18 +278,20 @@ inline void check_memory(Product& p, const Tensor** tensors) {
   p.refuse_if(at.out >= 0, "a grouped product is given its output");
   p.refuse_if(!offsets.is_contiguous(), "the offsets are not contiguous");
   tensors[A] = &a, tensors[B] = &b, tensors[BIAS] = &offsets;
-  p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
+  bool is_gradient = p.bias == OFFSETS_OF_K;
+  p.a_by_rows = lay_out(p, A, &a, p.m, p.k, is_gradient ? "cr" : "rc", a.itemsize());
   lay_out(p, C, nullptr, p.m, p.n, "r", a.itemsize());
-  p.batch = offsets.size(0);  // only now, as only B has a matrix for each group
-  p.b_by_rows = lay_out(p, B, &b, p.k, p.n, "cr", b.itemsize());
+  p.batch = is_gradient ? 1 : offsets.size(0);  // only now, as only a 3-D B has a batch's stride
+  p.b_by_rows = lay_out(p, B, &b, p.k, p.n, is_gradient ? "rc" : "cr", b.itemsize());
   p.refuse_if(p.batch > 1 && !p.strides[B][1], "the groups share one matrix");
+  p.batch = offsets.size(0);
   check_memory(p, tensors);
   return true;
 }
 
 // In order and inside the side that they divide. torch's kernel follows any offset unchecked.
 inline Tensor bounded_offsets(const Product& p, const Tensor** tensors) {
-  int64_t side = tensors[B]->dim() == 3 ? p.m : p.k;
+  int64_t side = p.bias == OFFSETS ? p.m : p.k;
   return std::get<0>(tensors[BIAS]->clamp(0, std::min<int64_t>(side, INT32_MAX)).cummax(0));
 }
 

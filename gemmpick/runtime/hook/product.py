@@ -13,6 +13,7 @@ from gemmpick.kernels.common.call import Call, Strides
 UNSEEN, SWITCH, FUNCTION = range(3)
 SHIFTED_BIAS = 2  # one that does not start on 16 bytes
 OFFSETS = 3  # in the bias's place, which makes the product a grouped one
+OFFSETS_OF_K = 4  # the same, for the gradient of a grouped product's weights
 BY_BLOCK = len(SCALES)
 ALLOWS_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"  # with it, cuBLAS never uses TF32
 
@@ -61,6 +62,9 @@ class Product(NamedTuple):
         """None for dense GEMM. With dtypes that no kernel takes, it is only fit to be shown."""
         m, n, k, groups = self.sizes
         named: dict[str, Any]
+        if self.bias == OFFSETS_OF_K:
+            named = {"operation": "grouped_gradient", "rows": k, "groups": groups, "skew": 0}
+            return Key.checked(named | {"m": m, "n": n, "dtype": self.dtype})
         if self.bias == OFFSETS:
             named = {"operation": "grouped_mm", "rows": m, "groups": groups, "skew": 0}
             named |= {"dtype": self.dtype, "layout": self.layout}
