@@ -47,7 +47,7 @@ def fit(
     """
     regressor = Regressor.fit(training, gpu, settings, other_cards, start)
     picking = _penalising_rare(regressor, training, whole, settings)
-    file = with_model(picking, whole, gpu)
+    file = with_model(picking, whole, gpu, other_cards)
     if settings.compact:
         rated = training
         if _is_sampled(regressor, whole).any():  # their few timings do not show which serve most
@@ -97,13 +97,16 @@ def _penalising_rare(
     return replace(regressor, model=replace(regressor.model, costs=costs))
 
 
-def with_model(regressor: Regressor, whole: Timings, gpu: Gpu) -> SelectorFile:
+def with_model(
+    regressor: Regressor, whole: Timings, gpu: Gpu, other_cards: Sequence[CardTimings] = ()
+) -> SelectorFile:
     """Where the model's pick is known to fail, the first of its ranking that ran is the winner.
 
     A sampled instance need only not have failed: one that was timed may be far down the ranking.
     """
     order = sorted(range(len(whole.instances)), key=lambda column: column != whole.vendor)
-    model = replace(regressor.model, kinds=tuple(kinds_of(whole.usable().problems)[0]))
+    timed = [*whole.usable().problems, *(x for card in other_cards for x in card.timings.problems)]
+    model = replace(regressor.model, kinds=tuple(kinds_of(timed)[0]))
     file = SelectorFile.plain(gpu, whole.instances, order)._replace(
         models=(model,), keys=key_names(whole.problems)
     )

@@ -4,9 +4,12 @@ Such cards run the same binaries, so a large family's kernel that one has checke
 all. The model knows each card's rates, and carries what it learns of a kernel from one to another.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gemmpick.core.errors import InputError
+from gemmpick.core.instance import Instance
 from gemmpick.core.operation import key_names
 from gemmpick.dataset import Dataset
 from gemmpick.models.split import Split
@@ -35,7 +38,23 @@ def with_other_cards(
         instances, checked = instances | other.instances, timings.checked
         cards.append(CardTimings(timings, other.gpu))
     whole = on_columns(Timings.of(dataset, checked), [instances[x] for x in sorted(instances)])
+    whole = _with_kinds_of_others(whole, cards)
     return whole, [x._replace(timings=x.timings.with_columns(whole.instances)) for x in cards]
+
+
+def _with_kinds_of_others(whole: Timings, cards: Sequence[CardTimings]) -> Timings:
+    """On a kind of problem that this card never timed, what ran on another card is legal."""
+    own, lent = {problem.kind for problem in whole.problems}, defaultdict(set)
+    for instance in (each for card in cards for each in card.timings.instances):
+        lent[instance.name] |= set(instance.legality.kinds or ()) - own
+
+    def widened(instance: Instance) -> Instance:
+        if instance.legality.kinds is None or not lent[instance.name]:
+            return instance
+        kinds = tuple(sorted(lent[instance.name].union(instance.legality.kinds)))
+        return instance._replace(legality=instance.legality._replace(kinds=kinds))
+
+    return replace(whole, instances=list(map(widened, whole.instances)))
 
 
 def without_held_out(cards: Sequence[CardTimings], split: Split) -> list[CardTimings]:
