@@ -9,7 +9,7 @@ unset, and they share vLLM's compile cache. gemmpick must be installed, or vLLM 
     logits      How far each side's logits are from those of "off", on the same tokens. Rounding
                 sends some tokens to other experts, so the table has the median row.
     throughput  Tokens a second by the wall clock, for Qwen3-30B-A3B in fp8 at full depth.
-    startup     That model is started again, with and without the variable, side by side.
+    startup     That model's start, once an earlier start has filled the caches.
 
 The folder gets serving.jsonl, a record for each result as it arrives, and the engines' serving.log.
 """
@@ -44,6 +44,7 @@ def parse() -> argparse.Namespace:
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--depth", type=int, default=48, help="layers, for throughput and startup")
     add("--work", type=Path, metavar="FOLDER", help="keep the caches and the logits here")
+    add("--filled", action="store_true", help="an earlier run has filled the caches in --work")
     add("--gib", type=float, help="of the GPU's memory to fill; by default, all that is free")
     add("--limit", type=float, default=3600, metavar="SECONDS", help="stop, and print what is in")
     return parser.parse_args()
@@ -73,23 +74,16 @@ def short_jobs(options: argparse.Namespace) -> list[Job]:
 
 def plan(options: argparse.Namespace) -> list[list[Job]]:
     """Groups of jobs. Each starts when the one before it has ended."""
-    first, restarts = short_jobs(options), []
     name = f"qwen3-30b-a3b-fp8-{options.depth}-layers"
     config = FULL_DEPTH | {"num_hidden_layers": options.depth}
-    served = ["throughput"] if "throughput" in options.parts else []
-    sides = options.sides if served else []
-    if "startup" in options.parts:
-        # The first starts fill the caches. The restart without the variable is also the control.
-        sides = ["off", "on"]
-        restarts = [
-            job_of(name, config, "control", ["startup", *served]),
-            job_of(name, config, "on", ["startup"]),
-        ]
-    if first and sides:
-        # While the deep engines wait for memory, one layer compiles the kernels that they need.
-        layer = config | {"num_hidden_layers": 1}
-        first.insert(0, job_of("one-layer", layer, "off", served, is_timed=False))
-    return [first + [job_of(name, config, side, served) for side in sides], restarts]
+    parts = [part for part in options.parts if part in ("throughput", "startup")]
+    deep = [job_of(name, config, side, parts) for side in options.sides] if parts else []
+    filling = [
+        job_of(name, config, job.side, ["throughput"], is_timed=False)
+        for job in deep
+        if job.side != "control" and not options.filled
+    ]
+    return [short_jobs(options) + filling, deep]
 
 
 class Results:

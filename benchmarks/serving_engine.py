@@ -30,6 +30,7 @@ def serve(folder: Path) -> None:
     (name,) = config["architectures"]
     module = import_module(f"vllm.model_executor.models.{config['model_type']}")
     vllm.ModelRegistry.register_model(name, getattr(module, name))
+    import_seconds = time.time() - job["launched"]
     wait()
 
     began = time.time()
@@ -37,7 +38,7 @@ def serve(folder: Path) -> None:
     started = time.time()
     (facts,) = engine.collective_rpc("watch_compiles")
     if "startup" in parts:
-        say(part="startup", seconds=started - job["launched"], **facts)
+        say(part="startup", seconds=import_seconds + started - began, **facts)
     client = serving_requests.Client(engine, config["vocab_size"])
     timed = {part: getattr(client, part) for part in ("steps", "throughput") if part in parts}
 

@@ -35,8 +35,8 @@ def table(records: Sequence[Record]) -> Iterator[str]:
         yield f"tokens a second, {side}: {rate:.0f}{gain}"
     starts = {side: x for (_, side), x in of("startup").items()}
     for side, start in starts.items():
-        has_base = side == "on" and "control" in starts
-        cost = f", {start['seconds'] / starts['control']['seconds']:.3f}x" if has_base else ""
+        has_base = side != "off" and "off" in starts
+        cost = f", {start['seconds'] / starts['off']['seconds']:.3f}x" if has_base else ""
         note = "" if start["graph_was_cached"] else " (vLLM compiled its graph again)"
         yield f"start-up with a filled cache, {side}: {start['seconds']:.1f} s{cost}{note}"
     if ours := [x for x in records if x["part"] == "engine" and x["side"] == "on"]:

@@ -50,12 +50,12 @@ def picks(problem: Any, gpu: Gpu, device: int, typical: AnyProblem | None = None
     if reason := why_not_served(problem, gpu, selector, or_installed=False):
         return Ranked((VENDOR,), reason)
     asked, reason = question(selector, problem, typical)
-    if len(operation_of(problem).parts_of_layer(problem)) == 1:
+    if len(parts := operation_of(problem).parts_of_layer(asked)) == 1:
         baseline = library.baseline(asked, device)
         instances = _shortlist(selector, asked, gpu, baseline)
         if settings.current.in_engine and instances and is_library(instances[0]):
             instances = instances if _is_sure(selector, asked, gpu, baseline, instances[0]) else ()
-    elif _stays_with_vendor(asked, gpu, selector):
+    elif _stays_with_vendor(parts[0], gpu, selector):
         instances = ()
     else:
         instances = _shortlist(selector, asked, gpu, only=_is_not_torch)

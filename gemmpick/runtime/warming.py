@@ -55,10 +55,7 @@ def warm(
     *,
     forms: Forms = _USUAL_FORMS,
 ) -> int:
-    """Compile, load and check the picks. Returns the number of compiled kernels that are ready.
-
-    An engine's CUDA graphs need no launch laid out for each single M.
-    """
+    """Compile, load and check the picks. Returns the number of compiled kernels that are ready."""
     if not (sized := at_every_m(problems, most_rows)):
         return 0
     if device.type != hook.DEVICE:
@@ -71,10 +68,10 @@ def warm(
     ready = binaries if INTERPRETED else compile_all(binaries)
     for weight in set(map(weight_of, sized)):
         router.warmed.setdefault((weight, gpu), set()).update(ready)
-    if not settings.current.time_picks:
+    # An engine runs each size before it captures it, and would gain only a slower start.
+    if not (settings.current.time_picks or settings.current.in_engine):
         dense = {each for each in sized if each.operation == DENSE}
-        most_m = 0 if settings.current.in_engine else min(most_rows, _MOST_M_AHEAD)
-        _decide_ahead(dense, index, most_m)
+        _decide_ahead(dense, index, min(most_rows, _MOST_M_AHEAD))
         with torch.cuda.device(index):  # which does nothing for -1
             for problem in () if self_check.is_tested else sized - dense:
                 router.decide(Request(problem, index))  # so that no check is left for a capture

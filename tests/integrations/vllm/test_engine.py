@@ -12,7 +12,7 @@ import pytest
 from benchmarks.serving_models import LLAMA, QWEN, QWEN_MOE, engine_arguments, gib_of, quantised
 from benchmarks.serving_report import differences
 from benchmarks.serving_schedule import Job, Schedule, free_gib
-from gemmpick.core.problem import Problem
+from gemmpick.core.key import DENSE
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not find_spec("vllm"), reason="needs vLLM")]
 
@@ -41,7 +41,7 @@ GPT_OSS = {key: QWEN[key] for key in ("dtype", "tie_word_embeddings")} | {
 }
 # Each model, and the operation that must run on gemmpick's kernels in it.
 FORMS = {
-    "16-bit": (QWEN, Problem.operation),
+    "16-bit": (QWEN, DENSE),
     "fp8-tensor": (quantised(LLAMA, "tensor"), "vllm_scaled_mm"),
     "fp8-channel": (quantised(LLAMA, "channel"), "vllm_scaled_mm"),
     "fp8-block": (quantised(QWEN, "block"), "vllm_block_scaled_mm"),
