@@ -157,6 +157,8 @@ def test_commands_run_on_a_card(page, cli, tmp_path):
     EXAMPLES["fill"](tmp_path, "")
     lines = re.findall(r"^gemmpick (.+)", "".join(blocks(page, "sh")), re.MULTILINE)
     assert lines
+    if any(line.startswith("tune") for line in lines):
+        pytest.importorskip("mlflow")
     for words in (shlex.split(line, comments=True) for line in lines):
         data = {"XDG_DATA_HOME": str(tmp_path / "data"), "MLFLOW_TRACKING_URI": ""}
         done = cli(*words, *SHORTENED.get(words[0], ()), env=data)
