@@ -14,6 +14,7 @@ OPERATIONS = {
     "grouped_mm": "grouped",
     "grouped_gradient": "grouped_gradient",
     "experts": "experts",
+    "experts_training": "experts_training",
     "block_scaled_mm": "block_scaled",
     "vllm_scaled_mm": "vllm.scaled",
     "vllm_block_scaled_mm": "vllm.block_scaled",

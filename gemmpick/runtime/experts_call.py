@@ -6,9 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.instance import VENDOR, Instance
 from gemmpick.core.key import Key
@@ -16,14 +14,17 @@ from gemmpick.kernels.backends.plan import Runner
 from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands, Gate
 from gemmpick.kernels.grouped.product import CLAMPED_SWIGLU
-from gemmpick.runtime import hook, invariance, recording, router, settings
+from gemmpick.runtime import experts_training, hook, invariance, recording, router, settings
 from gemmpick.runtime.experts_tensors import (
     FP8_DTYPE,
+    NEEDS_GRADIENTS,
     Tensors,
+    is_traced,
     keys_of,
     mistake,
     obstacle,
     obstacle_in_memory,
+    packed,
 )
 
 Named = Instance | str | None
@@ -73,7 +74,12 @@ def experts(
     if len(named) != 2:
         raise InputError(f"instance must be one for both GEMMs or a pair, not {len(named)}")
     names = [each.name if isinstance(each, Instance) else each for each in named]
-    if reason := obstacle(given):
+    reason = obstacle(given)
+    if reason == NEEDS_GRADIENTS and names == [None, None]:
+        reason = experts_training.why_not(given, gate)
+        if not reason:
+            return experts_training.run(given, activation)
+    if reason:
         return run(given, gate, _refused(given, reason, names))
     if is_traced():
         return traced(*given, activation, *names, *gate[1:])
@@ -92,13 +98,6 @@ def _checked_gate(activation: str, interleaved: bool, **numbers: float | None) -
         if not (isinstance(number, int | float) and 0 < number < math.inf):
             raise InputError(f"{name} must be a finite number above 0, not {number!r}")
     return Gate(activation, interleaved, **{name: float(x) for name, x in stated.items()})
-
-
-def is_traced() -> bool:
-    """Whether a compiler, a tracer or a dispatch mode is watching. They see only ops."""
-    return (
-        is_dynamo_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
-    )
 
 
 def _traced(
@@ -178,7 +177,7 @@ def run(given: Tensors, gate: Gate | str, runners: Runners) -> Tensor:
         ids = ids.long()
     if first or second:
         weights = weights if weights.dtype == x.dtype else weights.float()
-        x, ids, weights = _packed(x), ids.contiguous(), weights.contiguous()
+        x, ids, weights = packed(x), ids.contiguous(), weights.contiguous()
     with torch.cuda.device(x.get_device() if x.is_cuda else -1):
         if first:
             inner = x.new_empty(ids.numel(), down.shape[2])
@@ -193,11 +192,5 @@ def run(given: Tensors, gate: Gate | str, runners: Runners) -> Tensor:
         if not second:
             return by_torch.down(inner, down, down_scale, weights, places, offsets, bias=down_bias)
         out, routing = x.new_empty(x.shape), (ids, weights, places, offsets)
-        second(ExpertsOperands(_packed(inner), down, out, down_scale, *routing, bias=down_bias))
+        second(ExpertsOperands(packed(inner), down, out, down_scale, *routing, bias=down_bias))
         return out
-
-
-def _packed(rows: Tensor) -> Tensor:
-    if rows.is_contiguous() and not rows.data_ptr() % FULL_ALIGNMENT:
-        return rows
-    return rows.clone(memory_format=torch.contiguous_format)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gemmpick.core.dtypes import FP8_BY_CHANNEL, FULL_ALIGNMENT
 from gemmpick.core.key import Key
@@ -17,6 +18,7 @@ from gemmpick.kernels.grouped.product import SCALE_BLOCK
 from gemmpick.runtime import eager, hook, ops
 
 FP8_DTYPE = torch.float8_e4m3fn
+NEEDS_GRADIENTS = "the call needs gradients"
 _HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 _INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
@@ -91,6 +93,13 @@ def _described(tensor: Tensor) -> str:
     return f"{list(tensor.shape)} of {tensor.dtype}"
 
 
+def is_traced() -> bool:
+    """Whether a compiler, a tracer or a dispatch mode is watching. They see only ops."""
+    return (
+        is_dynamo_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack() > 0
+    )
+
+
 def obstacle(given: Tensors) -> str | None:
     """Why only torch can run the call. torch.compile knows all this as it traces."""
     x, present = given.x, [each for each in given if each is not None]
@@ -101,7 +110,7 @@ def obstacle(given: Tensors) -> str | None:
     if not (ops.takes(x, given.gate_up) and all(eager.is_plain(each) for each in present)):
         return "gemmpick is disabled, or the tensors are not plain ones"
     if torch.is_grad_enabled() and any(each.requires_grad for each in present):
-        return "the call needs gradients"
+        return NEEDS_GRADIENTS
     return None
 
 
@@ -116,6 +125,12 @@ def obstacle_in_memory(given: Tensors) -> str | None:
     if any(each is not None and each.is_neg() for each in given):
         return "a tensor is a negated view"
     return None
+
+
+def packed(rows: Tensor) -> Tensor:
+    if rows.is_contiguous() and not rows.data_ptr() % FULL_ALIGNMENT:
+        return rows
+    return rows.clone(memory_format=torch.contiguous_format)
 
 
 def keys_of(given: Tensors) -> tuple[Key, ...]:

@@ -268,7 +268,8 @@ def test_a_call_that_needs_gradients_goes_to_torch():
     given = layer(3)
     given["x"].requires_grad_()
     assert gemmpick.experts(**given).requires_grad
-    assert {row.reason for row in rows_of_experts()} == {"the call needs gradients"}
+    [reason] = {row.reason for row in rows_of_experts()}
+    assert reason.startswith("the call needs gradients, and there is no selector")
 
 
 def test_torch_runs_while_it_is_set_to_leave_sms_free(monkeypatch):

@@ -14,6 +14,7 @@ from gemmpick.collect.live import LiveSource
 from gemmpick.collect.source import Job
 from gemmpick.core.dtypes import FP8_BY_CHANNEL
 from gemmpick.kernels import operation_named
+from gemmpick.kernels.experts_training.problem import GEMMS
 from tests.conftest import ROOT
 from tests.kernels.experts.layers import assert_right, layer, with_gpt_oss_form
 from tests.operations import OF_TRAINING
@@ -45,6 +46,10 @@ def awkward_problems(operation):
                 yield operation.problem(rows=rows, groups=8, n=1000, k=1544, layout=layout, skew=1)
             continue
         sizes = {"tokens": rows // 2, "top_k": 2, "experts": 8, "skew": 1}
+        if operation.name == "experts_training":
+            sizes |= {"hidden": 1544, "intermediate": 776}
+            yield from (operation.problem(**sizes, gemm=gemm) for gemm in GEMMS)
+            continue
         for gemm in ("gate_up", "down"):
             yield operation.problem(**sizes, gemm=gemm, hidden=1544, intermediate=776)
             yield operation.problem(**sizes, gemm=gemm, hidden=1664, intermediate=640, dtype=FP8)
@@ -68,8 +73,8 @@ def test_every_instance_on_awkward_shapes(name):
 def test_no_id_or_offset_leads_outside_a_tensor():
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
     files = "tests/kernels/grouped", "tests/kernels/experts", "tests/runtime/test_experts.py"
-    tests = [sys.executable, "-m", "pytest", "-q", *files]
-    chosen = "-k", "ragged or no_offsets or each_path or no_expert or any_strides"
+    tests = [sys.executable, "-m", "pytest", "-q", *files, "tests/runtime/test_experts_training.py"]
+    chosen = "-k", "ragged or no_offsets or each_path or no_expert or any_strides or any_mixture"
     # In torch's cache, an access past a tensor's end would land in memory that is allocated.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     done = subprocess.run(

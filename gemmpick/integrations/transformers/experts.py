@@ -22,10 +22,20 @@ from torch.compiler import is_dynamo_compiling
 from gemmpick.core.key import Key
 from gemmpick.integrations.transformers import skipping
 from gemmpick.integrations.transformers.experts_form import REGISTRIES, form_of, has_hooked_parts
+from gemmpick.kernels.experts.operands import Gate
 from gemmpick.kernels.experts.operation import OPERATION
-from gemmpick.runtime import ops, recording
-from gemmpick.runtime.experts_call import is_traced, run, runners_for, traced
-from gemmpick.runtime.experts_tensors import FP8_DTYPE, Tensors, keys_for, mistake, obstacle
+from gemmpick.kernels.experts_training.operation import OPERATION as IN_TRAINING
+from gemmpick.runtime import experts_training, ops, recording
+from gemmpick.runtime.experts_call import run, runners_for, traced
+from gemmpick.runtime.experts_tensors import (
+    FP8_DTYPE,
+    NEEDS_GRADIENTS,
+    Tensors,
+    is_traced,
+    keys_for,
+    mistake,
+    obstacle,
+)
 
 _MARK = "_gemmpick_form"
 INPUTS = "hidden_states", "top_k_index", "top_k_weights"
@@ -204,6 +214,8 @@ def _output(
     reason = f"the model asks for {asked}" if is_chosen else form.refusal
     if not (reason or (is_eager and recording.is_recording())):  # `runners_for` records a call
         reason = skipping.why_never_served(OPERATION.name, x)
+        if reason and not skipping.why_never_served(IN_TRAINING.name, x):
+            reason = None
     is_lasting = bool(reason)
     if not reason and asked not in _PLAIN:  # which the model may change at any time
         reason = f"the model asks for {asked}"
@@ -211,6 +223,10 @@ def _output(
         scales = [getattr(layer, f"{name}_proj_scale_inv", None) for name in ("gate_up", "down")]
         given = Tensors(x, layer.gate_up_proj, layer.down_proj, ids, weights, *scales)
         reason = mistake(given) or obstacle(given)
+    if reason == NEEDS_GRADIENTS:
+        reason = experts_training.why_not(given, Gate(form.activation))
+        if not reason:
+            return experts_training.run(given, form.activation)
     if reason:
         skipping.check_invariance("a layer of experts", x, reason, form.is_patched)
         if is_eager:

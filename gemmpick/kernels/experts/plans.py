@@ -1,13 +1,13 @@
 """The launches that run an instance on one of the two GEMMs."""
 
-from gemmpick.core.dtypes import FULL_ALIGNMENT, ITEM_BYTES
+from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
 from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.block_scaled.device.packing import packing_launch
-from gemmpick.kernels.common.rounding import round_up
+from gemmpick.kernels.common.scratch import Scratch
 from gemmpick.kernels.common.tiles import Params
 from gemmpick.kernels.experts.device.direct import direct_launch
 from gemmpick.kernels.experts.device.gemv import gemv_launch
@@ -21,8 +21,6 @@ from gemmpick.kernels.experts.problem import GATE_UP, ExpertsGemm
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.device.schedule import marking_launch, most_row_tiles
 from gemmpick.kernels.grouped.product import BlockScales, GroupedProduct
-
-_SCRATCH_ALIGNMENT = 256
 
 
 def plan(params: Params, call: tuple[Key, ExpertsForm | None], gpu: Gpu) -> TritonPlan:
@@ -44,7 +42,7 @@ def plan(params: Params, call: tuple[Key, ExpertsForm | None], gpu: Gpu) -> Trit
     product = GroupedProduct(gemm.pairs, gemm.n, gemm.k, gemm.experts, *matrices)
     product = product._replace(bias=bias_of(gemm, form))
     (steps.gate_up if gemm.gemm == GATE_UP else steps.down)(product)
-    return TritonPlan(tuple(steps.launches), steps.scratch_bytes)
+    return TritonPlan(tuple(steps.launches), steps.scratch.bytes)
 
 
 def _with_strides(form: ExpertsForm, gemm: ExpertsGemm) -> ExpertsForm:
@@ -61,20 +59,23 @@ class _Steps:
     def __init__(self, params: Params, gemm: ExpertsGemm, form: ExpertsForm, gpu: Gpu) -> None:
         self._params, self._gemm, self._form, self._gpu = params, gemm, form, gpu
         self.launches: list[Launch] = []
-        self.scratch_bytes = 0
+        self.scratch = Scratch(ExpertsSlot.SCRATCH)
 
     def gate_up(self, product: GroupedProduct) -> None:
         """A packed instance copies the tokens into the sorted order, so that TMA can load them."""
-        tokens, is_packed = self._scratch("int32", product.rows), bool(self._params.get("packed"))
+        tokens, is_packed = (
+            self.scratch.take("int32", product.rows),
+            bool(self._params.get("packed")),
+        )
         gemm, form = self._gemm, self._form
         if not self._params.get("direct"):
-            self.launches += sorting_launches(gemm, form, tokens, self._scratch, self._gpu)
+            self.launches += sorting_launches(gemm, form, tokens, self.scratch.take, self._gpu)
         if is_packed or gemm.is_scaled:
             product = self._pack(product, sorts=is_packed)
         self._multiply(product._replace(gate=form.gate), gather=None if is_packed else tokens)
 
     def down(self, product: GroupedProduct) -> None:
-        rows = self._scratch_matrix(self._gemm.out_dtype, product.rows, product.n)
+        rows = self.scratch.matrix(self._gemm.out_dtype, product.rows, product.n)
         if self._gemm.is_scaled:
             product = self._pack(product, sorts=False)
         self._multiply(product._replace(c=rows), gather=None)
@@ -83,8 +84,10 @@ class _Steps:
     def _pack(self, product: GroupedProduct, sorts: bool) -> GroupedProduct:
         """Copies A in B's dtype, and gives the product of that copy."""
         gemm, rows = self._gemm, product.rows if sorts else product.a.rows
-        copy = self._scratch_matrix(gemm.element, rows, product.k)
-        of_copy = self._scratch("float32", rows * gemm.scale_shape[1]) if gemm.is_scaled else None
+        copy = self.scratch.matrix(gemm.element, rows, product.k)
+        of_copy = (
+            self.scratch.take("float32", rows * gemm.scale_shape[1]) if gemm.is_scaled else None
+        )
         launch = quantising_launch if gemm.is_by_channel else packing_launch
         self.launches.append(launch(product.a, copy, of_copy, PLACES if sorts else None, self._gpu))
         of_b = Pointer(ExpertsSlot.SCALE, "float32", 4), self._form.scale_strides
@@ -104,14 +107,6 @@ class _Steps:
         # Gluon is experimental and slow to import.
         from gemmpick.kernels.grouped.device.warp_specialised import specialised_launch
 
-        marks = self._scratch("int32", most_row_tiles(product.rows, product.groups, height) + 1)
+        marks = self.scratch.take("int32", most_row_tiles(product.rows, product.groups, height) + 1)
         self.launches.append(marking_launch(product, height, OFFSETS, marks, gpu))
         self.launches.append(specialised_launch(params, product, OFFSETS, marks, gpu))
-
-    def _scratch(self, dtype: str, count: int) -> Pointer:
-        pointer = Pointer(ExpertsSlot.SCRATCH, dtype, FULL_ALIGNMENT, self.scratch_bytes)
-        self.scratch_bytes += round_up(count * ITEM_BYTES.get(dtype, 4), _SCRATCH_ALIGNMENT)
-        return pointer
-
-    def _scratch_matrix(self, dtype: str, rows: int, length: int) -> Matrix:
-        return Matrix(self._scratch(dtype, rows * length), rows, length, length, 0)

@@ -19,7 +19,7 @@ def suits_grouped_kernel(a: Tensor, b: Tensor, groups: int) -> bool:
 def outer_products_by_torch(
     a: Tensor, b: Tensor, offsets: Tensor, on_host: Tensor | None = None
 ) -> Tensor:
-    """Of contiguous operands. A group with no rows gets zeros."""
+    """Of contiguous operands. torch's grouped kernel does not promise zeros for an empty group."""
     if suits_grouped_kernel(a, b, len(offsets)):
         return torch._grouped_mm(a.T, b, offsets)
     c = a.new_empty(len(offsets), a.shape[1], b.shape[1])

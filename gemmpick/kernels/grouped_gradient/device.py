@@ -111,4 +111,7 @@ def outer_launch(params: Params, product: OuterProducts, gpu: Gpu) -> Launch:
     blocks = product.groups * group_tiles
     if "persistent" in params:
         blocks = min(blocks, params["persistent"] * gpu.sms)
-    return Launch(outer_products, (blocks, 1), arguments, params["warps"], params["stages"])
+    stages = params["stages"]
+    if product.a_order or product.b_order:  # Triton gives half of the stages to loading the order
+        stages = 2 * stages - 1
+    return Launch(outer_products, (blocks, 1), arguments, params["warps"], stages)

@@ -11,9 +11,10 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.launch import Pointer
 from gemmpick.kernels.backends.triton_plan import TritonPlan
-from gemmpick.kernels.experts import by_torch, plans
+from gemmpick.kernels.common.scratch import Scratch
+from gemmpick.kernels.experts import by_torch
 from gemmpick.kernels.experts.device import sorting
-from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands
+from gemmpick.kernels.experts.operands import ExpertsForm, ExpertsOperands, ExpertsSlot
 from gemmpick.kernels.experts.operation import OPERATION
 from gemmpick.kernels.experts.problem import GEMMS, ExpertsGemm
 from gemmpick.kernels.experts.space import SPACE
@@ -89,14 +90,14 @@ def test_pairs_are_sorted_stably_and_ids_of_no_expert_get_no_place(tokens, exper
     ids[0] = torch.tensor([torch.iinfo(dtype).min, experts - 1, torch.iinfo(dtype).max // 2 + 1])
     gemm = ExpertsGemm.of(key_for("gate_up", tokens=tokens, top_k=3, experts=experts))
     form = ExpertsForm(ids_are_int64=dtype == torch.int64)
-    steps = plans._Steps({}, gemm, form, GPU)
-    launches = sorting.sorting_launches(gemm, form, Pointer(0, "int32"), steps._scratch, GPU)
+    scratch = Scratch(ExpertsSlot.SCRATCH)
+    launches = sorting.sorting_launches(gemm, form, Pointer(0, "int32"), scratch.take, GPU)
     rows, places, offsets = (
         torch.full((size + 1,), -9, dtype=torch.int32, device=DEVICE)
         for size in (gemm.pairs, gemm.pairs, experts)
     )
     operands = ExpertsOperands(rows, None, None, None, ids, None, places, offsets)
-    TritonPlan(tuple(launches), steps.scratch_bytes).runner(GPU)(operands)
+    TritonPlan(tuple(launches), scratch.bytes).runner(GPU)(operands)
 
     listed = ids.flatten().tolist()
     order = sorted((at for at, x in enumerate(listed) if 0 <= x < experts), key=listed.__getitem__)

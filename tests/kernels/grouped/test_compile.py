@@ -17,6 +17,8 @@ _LAYER = {"tokens": 4, "top_k": 8, "experts": 64, "hidden": 2048, "intermediate"
         ("grouped_mm", _PRODUCT, 90),
         ("grouped_mm", _PRODUCT | {"layout": "rr"}, 80),
         ("grouped_gradient", {"rows": 64, "groups": 8, "m": 1000, "n": 4104}, 90),
+        ("experts_training", _LAYER | {"gemm": "down_input"}, 90),
+        ("experts_training", _LAYER | {"gemm": "down_weight"}, 90),
         ("experts", _LAYER | {"tokens": 600}, 90),
         ("experts", _LAYER | {"dtype": "float8_e4m3fn"}, 90),
         ("experts", _LAYER | {"dtype": "float8_e4m3fn", "gemm": "down"}, 89),

@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
 
 
 @triton.jit
-def _sigmoid(x: tl.tensor) -> tl.tensor:
+def sigmoid(x: tl.tensor) -> tl.tensor:
     """Half the instructions of `tl.sigmoid`, whose division takes care of denormals."""
     root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))
     return root * root
@@ -43,11 +43,11 @@ def _sigmoid(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def activate(gate: tl.tensor, NAME: tl.constexpr) -> tl.tensor:
     if NAME == "silu":
-        result = gate * _sigmoid(gate)
+        result = gate * sigmoid(gate)
     elif NAME == "gelu":
         result = 0.5 * gate * (1 + tl.erf(gate * 0.7071067811865476))
     elif NAME == "gelu_tanh":
-        result = gate * _sigmoid(1.5957691216057308 * (gate + 0.044715 * gate * gate * gate))
+        result = gate * sigmoid(1.5957691216057308 * (gate + 0.044715 * gate * gate * gate))
     else:
         tl.static_assert(NAME == "relu")
         result = tl.where(gate < 0, 0.0, gate)
@@ -60,7 +60,7 @@ def gated(gate: tl.tensor, up: tl.tensor, GATE: tl.constexpr) -> tl.tensor:
     if ACTIVATION == "clamped_swiglu":  # a NaN passes through these, as through torch's clamp
         gate = tl.where(gate > GATE.limit, GATE.limit, gate)
         up = tl.where(up > GATE.limit, GATE.limit, tl.where(up < -GATE.limit, -GATE.limit, up))
-        result = gate * _sigmoid(GATE.alpha * gate) * (up + 1)
+        result = gate * sigmoid(GATE.alpha * gate) * (up + 1)
     else:
         result = activate(gate, ACTIVATION) * up
     return result
