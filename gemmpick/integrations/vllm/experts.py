@@ -74,7 +74,7 @@ class RoutedExperts(routed_experts.RoutedExperts):
                 self._refusal = why_kept(self)
                 if not (self._refusal or seams.is_tested):
                     self._compare_with_vllm(x, ids)
-            except (AttributeError, seams.ChangedError) as error:
+            except (AttributeError, TypeError, seams.ChangedError) as error:
                 self._refusal = "vLLM's experts have changed"
                 seams.stand_aside("its experts", error)
         return self._refusal
