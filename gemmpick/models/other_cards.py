@@ -44,7 +44,8 @@ def with_other_cards(
 
 def _with_kinds_of_others(whole: Timings, cards: Sequence[CardTimings]) -> Timings:
     """On a kind of problem that this card never timed, what ran on another card is legal."""
-    own, lent = {problem.kind for problem in whole.problems}, defaultdict(set)
+    own = {problem.kind for problem in whole.problems}
+    lent: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     for instance in (each for card in cards for each in card.timings.instances):
         lent[instance.name] |= set(instance.legality.kinds or ()) - own
 
