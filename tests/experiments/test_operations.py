@@ -108,9 +108,9 @@ def test_its_instances_are_listed(name):
 
 
 def test_collect_train_export_register_and_bench(name, card, keys, workload, tmp_path, monkeypatch):
-    run("collect", "--operation", name, "--sample", 50, "--exclude", workload, "--out", "a.parquet")
+    run("collect", "--operation", name, "--sample", 90, "--exclude", workload, "--out", "a.parquet")
     collected = dataset.load([tmp_path / "a.parquet"])
-    assert len(collected.problems) == 50
+    assert len(collected.problems) == 90
     assert not set(map(shape_of, collected.problems)) & set(map(shape_of, keys))
 
     trained = experiments.train("a.parquet", out="own.json")

@@ -39,9 +39,9 @@ def test_the_search_never_sees_a_held_out_time():
 def test_trials_learn_the_samplers_shapes_but_no_validation_shape(monkeypatch):
     fits, fit = [], search.fit
 
-    def watched(learnt, whole, gpu, settings, sampled, other_cards):
+    def watched(learnt, whole, gpu, settings, sampled, *rest):
         fits.append((set(learnt.problems), set(sampled)))
-        return fit(learnt, whole, gpu, settings, sampled, other_cards)
+        return fit(learnt, whole, gpu, settings, sampled, *rest)
 
     problems = simulated.problems(80)
     monkeypatch.setattr(training, "typical_problems", lambda known, *_: known.problems)

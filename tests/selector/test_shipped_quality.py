@@ -29,9 +29,12 @@ FLOORS = {
     "block_scaled_mm/h100": Floor(66, 0.995, 0.988, 0),
     "block_scaled_mm/h200": Floor(57, 0.994, 0.976, 0),
     "experts/h100": Floor(158, 0.988, 0.965, 0),
-    "experts/h200": Floor(47, 0.976, 0.940, 0),
+    "experts/h200": Floor(77, 0.981, 0.945, 0),
     "grouped_mm/h100": Floor(107, 0.988, 0.961, 0.010),
     "grouped_mm/h200": Floor(57, 0.984, 0.964, 0),
+    "vllm_block_scaled_mm/h200": Floor(97, 0.994, 0.99, 0.021),
+    "vllm_experts/h200": Floor(187, 0.980, 0.938, 0.011),
+    "vllm_scaled_mm/h200": Floor(120, 0.992, 0.975, 0.017),
 }
 # Only on this audit set have the likeliest 600 of cuBLASLt's kernels been timed.
 AUDIT_SETS = {"h200": "h200_audit"}
