@@ -283,3 +283,9 @@ def test_the_report_draws_the_times_and_keeps_names_as_text(tmp_path):
     assert widths[1] / sum(widths[:2]) == pytest.approx(step.reached, rel=1e-3)
     with pytest.raises(InputError, match="one of the inputs"):
         step_of(config, report=config)
+
+
+def test_an_empty_config_is_named_whatever_the_options(tmp_path):
+    (path := tmp_path / "config.json").touch()
+    with pytest.raises(InputError, match=r"config\.json"):
+        experiments.estimate(path, gpu="H100", tokens=8)

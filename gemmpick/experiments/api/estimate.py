@@ -59,15 +59,15 @@ def estimate(
         with errors_naming(name := path or "the model"):
             found = read_model(source, tensor_parallel, dtype=dtype, engine=engine)
         result = steps.of_model(name, found, predictor, counts, requests, tensor_parallel)
-    elif tokens is not None or requests is not None or tensor_parallel != 1:
-        raise InputError(
-            "--tokens, --requests and --tensor-parallel are for a model's config, not a workload"
-        )
     elif path and path.is_fifo():  # its start has been read
         raise InputError(f"{path} is a pipe: save a workload or a trace as a file")
     else:
         notes = NoteCollector()
         problems = counts_of(model, "rc", dtype or "bfloat16", notes, None, engine)
+        # Only now, so that a damaged config gets the reader's own message.
+        if tokens is not None or requests is not None or tensor_parallel != 1:
+            options = "--tokens, --requests and --tensor-parallel"
+            raise InputError(f"{options} are for a model's config, not a workload")
         result = steps.of_workload(path or "the workload", problems, predictor, notes.texts)
     if report:
         page.write(result, Path(report))
