@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from gemmpick.core.dtypes import FP8_BY_CHANNEL, FULL_ALIGNMENT
 from gemmpick.core.key import Key
-from gemmpick.kernels.backends.plan import INTERPRETED
+from gemmpick.kernels.backends.plan import RUNNABLE_HALVES
 from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.experts.by_torch import is_by_channel
 from gemmpick.kernels.experts.operation import OPERATION, SIZES
@@ -19,7 +19,6 @@ from gemmpick.runtime import eager, hook, ops
 
 FP8_DTYPE = torch.float8_e4m3fn
 NEEDS_GRADIENTS = "the call needs gradients"
-_HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _FLOATS = torch.bfloat16, torch.float16, torch.float32, torch.float64
 _INTEGERS = torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8
 _DIMENSIONS = 2, 3, 3, 2, 2, 3, 3, 2, 2  # of each of the `Tensors`
@@ -105,7 +104,7 @@ def obstacle(given: Tensors) -> str | None:
     x, present = given.x, [each for each in given if each is not None]
     if x.device.type != hook.DEVICE:
         return f"the tensors are on the {x.device.type} device"
-    if x.dtype not in _HALVES:
+    if x.dtype not in RUNNABLE_HALVES:
         return f"there are no kernels for {x.dtype} here"
     if not (ops.takes(x, given.gate_up) and all(eager.is_plain(each) for each in present)):
         return "gemmpick is disabled, or the tensors are not plain ones"

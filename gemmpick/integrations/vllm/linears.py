@@ -12,7 +12,7 @@ from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.key import Key
 from gemmpick.integrations.vllm import seams
 from gemmpick.integrations.vllm.seams import DECLINED
-from gemmpick.kernels.backends.plan import INTERPRETED, Runner
+from gemmpick.kernels.backends.plan import RUNNABLE_HALVES, Runner
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.block_scaled.problem import BLOCK
 from gemmpick.kernels.common.call import Slot
@@ -32,7 +32,6 @@ from gemmpick.kernels.vllm.scaled.space import ScaledForm
 from gemmpick.runtime import hook, invariance, recording, router, settings
 
 _FP8 = torch.float8_e4m3fn
-_HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _key = lru_cache(2**14)(linear_key)
 
 
@@ -107,7 +106,7 @@ def _obstacle(
     out: Tensor, a: Tensor, weight: Tensor, of_a: Tensor, of_weight: Tensor, bias: Tensor | None
 ) -> str | None:
     """`weight` is N by K."""
-    if (a.dtype, weight.dtype) != (_FP8, _FP8) or out.dtype not in _HALVES:
+    if (a.dtype, weight.dtype) != (_FP8, _FP8) or out.dtype not in RUNNABLE_HALVES:
         return f"there are no kernels for {a.dtype} by {weight.dtype} into {out.dtype} here"
     if (of_a.dtype, of_weight.dtype) != (torch.float32, torch.float32):
         return "the scales are not float32"

@@ -9,14 +9,13 @@ from torch import Tensor
 from gemmpick.core.dtypes import FULL_ALIGNMENT, dtype_name
 from gemmpick.integrations.vllm import seams
 from gemmpick.integrations.vllm.seams import DECLINED
-from gemmpick.kernels.backends.plan import INTERPRETED, Runner
+from gemmpick.kernels.backends.plan import RUNNABLE_HALVES, Runner
 from gemmpick.kernels.block_scaled.problem import BLOCK, LARGEST
 from gemmpick.kernels.vllm.quantising import MOST_NORMED, Quantising, quantising_plan
 from gemmpick.runtime import hook
 from gemmpick.runtime.notices import report_failure
 from gemmpick.runtime.selectors import card_of
 
-_HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 _LEAST_ROUNDED_SCALE = 1e-10  # vLLM's
 _MOST_ELEMENTS = 2**34
 
@@ -67,7 +66,7 @@ def _quantised(operands: tuple[Any, ...], group_size: int, **how: Any) -> Any:
         and 0 < out.numel() <= _MOST_ELEMENTS
         and (out.dtype, scales.dtype) == (torch.float8_e4m3fn, torch.float32)
         and scales.shape == (len(out), out.shape[1] / BLOCK)
-        and x.dtype in _HALVES
+        and x.dtype in RUNNABLE_HALVES
         and all(each.dtype == x.dtype for each in halves)
         and all(y.is_contiguous() and not y.data_ptr() % FULL_ALIGNMENT for y in (*halves, out))
     ):

@@ -11,6 +11,8 @@ from gemmpick.core.gpu import Gpu
 from gemmpick.kernels.backends.binary import Binary
 
 INTERPRETED: bool = triton.knobs.runtime.interpret
+# The interpreter has no arithmetic in bfloat16.
+RUNNABLE_HALVES = (torch.float16,) if INTERPRETED else (torch.bfloat16, torch.float16)
 
 # Takes a tuple with a tensor or None for each slot.
 Runner = Callable[[Any], object]

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from gemmpick.core.activations import ACTIVATIONS
-from gemmpick.core.dtypes import FP8
+from gemmpick.core.dtypes import FP8, FP8_BY_CHANNEL
 from gemmpick.core.key import Key
 from gemmpick.core.problem import Problem, Variant
 from gemmpick.workloads.model_config.layers import BLOCK, Linear
@@ -80,7 +80,7 @@ class LayerProduct(NamedTuple):
 
     def _experts_key(self) -> Key | None:
         layer, routing = self.layer, self.layer.routing
-        dtypes = {BLOCK: FP8, "row": f"{FP8}_channel"}
+        dtypes = {BLOCK: FP8, "row": FP8_BY_CHANNEL}
         dtype = dtypes.get(layer.form.scale or "") if layer.form else self.model_dtype
         is_usual = routing and routing.has_gate and layer.layout == "rc"
         if not (routing and is_usual and dtype) or self.model_dtype == "float32":
