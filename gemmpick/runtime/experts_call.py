@@ -136,12 +136,11 @@ def _refused(
 
 
 def runners_for(
-    given: Tensors, gate: Gate | str, names: Sequence[str | None], keys: Sequence[Key] | None = None
+    given: Tensors, gate: Gate, names: Sequence[str | None], keys: Sequence[Key] | None = None
 ) -> Runners:
     """For tensors with no `obstacle`. `coverage` counts the call, by default under `keys_of`."""
     if not (given.x.numel() and given.expert_ids.numel()):
         return BY_TORCH
-    gate = Gate(gate) if isinstance(gate, str) else gate
     if reason := obstacle_in_memory(given) or _obstacle_in_form(given, gate):
         return _refused(given, reason, names, keys)
     widths = given.expert_ids.dtype != torch.int32, given.expert_weights.dtype != given.x.dtype
@@ -169,7 +168,7 @@ def _obstacle_in_form(given: Tensors, gate: Gate) -> str | None:
     return None
 
 
-def run(given: Tensors, gate: Gate | str, runners: Runners) -> Tensor:
+def run(given: Tensors, gate: Gate, runners: Runners) -> Tensor:
     x, gate_up, down, ids, weights, gate_up_scale, down_scale, *biases = given
     gate_up_bias, down_bias = (None if each is None else each.contiguous() for each in biases)
     first, second = runners
@@ -185,7 +184,6 @@ def run(given: Tensors, gate: Gate | str, runners: Runners) -> Tensor:
             routing = ids, weights, places, offsets
             first(ExpertsOperands(x, gate_up, inner, gate_up_scale, *routing, bias=gate_up_bias))
         else:
-            gate = Gate(gate) if isinstance(gate, str) else gate
             inner, places, offsets = by_torch.gate_up(
                 x, gate_up, gate_up_scale, ids, gate, bias=gate_up_bias
             )

@@ -238,8 +238,9 @@ def _output(
         return None
     if not is_eager:
         return traced(*given, form.activation, None, None)
-    runners = runners_for(given, form.activation, (None, None))
-    return run(given, form.activation, runners) if any(runners) else None
+    gate = Gate(form.activation)
+    runners = runners_for(given, gate, (None, None))
+    return run(given, gate, runners) if any(runners) else None
 
 
 def _sizes_of(layer: Any, down: Any) -> tuple[int, ...]:
