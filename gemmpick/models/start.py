@@ -6,7 +6,6 @@ fitted again, so a selector that is continued every month does not grow, and pic
 
 from __future__ import annotations
 
-import hashlib
 import math
 import warnings
 from collections.abc import Sequence
@@ -61,7 +60,7 @@ class Start(NamedTuple):
                 "instance that is not timed here: to keep them, give the earlier timings too",
                 stacklevel=3,
             )
-        digest = hashlib.sha256(self.file.to_json().encode()).hexdigest()
+        digest = self.file.digest()
         return {"selector": digest, "learnt_others": bool(missing) or learnt_others(self.file)}
 
     def share_new(self, model: Model, rows: TrainingRows, card: CardTimings) -> float:

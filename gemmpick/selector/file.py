@@ -111,6 +111,12 @@ class SelectorFile(NamedTuple):
         }
         return json.dumps(data, separators=(",", ":"), allow_nan=False) + "\n"
 
+    def digest(self) -> str:
+        """Names the selector in the tags of its run, and in a selector that starts from it."""
+        import hashlib  # which a pick does not need
+
+        return hashlib.sha256(self.to_json().encode()).hexdigest()
+
     @classmethod
     def from_json(cls, text: str | bytes) -> "SelectorFile":
         """Raises InputError, naming the cause, on anything but a sound selector."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import socket
@@ -73,7 +72,7 @@ class Store:
         """The latest run, in any experiment, that trained this very selector and still has it."""
         from mlflow import MlflowException
 
-        wanted = f"tags.`{_TRAINED_TAG}` = '{_digest(file)}' AND attributes.status = 'FINISHED'"
+        wanted = f"tags.`{_TRAINED_TAG}` = '{file.digest()}' AND attributes.status = 'FINISHED'"
         page = self.client.search_experiments()
         experiments = list(page)
         while page.token:
@@ -81,7 +80,7 @@ class Store:
         ids = [each.experiment_id for each in experiments]
         for run in self.client.search_runs(ids, wanted):
             with suppress(MlflowException, OSError, InputError):  # its files may have been removed
-                if _digest(self.selector_of(run.info.run_id)) == _digest(file):
+                if self.selector_of(run.info.run_id).digest() == file.digest():
                     return run.info.run_id
         return None
 
@@ -122,7 +121,7 @@ class Tracker(Store):
         """Returns the run's id. `selector` is where the selector is already saved."""
         saved = f"The selector is saved in {selector}" if selector else "See this error's `result`"
         name = labels.name or _run_name(trained.file, inputs)
-        tags = {**labels.tags, _NAME_TAG: name, _TRAINED_TAG: _digest(trained.file)}
+        tags = {**labels.tags, _NAME_TAG: name, _TRAINED_TAG: trained.file.digest()}
         with self.in_use("could not log to", saved), self._run(tags) as run:
             if inputs:
                 self.client.log_inputs(run, [each.for_mlflow() for each in inputs])
@@ -242,10 +241,6 @@ def _run_name(file: SelectorFile, inputs: Sequence[RunInput] = ()) -> str:
         return f"{card}, {inputs[0].name[:140]}"
     digest = str(file.about.get("dataset", ""))[:8]
     return f"{card}, dataset {digest}" if digest else card
-
-
-def _digest(file: SelectorFile) -> str:
-    return hashlib.sha256(file.to_json().encode()).hexdigest()
 
 
 def _numbers(figures: Mapping[str, Any]) -> dict[str, float]:
