@@ -60,6 +60,7 @@ _FEWEST_ROWS = 15  # of a problem that the guide learns from, so that it is read
 _CONSIDERED = Shortlist(16, 400, 40, 200)
 _SURE, _UNSURE = 26, 52  # kernels of a problem, by how far the model's two learners disagree
 _FIRST_PICKS, _OF_TRITON, _RETIMED = 5, 3, 6
+_OF_TRITON_ALONE = 8  # on a problem that none of cuBLASLt's kernels takes
 _LONG_US = 150  # a longer call gets half as many kernels, and is drawn less often
 _FIRST_NOISE, _LAST_NOISE = 0.14, 0.05  # on predicted times, so that the model meets surprises
 _CENSUS_PROBLEMS, _CENSUS_CHOICES = 20, 400  # of each form
@@ -116,16 +117,17 @@ def likely_jobs(
     draw, jobs = np.random.default_rng(seed), []
     tiles = [(x.params.get("block_m"), x.params.get("block_n")) for x in INSTANCES]
     tile_at = np.unique(list(map(str, tiles)), return_inverse=True)[1]
-    orders = [_ranked(log_us, IS_SAMPLED) for log_us in scored.log_us]
+    orders = [ranked(log_us, IS_SAMPLED) for log_us in scored.log_us]
     apart = np.abs(scored.disagreement)
-    doubts = [own[order[:_SURE]].mean() for own, order in zip(apart, orders, strict=True)]
+    doubts = [own[order[:_SURE]].sum() for own, order in zip(apart, orders, strict=True)]
     sizes = np.interp(np.argsort(np.argsort(doubts)), (0, len(doubts)), (_SURE, _UNSURE))
     for problem, log_us, order, size in zip(problems, scored.log_us, orders, sizes, strict=True):
         errors = draw.normal(size=len(tiles)) + 0.5 * draw.normal(size=len(tiles))[tile_at]
         wanted = int(size) // (2 if guide.gpu.roofline_us(problem) > _LONG_US else 1)
-        explored = _ranked(log_us + noise * errors, IS_SAMPLED)[:wanted]
-        of_triton = [at for at in _ranked(log_us, ~IS_SAMPLED) if INSTANCES[at] != VENDOR]
-        jobs.append(_job(problem, [*order[:_FIRST_PICKS], *explored, *of_triton[:_OF_TRITON]], 1))
+        explored = ranked(log_us + noise * errors, IS_SAMPLED)[:wanted]
+        of_triton = [at for at in ranked(log_us, ~IS_SAMPLED) if INSTANCES[at] != VENDOR]
+        del of_triton[_OF_TRITON if len(order) else _OF_TRITON_ALONE :]
+        jobs.append(job_of(problem, [*order[:_FIRST_PICKS], *explored, *of_triton], 1))
     return jobs
 
 
@@ -150,8 +152,8 @@ def census_jobs(taken: Collection[tuple[int, ...]], guide: Regressor, seed: int)
         regret = np.where(legal[chosen], log_us - log_us.min(axis=1, keepdims=True), np.inf)
         home = np.where(legal.any(axis=0), regret.argmin(axis=0), -1)
         for at, problem in enumerate(problems):
-            first = _ranked(log_us[at], IS_SAMPLED)[:_FIRST_PICKS]
-            jobs.append(_job(problem, [*first, *np.flatnonzero(home == at)], 1))
+            first = ranked(log_us[at], IS_SAMPLED)[:_FIRST_PICKS]
+            jobs.append(job_of(problem, [*first, *np.flatnonzero(home == at)], 1))
     return jobs
 
 
@@ -165,17 +167,17 @@ def held_out_jobs(path: Path, is_audit: bool, guide: Regressor, seed: int) -> li
     for at, problem in enumerate(test.problems):
         rows = np.flatnonzero((test.problem_at == at) & test.timed)
         fastest = test.instance_at[rows[np.argsort(test.time_us[rows])]]
-        likeliest = _ranked(scored.log_us[at], IS_SAMPLED)[:TUNED]
-        jobs.append(_job(problem, [*fastest[~IS_SAMPLED[fastest]][:_RETIMED], *likeliest], 3))
+        likeliest = ranked(scored.log_us[at], IS_SAMPLED)[:TUNED]
+        jobs.append(job_of(problem, [*fastest[~IS_SAMPLED[fastest]][:_RETIMED], *likeliest], 3))
     return random.Random(0).sample(jobs, len(jobs))
 
 
-def _ranked(log_us: np.ndarray, among: np.ndarray) -> np.ndarray:
+def ranked(log_us: np.ndarray, among: np.ndarray) -> np.ndarray:
     at = np.flatnonzero(among & np.isfinite(log_us))
     return at[np.argsort(log_us[at], kind="stable")]
 
 
-def _job(problem: Problem, columns: Sequence[int], rounds: int) -> Job:
+def job_of(problem: Problem, columns: Sequence[int], rounds: int) -> Job:
     instances = tuple(dict.fromkeys([VENDOR, *(INSTANCES[at] for at in columns)]))
     return Job(problem, instances, (VENDOR.name,), rounds)
 

@@ -81,6 +81,9 @@ class Matmul:
         weakref.finalize(self, lt.matmul_desc_destroy, self._operation)
         of_a, of_b = (operations.N if side == "r" else operations.T for side in problem.layout)
         self._set(TRANSA=of_b, TRANSB=of_a)
+        if reserved := torch._C._get_sm_carveout_experimental():  # as torch's own calls do
+            card = torch.cuda.get_device_properties(torch.cuda.current_device())
+            self._set(SM_COUNT_TARGET=card.multi_processor_count - reserved)
         if problem.bias:
             self._set(EPILOGUE=lt.Epilogue.BIAS)
         if variant.scale != "none":

@@ -1,0 +1,66 @@
+"""Measuring on some of a card's SMs, in a CUDA green context. No setting of the card changes.
+
+The part keeps all of the card's L2 and memory. cuBLAS and cuBLASLt are told its count of SMs.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from gemmpick.collect.benchmarker import Benchmarker
+from gemmpick.core.errors import InputError
+from gemmpick.core.gpu import Gpu
+
+_CLUSTERED_SMS = 8  # the driver splits a card in such groups, unless large clusters are given up
+_IGNORE_SM_COSCHEDULING = 1  # the name of its enum differs between versions of the binding
+
+
+@dataclass(frozen=True)
+class PartOfCard:
+    """Stands where `LiveSource` takes the class of a benchmarker."""
+
+    sms: int
+    build = staticmethod(Benchmarker.build)
+
+    def __call__(self) -> Benchmarker:
+        benchmarker = Benchmarker()
+        whole = benchmarker.setup.gpu
+        benchmarker.setup = benchmarker.setup._replace(gpu=with_sms(whole, self.sms))
+        torch.cuda.synchronize()
+        torch.cuda.set_stream(stream_on(self.sms))
+        torch._C._set_sm_carveout_experimental(whole.sms - self.sms)
+        # A plain product goes through cuBLAS, to which torch does not pass the carve-out.
+        cublas = import_module("nvmath.bindings.cublas")
+        cublas.set_sm_count_target(torch.cuda.current_blas_handle(), self.sms)
+        return benchmarker
+
+
+def with_sms(whole: Gpu, sms: int) -> Gpu:
+    return whole._replace(sms=sms, tflops=round(whole.tflops * sms / whole.sms, 0))
+
+
+def stream_on(sms: int) -> torch.cuda.Stream:
+    """Its kernels run on so many of the first card's SMs, in a graph too."""
+    driver = import_module("cuda.bindings.driver")
+    [device] = _called(driver.cuDeviceGet, 0)
+    kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+    [whole] = _called(driver.cuDeviceGetDevResource, device, kind)
+    flags = _IGNORE_SM_COSCHEDULING if sms % _CLUSTERED_SMS else 0
+    [part], *_ = _called(driver.cuDevSmResourceSplitByCount, 1, whole, flags, sms)
+    if part.sm.smCount != sms:
+        raise InputError(f"the driver gives {part.sm.smCount} SMs where {sms} were asked for")
+    [description] = _called(driver.cuDevResourceGenerateDesc, [part], 1)
+    usual = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+    [context] = _called(driver.cuGreenCtxCreate, description, device, usual)
+    non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+    [stream] = _called(driver.cuGreenCtxStreamCreate, context, non_blocking, 0)
+    return torch.cuda.ExternalStream(int(stream))
+
+
+def _called(function: Any, *arguments: object) -> list[Any]:
+    status, *results = function(*arguments)
+    if status:
+        raise InputError(f"no green context can be made: {function.__name__} gave {status.name}")
+    return results
