@@ -129,7 +129,7 @@ def _far_form(problem: Problem) -> DenseForm:
 def _takes_far_rows(instance: Instance, problem: Problem, trial: Trial, gpu: Gpu) -> bool:
     a, _, c = Call.of(problem)[1:]
     form = _far_form(problem)
-    (far, _), _, (wide, tall) = form.strides
+    far, (wide, tall) = form.strides[0][0], form.strides[2]
     run = SPACE.plan(instance, problem, gpu, form).runner(gpu)
     batch, untouched = problem.batch, []
 

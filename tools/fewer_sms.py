@@ -83,6 +83,8 @@ def planned(
     """The H100's shipped model chooses the instances."""
     known, audit = bundled_for(DENSE), load([BUNDLED.with_name("h200_audit.parquet")])
     model = shipped_model(known, H100, InstanceSpace(INSTANCES, SPACE.digests(), DENSE))
+    if model is None:
+        raise SystemExit("The shipped selector is not of the bundled timings: rebuild it first.")
     guides = {sms: replace(model, gpu=model.gpu._replace(sms=sms)) for sms in counts}
     if is_test:
         problems = [each for each in audit.problems if each.dtype == DTYPE]

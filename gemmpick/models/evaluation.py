@@ -48,6 +48,13 @@ def evaluate(dataset: Dataset, file: SelectorFile, held_out_only: bool = False) 
     return figures | ({"trained_on": part.trained_on} if part.trained_on else {})
 
 
+def as_run_on(dataset: Dataset, file: SelectorFile) -> SelectorFile:
+    """A card that borrows a selector gives it its own count of SMs, and so gets other picks."""
+    if dataset.gpu and dataset.gpu.capability == file.gpu.capability:
+        return file._replace(gpu=file.gpu._replace(sms=dataset.gpu.sms))
+    return file
+
+
 def scored_part(dataset: Dataset, file: SelectorFile, held_out_only: bool) -> ScoredPart:
     """On the dataset that `file` was trained on, only the held-out problems are scored."""
     timings = Timings.of(dataset)

@@ -27,6 +27,7 @@ def compare(
     extras.require("train", needs_xgboost=False)
     from gemmpick.dataset import BUNDLED
     from gemmpick.models import comparison
+    from gemmpick.models.evaluation import as_run_on
 
     given: dict[str, Any] = {"A": a, "B": b, "dataset": BUNDLED if dataset is None else dataset}
     if report:
@@ -34,7 +35,7 @@ def compare(
     first, second = (file_of(each, tracking_uri) for each in (a, b))
     timings = dataset_of([given["dataset"]], first.gpu.name, first.gpu.sms)
     progress.say(f"Looking among {len(timings.problems):,} problems for those new to both ...")
-    compared = comparison.compare(timings, first, second)
+    compared = comparison.compare(timings, *(as_run_on(timings, x) for x in (first, second)))
     result = Comparison(compared.report)
     if report:
         with kept_on_error(result):

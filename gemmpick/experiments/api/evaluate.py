@@ -43,6 +43,7 @@ def evaluate(
         check_report_path(Path(report), files_among(given.values()))
     file = selector_of(given["selector"]).file
     timings = dataset_of([given["dataset"]], file.gpu.name, file.gpu.sms)
+    file = evaluation.as_run_on(timings, file)
     figures = evaluation.evaluate(timings, file, held_out)
     result = Evaluation(figures)
     if report:
