@@ -55,6 +55,7 @@ class Calculator:
         self._start = [operands[0] if name == NUMBER else None for name, *operands in steps]
         numbered = [(at, steps[at]) for at in needed_for(steps, results)]
         self._problem = [(at, step[1:]) for at, step in numbered if step[0] in (PROBLEM, KEY)]
+        self._input_places: dict[Sequence[str], list[tuple[int, str | None]]] = {}  # by key names
         self._gpu = [(at, step[1]) for at, step in numbered if step[0] == GPU]
         self._instance = [(at, step[1]) for at, step in numbered if step[0] == INSTANCE]
         depends = by_instance(steps)
@@ -95,8 +96,13 @@ class Calculator:
 
     def _inputs_of(self, problem: Problem | Key) -> list[float]:
         """The value of each step that reads the problem."""
-        named = dict(zip(input_names(problem.key_names), inputs_of(problem), strict=True))
-        return [read_input(named[name], *word) for _, (name, *word) in self._problem]
+        if (places := self._input_places.get(names := problem.key_names)) is None:
+            places = self._input_places[names] = [
+                (input_names(names).index(name), word[0] if word else None)
+                for _, (name, *word) in self._problem
+            ]
+        inputs = inputs_of(problem)
+        return [read_input(inputs[at], word) for at, word in places]
 
     def _started(self, inputs: Any, gpu: Gpu) -> list[Any]:
         values = self._start.copy()

@@ -53,14 +53,18 @@ def fit(
         if _is_sampled(regressor, whole).any():  # their few timings do not show which serve most
             rated = predicted_timings(file, some(training, MOST_PREDICTED, settings.seed).problems)
         return Fitted(distilled(file, training, whole, settings, typical, rated), regressor)
-    return Fitted(with_trusted_winners(file, picking, training), regressor)
+    return Fitted(with_trusted_winners(file, picking, training, start), regressor)
 
 
 def with_trusted_winners(
-    file: SelectorFile, regressor: Regressor, timings: Timings
+    file: SelectorFile, regressor: Regressor, timings: Timings, start: Start | None = None
 ) -> SelectorFile:
-    winners = timings.where(_has_trusted_winner(regressor, timings)).winners
-    return file._replace(measured={**file.measured, **winners})
+    """One that `start` stores stays trusted, since judging it again means predicting its pick."""
+    earlier = Selector(start.file).measured if start else {}
+    is_trusted = np.array([earlier.get(x) == own for x, own in timings.fastest_instances.items()])
+    if not is_trusted.all():
+        is_trusted[~is_trusted] = _has_trusted_winner(regressor, timings.where(~is_trusted))
+    return file._replace(measured={**file.measured, **timings.where(is_trusted).winners})
 
 
 def _is_sampled(regressor: Regressor, timings: Timings) -> np.ndarray:
