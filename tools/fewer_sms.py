@@ -1,7 +1,7 @@
 """Collects dense GEMM on some of an H100's SMs, for a card that has fewer. Run it on an H100.
 
     python benchmarks/suites.py > suites.csv
-    python tools/fewer_sms.py train FOLDER 64 88 104 120 --exclude suites.csv --seconds 30
+    python tools/fewer_sms.py train FOLDER 64 88 104 120 --exclude suites.csv --seconds 25
     python tools/fewer_sms.py test FOLDER 114 78
 
 Each count gets a dataset, such as `64sm.parquet`. `train` times the likeliest instances on new
@@ -50,7 +50,7 @@ from gemmpick.workloads import read_workload
 
 DTYPE = "bfloat16"  # another dtype would need as many binaries again
 _TEST_PROBLEMS = 100
-_PROBLEMS_PER_SECOND, _UNALIGNED_SHARE, _NOISE = 20, 0.2, 0.1
+_PROBLEMS_PER_SECOND, _UNALIGNED_SHARE, _NOISE = 16, 0.2, 0.1
 
 
 def training_jobs(guide: Regressor, count: int, taken: set[tuple[int, ...]]) -> list[Job]:
@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("sms", type=int, nargs="+")
     parser.add_argument("--exclude", type=Path, nargs="+", metavar="WORKLOAD")
-    parser.add_argument("--seconds", type=float, default=30, help="of training, for each count")
+    parser.add_argument("--seconds", type=float, default=25, help="of training, for each count")
     parser.add_argument("--compile", action="store_true")
     given = parser.parse_args()
     if not (is_test := given.part == "test") and not given.exclude:

@@ -12,8 +12,12 @@ import torch
 from gemmpick.collect.benchmarker import Benchmarker
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
+from gemmpick.kernels.common.rounding import round_up
 
-_CLUSTERED_SMS = 8  # the driver splits a card in such groups, unless large clusters are given up
+driver, cublas = import_module("cuda.bindings.driver"), import_module("nvmath.bindings.cublas")
+
+_SMS = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+_CLUSTERED_SMS = 8  # the driver splits a card in such groups, or with the flag below in pairs
 _IGNORE_SM_COSCHEDULING = 1  # the name of its enum differs between versions of the binding
 
 
@@ -32,7 +36,6 @@ class PartOfCard:
         torch.cuda.set_stream(stream_on(self.sms))
         torch._C._set_sm_carveout_experimental(whole.sms - self.sms)
         # A plain product goes through cuBLAS, to which torch does not pass the carve-out.
-        cublas = import_module("nvmath.bindings.cublas")
         cublas.set_sm_count_target(torch.cuda.current_blas_handle(), self.sms)
         return benchmarker
 
@@ -43,20 +46,24 @@ def with_sms(whole: Gpu, sms: int) -> Gpu:
 
 def stream_on(sms: int) -> torch.cuda.Stream:
     """Its kernels run on so many of the first card's SMs, in a graph too."""
-    driver = import_module("cuda.bindings.driver")
     [device] = _called(driver.cuDeviceGet, 0)
-    kind = driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
-    [whole] = _called(driver.cuDeviceGetDevResource, device, kind)
-    flags = _IGNORE_SM_COSCHEDULING if sms % _CLUSTERED_SMS else 0
-    [part], *_ = _called(driver.cuDevSmResourceSplitByCount, 1, whole, flags, sms)
+    [whole] = _called(driver.cuDeviceGetDevResource, device, _SMS)
+    context = _green_context(device, whole, round_up(sms, _CLUSTERED_SMS), 0)
+    if sms % _CLUSTERED_SMS:  # pairs that were taken from the whole card would fit few clusters
+        [groups] = _called(driver.cuGreenCtxGetDevResource, context, _SMS)
+        context = _green_context(device, groups, sms, _IGNORE_SM_COSCHEDULING)
+    non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+    [stream] = _called(driver.cuGreenCtxStreamCreate, context, non_blocking, 0)
+    return torch.cuda.ExternalStream(int(stream))
+
+
+def _green_context(device: Any, resource: Any, sms: int, flags: int) -> Any:
+    [part], *_ = _called(driver.cuDevSmResourceSplitByCount, 1, resource, flags, sms)
     if part.sm.smCount != sms:
         raise InputError(f"the driver gives {part.sm.smCount} SMs where {sms} were asked for")
     [description] = _called(driver.cuDevResourceGenerateDesc, [part], 1)
     usual = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
-    [context] = _called(driver.cuGreenCtxCreate, description, device, usual)
-    non_blocking = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-    [stream] = _called(driver.cuGreenCtxStreamCreate, context, non_blocking, 0)
-    return torch.cuda.ExternalStream(int(stream))
+    return _called(driver.cuGreenCtxCreate, description, device, usual)[0]
 
 
 def _called(function: Any, *arguments: object) -> list[Any]:

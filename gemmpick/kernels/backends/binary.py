@@ -13,7 +13,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gemmpick.core.dtypes import DTYPES, KERNEL_DTYPES
+from gemmpick.core.dtypes import DTYPES, FP8, KERNEL_DTYPES
+from gemmpick.kernels.backends import ada
 from gemmpick.kernels.backends.launch import Descriptor, Launch, Pointer, Size, Stride
 
 _TRITON_TYPES = {name: DTYPES[name].triton for name in KERNEL_DTYPES}
@@ -92,7 +93,10 @@ def compiled(binary: Binary) -> Any:
             hints[position,] = [["tt.divisibility", value]]
     target = GPUTarget("cuda", binary.capability, 32)
     source = source_type(kernel, signature, constants, hints)
+    has_fp8 = any(_TRITON_TYPES[FP8] in kind for kind in signature.values())
     with in_own_folder():
+        if has_fp8 and binary.capability == ada.CAPABILITY:
+            return ada.compiled_to_round_once(source, target, dict(binary.options))
         return triton.compile(source, target, dict(binary.options))
 
 
