@@ -93,7 +93,7 @@ def compiled(binary: Binary) -> Any:
             hints[position,] = [["tt.divisibility", value]]
     target = GPUTarget("cuda", binary.capability, 32)
     source = source_type(kernel, signature, constants, hints)
-    has_fp8 = any(_TRITON_TYPES[FP8] in kind for kind in signature.values())
+    has_fp8 = any(str(_TRITON_TYPES[FP8]) in kind for kind in signature.values())
     with in_own_folder():
         if has_fp8 and binary.capability == ada.CAPABILITY:
             return ada.compiled_to_round_once(source, target, dict(binary.options))
