@@ -41,7 +41,9 @@ class PartOfCard:
 
 
 def with_sms(whole: Gpu, sms: int) -> Gpu:
-    return whole._replace(sms=sms, tflops=round(whole.tflops * sms / whole.sms, 0))
+    """Under a name of its own, so that it is never taken for the card of that name."""
+    tflops = round(whole.tflops * sms / whole.sms, 0)
+    return whole._replace(name=f"{whole.name} (green context)", sms=sms, tflops=tflops)
 
 
 def stream_on(sms: int) -> torch.cuda.Stream:
