@@ -1,7 +1,7 @@
-"""Collects dense GEMM on some of an H100's SMs, for a card that has fewer. Run it on an H100.
+"""Collects dense GEMM on some of an H100's or H200's SMs, for a card that has fewer.
 
     python benchmarks/suites.py > suites.csv
-    python tools/fewer_sms.py train FOLDER 64 88 104 120 --exclude suites.csv --seconds 25
+    python tools/fewer_sms.py train FOLDER 104 64 88 120 --exclude suites.csv
     python tools/fewer_sms.py test FOLDER 114 78
 
 Each count gets a dataset, such as `64sm.parquet`. `train` times the likeliest instances on new

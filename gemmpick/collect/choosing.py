@@ -36,10 +36,9 @@ class Chooser:
         self._large = list(filter(self._kernels.is_available, large))
         self._position_of = {each.name: at for at, each in enumerate(self._large)}
         self._filter = Filter(self._large, ())
-        roots = installed.user_folder(), installed.SHIPPED_FOLDER
-        own, shipped = (installed.folder_of(operation, root) for root in roots)
-        self._installed = installed.Installed(own, shipped)
-        self._shipped = installed.Installed(shipped)
+        own, shipped = installed.user_folder(), installed.SHIPPED_FOLDER
+        self._installed = installed.Installed(own, shipped, operation=operation)
+        self._shipped = installed.Installed(shipped, operation=operation)
 
     @property
     def is_ranked(self) -> bool:

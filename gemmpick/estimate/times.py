@@ -102,7 +102,7 @@ class LayerTimes:
             if refusal := why_not_served(part, self.card, selector):
                 return refusal
         picked = _pick(key, self.card, selector)
-        times = picked and selector.predicted_us(key, [VENDOR, picked], self.card)
+        times = picked and selector.predicted_us(key, [VENDOR, picked])
         if not (picked and times and all(map(math.isfinite, times))):
             return uncovered
         (torch_us, picked_us), lender, reasons = times, selector.file.gpu, []
@@ -127,7 +127,9 @@ class LayerTimes:
     def dense(self, problem: Problem) -> Times:
         options: dict[str, Any] = problem.as_dict() | {"gpu": self.card}
         refusal = why_not_served(problem, self.card, self._selector)
-        scale = self._scale(problem, self.timed_on)
+        # This model is asked with our count of SMs, so only the rate of each is left to scale.
+        tflops = self.timed_on.tflops * self.card.sms / self.timed_on.sms
+        scale = self._scale(problem, self.timed_on._replace(tflops=tflops))
         try:
             torch_us = scale * self._picker.predict(instance=VENDOR.name, **options)
             if refusal:

@@ -13,7 +13,7 @@ from gemmpick.models.network import trained
 from gemmpick.models.regressor import Regressor
 from gemmpick.models.rows import TrainingRows
 from gemmpick.models.settings import TrainingSettings
-from gemmpick.models.timings import Timings
+from gemmpick.models.timings import CardTimings, Timings
 from gemmpick.selector.ranges import ranges_of
 
 # Few timings get a small correction.
@@ -28,11 +28,20 @@ class AdaptedRegressor(Regressor):
 
     @classmethod
     def of(
-        cls, prior: Regressor, timings: Timings, seed: int = 0, most_steps: int = _MOST_STEPS
+        cls,
+        prior: Regressor,
+        timings: Timings,
+        seed: int = 0,
+        most_steps: int = _MOST_STEPS,
+        other_sms: Sequence[CardTimings] = (),
     ) -> "AdaptedRegressor":
-        """`timings` has the prior's columns, and is of the prior's `gpu`."""
+        """`timings` has the prior's columns, and is of the prior's `gpu`.
+
+        `other_sms` are of the same card with other counts of SMs, and are learnt too.
+        """
         model, predictor = prior.model, prior.predictor
-        rows = TrainingRows.of(timings, predictor, prior.gpu)
+        cards = [(timings, prior.gpu), *other_sms]
+        rows = TrainingRows.joined([TrainingRows.of(own, predictor, gpu) for own, gpu in cards])
         count, network = len(rows.log_us), model.network
         rounds = int(np.clip(count // _ROWS_PER_ROUND, _FEWEST_ROUNDS, _MOST_ROUNDS))
         settings = TrainingSettings(seed, rounds, depth=5, learning_rate=0.1)

@@ -4,7 +4,6 @@
 # ruff: noqa: PTH111, PTH117, PTH118, PTH120, PTH208
 
 import os
-from collections.abc import Sequence
 from functools import cache, cached_property
 
 from gemmpick.core.errors import InputError
@@ -17,6 +16,8 @@ from gemmpick.selector.picking import Picker, Selector
 
 SHIPPED_FOLDER = os.path.join(os.path.dirname(__file__), "shipped")
 VENDOR_ONLY = SelectorFile.plain(cards.H100, [VENDOR], [0])
+# The operations whose borrowed picks have been timed with another count of SMs.
+_LENT_ACROSS_SMS = DENSE, "block_scaled_mm", "experts", "grouped_mm"
 
 
 def data_folder() -> str:
@@ -32,14 +33,15 @@ def user_folder() -> str:
 
 
 class Installed(Picker):
-    """Picks from the selector files in `folders`. Of two for one card, the earlier is used.
+    """Picks from the operation's files under `roots`. Of two for one card, the earlier is used.
 
     Nobody chose these files for this card, so it borrows only the selector of a similar one.
     """
 
-    def __init__(self, *folders: str | os.PathLike[str]) -> None:
+    def __init__(self, *roots: str | os.PathLike[str], operation: str = DENSE) -> None:
         super().__init__(Selector(VENDOR_ONLY))
-        self._folders = folders
+        self._folders = [folder_of(operation, os.fspath(root)) for root in roots]
+        self._operation = operation
         self._loaded: dict[Gpu, Selector] = {}
 
     def selector_for(self, gpu: Gpu | str | None) -> Selector | None:
@@ -64,8 +66,10 @@ class Installed(Picker):
         card, match = self._match(self._default_card if gpu is None else gpu, list(self._paths))
         return self._selector_of(match), card
 
-    def _lenders(self, card: Gpu, offered: Sequence[Gpu]) -> Sequence[Gpu]:
-        return [other for other in offered if not cards.why_unlike(card, other)]
+    def _why_not_lent(self, card: Gpu, lender: Gpu) -> str | None:
+        if card.sms != lender.sms and self._operation not in _LENT_ACROSS_SMS:
+            return f"picks for {self._operation} have not been timed with another count of SMs"
+        return cards.why_unlike(card, lender)
 
     def _selector_of(self, match: Gpu) -> Selector:
         if match not in self._loaded:
@@ -108,6 +112,4 @@ INSTALLED = Installed(user_folder(), SHIPPED_FOLDER)
 
 @cache
 def of_operation(name: str) -> Installed:
-    if name == DENSE:
-        return INSTALLED
-    return Installed(folder_of(name, user_folder()), folder_of(name, SHIPPED_FOLDER))
+    return INSTALLED if name == DENSE else Installed(user_folder(), SHIPPED_FOLDER, operation=name)

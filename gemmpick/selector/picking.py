@@ -191,7 +191,7 @@ class Picker:
         if match is None and (nearest := cards.best_match(card, offered)):
             raise LookupError(
                 f"there is no selector for {card.name}, and it cannot borrow that of "
-                f"{nearest.name} ({cards.why_unlike(card, nearest)})"
+                f"{nearest.name}, because {self._why_not_lent(card, nearest)}"
             )
         if match is None:
             others = ", ".join(other.name for other in offered) or "none"
@@ -205,7 +205,10 @@ class Picker:
 
     def _lenders(self, card: Gpu, offered: Sequence[Gpu]) -> Sequence[Gpu]:
         """Those whose selector the card may use, if it has their compute capability."""
-        return offered
+        return [other for other in offered if not self._why_not_lent(card, other)]
+
+    def _why_not_lent(self, card: Gpu, lender: Gpu) -> str | None:
+        return None
 
     def _warn_unserved(self, reason: str) -> None:
         self._warn(f"{reason}, so the vendor instance is picked. {_ADVICE}")

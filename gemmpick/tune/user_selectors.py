@@ -76,7 +76,7 @@ def installed_copy(file: SelectorFile) -> Path | None:
 def picker(operation: str) -> installed.Installed:
     """The selectors on disk now. `installed.of_operation` keeps those that it first read."""
     roots = installed.user_folder(), installed.SHIPPED_FOLDER
-    return installed.Installed(*(installed.folder_of(operation, root) for root in roots))
+    return installed.Installed(*roots, operation=operation)
 
 
 def serving(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
@@ -86,8 +86,7 @@ def serving(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
 
 def shipped(gpu: Gpu, operation: str = DENSE) -> SelectorFile:
     """What would pick on this card if nothing had been installed."""
-    folder = installed.folder_of(operation, installed.SHIPPED_FOLDER)
-    return _file_for(gpu, installed.Installed(folder))
+    return _file_for(gpu, installed.Installed(installed.SHIPPED_FOLDER, operation=operation))
 
 
 def _file_for(gpu: Gpu, selectors: installed.Installed) -> SelectorFile:

@@ -9,6 +9,7 @@ from gemmpick import Problem, experiments, selector
 from gemmpick.core.errors import InputError
 from gemmpick.estimate import steps, wording
 from gemmpick.estimate.result import Estimate, LayerEstimate, Step
+from gemmpick.estimate.times import LayerTimes
 from gemmpick.selector import cards, installed
 from gemmpick.workloads import read_workload
 from tests.conftest import ROOT
@@ -226,7 +227,18 @@ def test_options_reach_the_shapes():
 def test_a_borrowed_selector_is_named():
     with pytest.warns(UserWarning, match="borrows"):
         result = experiments.estimate(DENSE, gpu="H100 PCIe", tokens=1)
-    assert "the times are NVIDIA H100 80GB HBM3's" in result.notes[0]
+    assert "the times are NVIDIA H200 (green context)'s" in result.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*borrows")
+def test_fewer_sms_count_once_in_a_borrowed_time():
+    """Such a product takes as long as its arithmetic, on whatever SMs the card has."""
+    problem, picker = Problem(16384, 16384, 16384), installed.Installed(installed.SHIPPED_FOLDER)
+    cut = cards.named("H200")._replace(name="NVIDIA H200 cut", sms=96, tflops=1071 * 96 / 132)
+    whole_us, cut_us = (
+        LayerTimes(picker, card, "transformers").dense(problem).torch_us for card in ("H200", cut)
+    )
+    assert cut_us / whole_us == pytest.approx(132 / 96, rel=0.1)
 
 
 @pytest.mark.parametrize(

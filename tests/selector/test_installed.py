@@ -83,10 +83,10 @@ def test_a_visible_card_that_is_not_well_known_borrows_by_capability(folder, mon
 @pytest.mark.parametrize(
     ("card", "cause"),
     [
-        (cards.named("H20"), "148 and 989 TFLOPS"),
-        (cards.named("H20")._replace(tflops=633), "148 and 989 TFLOPS"),  # as the runtime sees it
-        (cards.with_assumed_rates("NVIDIA H20-3e", 90, 78), "78 and 132 SMs"),
-        (cards.H100._replace(sms=60), "450 and 989 TFLOPS"),  # a slice
+        (cards.named("H20"), "148 and 974 TFLOPS"),
+        (cards.named("H20")._replace(tflops=633), "148 and 974 TFLOPS"),  # as the runtime sees it
+        (cards.with_assumed_rates("NVIDIA H20-3e", 90, 78), "78 and 120 SMs"),
+        (cards.H100._replace(sms=60), "450 and 974 TFLOPS"),  # a slice
     ],
 )
 def test_an_unlike_card_gets_torch_until_it_has_its_own_selector(card, cause, small_file, tmp_path):
@@ -98,6 +98,16 @@ def test_an_unlike_card_gets_torch_until_it_has_its_own_selector(card, cause, sm
     assert len(caught) == 1
     (tmp_path / "tuned.json").write_text(small_file._replace(gpu=card).to_json())
     assert Installed(tmp_path, SHIPPED_FOLDER).pick(128, 64, 64, gpu=card).name == "tma"
+
+
+@pytest.mark.parametrize(("operation", "is_lent"), [("experts", True), ("vllm_experts", False)])
+def test_another_count_of_sms_borrows_only_where_that_was_timed(operation, is_lent):
+    shipped = Installed(SHIPPED_FOLDER, operation=operation)
+    assert shipped.serving(cards.named("H100 NVL"))
+    assert bool(shipped.serving(cards.named("H100 PCIe"))) == is_lent
+    if not is_lent:
+        with pytest.raises(LookupError, match="have not been timed with another count of SMs"):
+            shipped.matching("H100 PCIe")
 
 
 @pytest.mark.parametrize("tree", [False, True], ids=["model", "tree"])

@@ -11,10 +11,13 @@ from gemmpick.kernels.common.tiles import intersect
 from gemmpick.kernels.dense import families
 from gemmpick.kernels.dense.sampling import sample
 from gemmpick.kernels.dense.space import SPACE
-from gemmpick.selector.installed import SHIPPED_FOLDER
+from gemmpick.selector import cards
+from gemmpick.selector.installed import SHIPPED_FOLDER, Installed
 from gemmpick.workloads import read_workload
 
 SHIPPED = sorted(Path(SHIPPED_FOLDER).glob("*.json"))
+PARTS = "64sm", "88sm", "104sm", "120sm"
+AUDITS = "h200_audit", "78sm_audit", "114sm_audit"
 
 
 @pytest.fixture(scope="module")
@@ -57,14 +60,14 @@ def test_it_was_measured_on_todays_kernels(path):
 def test_it_came_from_its_bundled_dataset(path, bundled):
     file = selector.load(path).file
     assert file.about["dataset"] == bundled[path.stem].digest()
-    [other] = {"h100", "h200"} - {path.stem}
-    assert file.about["other_cards"] == [bundled[other].digest()]
+    others = {"h100", "h200", *(PARTS if path.stem in PARTS else ())} - {path.stem}
+    assert sorted(file.about["other_cards"]) == sorted(bundled[x].digest() for x in others)
     assert file.gpu == bundled[path.stem].gpu
     assert path.stat().st_size <= 3_000_000
 
 
 def test_the_datasets_were_measured_on_todays_kernels(bundled):
-    assert set(bundled) == {"h100", "h200", "h200_audit"}
+    assert set(bundled) == {"h100", "h200", *PARTS, *AUDITS}
     for each in bundled.values():
         assert each.family_digests().items() <= SPACE.digests().items()
 
@@ -75,9 +78,20 @@ def test_the_dataset_covers_both_16_bit_types_in_every_layout(bundled):
     assert len({(each.layout, each.dtype) for each in halves}) == 2 * len(LAYOUTS)
 
 
-def test_no_audit_shape_of_the_h200_was_trained_on(bundled):
-    trained = shapes(bundled["h100"].problems) | shapes(bundled["h200"].problems)
-    assert not shapes(bundled["h200_audit"].problems) & trained
+@pytest.mark.parametrize("audit", AUDITS)
+def test_no_audit_shape_was_trained_on(bundled, audit):
+    for name in ("h100", "h200", *PARTS):
+        assert not shapes(bundled[audit].problems) & shapes(bundled[name].problems)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float8_e4m3fn"])
+def test_an_h100_pcie_borrows_the_selector_for_fewer_sms_in_every_dtype(dtype):
+    card = cards.named("H100 PCIe")
+    with pytest.warns(UserWarning, match="114 SMs .* borrows .* with 120") as caught:
+        lent = Installed(SHIPPED_FOLDER).selector_for(card)
+    assert len(caught) == 1
+    picks = {lent.ranking(each, card, 1)[0] for each in sample(100, 7, [dtype])}
+    assert len(picks) > 10
 
 
 @pytest.mark.filterwarnings("error")

@@ -9,7 +9,7 @@ pytest.importorskip("xgboost")
 
 from gemmpick import dataset, experiments, selector
 from gemmpick.kernels.dense.space import SPACE
-from gemmpick.models.evaluation import scored_part
+from gemmpick.models.evaluation import evaluate, scored_part
 from gemmpick.selector.installed import SHIPPED_FOLDER
 from tests.released.stored import HERE as RELEASED
 
@@ -26,6 +26,7 @@ class Floor(NamedTuple):
 FLOORS = {
     "h100": Floor(567, 0.980, 0.935, 0.019),
     "h200": Floor(298, 0.985, 0.951, 0.022),
+    "120sm": Floor(85, 0.981, 0.963, 0.024),
     "block_scaled_mm/h100": Floor(66, 0.995, 0.988, 0),
     "block_scaled_mm/h200": Floor(57, 0.994, 0.976, 0),
     "experts/h100": Floor(158, 0.988, 0.965, 0),
@@ -36,8 +37,8 @@ FLOORS = {
     "vllm_experts/h200": Floor(187, 0.980, 0.938, 0.011),
     "vllm_scaled_mm/h200": Floor(120, 0.992, 0.975, 0.017),
 }
-# Only on this audit set have the likeliest 600 of cuBLASLt's kernels been timed.
-AUDIT_SETS = {"h200": "h200_audit"}
+# Only on the audit sets have the likeliest 600 of cuBLASLt's kernels been timed.
+AUDIT_SETS = {"h200": "h200_audit", "120sm": "114sm_audit"}
 
 
 def timings_of(name):
@@ -66,6 +67,15 @@ def test_it_picks_well_on_problems_that_it_never_saw(name):
     assert shortfalls(result, FLOORS[name]) == [], result
     # Or else the pick would be scored by the time of the next instance in its ranking.
     assert name == "h100" or result.as_dict()["first_choice_untimed"] == 0
+
+
+def test_a_borrowed_selector_is_scored_with_the_sms_of_the_card_that_was_timed():
+    path, timings = Path(SHIPPED_FOLDER, "120sm.json"), timings_of("78sm_audit")
+    result = experiments.evaluate(timings, path)
+    assert shortfalls(result, Floor(84, 0.978, 0.944, 0.024)) == []
+    with pytest.warns(UserWarning, match="the selector is for"):
+        with_its_own_sms = evaluate(dataset.load([timings]), selector.load(path).file)
+    assert with_its_own_sms["efficiency"]["mean"] < result.efficiency.mean - 0.01
 
 
 def test_the_h100s_untimed_first_choices_are_all_sampled_kernels():

@@ -153,7 +153,6 @@ class Pair:
             "item_bytes": item,
             "dtype": most(given.dtype_code, 1),  # the two 16-bit floats run alike
             "flops": flops,
-            "sms": sms,
             "memory_speed": most(self.bytes_per_us / self.sm_flops_per_us),
             "bytes_moved": moved,
             "floor_us": floor_us,
