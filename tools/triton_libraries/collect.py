@@ -1,0 +1,139 @@
+"""Times the autotuned kernels of four libraries, in many processes that take turns on the GPU.
+
+    python -m tools.triton_libraries.collect FOLDER --seconds 170
+
+FOLDER gets one JSON line for each kernel and size. With `--compile-only`, no GPU is used, and
+Triton's cache is filled for a later run.
+"""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import time
+import traceback
+from functools import partial, wraps
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import triton
+from triton.runtime.autotuner import Autotuner
+
+from gemmpick.autotuning.identity import digest_of
+from tools.triton_libraries import no_card
+from tools.triton_libraries.sweeping import Sweeper
+from tools.triton_libraries.turns import AWAY, BESIDE_OTHERS, Turns
+
+# Workers start on these in turn, which sets each library's share of the time.
+_HOMES = ("fla", "flag_gems", "fla", "liger", "fla", "torchao", "fla", "fla", "flag_gems", "fla")
+_ASSEMBLER_SECONDS = 6  # a config that takes longer has spilled too much to win
+_WIND_DOWN_SECONDS = 5
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seconds", type=float, default=600)
+    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--configs", type=int, default=16, help="of a kernel in one variant")
+    parser.add_argument("--compile-only", action="store_true")
+    parser.add_argument("--variants", type=int, nargs="+", help="only these, in this order")
+    options = parser.parse_args()
+    options.end = time.time() + options.seconds
+    options.folder.mkdir(parents=True, exist_ok=True)
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    import_module("torch._dynamo")  # once, and not in each worker while it holds the card
+    triton.runtime.cache.triton_key()
+    with TemporaryDirectory() as claims:
+        _supervise(options, Path(claims))
+
+
+def _supervise(options: argparse.Namespace, claims: Path) -> None:
+    """A worker that crashes is replaced. Its program stays claimed, and is not tried again."""
+
+    def started(number: int) -> multiprocessing.Process:
+        home = _HOMES[number % len(_HOMES)]
+        worker = multiprocessing.get_context("fork").Process(
+            target=_work, args=(options, claims, home)
+        )
+        worker.start()
+        return worker
+
+    workers = [started(number) for number in range(options.workers)]
+    while time.time() < options.end and any(each.exitcode != 0 for each in workers):
+        workers = [started(n) if each.exitcode else each for n, each in enumerate(workers)]
+        time.sleep(0.5)
+    for worker in workers:
+        worker.kill()
+
+
+def _work(options: argparse.Namespace, claims: Path, home: str) -> None:
+    def claim(name: str) -> bool:
+        try:
+            (claims / digest_of([name])).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    torch.set_num_threads(1)
+    turns = Turns(claims / "card")
+    if options.compile_only:
+        no_card.pretend()
+    else:
+        with turns.taken(BESIDE_OTHERS):
+            torch.ones(64, 64, device="cuda").bfloat16().matrix_power(2)  # starts cuBLAS
+        (options.folder / "card.txt").write_text(torch.cuda.get_device_name())
+    out, end = options.folder / f"{os.getpid()}.jsonl", options.end - _WIND_DOWN_SECONDS
+    sweeper = Sweeper(out, turns, claim, options.configs, end)
+    Autotuner.run = lambda tuner, /, *args, **kwargs: sweeper.run(tuner, args, kwargs)
+    _compile_away_from_the_card(turns)
+    for library in dict.fromkeys((home, *_HOMES)):
+        _run_programs(library, options, sweeper, turns, claim)
+
+
+def _run_programs(
+    library: str, options: argparse.Namespace, sweeper: Sweeper, turns: Turns, claim: Any
+) -> None:
+    module = import_module(f"{__package__}.{library}_programs")
+    programs = list(module.programs())
+    if options.variants:
+        programs = [each for n in options.variants for each in programs if each.variant == n]
+    for program in programs:
+        name, began = f"{library} {program.name}", time.time()
+        if not claim(f"{name} {program.variant}"):
+            continue
+        sweeper.begin(name, program.variant)
+        for size in program.sizes[: 1 if options.compile_only else None]:
+            sweeper.next_size()
+            try:
+                for needed in module.IMPORTS:
+                    import_module(needed)
+                with turns.taken(BESIDE_OTHERS):
+                    program.run(size)
+            except Exception:
+                print(f"{name} at {size}: {traceback.format_exc(-2)[-700:]}", flush=True)
+        if not options.compile_only:
+            torch.cuda.synchronize()  # raises after a fault, which only a new process mends
+            torch.cuda.empty_cache()
+        print(f"{name} {program.variant}: {time.time() - began:.1f} s", flush=True)
+
+
+def _compile_away_from_the_card(turns: Turns) -> None:
+    def away(function: Any) -> Any:
+        @wraps(function)
+        def run(*args: Any, **kwargs: Any) -> Any:
+            with turns.taken(AWAY):
+                return function(*args, **kwargs)
+
+        return run
+
+    triton.JITFunction._do_compile = away(triton.JITFunction._do_compile)
+    triton.runtime.build._build = away(triton.runtime.build._build)
+    subprocess.run = partial(subprocess.run, timeout=_ASSEMBLER_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""The kernels that the operations of benchmarks/autotune_libraries.py reach.
+
+They are never collected, and nor is a kernel of the same name in another operation.
+"""
+
+HELD_OUT_KERNELS = {
+    "chunk_bwd_kernel_dh",
+    "chunk_bwd_kernel_dqkwg",
+    "chunk_bwd_kernel_dv",
+    "chunk_bwd_kernel_dv_local",
+    "chunk_fwd_kernel_h",
+    "chunk_fwd_kernel_o",
+    "chunk_gated_delta_rule_bwd_kernel_dhu_blockdim64",
+    "chunk_gated_delta_rule_fwd_kernel_h_blockdim64",
+    "chunk_gla_bwd_kernel_dA",
+    "chunk_gla_bwd_kernel_dv",
+    "chunk_gla_bwd_kernel_inter",
+    "chunk_gla_bwd_kernel_intra",
+    "chunk_gla_fwd_A_kernel_intra_sub_inter",
+    "chunk_gla_fwd_A_kernel_intra_sub_intra",
+    "chunk_gla_fwd_kernel_o",
+    "chunk_kda_bwd_kernel_dhu_dv",
+    "chunk_kda_bwd_kernel_intra",
+    "chunk_kda_bwd_kernel_wy_dqkg",
+    "chunk_kda_fwd_kernel_h_o",
+    "chunk_kda_fwd_kernel_inter_solve_wy",
+    "chunk_kda_fwd_kernel_intra_sub_chunk",
+    "chunk_kda_fwd_kernel_intra_token_parallel",
+    "chunk_kda_fwd_kernel_wy",
+    "chunk_local_cumsum_vector_kernel",
+    "chunk_rwkv6_bwd_kernel_dh",
+    "chunk_rwkv6_bwd_kernel_inter",
+    "chunk_rwkv6_bwd_kernel_intra",
+    "chunk_rwkv6_fwd_A_kernel_intra_sub_inter",
+    "chunk_rwkv6_fwd_A_kernel_intra_sub_intra",
+    "chunk_rwkv6_fwd_cumsum_kernel",
+    "chunk_scaled_dot_kkt_fwd_kernel",
+    "merge_16x16_to_64x64_inverse_kernel",
+    "prepare_wy_repr_bwd_kernel",
+    "recompute_w_u_fwd_kernel",
+}
