@@ -48,7 +48,7 @@ def _short_benchmarker() -> Iterator[None]:
         driver.get_benchmarker = before
 
 
-def _short_do_bench(fn: Any, warmup: float = 5, rep: float = 25, *args: Any, **kwargs: Any) -> Any:
+def _short_do_bench(fn: Any, warmup: float = 2, rep: float = 10, *args: Any, **kwargs: Any) -> Any:
     """Triton's defaults are 25 and 100 ms."""
     return triton.testing.do_bench(fn, warmup, rep, *args, **kwargs)
 

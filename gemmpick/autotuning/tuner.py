@@ -114,6 +114,8 @@ def _first_call(call: KernelCall, state: _State, key: CacheKey, is_seen: bool = 
             compile_at_once(call, chosen.order[:SHORTLIST])
         return call.launch_first_that_runs(chosen.order, resets=False)[1]
     chosen = chooser.choose(may_time=not is_seen)
+    if chosen.how is How.PREDICTED:
+        compile_at_once(call, chosen.order[:1])
     resets = not is_seen and not choice.is_capturing() and (len(pruned) > 1 or _RESETS_ONLY_CONFIG)
     config, result = call.launch_first_that_runs(chosen.order, resets)
     how = How.FALLBACK if is_seen else chosen.how
