@@ -90,6 +90,7 @@ def _work(options: argparse.Namespace, claims: Path, home: str) -> None:
     sweeper = Sweeper(out, turns, claim, options.configs, end)
     Autotuner.run = lambda tuner, /, *args, **kwargs: sweeper.run(tuner, args, kwargs)
     _compile_away_from_the_card(turns)
+    triton.knobs.compilation.listener = partial(_note_compile, options.folder / "compiles.txt")
     for library in dict.fromkeys((home, *_HOMES)):
         _run_programs(library, options, sweeper, turns, claim)
 
@@ -119,6 +120,14 @@ def _run_programs(
             torch.cuda.synchronize()  # raises after a fault, which only a new process mends
             torch.cuda.empty_cache()
         print(f"{name} {program.variant}: {time.time() - began:.1f} s", flush=True)
+
+
+def _note_compile(
+    log: Path, metadata: dict[str, Any], times: Any, cache_hit: bool, **_: Any
+) -> None:
+    if not cache_hit:
+        with log.open("a") as file:
+            print(metadata["hash"][:16], times.total / 1e6, file=file)
 
 
 def _compile_away_from_the_card(turns: Turns) -> None:

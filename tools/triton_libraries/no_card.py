@@ -36,6 +36,6 @@ def pretend() -> None:
     torch.cuda.get_device_capability = lambda device=None: (9, 0)
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
     torch.cuda.is_current_stream_capturing = lambda: False
-    torch.cuda.device = _AnyDevice
+    vars(torch.cuda)["device"] = _AnyDevice
     torch.Tensor.is_cuda = property(lambda tensor: True)
     inputs.device = "cpu"

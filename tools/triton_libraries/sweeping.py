@@ -1,5 +1,6 @@
 """What replaces Triton's tuner in a collection: it times a sample of configs and notes the call."""
 
+import ctypes
 import json
 import random
 import time
@@ -21,6 +22,8 @@ from tools.triton_libraries.turns import ALONE, AWAY, Turns
 _COMPILE_SECONDS = 20  # for one kernel in one variant
 _REPEATS = 5
 _HOPELESS = 3  # a config that is this many times slower than the best is timed only twice
+_LONG_US = 2000  # and so is one that takes this long
+_STACK_SIZE = 0  # CU_LIMIT_STACK_SIZE
 _HEAD_START_CYCLES = 120_000  # the card waits, so that the host has queued the launch
 
 
@@ -88,7 +91,9 @@ class Sweeper:
                 self._time(call, times, list(times) * 2)
                 best = min(map(min, times.values()), default=0)
                 hopeful = [each for each in times if min(times[each]) < _HOPELESS * best]
-                self._time(call, times, hopeful * (_REPEATS - 2 if best < 2000 else 0))
+                self._time(call, times, hopeful * (_REPEATS - 2 if best < _LONG_US else 0))
+                # The driver keeps the stack of a config that spilled, which can be gigabytes.
+                ctypes.CDLL("libcuda.so.1").cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(1024))
         function = innermost(call.tuner).fn
         shared = _described(call.final_arguments(sample[0]))
         sweep = {
@@ -146,6 +151,7 @@ class Sweeper:
         return {
             "arguments": own,
             "grid": list(map(int, grid(defaults | given) if callable(grid) else grid)),
+            "binary": binary and binary.hash[:16],
             "shared_bytes": binary and binary.metadata.shared,
             "registers": getattr(binary, "n_regs", None),
             "spills": getattr(binary, "n_spills", None),
