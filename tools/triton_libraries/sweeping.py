@@ -5,16 +5,17 @@ import json
 import random
 import time
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
-import triton
 from triton import Config
 from triton.runtime.autotuner import Autotuner
 
 from gemmpick.autotuning.call import KernelCall, cannot_run
-from gemmpick.autotuning.identity import innermost, plain_value, tensors_in
+from gemmpick.autotuning.identity import digest_of, innermost
+from gemmpick.autotuning.untimed.launch import outline
 from tools.triton_libraries import inputs
 from tools.triton_libraries.held_out import HELD_OUT_KERNELS
 from tools.triton_libraries.turns import ALONE, AWAY, Turns
@@ -71,16 +72,23 @@ class Sweeper:
             wanted = list(dict.fromkeys([usual, configs[0], *shuffled]))[: self._most_configs]
             end = min(time.time() + _COMPILE_SECONDS, self._end)
             with self._turns.taken(AWAY):
-                sample = [x for x in wanted if time.time() < end and self._compiled(call, x)]
+                for config in takewhile(lambda _: time.time() < end, wanted):
+                    sample.insert(0 if self._compiled(call, config) else len(sample), config)
         self._samples[id(call.tuner)] = sample and self._compiled(call, sample[0]), sample
         return sample
 
     def _compiled(self, call: KernelCall, config: Config) -> Any:
+        """None if it fails. That is noted in the cache, since it may take long to find out."""
+        name = call.tuner.base_fn.__module__, call.tuner.base_fn.__name__, self._variant, config
+        failed = Path(triton.knobs.cache.dir, f"{digest_of(map(str, name))}.failed")
+        if failed.exists():
+            return None
         try:
             kernel, keywords = _prepared(call, config)
             return kernel.run(*call.args, **keywords | {"warmup": True})
         except Exception as error:
             print(f"{call.tuner.base_fn.__name__} with {config}: {error!r:.200}", flush=True)
+            failed.write_text(type(error).__name__)
             return None
 
     def _sweep(self, call: KernelCall, configs: list[Config], sample: list[Config]) -> list[Config]:
@@ -165,18 +173,4 @@ def _prepared(call: KernelCall, config: Config) -> tuple[Any, dict[str, Any]]:
 
 
 def _described(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: _plain(value) for name, value in arguments.items() if name != "grid"}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, triton.language.constexpr):
-        return _plain(value.value)
-    if value is None or isinstance(value, int | float | str):
-        return value
-    if isinstance(value, tuple | list):
-        return list(map(_plain, value))
-    for _, tensor in tensors_in(value):
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        block = list(getattr(value, "block_shape", ()))
-        return {"dtype": dtype, "shape": list(getattr(tensor, "shape", ())), "block": block}
-    return plain_value(value)
+    return {name: outline(value) for name, value in arguments.items() if name != "grid"}
