@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import triton
 from triton import Config
 from triton.runtime.autotuner import Autotuner
 
