@@ -7,13 +7,16 @@ Triton's cache is filled for a later run.
 """
 
 import argparse
+import gc
 import multiprocessing
 import os
 import subprocess
 import time
 import traceback
-from functools import partial, wraps
+import warnings
+from functools import partial
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,7 +32,7 @@ from tools.triton_libraries.turns import AWAY, BESIDE_OTHERS, Turns
 
 # Workers start on these in turn, which sets each library's share of the time.
 _HOMES = ("fla", "flag_gems", "fla", "liger", "fla", "torchao", "fla", "fla", "flag_gems", "fla")
-_ASSEMBLER_SECONDS = 6  # a config that takes longer has spilled too much to win
+_ASSEMBLER_SECONDS = 10  # a config that takes longer has spilled too much to win
 _WIND_DOWN_SECONDS = 5
 
 
@@ -40,11 +43,16 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--configs", type=int, default=16, help="of a kernel in one variant")
     parser.add_argument("--compile-only", action="store_true")
-    parser.add_argument("--variants", type=int, nargs="+", help="only these, in this order")
+    parser.add_argument("--libraries", nargs="+", default=_HOMES, choices=sorted(set(_HOMES)))
+    parser.add_argument("--variants", type=int, nargs="+", default=[0, 1, 2], help="side by side")
+    parser.add_argument(
+        "--then", type=int, nargs="*", default=[3, 4], help="variants for time left"
+    )
     options = parser.parse_args()
     options.end = time.time() + options.seconds
     options.folder.mkdir(parents=True, exist_ok=True)
     os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    warnings.simplefilter("ignore")
     import_module("torch._dynamo")  # once, and not in each worker while it holds the card
     triton.runtime.cache.triton_key()
     with TemporaryDirectory() as claims:
@@ -55,10 +63,8 @@ def _supervise(options: argparse.Namespace, claims: Path) -> None:
     """A worker that crashes is replaced. Its program stays claimed, and is not tried again."""
 
     def started(number: int) -> multiprocessing.Process:
-        home = _HOMES[number % len(_HOMES)]
-        worker = multiprocessing.get_context("fork").Process(
-            target=_work, args=(options, claims, home)
-        )
+        arguments = options, claims, number
+        worker = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
         worker.start()
         return worker
 
@@ -70,7 +76,7 @@ def _supervise(options: argparse.Namespace, claims: Path) -> None:
         worker.kill()
 
 
-def _work(options: argparse.Namespace, claims: Path, home: str) -> None:
+def _work(options: argparse.Namespace, claims: Path, number: int) -> None:
     def claim(name: str) -> bool:
         try:
             (claims / digest_of([name])).touch(exist_ok=False)
@@ -91,32 +97,36 @@ def _work(options: argparse.Namespace, claims: Path, home: str) -> None:
     Autotuner.run = lambda tuner, /, *args, **kwargs: sweeper.run(tuner, args, kwargs)
     _compile_away_from_the_card(turns)
     triton.knobs.compilation.listener = partial(_note_compile, options.folder / "compiles.txt")
-    for library in dict.fromkeys((home, *_HOMES)):
-        _run_programs(library, options, sweeper, turns, claim)
+    first = number % len(options.variants)
+    variants = options.variants[first:] + options.variants[:first]
+    libraries = dict.fromkeys(
+        (options.libraries[number % len(options.libraries)], *options.libraries)
+    )
+    for library, variant in *product(libraries, variants), *product(libraries, options.then):
+        _run_programs(library, variant, options.compile_only, sweeper, turns, claim)
 
 
 def _run_programs(
-    library: str, options: argparse.Namespace, sweeper: Sweeper, turns: Turns, claim: Any
+    library: str, variant: int, compiles_only: bool, sweeper: Sweeper, turns: Turns, claim: Any
 ) -> None:
     module = import_module(f"{__package__}.{library}_programs")
-    programs = list(module.programs())
-    if options.variants:
-        programs = [each for n in options.variants for each in programs if each.variant == n]
-    for program in programs:
+    for program in (each for each in module.programs() if each.variant == variant):
         name, began = f"{library} {program.name}", time.time()
-        if not claim(f"{name} {program.variant}"):
+        if not any(claim(f"{name} {variant} {n}") for n in range(program.workers)):
             continue
         sweeper.begin(name, program.variant)
-        for size in program.sizes[: 1 if options.compile_only else None]:
+        for size in [min(program.sizes)] if compiles_only else program.sizes:
             sweeper.next_size()
             try:
                 for needed in module.IMPORTS:
                     import_module(needed)
+                gc.collect()
+                gc.freeze()  # so that no full collection keeps the others waiting
                 with turns.taken(BESIDE_OTHERS):
                     program.run(size)
             except Exception:
                 print(f"{name} at {size}: {traceback.format_exc(-2)[-700:]}", flush=True)
-        if not options.compile_only:
+        if not compiles_only:
             torch.cuda.synchronize()  # raises after a fault, which only a new process mends
             torch.cuda.empty_cache()
         print(f"{name} {program.variant}: {time.time() - began:.1f} s", flush=True)
@@ -131,16 +141,13 @@ def _note_compile(
 
 
 def _compile_away_from_the_card(turns: Turns) -> None:
-    def away(function: Any) -> Any:
-        @wraps(function)
-        def run(*args: Any, **kwargs: Any) -> Any:
+    def run(kernel: triton.JITFunction, /, *args: Any, **kwargs: Any) -> Any:
+        if turns.held == BESIDE_OTHERS:
             with turns.taken(AWAY):
-                return function(*args, **kwargs)
+                tritons(kernel, *args, **kwargs | {"warmup": True})._init_handles()
+        return tritons(kernel, *args, **kwargs)
 
-        return run
-
-    triton.JITFunction._do_compile = away(triton.JITFunction._do_compile)
-    triton.runtime.build._build = away(triton.runtime.build._build)
+    tritons, triton.JITFunction.run = triton.JITFunction.run, run
     subprocess.run = partial(subprocess.run, timeout=_ASSEMBLER_SECONDS)
 
 

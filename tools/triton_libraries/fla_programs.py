@@ -12,7 +12,8 @@ from tools.triton_libraries.inputs import Program, backward, normal, uniform
 
 IMPORTS = ("fla.ops", "fla.modules")
 _VARIANTS = ((2, 16, 128), (4, 8, 64), (1, 6, 128), (8, 32, 64), (2, 4, 256))  # B, H and D
-_TOKENS = (1024, 4096, 12288)  # in the whole batch
+_TOKENS = (4096, 1024, 12288)  # in the whole batch
+_LONG = "gdn2", "oja_rule", "chunk_rwkv7", "precond_kda"
 
 # A word is an argument: its dimensions, after a letter for its kind where it is not a normal
 # bfloat16. `-` is the log of a decay, `+` a share, `%` a share in float32, and `.` float32.
@@ -67,7 +68,8 @@ _OPERATIONS = {
 def programs() -> Iterator[Program]:
     for variant, sizes in enumerate(_VARIANTS):
         for name, words in _OPERATIONS.items():
-            yield Program(name, variant, partial(_run, name, words, *sizes), _TOKENS)
+            workers = 3 if name.endswith(_LONG) else 1
+            yield Program(name, variant, partial(_run, name, words, *sizes), _TOKENS, workers)
 
 
 def _run(name: str, words: str, batch: int, heads: int, head: int, tokens: int) -> None:

@@ -12,7 +12,7 @@ from tools.triton_libraries.inputs import Program, backward, integers, normal
 
 IMPORTS = ("flag_gems",)
 _VARIANTS = ((2048, torch.bfloat16), (512, torch.float32), (4096, torch.float16))
-_ROWS = (256, 2048, 8192)
+_ROWS = (2048, 256, 8192)
 
 # Each takes a maker of tensors, and counts of rows and columns.
 _CALLS: dict[str, Callable[[Any, int, int], tuple[Any, ...]]] = {

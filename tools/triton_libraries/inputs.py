@@ -15,6 +15,7 @@ class Program(NamedTuple):
     variant: int  # programs of one variant that share a kernel time it once
     run: Callable[[int], Any]
     sizes: Sequence[int]
+    workers: int = 1  # that share the kernels of a long program between them
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16, grad: bool = False) -> torch.Tensor:

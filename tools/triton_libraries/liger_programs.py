@@ -9,13 +9,14 @@ from tools.triton_libraries.inputs import Program, backward, integers, normal, u
 
 IMPORTS = ("liger_kernel.ops",)
 _VARIANTS = ((2048, 768), (1024, 2816), (4096, 1024), (512, 512))  # hidden and intermediate
-_TOKENS = (256, 2048, 8192)
+_TOKENS = (2048, 256, 8192)
 
 
 def programs() -> Iterator[Program]:
     for variant, sizes in enumerate(_VARIANTS):
         for run in _experts, _mlp, _dynamic_tanh, _two_bit_product:
-            yield Program(run.__name__, variant, partial(run, *sizes), _TOKENS)
+            workers = 2 if run is _experts else 1
+            yield Program(run.__name__, variant, partial(run, *sizes), _TOKENS, workers)
 
 
 def _experts(hidden: int, inner: int, tokens: int) -> None:

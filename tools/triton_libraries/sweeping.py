@@ -22,9 +22,9 @@ from tools.triton_libraries.held_out import HELD_OUT_KERNELS
 from tools.triton_libraries.turns import ALONE, AWAY, Turns
 
 _COMPILE_SECONDS = 20  # for one kernel in one variant
-_REPEATS = 5
+_REPEATS = 4
 _HOPELESS = 3  # a config that is this many times slower than the best is timed only twice
-_LONG_US = 2000  # and so is one that takes this long
+_LONG_US = 1000  # and so is one that takes this long
 _STACK_SIZE = 0  # CU_LIMIT_STACK_SIZE
 _HEAD_START_CYCLES = 120_000  # the card waits, so that the host has queued the launch
 
@@ -55,8 +55,9 @@ class Sweeper:
         order = sorted(configs, key=lambda config: abs(config.num_warps - 5))
         if len(configs) > 2 and id(tuner) not in self._swept:
             self._swept.add(id(tuner))
-            if sample := self._sample(call, configs, order[0]):
-                order = self._sweep(call, configs, sample) + order
+            with self._turns.taken(AWAY):
+                if sample := self._sample(call, configs, order[0]):
+                    order = self._sweep(call, configs, sample) + order
         return call.launch_first_that_runs(order, resets=len(configs) > 1)[1]
 
     def _sample(self, call: KernelCall, configs: list[Config], usual: Config) -> list[Config]:
@@ -72,9 +73,8 @@ class Sweeper:
             shuffled = random.Random(name).sample(configs, len(configs))
             wanted = list(dict.fromkeys([usual, configs[0], *shuffled]))[: self._most_configs]
             end = min(time.time() + _COMPILE_SECONDS, self._end)
-            with self._turns.taken(AWAY):
-                for config in takewhile(lambda _: time.time() < end, wanted):
-                    sample.insert(0 if self._compiled(call, config) else len(sample), config)
+            for config in takewhile(lambda _: time.time() < end, wanted):
+                sample.insert(0 if self._compiled(call, config) else len(sample), config)
         self._samples[id(call.tuner)] = sample and self._compiled(call, sample[0]), sample
         return sample
 
@@ -93,16 +93,20 @@ class Sweeper:
             return None
 
     def _sweep(self, call: KernelCall, configs: list[Config], sample: list[Config]) -> list[Config]:
-        """Returns those that ran."""
+        """Returns those that ran, fastest first."""
         times = {config: [] for config in sample if self._fits(call, config)}
         if inputs.device == "cuda":
             with self._turns.taken(ALONE):
-                self._time(call, times, list(times) * 2)
+                self._time(call, times, list(times))
+                best = min(map(min, times.values()), default=0)
+                again = [x for x in times if times[x][0] < max(_HOPELESS * best, 10 * _LONG_US)]
+                self._time(call, times, again)
                 best = min(map(min, times.values()), default=0)
                 hopeful = [each for each in times if min(times[each]) < _HOPELESS * best]
                 self._time(call, times, hopeful * (_REPEATS - 2 if best < _LONG_US else 0))
                 # The driver keeps the stack of a config that spilled, which can be gigabytes.
-                ctypes.CDLL("libcuda.so.1").cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(1024))
+                if any(self._compiled(call, each).n_spills > 200 for each in times):
+                    ctypes.CDLL("libcuda.so.1").cuCtxSetLimit(_STACK_SIZE, ctypes.c_size_t(1024))
         function = innermost(call.tuner).fn
         shared = _described(call.final_arguments(sample[0]))
         sweep = {
@@ -120,7 +124,7 @@ class Sweeper:
         }
         with self._out.open("a") as file:
             file.write(json.dumps(sweep) + "\n")
-        return list(times)
+        return sorted(times, key=lambda config: min(times[config], default=0))
 
     def _fits(self, call: KernelCall, config: Config) -> bool:
         try:

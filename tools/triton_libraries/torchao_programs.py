@@ -11,7 +11,7 @@ from tools.triton_libraries.inputs import Program, integers, normal, uniform
 
 IMPORTS = ("torchao",)
 _WIDTHS = (2048, 4096, 1024)
-_ROWS = (256, 2048, 8192)
+_ROWS = (2048, 256, 8192)
 _FP8 = torch.float8_e4m3fn
 _BLOCKS = "prototype.blockwise_fp8_training.kernels"
 _EXPERTS = "prototype.moe_training.kernels"

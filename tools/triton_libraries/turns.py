@@ -12,11 +12,11 @@ AWAY, BESIDE_OTHERS, ALONE = fcntl.LOCK_UN, fcntl.LOCK_SH, fcntl.LOCK_EX
 
 class Turns:
     def __init__(self, lock: Path) -> None:
-        self._file, self._held = lock.open("a"), AWAY
+        self._file, self.held = lock.open("a"), AWAY
 
     @contextmanager
     def taken(self, turn: int) -> Iterator[None]:
-        before = self._held
+        before = self.held
         try:
             self._change(turn)
             yield
@@ -24,9 +24,9 @@ class Turns:
             self._change(before)
 
     def _change(self, turn: int) -> None:
-        if turn == self._held:
+        if turn == self.held:
             return
-        if self._held != AWAY and torch.cuda.is_initialized():
+        if self.held != AWAY and torch.cuda.is_initialized():
             torch.cuda.synchronize()
         fcntl.flock(self._file, turn)
-        self._held = turn
+        self.held = turn
