@@ -141,6 +141,14 @@ class Tracker(Store):
             self._log_selector(run, file, report)
         return run
 
+    def log_file(self, name: str, path: Path, about: dict[str, Any], report: dict[str, Any]) -> str:
+        """For a model that is not a selector. Every figure of `report` is a metric."""
+        saved = f"The model is saved in {path}"
+        with self.in_use("could not log to", saved), self._run({_NAME_TAG: name}) as run:
+            self._log_values(run, about, _numbers(report))
+            self.client.log_artifact(run, str(path))
+        return run
+
     @contextmanager
     def _run(self, tags: dict[str, str]) -> Iterator[str]:
         owner = {_HOST_TAG: socket.gethostname(), _PROCESS_TAG: str(os.getpid())}
