@@ -22,7 +22,7 @@ from gemmpick.autotuning.timing import time_config
 from gemmpick.core.errors import InputError
 from gemmpick.files import check_destination
 
-SHORTLIST = 6  # configs that are compiled together and timed
+SHORTLIST = 8  # configs that are compiled together and timed
 _ENOUGH_THAT_RAN = 3  # with fewer, the next configs are timed too
 
 Times = Mapping[str, Milliseconds]  # by the config's name
@@ -50,7 +50,6 @@ class ConfigChooser:
         if not self._configs:
             name = call.tuner.base_fn.__name__
             raise InputError(f"each config that pruning leaves {name} failed in `learn`")
-        self._prior = prior_order(self._configs)
 
     def choose(self, may_time: bool) -> ConfigChoice:
         if len(self._configs) == 1:
@@ -61,9 +60,8 @@ class ConfigChooser:
             return self._by_time(times, How.STORED)
         if not self._export and (learnt := self._learnt()):
             return learnt
-        likeliest = self._likeliest()
         if self._predicts:
-            return self._in_order(likeliest, How.PREDICTED)
+            return self._in_order(self._likeliest(), How.PREDICTED)
         if is_capturing():
             self._store.warn_once(
                 "runs an untuned config in a CUDA graph, since nothing can be timed during a "
@@ -71,10 +69,11 @@ class ConfigChooser:
             )
             return ConfigChoice(list(self._configs.values()), How.UNTUNED)
         if not may_time:
-            return self._in_order(likeliest, How.UNTUNED)
+            return self._in_order(self._likeliest(), How.UNTUNED)
 
         began = time.monotonic()
-        times = self._timed(likeliest, times)
+        times_all = self._export or len(self._configs) <= SHORTLIST
+        times = self._timed(list(self._configs) if times_all else self._likeliest(), times)
         if self._stored_key and self._suffices(times):
             timings = KeyTimings(times, fingerprint_of(self._call, self._among(times)))
             stored_timings.write(self._store.timings_folder(), self._stored_key, timings)
@@ -99,13 +98,14 @@ class ConfigChooser:
             return self._in_order(self._fastest_first(shipped), How.SHIPPED)
         ranked = self._store.predicted_order(self._key, shipped_only=self._predicts)
         if names := [name for name in ranked if name in self._configs]:
-            return self._in_order([*names, *self._prior], How.SELECTOR)
+            return self._in_order([*names, *sorted(self._configs)], How.SELECTOR)
         return None
 
     def _likeliest(self) -> list[str]:
         """A prediction reads nothing from the data folder, which may differ between ranks."""
         local = self._store.local_times() if self._stored_key else {}
-        return likeliest_first(self._prior, self._key, self._store.shipped_times() | local)
+        prior = prior_order(self._call, self._configs)
+        return likeliest_first(prior, self._key, self._store.shipped_times() | local)
 
     def _timed(self, likeliest: list[str], known: Times) -> dict[str, Milliseconds]:
         """`known`, with the times of the likeliest configs. If none runs, the launch says why."""
@@ -143,7 +143,8 @@ class ConfigChooser:
     def _fastest_first(self, medians: Medians) -> list[str]:
         """What could not run when it was timed comes last: it may run with other arguments."""
         ran = (name for name in medians if name in self._configs and medians[name] < math.inf)
-        return sorted(ran, key=medians.__getitem__) + sorted(self._prior, key=medians.__contains__)
+        others = sorted(self._configs, key=lambda name: (name in medians, name))
+        return sorted(ran, key=medians.__getitem__) + others
 
     def _that_ran(self, times: Times) -> list[str]:
         return [name for name in self._among(times) if math.isfinite(times[name][0])]

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from triton import Config
 
 from gemmpick.autotuning.call import Medians
-from gemmpick.autotuning.prior import doublings, sizes_of
 from gemmpick.core.key import Key
 
 _NEIGHBOURS = 3
@@ -52,5 +51,10 @@ def _nearest(names: list[str], key: Key, timed: Mapping[Key, Medians]) -> list[M
 
 def _steps(config: Config, winner: Config) -> float:
     """Configs that differ only in what is not a size count as one step apart."""
-    one, other = sizes_of(config), sizes_of(winner)
-    return sum(doublings(one[name], other[name]) for name in sorted(one.keys() & other.keys())) or 1
+    one, other = _log_sizes(config), _log_sizes(winner)
+    return sum(abs(one[name] - other[name]) for name in sorted(one.keys() & other.keys())) or 1
+
+
+def _log_sizes(config: Config) -> dict[str, float]:
+    values = ((name, getattr(x, "value", x)) for name, x in config.all_kwargs().items())
+    return {name: math.log2(max(value, 1)) for name, value in values if type(value) is int}

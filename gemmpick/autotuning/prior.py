@@ -1,39 +1,38 @@
-"""The order of a kernel's configs where no timing says more.
+"""The order of a kernel's configs where no timing says more, which a trained model gives."""
 
-It is a fixed rule. A model of kernels that were never timed would take the place of `prior_order`.
-"""
-
-import math
-import re
+import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 
 from triton import Config
 
-_BLOCK_NAME = re.compile(r"(?i:block|tile)|^B[A-Z_]{0,3}\d?$")  # such as BLOCK_M, XBLOCK or BK
-_TILE_SIDE, _FLAT_BLOCK = 64, 1024
+from gemmpick.autotuning.call import KernelCall
+from gemmpick.autotuning.identity import innermost
+from gemmpick.autotuning.untimed import model
+from gemmpick.autotuning.untimed.launch import Launch, facts_of, outline
 
 
-def prior_order(configs: Mapping[str, Config]) -> dict[str, Config]:
+def prior_order(call: KernelCall, configs: Mapping[str, Config]) -> dict[str, Config]:
     """Likeliest first. Ties go by name, so the order in which they are given does not count."""
-    sizes = {name: sizes_of(config) for name, config in configs.items()}
-    flat = {name for own in sizes.values() for name, size in own.items() if size >= _FLAT_BLOCK}
-    order = sorted(configs, key=lambda name: (_cost(sizes[name], flat), name))
+    launches, costs = {}, {}
+    for name in sorted(configs):
+        # Such a config comes last, and a launch with it raises the error again.
+        with suppress(Exception):
+            launches[name] = _launch_of(call, configs[name])
+    if launches:
+        facts = facts_of(innermost(call.tuner), list(launches.values()))
+        costs = dict(zip(launches, model.shipped().costs(facts), strict=True))
+    order = sorted(configs, key=lambda name: (name not in costs, costs.get(name, 0), name))
     return {name: configs[name] for name in order}
 
 
-def _cost(sizes: Mapping[str, int], flat: set[str]) -> float:
-    """Prefers 4 warps, 3 or 4 stages and blocks near 64, or near 1,024 if they are in `flat`."""
-    stages = sizes.get("num_stages", 3)
-    cost = doublings(sizes.get("num_warps", 4), 4) + max(3 - stages, 0, stages - 4) / 2
-    for name in filter(_BLOCK_NAME.search, sorted(sizes)):
-        cost += doublings(sizes[name], _FLAT_BLOCK if name in flat else _TILE_SIDE)
-    return cost + doublings(sizes.get("num_ctas", 1), 1)
-
-
-def sizes_of(config: Config) -> dict[str, int]:
-    values = ((name, getattr(x, "value", x)) for name, x in config.all_kwargs().items())
-    return {name: value for name, value in values if type(value) is int}
-
-
-def doublings(size: int, other: int) -> float:
-    return abs(math.log2(max(size, 1)) - math.log2(max(other, 1)))
+def _launch_of(call: KernelCall, config: Config) -> Launch:
+    has_descriptor = any(hasattr(each, "block_shape") for each in call.named().values())
+    if config.pre_hook is not None and has_descriptor:  # it may set the block shape
+        config.pre_hook(call.hook_arguments(config) | {"warmup": True})
+    parameters = inspect.signature(call.tuner.base_fn).parameters.values()
+    given = {each.name: each.default for each in parameters if each.default is not each.empty}
+    given |= call.final_arguments(config)
+    grid = given.pop("grid")
+    sides = list(map(int, grid(given) if callable(grid) else grid))
+    return Launch({name: outline(value) for name, value in given.items()}, sides)

@@ -18,3 +18,12 @@ def taken_over(monkeypatch):
 
     monkeypatch.setenv("GEMMPICK_AUTOTUNE", "1")
     monkeypatch.setattr(Autotuner, "run", takeover.replacement_for(inspect.unwrap(Autotuner.run)))
+
+
+@pytest.fixture
+def known_order(monkeypatch):
+    """For tests of what is done with the model's order, which must outlive its next training."""
+    from gemmpick.autotuning import choice
+    from tests.autotuning.known_order import nearest_64_first
+
+    monkeypatch.setattr(choice, "prior_order", nearest_64_first)

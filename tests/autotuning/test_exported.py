@@ -14,8 +14,8 @@ from gemmpick.core.key import Key
 from tests.autotuning import kernels
 from tests.autotuning.kernels import Clock, add_one, call, configs, how, timed_by_block
 
-pytestmark = pytest.mark.usefixtures("taken_over")
-MANY = 32, 64, 128, 256, 512, 2, 4, 8
+pytestmark = pytest.mark.usefixtures("taken_over", "known_order")
+MANY = 32, 64, 128, 256, 512, 2, 4, 8, 63, 65  # the last two are likely, and do not compile
 
 
 def outcome(n=20, fastest=4, module=kernels, **options):

@@ -12,7 +12,7 @@ from tests.autotuning.kernels import DEVICE, how
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("taken_over")]
 TOO_LARGE = 256, 4  # a block and its stages, each of which takes 128 KiB
-LIKELIEST = [(64, 3), (64, 4), (32, 3), (32, 4), (128, 3), TOO_LARGE]
+LIKELIEST = [(64, 3), (64, 4), (32, 3), (32, 4), (128, 3), (32, 2), (64, 2), TOO_LARGE]
 PAIRS = [*LIKELIEST, (16, 1), (16, 7)]
 K = 2048
 
@@ -72,6 +72,7 @@ def pair_of(config):
     return config.kwargs["BLOCK_K"], config.num_stages
 
 
+@pytest.mark.usefixtures("known_order")
 def test_the_likeliest_are_timed_and_a_later_process_takes_the_stored_winner():
     tuner = checked_call(PAIRS)
     times = {pair_of(config): own[0] for config, own in tuner.configs_timings.items()}
@@ -82,6 +83,7 @@ def test_the_likeliest_are_timed_and_a_later_process_takes_the_stored_winner():
     assert later.best_config == tuner.best_config and how(later) == ["stored"]
 
 
+@pytest.mark.usefixtures("known_order")
 def test_a_prediction_that_does_not_fit_falls_to_the_next(monkeypatch):
     monkeypatch.setenv("GEMMPICK_AUTOTUNE", "predict")
     tuner = checked_call([(16, 1), TOO_LARGE], bias=torch.arange(128.0, device=DEVICE))
@@ -90,10 +92,15 @@ def test_a_prediction_that_does_not_fit_falls_to_the_next(monkeypatch):
 
 def test_a_prediction_is_made_inside_a_cuda_graph(monkeypatch):
     monkeypatch.setenv("GEMMPICK_AUTOTUNE", "predict")
-    checked_call(PAIRS)  # loads the binary
+    eager = checked_call(PAIRS)  # loads the binary
     kernel, (a, b, c), graph = declared(PAIRS), operands(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         kernel[1,](a, b, c, None, K)
     graph.replay()
-    assert pair_of(kernel.fn.best_config) == (64, 3) and how(kernel.fn) == ["predicted"]
+    assert kernel.fn.best_config == eager.best_config and how(kernel.fn) == ["predicted"]
     assert_added_once(a, b, c, kernel.fn.best_config)
+
+
+def test_the_models_shortlist_is_timed_and_its_winner_is_right():
+    tuner = checked_call(PAIRS)
+    assert len(tuner.configs_timings) == 8 and how(tuner) == ["timed"]

@@ -3,34 +3,16 @@ import math
 import triton
 
 from gemmpick.autotuning.ordering import likeliest_first
-from gemmpick.autotuning.prior import prior_order
 from gemmpick.core.key import Key
+from tests.autotuning.known_order import nearest_64_first
 
 
-def blocks(*sizes, name="BLOCK_M"):
-    return prior_order({str(size): triton.Config({name: size}) for size in sizes})
+def blocks(*sizes):
+    return nearest_64_first(None, {str(size): triton.Config({"BLOCK": size}) for size in sizes})
 
 
 def key(n, dtype="half"):
     return Key.checked({"n": n, "dtype": dtype})
-
-
-def test_the_prior_prefers_four_warps_three_or_four_stages_and_blocks_near_64():
-    configs = {
-        f"{size} {warps} {stages}": triton.Config({"BK": size, "GROUP": 8}, warps, stages)
-        for size in (16, 64, 256)
-        for warps in (1, 4, 16)
-        for stages in (1, 3, 4, 6)
-    }
-    assert list(prior_order(configs))[:2] == ["64 4 3", "64 4 4"]
-
-
-def test_a_block_that_reaches_1024_is_taken_to_be_flat():
-    assert likeliest_first(blocks(64, 256, 1024, 4096), None, {})[0] == "1024"
-
-
-def test_ties_do_not_depend_on_the_order_of_the_configs():
-    assert likeliest_first(blocks(32, 128), None, {}) == likeliest_first(blocks(128, 32), None, {})
 
 
 def test_near_winners_lead_and_untimed_likenesses_come_before_clear_losers():

@@ -31,7 +31,7 @@ from tests.conftest import PYTHONPATH
 from tests.programs import report_of
 
 pytestmark = pytest.mark.usefixtures("taken_over")
-MANY = 32, 64, 128, 256, 512, 2, 4, 8
+MANY = 32, 64, 128, 256, 512, 1024, 2048, 2, 4, 8
 
 
 @pytest.fixture(params=["1", "predict"])
@@ -72,6 +72,7 @@ def test_few_configs_are_timed_and_a_later_process_times_none():
     assert (how(first), how(later)) == (["timed"], ["stored"])
 
 
+@pytest.mark.usefixtures("known_order")
 def test_timings_of_other_keys_lead_to_a_winner_that_the_prior_leaves_out():
     winners = []
     for n in range(100, 104):  # each in a process of its own
@@ -81,6 +82,7 @@ def test_timings_of_other_keys_lead_to_a_winner_that_the_prior_leaves_out():
     assert winners[0] != 2 and winners[-1] == 2
 
 
+@pytest.mark.usefixtures("known_order")
 def test_a_prediction_ignores_stored_timings_and_the_order_of_the_list(tmp_path, monkeypatch):
     call(timed_by_block(lambda block: -block + 1000, MANY)[0])
     files = {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
@@ -147,11 +149,13 @@ def test_a_config_that_the_program_puts_in_the_cache_is_used(mode):
     assert x.item() == 512
 
 
+@pytest.mark.usefixtures("known_order")
 def test_where_the_likeliest_configs_all_fail_the_next_ones_run(mode):
-    kernel = tuned((60, 62, 63, 65, 66, 68, 70, 512))
+    kernel = tuned((58, 60, 62, 63, 65, 66, 68, 70, 72, 512))
     assert call(kernel) == [1] and kernel.best_config.kwargs["BLOCK"] == 512
 
 
+@pytest.mark.usefixtures("known_order")
 def test_a_config_that_stops_fitting_at_a_seen_key_gives_way_with_no_timing_or_reset(mode):
     def too_large(given):
         if given["BLOCK"] in tight:
@@ -168,6 +172,7 @@ def test_a_config_that_stops_fitting_at_a_seen_key_gives_way_with_no_timing_or_r
         call(kernel)
 
 
+@pytest.mark.usefixtures("known_order")
 def test_a_config_that_does_not_fit_keeps_no_tensor_alive(mode, monkeypatch):
     def too_large(given):
         if given["BLOCK"] == 64:
@@ -236,11 +241,12 @@ def test_coverage_prints_each_kernel_with_its_config_and_key():
 def test_with_the_real_compiler_the_shortlist_compiles_on_other_threads(tmp_path):
     report = report_of("tests.autotuning.compile_report", TRITON_CACHE_DIR=str(tmp_path / "cache"))
     timed, stored, predicted = (report[name] for name in ("timed", "stored", "predicted"))
-    assert timed["compiled_on_main_thread"] == [False] * 4  # two of the six do not compile
-    assert timed["chosen"] == [128, 8, "timed"]
-    assert timed["launches"] < 4 * 40  # Triton's clock would launch each over 100 times
-    assert stored["chosen"] == [128, 8, "stored"] and predicted["chosen"] == [128, 4, "predicted"]
+    assert timed["compiled_on_main_thread"] == [False] * 5  # three of the eight do not compile
+    assert timed["chosen"] == [32, 8, "timed"]
+    assert timed["launches"] < 5 * 20  # Triton's clock would launch each over 100 times
+    assert stored["chosen"] == [32, 8, "stored"] and predicted["chosen"] == [128, 4, "predicted"]
     for each in stored, predicted:
         assert (len(each["compiled_on_main_thread"]), each["launches"]) == (1, 1)
     assert report["in_the_programs_mode"]["chosen"] == [32, 8, "timed"]
+    assert report["launchers_built_ahead"] == [True, False]
     assert report["compiled_by_warming_up"] == 2 and report["is_benchmarker_restored"]

@@ -63,7 +63,11 @@ class Language:
         shape = tiles.broadcast(*(each.shape for each in operands))
         result = Tile(shape, element or tiles.promoted(*operands))
         if result.element.is_float and not result.element.is_pointer:
-            self._work.add(elementwise=result.size)
+            self._work.add(elementwise=result.size, operations=1)
+        elif shape:
+            self._work.add(integer_elements=result.size)
+        for operand in operands:
+            operand.origin = ""
         return self._work.made(result, *operands)
 
     def binary(self, kind: Any, left: Any, right: Any) -> Any:
@@ -75,7 +79,12 @@ class Language:
         if kind in _COMPARISONS:
             return self.elementwise(left, right, element=TRUTH)
         left, right = as_tile(left), as_tile(right)
+        is_accumulated = kind is ast.Add and right.origin == "dot" and left.shape == right.shape
         result = self.elementwise(left, right)
+        if is_accumulated:  # the compiler adds it in place
+            right.last_used = right.born
+        if kind in (ast.Div, ast.FloorDiv, ast.Mod):
+            self._work.add(divided=result.size)
         if kind in (ast.Add, ast.Sub):
             result.strides = tiles.summed_strides(left, right)
         elif kind is ast.Mult:
@@ -122,7 +131,10 @@ class Language:
 
     def tl_to(self, value: Any, dtype: Any, *_: Any, **__: Any) -> Tile:
         tile = as_tile(value)
-        return self._work.made(Tile(tile.shape, _element(dtype), tile.strides, tile.typical), tile)
+        if (element := _element(dtype)) == tile.element:
+            return tile
+        tile.origin = ""
+        return self._work.made(Tile(tile.shape, element, tile.strides, tile.typical), tile)
 
     def tl_where(self, condition: Any, x: Any, y: Any) -> Tile:
         return self.elementwise(condition, x, y, element=tiles.promoted(as_tile(x), as_tile(y)))
@@ -139,7 +151,8 @@ class Language:
     def tl_trans(self, tile: Tile, *axes: Any) -> Tile:
         listed = axes[0] if len(axes) == 1 else axes or reversed(range(len(tile.shape)))
         self._work.add(transposed=tile.size)
-        return self._work.made(Tile(tuple(tile.shape[at] for at in listed), tile.element), tile)
+        shape = tuple(tile.shape[at] for at in listed)
+        return self._work.made(Tile(shape, tile.element, origin=tile.origin), tile)
 
     def tl_make_block_ptr(
         self, base: Tile, shape: Any, strides: Any, *rest: Any, **options: Any
@@ -151,7 +164,7 @@ class Language:
 
     def tl_load(self, pointer: Tile, *_: Any, **__: Any) -> Tile:
         self._work.load(pointer)
-        return self._work.made(Tile(pointer.shape, pointer.element.pointee()))
+        return self._work.made(Tile(pointer.shape, pointer.element.pointee(), origin="load"))
 
     def tl_store(self, pointer: Tile, *values: Any, **options: Any) -> Tile:
         self._work.store(pointer)
@@ -159,19 +172,21 @@ class Language:
 
     def tl_dot(self, left: Tile, right: Tile, acc: Any = None, *_: Any, **__: Any) -> Tile:
         self._work.dot(left, right)
-        result = Tile((*left.shape[:-1], right.shape[-1]), FLOAT)
+        result = Tile((*left.shape[:-1], right.shape[-1]), FLOAT, origin="dot")
         return self._work.made(result, left, right, as_tile(acc))
 
     def _reduced(self, value: Any, axis: Any = None, keep_dims: bool = False, **more: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(self._reduced(each, axis, keep_dims) for each in value)
         tile = as_tile(value)
-        self._work.add(reduced=tile.size, reductions=1)
-        self._work.reach(largest_reduction=tile.size)
+        tile.origin = ""
         gone = range(len(tile.shape)) if axis is None else [axis % max(len(tile.shape), 1)]
         sides = (1 if at in gone else side for at, side in enumerate(tile.shape))
         shape = tuple(side for at, side in enumerate(sides) if keep_dims or at not in gone)
         result = self._work.made(Tile(shape, tile.element), tile)
+        # Warps share out the rows, so a sum down a column goes through shared memory.
+        self._work.add(reduced=tile.size, reductions=1, column_reductions=0 in gone)
+        self._work.reach(largest_reduction=tile.size, longest_reduction=tile.size / result.size)
         return (result, Tile(shape)) if more.get("return_indices") else result
 
 

@@ -10,7 +10,7 @@ from gemmpick.autotuning.identity import plain_value, tensors_in
 from gemmpick.autotuning.untimed.tiles import FAR, Element, Tile
 from gemmpick.autotuning.untimed.walking import work_of
 
-_OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": 0}
+_OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": 255}
 
 
 class Launch(NamedTuple):
@@ -40,7 +40,7 @@ def facts_of(kernel: Any, launches: Sequence[Launch]) -> list[dict[str, float]]:
         own = {name: value for name, value in arguments.items() if name in names}
         if (same := repr((own, grid))) not in read:
             read[same] = work_of(kernel, {name: _seen(x) for name, x in own.items()}, grid)
-        options = {name: arguments.get(name) or usual for name, usual in _OPTIONS.items()}
+        options = {name: arguments.get(name, usual) or 1 for name, usual in _OPTIONS.items()}
         sizes = {"programs": math.prod(grid), "tensor_bytes": sum(map(_bytes, own.values()))}
         found.append(options | sizes | read[same])
     return found

@@ -42,6 +42,7 @@ class Tile:
     element: Element = INTEGER
     strides: Shape | None = None  # of indices and pointers along each axis, where they are regular
     typical: float | None = None  # a scalar's value in the middle of the grid
+    origin: str = ""  # "load" or "dot", until something is computed from it
     born: int = 0  # this and the next are places in the walk
     last_used: int = 0
 

@@ -11,6 +11,7 @@ import math
 import textwrap
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -39,7 +40,9 @@ class _Function(NamedTuple):
 def work_of(kernel: Any, arguments: Mapping[str, Any], grid: Sequence[Any]) -> dict[str, float]:
     """An argument is a constant or a `Tile`."""
     work = Work()
-    _Walk(innermost(kernel), work, Language(work, grid), []).run([], arguments)
+    # A worse order is better than an error in a kernel that Triton can compile.
+    with suppress(OSError, RecursionError, SyntaxError, *_NOT_UNDERSTOOD):
+        _Walk(innermost(kernel), work, Language(work, grid), []).run([], arguments)
     return work.counts()
 
 

@@ -14,13 +14,14 @@ TOTALS = (
     *("stored_bytes", "stored_sectors", "stores", "atomic_elements"),
     *("dot_flops", "dots", "wide_dot_flops"),
     *("elementwise", "transcendental", "reduced", "reductions", "scanned", "transposed", "trips"),
+    *("operations", "integer_elements", "divided", "column_reductions", "computed_operand_bytes"),
 )
 LARGEST = (
-    *("largest_load", "largest_store", "largest_tile", "largest_reduction"),
+    *("largest_load", "largest_store", "largest_tile", "largest_reduction", "longest_reduction"),
     *("dot_rows", "dot_columns", "dot_depth", "dot_output", "dot_operand_bytes"),
     *("loop_loaded_bytes", "loop_dot_loaded_bytes", "longest_loop", "carried_bytes"),
 )
-NAMES = (*TOTALS, *LARGEST, "fewest_dot_rows", "live_bytes", "code_elements")
+NAMES = (*TOTALS, *LARGEST, "fewest_dot_rows", "live_bytes", "live_computed_bytes", "code_elements")
 
 
 class Work:
@@ -30,11 +31,17 @@ class Work:
         self._tiles: list[Tile] = []
 
     def counts(self) -> dict[str, float]:
-        changes = [0.0] * (self._clock + 2)
-        for tile in self._tiles:
+        """What a product takes straight from a load may stay in shared memory."""
+        computed = [tile for tile in self._tiles if tile.origin != "load"]
+        live = {"live_bytes": self._peak(self._tiles), "live_computed_bytes": self._peak(computed)}
+        return self._counts | live
+
+    def _peak(self, tiles: list[Tile]) -> float:
+        changes = [0.0] * (self._clock + 1)
+        for tile in tiles:
             changes[tile.born] += tile.bytes
             changes[max(tile.born, tile.last_used)] -= tile.bytes
-        return self._counts | {"live_bytes": max(accumulate(changes))}
+        return max(accumulate(changes))
 
     def add(self, **amounts: float) -> None:
         for name, amount in amounts.items():
@@ -72,6 +79,7 @@ class Work:
         (rows, depth), columns = left.shape[-2:], right.shape[-1]
         flops = 2 * left.size * columns
         self.add(dots=1, dot_flops=flops, wide_dot_flops=flops * (left.element.size > 2))
+        self.add(computed_operand_bytes=sum(x.bytes for x in (left, right) if x.origin != "load"))
         self.reach(dot_rows=rows, dot_columns=columns, dot_depth=depth, dot_output=rows * columns)
         self.reach(dot_operand_bytes=left.bytes + right.bytes)
         self._counts["fewest_dot_rows"] = min(self._counts["fewest_dot_rows"] or rows, rows)
