@@ -95,7 +95,13 @@ def main(operation: str, out: Path, lock: Path) -> None:
         import gemmpick  # noqa: F401  # torch does this where gemmpick is installed
 
     card, step = Card(lock, is_shared=not is_ours), step_of(operation)
-    triton.testing.do_bench = card.turn()(triton.testing.do_bench)
+    do_bench = card.turn()(triton.testing.do_bench)
+
+    def in_turn(launch: Callable[[], None], *args: Any, **kwargs: Any) -> Any:
+        launch()  # Triton compiles at the first launch, which needs no turn
+        return do_bench(launch, *args, **kwargs)
+
+    triton.testing.do_bench = in_turn
     torch.cuda.synchronize()
     print("ready", flush=True)
     os.read(0, 1)

@@ -23,6 +23,7 @@ HELD_OUT_KERNELS = {
     "chunk_kda_bwd_kernel_intra",
     "chunk_kda_bwd_kernel_wy_dqkg",
     "chunk_kda_fwd_kernel_h_o",
+    "chunk_kda_fwd_kernel_inter_solve",
     "chunk_kda_fwd_kernel_inter_solve_wy",
     "chunk_kda_fwd_kernel_intra_sub_chunk",
     "chunk_kda_fwd_kernel_intra_token_parallel",

@@ -89,5 +89,5 @@ def _microseconds(x: Columns) -> Columns:
         "scalar_us": programs * scalar / 2e5,
         "waiting_us": np.ceil(x["waves"]) * (1 + 0.3 * steps),
     }
-    total = sum(parts.values())
+    total = np.add.reduce(list(parts.values()))
     return parts | {f"{name}_share": us / total for name, us in parts.items()} | {"total_us": total}
