@@ -8,7 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from operator import add
+from operator import mul
 from types import FunctionType, SimpleNamespace
 
 import torch
@@ -21,11 +21,15 @@ from gemmpick.kernels.common.rounding import ceil_div
 from gemmpick.kernels.experts.by_torch import ACTIVATE
 
 _DEADLOCK_SECONDS = 20
+_ALL = torch.tensor(True)
 _own = threading.local()
 
 
 class Registers(torch.Tensor):
     type = SimpleNamespace(layout=None)
+
+    def split(self):
+        return self.unbind(-1)
 
 
 class Shared:
@@ -64,8 +68,10 @@ class Address:
         assert (torch.as_tensor(offset) >= 0).all()
         return Address(self.tensor, self.at + offset)
 
-    def load(self):
-        return self.memory[self.at].item()
+    def load(self, present=_ALL, other=0):
+        if not self.at.dim():
+            return self.memory[self.at].item()
+        return self.memory[self.at.where(present, 0)].where(present, other)
 
     def store(self, values, present):
         self.memory[self.at[present]] = values[present]
@@ -99,26 +105,38 @@ def _allocate(dtype, shape, layout):
 
 
 def _overlap(descriptor, at, shared):
-    assert tuple(shared.shape) == descriptor.block and min(at) >= 0
-    window = descriptor.matrix[tuple(map(slice, at, map(add, at, shared.shape)))]
-    return window, shared.memory[tuple(map(slice, window.shape))]
+    """The places in memory that a copy reaches, and the corner of `shared` that they match."""
+    assert tuple(shared.shape) == descriptor.block_shape and min(at) >= 0
+    sides = [
+        max(0, min(x, y - z)) for x, y, z in zip(shared.shape, descriptor.shape, at, strict=True)
+    ]
+    first = sum(map(mul, at, descriptor.strides)) % 2**63  # as addresses of 16-bit elements wrap
+    places = torch.tensor(first - 2**63 * (first >= 2**62))
+    for side, stride in zip(sides, descriptor.strides, strict=True):
+        places = places[..., None] + torch.arange(side) * stride
+    assert (places >= 0).all()
+    return descriptor.memory, places, shared.memory[tuple(map(slice, sides))]
 
 
 def _tma_load(descriptor, at, barrier, shared):
-    window, inside = _overlap(descriptor, at, shared)
+    memory, places, inside = _overlap(descriptor, at, shared)
     shared.memory.zero_()
-    inside.copy_(window)
+    inside.copy_(memory[places].float() if memory.itemsize > 1 else memory.float()[places])
     barrier.update(0, -shared.memory.numel() * descriptor.dtype.itemsize)
 
 
 def _copy_async(shared, addresses, present):
-    shared.memory.zero_()[present] = addresses.memory[addresses.at[present]]
+    shared.memory.zero_()[present] = addresses.memory[addresses.at[present]].float()
+
+
+def _copies_arrive(barrier, increment_count):
+    barrier.update(_own.threads, 0)
 
 
 def _store_wait(in_flight):
     while len(_own.stores) > in_flight:
-        window, inside = _own.stores.pop(0)
-        window.copy_(inside)
+        memory, places, inside = _own.stores.pop(0)
+        memory[places] = inside.to(memory.dtype)
 
 
 def _mma(a, b, total, use_acc=True, is_async=False):
@@ -135,12 +153,12 @@ def _mma_wait(in_flight, results):
 
 
 def _specialise(partitions, warps, registers):
-    def run(function, arguments):
-        _own.products, _own.stores = [], []
+    def run(function, arguments, own_warps):
+        _own.products, _own.stores, _own.threads = [], [], 32 * own_warps
         function(*arguments)
 
     with ThreadPoolExecutor(len(partitions)) as threads:
-        list(threads.map(run, *zip(*partitions, strict=True)))
+        list(threads.map(run, *zip(*partitions, strict=True), [4, *warps]))
 
 
 def _gather(vector, positions, present):
@@ -168,11 +186,15 @@ def _place_of(tile, mark, grouping, block_m):
     return group, start + row, end, across
 
 
+def _end_of(offsets, group, groups, rows):
+    return min(max(offsets.memory[group].item(), 0), rows) if 0 <= group < groups else 0
+
+
 def _nothing(*arguments):
     return None
 
 
-def _scope(kernel, block, blocks, column_tiles):
+def _scope(kernel, block, blocks):
     """The kernel's globals, with Gluon and the shared device functions replaced."""
     gl = SimpleNamespace(
         program_id=lambda axis: block, num_programs=lambda axis: blocks,
@@ -184,7 +206,9 @@ def _scope(kernel, block, blocks, column_tiles):
         load=Address.load, store=Address.store,
         inline_asm_elementwise=lambda code, constraints, values, *_, **__: values[0],
         SwizzledSharedLayout=_nothing, SliceLayout=_nothing, BlockedLayout=_nothing,
-        NVMMADistributedLayout=_nothing,
+        NVMMADistributedLayout=_nothing, NVMMASharedLayout=_nothing,
+        cast=lambda value, dtype: value, int32=None, uint32=None, minimum=min,
+        maximum=lambda value, least: value + (least - value) * (value < least),
     )  # fmt: skip
     scope = {
         "gl": gl,
@@ -203,7 +227,7 @@ def _scope(kernel, block, blocks, column_tiles):
         ),
         "tma": SimpleNamespace(store_wait=_store_wait),
         "copy_async": _copy_async,
-        "async_copy": SimpleNamespace(mbarrier_arrive=lambda barrier, **_: barrier.update(32, 0)),
+        "async_copy": SimpleNamespace(mbarrier_arrive=_copies_arrive),
         "tma_load": _tma_load,
         "tma_store": lambda *copy: _own.stores.append(_overlap(*copy)),
         "group_barrier": _nothing,
@@ -211,24 +235,34 @@ def _scope(kernel, block, blocks, column_tiles):
         "locate": _locate,
         "place_in": _place_in,
         "place_of": _place_of,
-        "divide": lambda tile, by_column_tiles: tile // column_tiles,
+        "divide": lambda value, by: (
+            (value if isinstance(value, int) else value.long()) * (by & 0xFFFFFFFF) >> (by >> 32)
+        ),
+        "blocks_in": ceil_div,
+        "end_of": _end_of,
+        "halves": lambda values: values.chunk(2, 1),
         "activate": lambda gate, name: ACTIVATE[name](gate),
         "load_bias": lambda bias, size, at: _gather(bias, at, at < size),
         "load_scales": lambda scales, step, at, size: _gather(scales, at * step, at < size),
     }
-    for name, value in kernel.fn.__globals__.items():
-        if isinstance(value, constexpr):
-            scope[name] = value.value
-        elif isinstance(value, type(kernel)):
-            scope[name] = FunctionType(value.fn.__code__, scope)
+    modules = [kernel.fn.__globals__]
+    for names in modules:
+        for name, value in names.items():
+            if isinstance(value, constexpr):
+                scope.setdefault(name, value.value)
+            elif isinstance(value, type(kernel)) and name not in scope:
+                scope[name] = FunctionType(value.fn.__code__, scope)
+                modules.append(value.fn.__globals__)
     return scope
 
 
 def _resolved(argument):
     if isinstance(argument, TensorDescriptor):
-        matrix = argument.base.as_strided(argument.shape, argument.strides)
-        block = tuple(argument.block_shape)
-        return SimpleNamespace(matrix=matrix, block=block, dtype=matrix.dtype, layout=None)
+        base, block = argument.base, tuple(argument.block_shape)
+        return SimpleNamespace(
+            memory=Address(base).memory, shape=argument.shape, strides=argument.strides,
+            block_shape=block, dtype=base.dtype, layout=None,
+        )  # fmt: skip
     return Address(argument) if isinstance(argument, torch.Tensor) else argument
 
 
@@ -240,7 +274,7 @@ class _StandIn:
         def run(**named):
             arguments = [_resolved(named[name]) for name in self.kernel.arg_names]
             for block in range(grid[0]):
-                scope = _scope(self.kernel, block, grid[0], named.get("column_tiles"))
+                scope = _scope(self.kernel, block, grid[0])
                 scope[self.kernel.__name__](*arguments)
 
         return run

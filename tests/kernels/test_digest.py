@@ -138,7 +138,8 @@ def test_the_digest_reaches_a_gluon_kernel(monkeypatch):
 
 def test_a_triton_without_gluon_changes_only_those_digests(monkeypatch):
     before = every_digest()
-    for module in ("dense.gluon_gemm", "grouped.device.warp_specialised"):
+    folders = "grouped.device", "grouped_gradient"
+    for module in ("dense.gluon_gemm", *(f"{each}.warp_specialised" for each in folders)):
         monkeypatch.setitem(sys.modules, f"gemmpick.kernels.{module}", None)
     for name, digests in every_digest().items():
         changed = dict(digests.items() - before[name].items()).keys()

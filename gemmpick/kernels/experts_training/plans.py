@@ -15,7 +15,14 @@ from gemmpick.kernels.experts.device.sorting import sorting_launches
 from gemmpick.kernels.experts.device.summing import summing_launch
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import DOWN, GATE_UP, ExpertsGemm
-from gemmpick.kernels.experts_training.device import PAIRS_OF_A_BLOCK, gated_gemm, sum_parts
+from gemmpick.kernels.experts_training.device import (
+    COPIED_COLUMNS,
+    COPIED_ROWS,
+    PAIRS_OF_A_BLOCK,
+    copy_tokens,
+    gated_gemm,
+    sum_parts,
+)
 from gemmpick.kernels.experts_training.operands import TrainingForm, TrainingOperands
 from gemmpick.kernels.experts_training.operation import OPERATION
 from gemmpick.kernels.experts_training.problem import (
@@ -26,7 +33,8 @@ from gemmpick.kernels.experts_training.problem import (
 )
 from gemmpick.kernels.grouped.device.gemm import Grouping, grouped_launch
 from gemmpick.kernels.grouped.product import Gate, GroupedProduct
-from gemmpick.kernels.grouped_gradient.device import OuterProducts, outer_launch
+from gemmpick.kernels.grouped_gradient.device import OuterProducts
+from gemmpick.kernels.grouped_gradient.space import launch_of
 
 
 def _operand(name: str, dtype: str, alignment: int = FULL_ALIGNMENT) -> Pointer:
@@ -47,9 +55,7 @@ def plan(params: Params, call: tuple[Key, TrainingForm | None], gpu: Gpu) -> Tri
     )
     if gemm.gemm in OF_WEIGHTS:
         outer = OuterProducts(gemm.pairs, gemm.experts, a, b, c.pointer, OFFSETS, top_k=gemm.top_k)
-        is_down = gemm.gemm == DOWN_WEIGHT
-        outer = outer._replace(a_order=_ORDER) if is_down else outer._replace(b_order=_ORDER)
-        return TritonPlan((outer_launch(params, outer, gpu),))
+        return TritonPlan(_of_weights(params, outer, gemm, scratch, gpu), scratch.bytes)
     n = gemm.intermediate if gemm.gemm in (GATE_UP, DOWN_INPUT) else gemm.hidden
     is_forward = gemm.gemm in (GATE_UP, DOWN)
     product = GroupedProduct(gemm.pairs, n, a.length, gemm.experts, a, b, c, is_forward)
@@ -69,6 +75,28 @@ def plan(params: Params, call: tuple[Key, TrainingForm | None], gpu: Gpu) -> Tri
             summing_launch(layer, ExpertsForm(), rows, c, gpu),
         ]
     return TritonPlan(tuple(launches), scratch.bytes)
+
+
+def _of_weights(
+    params: Params, outer: OuterProducts, gemm: TrainingGemm, scratch: Scratch, gpu: Gpu
+) -> tuple[Launch, ...]:
+    """For wide experts, copying the tokens once costs less than gathering them in each tile."""
+    is_down = gemm.gemm == DOWN_WEIGHT
+    if "copies" not in params:
+        outer = outer._replace(a_order=_ORDER) if is_down else outer._replace(b_order=_ORDER)
+        return (launch_of(params, outer, gpu),)
+    tokens = outer.a if is_down else outer.b
+    rows = scratch.matrix(gemm.dtype, gemm.pairs, gemm.hidden)
+    outer = outer._replace(a=rows) if is_down else outer._replace(b=rows)
+    main = launch_of(params, outer, gpu)
+    arguments = main.arguments | {
+        "tokens": tokens.pointer,
+        "copy": rows.pointer,
+        "n": Size(gemm.hidden, rows.vector),
+        "order": _ORDER,
+    }
+    grid = ceil_div(gemm.pairs, COPIED_ROWS.value), ceil_div(gemm.hidden, COPIED_COLUMNS.value)
+    return Launch(copy_tokens, grid, arguments, 4), main
 
 
 def _gated_launch(

@@ -15,6 +15,7 @@ from gemmpick.kernels.common.tiles import (
 # Rows for each group, on average, outside which a tile of this height is not worth timing.
 _ROWS_PER_GROUP = {16: (0, 32), 32: (4, 96), 64: (8, 768), 128: (40, UNBOUNDED)}
 SPECIALISED_STAGING_BYTES = 2**14 + 5 * 2**10  # for the parts of a 16-bit C, and the scales
+_BUFFER_BYTES = 2 * 64 * 64 * 2  # a 16-bit piece of a tile, for each of two groups of warps
 _FLAGS = "flatten", "packed", "prefetch"  # parameters that a name spells out
 
 # It takes any sizes, on any card.
@@ -47,6 +48,7 @@ def grouped_instance(
     shared_bytes = pipeline_bytes(params, 1 if is_fp8 else 2) + BARRIER_BYTES
     if params.get("flatten"):  # a tile is transposed in shared memory while the pipeline is full
         shared_bytes += params["block_m"] * params["block_n"]
+    shared_bytes += params.get("buffers", 0) * _BUFFER_BYTES
     if params.get("specialised"):
         shared_bytes += SPECIALISED_STAGING_BYTES
     elif is_fp8:

@@ -6,7 +6,7 @@ from gemmpick.core.dtypes import FULL_ALIGNMENT
 from gemmpick.core.errors import InputError
 from gemmpick.core.gpu import Gpu
 from gemmpick.core.key import Key
-from gemmpick.kernels.backends.launch import Matrix, Pointer
+from gemmpick.kernels.backends.launch import Launch, Matrix, Pointer
 from gemmpick.kernels.backends.triton_plan import TritonPlan
 from gemmpick.kernels.common.call import Slot
 from gemmpick.kernels.common.family import families_of, vendor_family
@@ -19,14 +19,22 @@ from gemmpick.kernels.grouped_gradient.operation import OPERATION, sizes_of
 from gemmpick.kernels.grouped_gradient.trial import GradientTrial
 from gemmpick.kernels.space import KernelSpace
 
-# By family. A tile's sides are those of the weights, and its steps go over a group's rows.
-TILES = {
-    "tiled": tiles("64x128x32/3/4 128x128x32/4/4 128x128x64/3/4 128x256x64/4/8")
-    + tiles("128x128x32/4/4", persistent=2),
-    "tma": tiles("128x128x64/3/4 128x256x64/4/8 256x128x64/4/8", tma=1)
-    + tiles("128x256x64/4/8", tma=1, persistent=1),
-}
-TILES_OF_DIGESTS = tiles("64x128x32/3/4") + tiles("128x256x64/4/8", tma=1, persistent=1)
+# A tile's sides are those of the weights, and its steps go over a group's rows.
+TILED = tiles("64x128x32/3/4 128x128x32/4/4")
+# Gluon's two groups of warps share a large tile, and take small ones in turns.
+SHARED = tiles("128x256x64/4/4 256x128x64/4/4", tma=1, persistent=1, buffers=2)
+IN_TURNS = tiles("128x128x64/4/4 128x128x64/5/4", tma=1, persistent=1, buffers=4)
+TILES_OF_DIGESTS = tiles("64x128x32/3/4")
+GLUON_TILES_OF_DIGESTS = tiles("128x256x64/4/4 128x128x64/4/4", tma=1, persistent=1, buffers=2)
+
+
+def launch_of(params: Params, product: OuterProducts, gpu: Gpu) -> Launch:
+    if "buffers" not in params:
+        return outer_launch(params, product, gpu)
+    # Here, so that the Triton kernel still runs under a Triton whose Gluon has changed.
+    from gemmpick.kernels.grouped_gradient.warp_specialised import specialised_outer_launch
+
+    return specialised_outer_launch(params, product, gpu)
 
 
 def plan(params: Params, call: tuple[Key, tuple[int, int] | None], gpu: Gpu) -> TritonPlan:
@@ -39,7 +47,7 @@ def plan(params: Params, call: tuple[Key, tuple[int, int] | None], gpu: Gpu) -> 
     a_row, b_row = strides or (m, n)
     matrices = Matrix(a, rows, m, a_row, 0), Matrix(b, rows, n, b_row, 0)
     product = OuterProducts(rows, groups, *matrices, c, Pointer(Slot.BIAS, "int32", 4))
-    return TritonPlan((outer_launch(params, product, gpu),))
+    return TritonPlan((launch_of(params, product, gpu),))
 
 
 def _torchs(given: GroupedOperands) -> Tensor:
@@ -49,10 +57,11 @@ def _torchs(given: GroupedOperands) -> Tensor:
 _KINDS = OPERATION.kinds(*({"dtype": each} for each in OPERATION.dtypes))
 _INSTANCES = [
     grouped_instance(f"{OPERATION.name}_{family}", params, _KINDS, {})
-    for family, every in TILES.items()
+    for family, every in (("tiled", TILED), ("warp_specialised", SHARED + IN_TURNS))
     for params in every
 ]
-_FAMILIES = vendor_family(lambda key: _torchs) | families_of(_INSTANCES, plan, TILES_OF_DIGESTS)
+_FAMILIES = vendor_family(lambda key: _torchs)
+_FAMILIES |= families_of(_INSTANCES, plan, TILES_OF_DIGESTS, GLUON_TILES_OF_DIGESTS)
 SPACE = KernelSpace(
     _FAMILIES, GradientTrial, [OPERATION.problem(rows=30000, groups=60, m=2048, n=520)]
 )

@@ -14,6 +14,8 @@ from gemmpick.kernels.grouped.routing import routings, weight_copies
 from gemmpick.kernels.grouped_gradient.by_torch import outer_products_by_torch
 from gemmpick.kernels.grouped_gradient.operation import sizes_of
 
+_CHECKED_AT_ONCE = 2**24  # elements
+
 
 class GradientTrial(Trial):
     def __init__(self, key: Key, copies: int, device: torch.device, seed: int = 0) -> None:
@@ -51,10 +53,10 @@ class GradientTrial(Trial):
 
 
 def are_sums_right(result: Tensor, exact: Tensor, offsets: Tensor, rounds_once: bool) -> bool:
-    """For sums of products of normal values. A group at a time, which takes less memory."""
+    """For sums of products of normal values. A few groups at a time, which takes less memory."""
     dtype = str(result.dtype).removeprefix("torch.")
     sizes = offsets.diff(prepend=offsets.new_zeros(1)).tolist()
-    return all(
-        is_within(own, wanted, slack(k, dtype, result.dtype, rounds_once) * math.sqrt(k))
-        for own, wanted, k in zip(result, exact, sizes, strict=True)
-    )
+    margins = exact.new_tensor([slack(k, dtype, result.dtype, rounds_once) * k**0.5 for k in sizes])
+    at_once = max(1, _CHECKED_AT_ONCE // exact[0].numel())
+    runs = (each.split(at_once) for each in (result, exact, margins[:, None, None]))
+    return all(is_within(*run) for run in zip(*runs, strict=True))

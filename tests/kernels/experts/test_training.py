@@ -7,6 +7,7 @@ from gemmpick.core.instance import VENDOR
 from gemmpick.kernels.experts_training.operation import OPERATION
 from gemmpick.kernels.experts_training.problem import GEMMS
 from gemmpick.kernels.experts_training.space import SPACE
+from tests.kernels.gluon_stand_in import runner
 from tests.kernels.grouped.samples import GPU, one_of_each_path
 from tests.products import DEVICE
 
@@ -27,7 +28,7 @@ CASES = [
 @pytest.mark.parametrize(("gemm", "instance"), CASES, ids=str)
 def test_each_path_on_ragged_tiles(gemm, instance):
     trial = SPACE.trial(key := key_for(gemm), 1, torch.device(DEVICE))
-    assert trial.is_right(SPACE.plan(instance, key, GPU).runner(GPU))
+    assert trial.is_right(runner(SPACE.plan(instance, key, GPU), GPU))
 
 
 @pytest.mark.parametrize("gemm", GEMMS)

@@ -15,5 +15,6 @@ def one_of_each_path(instances):
     paths = {}
     for each in ours:
         flags = (name in each.params for name in _PATHS)
-        paths.setdefault((each.family, each.legality.kinds, *flags), each)
+        tile = each.name if "buffers" in each.params else None  # which decides the warps' roles
+        paths.setdefault((each.family, each.legality.kinds, tile, *flags), each)
     return list(paths.values())

@@ -8,6 +8,7 @@ from gemmpick.kernels.grouped.call import GroupedOperands
 from gemmpick.kernels.grouped_gradient import by_torch
 from gemmpick.kernels.grouped_gradient.operation import OPERATION
 from gemmpick.kernels.grouped_gradient.space import SPACE
+from tests.kernels.gluon_stand_in import runner
 from tests.kernels.grouped.samples import GPU, one_of_each_path
 from tests.products import DEVICE
 from tests.runtime.picks import same, whole
@@ -20,7 +21,7 @@ def products(instance, a, b, ends):
     key = OPERATION.problem(rows=len(a), groups=len(ends), m=M, n=N, dtype="float16")
     c, offsets = a.new_full((len(ends), M, N), torch.nan), torch.tensor(ends, device=DEVICE).int()
     plan = SPACE.plan(instance, key, GPU, (a.stride(0), b.stride(0)))
-    plan.runner(GPU)(GroupedOperands(a, b, c, offsets))
+    runner(plan, GPU)(GroupedOperands(a, b, c, offsets))
     return c
 
 
