@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gemmpick.core.gpu import Gpu
 from gemmpick.core.instance import VENDOR
 from gemmpick.core.key import Key
 from gemmpick.kernels.experts import by_torch
@@ -33,6 +34,7 @@ from gemmpick.runtime.experts_tensors import (
     packed,
 )
 from gemmpick.runtime.selectors import card_of, selector_of
+from gemmpick.selector import Selector
 from gemmpick.serving import no_selector
 
 _OF_GRADIENTS = GATE_UP_INPUT, GATE_UP_WEIGHT, DOWN_WEIGHT  # those of x, gate_up and down
@@ -60,9 +62,15 @@ def _obstacle(given: Tensors, gate: Gate) -> str | None:
     keys = _keys((*given.expert_ids.shape, *given.down.shape), x.dtype)
     if reason := OPERATION.refusal(keys[GATE_UP]) or obstacle_in_memory(given):
         return reason
-    gpu = card_of(device)
-    ranked = (ranking.required(x, gpu) or ranking.picks(x, gpu, device) for x in keys.values())
+    selector = selector_of(OPERATION.name, gpu := card_of(device))
+    ranked = (ranking.required(x, gpu) or _picks(x, gpu, device, selector) for x in keys.values())
     return None if any(x.instances[0] != VENDOR for x in ranked) else "torch is every GEMM's pick"
+
+
+@lru_cache(2**12)
+def _picks(key: Key, gpu: Gpu, device: int, selector: Selector | None) -> ranking.Ranked:
+    """The selector is an argument so that a new one is asked again."""
+    return ranking.picks(key, gpu, device)
 
 
 @ops.constant_in_graphs
@@ -79,7 +87,8 @@ def _why_off(device: int) -> str | None:
 def run(given: Tensors, activation: str) -> Tensor:
     x, gate_up, down, ids, weights = given[:5]
     needs = [each.requires_grad for each in (x, gate_up, down)]
-    return _forward(x, gate_up, down, weights.float(), ids.long(), activation, needs)[0]
+    layer = _forward_op if is_traced() else _EagerLayer.apply
+    return layer(x, gate_up, down, weights.float(), ids.long(), activation, needs)[0]
 
 
 @lru_cache(2**12)
@@ -91,14 +100,14 @@ def _keys(sizes: tuple[int, ...], dtype: torch.dtype) -> dict[str, Key]:
 def _multiply(key: Key, form: TrainingForm, given: TrainingOperands) -> TrainingOperands:
     """Runs the key's pick, and gives the operands with those that it wrote."""
     gemm, device = TrainingGemm.of(key), given.a.get_device()
-    with torch.cuda.device(device), torch.autocast(given.a.device.type, enabled=False):
-        if not (runner := router.runner(key, device, form, None)):
+    with torch.cuda.device(device):
+        if runner := router.runner(key, device, form, None):
+            runner(given := given._replace(**new_outputs(gemm, form, given.a)))
+            return given
+        with torch.autocast(given.a.device.type, enabled=False):
             return given._replace(**BY_TORCH[gemm.gemm](given, form.activation))
-        runner(given := given._replace(**new_outputs(gemm, form, given.a)))
-    return given
 
 
-@torch.library.custom_op("gemmpick::experts_forward", mutates_args=())
 def _forward(
     x: Tensor, gate_up: Tensor, down: Tensor, weights: Tensor, ids: Tensor, activation: str,
     needs: Sequence[bool],
@@ -115,14 +124,12 @@ def _forward(
     return out, first.sums, first.order, first.places, first.offsets
 
 
-@_forward.register_fake
 def _fake_forward(x: Tensor, gate_up: Tensor, _: Tensor, weights: Tensor, *__: Any) -> Any:
     pairs, (experts, rows, _length) = weights.numel(), gate_up.shape
     routing = (x.new_empty(count, dtype=torch.int32) for count in (pairs, pairs, experts))
     return x.new_empty(x.shape), x.new_empty(pairs, rows), *routing
 
 
-@torch.library.custom_op("gemmpick::experts_backward", mutates_args=())
 def _backward(
     x: Tensor, gate_up: Tensor, down: Tensor, weights: Tensor, sums: Tensor, order: Tensor,
     places: Tensor, offsets: Tensor, grad: Tensor, activation: str, needs: Sequence[bool],
@@ -150,7 +157,6 @@ def _backward(
     return of_x, of_gate_up, of_down, given.of_weights
 
 
-@_backward.register_fake
 def _fake_backward(*given: Any) -> Any:
     wanted = zip(given[:4], (*given[-1], True), strict=True)
     return tuple(each.new_empty(each.shape if is_needed else 0) for each, is_needed in wanted)
@@ -174,7 +180,8 @@ def _gradients(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, 
     elif torch.is_grad_enabled():
         found = _differentiable_gradients(inputs, ids, Gate(ctx.activation), grad)
     else:
-        found = _backward(*inputs, sums, order, places, offsets, grad, ctx.activation, needs[:3])
+        backward: Any = _backward_op if is_traced() else _backward
+        found = backward(*inputs, sums, order, places, offsets, grad, ctx.activation, needs[:3])
     return (
         *(x if needed else None for x, needed in zip(found, needs, strict=True)),
         None,
@@ -196,4 +203,19 @@ def _differentiable_gradients(
     return [next(found) if each.requires_grad else None for each in views]
 
 
-_forward.register_autograd(_gradients, setup_context=_remember)
+class _EagerLayer(torch.autograd.Function):
+    """What the two ops do, without the host's time for dispatching them."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        _remember(ctx, inputs, output := _forward(*inputs))
+        return output
+
+    backward = staticmethod(_gradients)
+
+
+_forward_op = torch.library.custom_op("gemmpick::experts_forward", _forward, mutates_args=())
+_backward_op = torch.library.custom_op("gemmpick::experts_backward", _backward, mutates_args=())
+_forward_op.register_fake(_fake_forward)
+_backward_op.register_fake(_fake_backward)
+_forward_op.register_autograd(_gradients, setup_context=_remember)
