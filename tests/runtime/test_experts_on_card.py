@@ -33,6 +33,18 @@ from tests.runtime.experts_picks import (
 pytestmark = pytest.mark.gpu
 BF16 = torch.bfloat16
 PERSISTENT = "experts_persistent_128x128x64_s3_w4_p2_flatten_packed"
+SANITIZED = {
+    "inference": (
+        "kernels/grouped/test_grouped_mm",
+        "kernels/experts/test_gemms",
+        "runtime/test_experts",
+    ),
+    "training": (
+        "kernels/grouped/test_gradient",
+        "kernels/experts/test_training",
+        "runtime/test_experts_training",
+    ),
+}
 
 
 def awkward_problems(operation):
@@ -70,10 +82,10 @@ def test_every_instance_on_awkward_shapes(name):
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-def test_no_id_or_offset_leads_outside_a_tensor():
+@pytest.mark.parametrize("files", SANITIZED.values(), ids=SANITIZED)
+def test_no_id_or_offset_leads_outside_a_tensor(files):
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
-    files = "tests/kernels/grouped", "tests/kernels/experts", "tests/runtime/test_experts.py"
-    tests = [sys.executable, "-m", "pytest", "-q", *files, "tests/runtime/test_experts_training.py"]
+    tests = [sys.executable, "-m", "pytest", "-q", *(f"tests/{each}.py" for each in files)]
     chosen = "-k", "ragged or no_offsets or each_path or no_expert or any_strides or any_mixture"
     # In torch's cache, an access past a tensor's end would land in memory that is allocated.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

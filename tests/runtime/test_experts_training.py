@@ -10,7 +10,14 @@ import gemmpick
 from gemmpick.kernels.experts_training.problem import GEMMS
 from gemmpick.workloads import read_workload
 from tests.kernels.experts.layers import ACTIVATIONS, layer, with_gpt_oss_form
-from tests.kernels.experts.training import GATED, OUTER, SUMMED, gemms_that_ran, select_training
+from tests.kernels.experts.training import (
+    GATED,
+    LARGE,
+    OUTER,
+    SUMMED,
+    gemms_that_ran,
+    select_training,
+)
 from tests.products import DEVICE
 from tests.runtime.picks import same, select
 
@@ -161,7 +168,6 @@ def test_a_double_backward_falls_to_torch_with_weights_that_come_from_x():
     assert gemms_that_ran() == Counter(["gate_up", "down"])
 
 
-@pytest.mark.shipped
 @pytest.mark.parametrize("settings", [{}, {"time_picks": True}])
 def test_with_no_selector_torch_runs(settings):
     gemmpick.configure(**settings)
@@ -197,7 +203,7 @@ def test_batch_invariance_still_refuses_gradients():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("ours", [(GATED, SUMMED, OUTER), (GATED,), (SUMMED, OUTER)], ids=len)
+@pytest.mark.parametrize("ours", [(GATED, SUMMED, OUTER), (GATED,), (SUMMED, OUTER), LARGE[0]])
 def test_a_graph_holds_both_passes_and_follows_the_routing(ours, dtype):
     select("experts_training", *ours)
     torch.use_deterministic_algorithms(False)
@@ -212,8 +218,9 @@ def test_a_graph_holds_both_passes_and_follows_the_routing(ours, dtype):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_large_layer_is_deterministic_and_never_waits_for_the_card(dtype):
-    select_training()
+@pytest.mark.parametrize("ours", [(GATED, SUMMED, OUTER), *LARGE])
+def test_a_large_layer_is_deterministic_and_never_waits_for_the_card(ours, dtype):
+    select("experts_training", *ours)
     given = layer(3000, top_k=4, experts=16, hidden=520, inner=264, dtype=dtype)
     wanted = with_gradients(gemmpick.experts, given)
     torch.cuda.set_sync_debug_mode("error")
@@ -222,4 +229,49 @@ def test_a_large_layer_is_deterministic_and_never_waits_for_the_card(dtype):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     same(found, wanted)
+    assert gemms_that_ran() == Counter(2 * GEMMS)
+    assert_near(found, with_gradients(plain, given))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ours", LARGE)
+def test_large_tiles_skip_ids_of_no_expert_and_give_an_empty_one_zeros(ours):
+    select("experts_training", *ours)
+    found = with_gradients(gemmpick.experts, given := small(300))
+    assert gemms_that_ran() == Counter(GEMMS) and not (found[2][1].any() or found[3][1].any())
+    assert_near(found, with_gradients(plain, given))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("ours", LARGE)
+def test_a_chain_of_overlapping_passes_gives_the_same_bits_every_time(ours):
+    """Each kernel may start before the last has ended, and its scratch memory is used again."""
+
+    def chain(between):
+        results = []
+        for ids in routings:
+            results += with_gradients(gemmpick.experts, given | {"expert_ids": ids})
+            between()
+        return results
+
+    select("experts_training", *ours)
+    torch.use_deterministic_algorithms(False)
+    given = layer(2000, top_k=8, experts=64, hidden=512, inner=256, dtype=torch.bfloat16)
+    routings = [(given["expert_ids"].roll(step, 0) + step) % (64 - step) for step in range(5)]
+    wanted = chain(torch.cuda.synchronize)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        found = chain(lambda: None)
+    for _ in range(20):
+        graph.replay()
+        same(found, wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.shipped
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("tokens", [3, 3000])
+def test_the_shipped_selector_trains_a_layer(tokens, dtype):
+    given = layer(tokens, top_k=4, experts=16, hidden=1024, inner=512, dtype=dtype)
+    found = with_gradients(gemmpick.experts, given)
+    assert tokens == 3 or gemms_that_ran() == Counter(GEMMS)
     assert_near(found, with_gradients(plain, given))

@@ -11,7 +11,7 @@ import gemmpick
 from gemmpick.runtime import router
 from tests.conftest import HAS_GPU
 from tests.products import DEVICE, matrix
-from tests.runtime.picks import ran, same, select
+from tests.runtime.picks import ran, same, select, whole
 
 GENERAL = "grouped_mm_tiled_64x128x64_s3_w4"
 OF_GRADIENT = "grouped_gradient_tiled_64x128x32_s3_w4"
@@ -137,7 +137,18 @@ def test_the_weight_gradient_runs_on_its_own_pick(sizes, way, order, unwritten_m
     same(results, with_gradients(by_groups, *given))
 
 
+@pytest.mark.gpu
 @pytest.mark.shipped
+def test_the_shipped_selector_runs_the_weight_gradient(unwritten_memory_is_nan):
+    a, b = whole(2000, 1024, dtype=DTYPE), whole(8, 1024, 2048, dtype=DTYPE)
+    offs = torch.tensor([200, 200, 450, 451, 900, 1300, 1700, 2000], device=DEVICE).int()
+    with gemmpick.enable():
+        results = with_gradients(torch._grouped_mm, a, b, offs)
+    [row] = (x for x in gemmpick.coverage() if x.problem.operation == "grouped_gradient")
+    assert row.instance and not results[-1][1].any()
+    same(results, with_gradients(by_groups, a, b, offs))
+
+
 @pytest.mark.filterwarnings("ignore:.*not batch-invariant")
 @pytest.mark.parametrize("settings", [{}, {"batch_invariant": True}, {"time_picks": True}])
 def test_with_no_selector_torch_runs_the_weight_gradient(settings):
