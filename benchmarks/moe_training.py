@@ -4,7 +4,8 @@
     python benchmarks/moe_training.py --step [--selector FILE]
     python benchmarks/moe_training.py --workload > moe_training.csv
 
-A time is that of one layer's forward and backward, called eagerly. Memory is what autograd keeps
+A time is that of the forward and backward of transformers' layer, called eagerly: under `enable()`,
+without it, and without it again as a control. The sides take turns. Memory is what autograd keeps
 for the backward, without the matrices. An error is the largest of the four gradients' distances
 from float32, as a share of the norm. Give the workload to `--exclude`, so that no selector learns
 from these layers. With no GPU, set TRITON_INTERPRET=1: the layers keep their proportions but are
@@ -15,19 +16,23 @@ import random
 import statistics
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import moe_suite
 import torch
 from moe import Weights, difference, transformers_layer
 from program_models import CUDA, DEVICE, decoder
 from program_steps import Program, seconds_of, tokens, training
 from programs import measure as measure_program
 from runtime_results import Results, parser_for
+from sides import switched
 from torch import Tensor
+from triton.runtime import Autotuner
 
 import gemmpick
 from gemmpick.core.key import Key
@@ -36,6 +41,7 @@ from gemmpick.kernels.experts_training.operation import OPERATION
 from gemmpick.kernels.experts_training.problem import GEMMS
 from gemmpick.kernels.grouped.routing import routings
 from gemmpick.kernels.grouped.sampling import Layer
+from gemmpick.kernels.grouped_gradient.operation import OPERATION as GRADIENT
 from gemmpick.runtime import warming
 from gemmpick.runtime.selectors import card_of
 from gemmpick.workloads.listing import Listing
@@ -44,7 +50,7 @@ from gemmpick.workloads.spreadsheet import write_csv
 LAYERS = Layer(128, 8, 2048, 768), Layer(64, 6, 2048, 1408), Layer(8, 2, 4096, 7168)
 TOKENS = 1024, 4096, 16384
 DTYPE = "bfloat16" if CUDA else "float16"  # the interpreter has no bfloat16
-ROUNDS, REPEATS = (7, 3) if CUDA else (1, 1)
+ROUNDS, REPEATS = (7, 4) if CUDA else (1, 1)
 LEAST_MEAN, LEAST_WORST, LEAST_OVER_PEER, MOST_MEMORY, LEAST_STEP = 1.7, 1.15, 1.0, 0.6, 1.3
 
 
@@ -57,6 +63,15 @@ def cases() -> list[tuple[Layer, int]]:
     if CUDA:
         return list(product(LAYERS, TOKENS))
     return [(Layer(8, x.top_k, x.hidden // 16, x.intermediate // 16), 32) for x in LAYERS]
+
+
+def held_out(skew: float = 0) -> Iterator[Key]:
+    """The problems of both operations of training, of these layers and of the moe suite's."""
+    for layer, count in product((*LAYERS, *moe_suite.LAYERS.values()), TOKENS):
+        yield from keys_of(layer, count, skew, "bfloat16")
+        experts, top_k, hidden, inner = layer
+        for m, n in ((2 * inner, hidden), (hidden, inner)):
+            yield GRADIENT.problem(rows=count * top_k, groups=experts, m=m, n=n, skew=skew)
 
 
 def pin_general_instances(keys: list[Key]) -> None:
@@ -78,6 +93,20 @@ def kept_bytes(forward: Callable[[], Tensor], matrices: list[Tensor]) -> int:
     return sum(storage.nbytes() for at, storage in storages.items() if at not in left_out)
 
 
+def untuned_liger() -> Callable[..., Tensor]:
+    """Its tuners ignore the count of tokens. Emptied, they tune for this case on the next call."""
+    from liger_kernel.ops import fused_moe
+
+    for kernel in vars(fused_moe).values():
+        if isinstance(kernel, Autotuner):
+            kernel.cache.clear()
+    return fused_moe.LigerFusedMoEFunction.apply
+
+
+def switched_to(side: str) -> AbstractContextManager[None]:
+    return switched("enable" if side == "gemmpick" else "torch")
+
+
 def measure(layer: Layer, count: int, skew: float) -> dict[str, Any]:
     experts, top_k, hidden, inner = layer
     normal = partial(RandomTensors(torch.device(DEVICE)).normal, dtype=DTYPE)
@@ -89,14 +118,12 @@ def measure(layer: Layer, count: int, skew: float) -> dict[str, Any]:
     weights = normal(ids.shape).softmax(1).requires_grad_()
     matrices = [theirs.gate_up_proj, theirs.down_proj]
     leaves = x, *matrices, weights
+    sides = "gemmpick", "transformers", "control"
     forwards: dict[str, Callable[[], Tensor]] = {
-        "gemmpick": lambda: gemmpick.experts(x, matrices[0], matrices[1], ids, weights),
-        "transformers": partial(theirs, x, ids, weights),
+        side: partial(theirs, x, ids, weights) for side in sides
     }
     if CUDA and find_spec("liger_kernel"):
-        from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
-
-        forwards["liger"] = partial(LigerFusedMoEFunction.apply, x, *matrices, ids.int(), weights)
+        forwards["liger"] = partial(untuned_liger(), x, *matrices, ids.int(), weights)
 
     def gradients(side: str) -> tuple[Tensor, ...]:
         return torch.autograd.grad(forwards[side](), leaves, upstream)
@@ -105,15 +132,22 @@ def measure(layer: Layer, count: int, skew: float) -> dict[str, Any]:
     out = gemmpick.experts(wide[0], wide[1], wide[2], ids, wide[3], instance="torch")
     exact = torch.autograd.grad(out, wide, upstream.float())
     gemmpick.coverage(reset=True)
-    errors = {side: max(map(difference, gradients(side), exact)) for side in forwards}
-    picks = {row.problem.as_dict()["gemm"]: str(row.instance) for row in gemmpick.coverage()}
+    errors, kept = {}, {}
+    for side, forward in forwards.items():
+        with switched_to(side):
+            errors[side] = max(map(difference, gradients(side), exact))
+            kept[side] = kept_bytes(forward, matrices)
+    covered = (row for row in gemmpick.coverage() if row.problem.operation == OPERATION.name)
+    picks = {row.problem.as_dict()["gemm"]: str(row.instance) for row in covered}
     seconds: dict[str, list[float]] = {side: [] for side in forwards}
     for _ in range(ROUNDS):
         for side in random.sample(list(forwards), len(forwards)):
-            seconds[side].append(seconds_of(partial(gradients, side), REPEATS))
+            with switched_to(side):
+                if CUDA:  # the first call after a switch is slower
+                    seconds_of(partial(gradients, side), 1)
+                seconds[side].append(seconds_of(partial(gradients, side), REPEATS))
     us = {side: 1e6 * statistics.median(each) for side, each in seconds.items()}
     us["roofline"] = sum(OPERATION.roofline_us(x, card_of(0)) for x in keys_of(layer, count, skew))
-    kept = {side: kept_bytes(forward, matrices) for side, forward in forwards.items()}
     return {"picks": picks, "us": us, "kept_bytes": kept, "error": errors}
 
 
@@ -127,17 +161,19 @@ def run_layers(skew: float, results: Results) -> None:
         warming.compile_all(warming.needed(keys, card_of(0)))
     else:
         pin_general_instances(keys)
-    print("layer                tokens        µs  speed-up  roofline    memory     error")
+    print("layer                tokens        µs  speed-up   control  roofline    memory     error")
     for layer, count in cases():
         name = "x".join(map(str, layer))
         row: dict[str, Any] = {"layer": name, "tokens": count, "skew": skew}
         row |= measure(layer, count, skew)
         rows.append(row)
         results.add(**row)
-        cells = [ratios([row], "us", side, "gemmpick")[0] for side in ("transformers", "roofline")]
+        pairs = ("transformers", "gemmpick"), ("transformers", "control"), ("roofline", "gemmpick")
+        cells = [ratios([row], "us", *pair)[0] for pair in pairs]
         cells += [ratios([row], x, "gemmpick", "transformers")[0] for x in ("kept_bytes", "error")]
         line = f"{name:20}{count:7}{row['us']['gemmpick']:10.0f}"
-        notes = "  on torch" if "None" in row["picks"].values() else ""
+        is_ours = row["picks"] and "None" not in row["picks"].values()
+        notes = "" if is_ours else "  on torch"
         print(line + "".join(f"{cell:10.3f}" for cell in cells) + notes, flush=True)
     memory, error = (ratios(rows, x, "gemmpick", "transformers") for x in ("kept_bytes", "error"))
     print(f"Memory over transformers': at most {max(memory):.3f} (target {MOST_MEMORY})")
@@ -181,8 +217,7 @@ def main() -> None:
     parser.add_argument("--workload", action="store_true", help="only write the layers' problems")
     options = parser.parse_args()
     if options.workload:
-        keys = (x for y in product(LAYERS, TOKENS) for x in keys_of(*y, options.skew, "bfloat16"))
-        listing = Listing.of_counts(dict.fromkeys(keys, 1))
+        listing = Listing.of_counts(dict.fromkeys(held_out(options.skew), 1))
         write_csv(sys.stdout, listing.columns, listing)
         return
     gemmpick.configure(selector=options.selector)
