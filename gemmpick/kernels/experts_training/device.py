@@ -6,11 +6,10 @@ import triton.language as tl
 from gemmpick.kernels.common.division import divide
 from gemmpick.kernels.common.tile import await_inputs
 from gemmpick.kernels.grouped.device.gemm import rows_of
-from gemmpick.kernels.grouped.device.schedule import end_of, locate, survey
+from gemmpick.kernels.grouped.device.schedule import locate, survey
 from gemmpick.kernels.grouped.device.tile import activate, halves, multiply, sigmoid, write_rows
 
 PAIRS_OF_A_BLOCK = tl.constexpr(256)
-COPIED_ROWS, COPIED_COLUMNS = tl.constexpr(8), tl.constexpr(512)
 
 
 @triton.jit
@@ -105,19 +104,3 @@ def sum_parts(
     for across in range(column_tiles):
         total += tl.load(parts + tl.cast(across, tl.int64) * rows + place, place >= 0, other=0.0)
     tl.store(of_weights + pairs, total, pairs < rows)
-
-
-@triton.jit
-def copy_tokens(
-    tokens: tl.tensor, copy: tl.tensor, n: tl.tensor, order: tl.tensor, by_top_k: tl.tensor,
-    offsets: tl.tensor, groups: tl.tensor, rows: tl.tensor, OVERLAP: tl.constexpr,
-) -> None:  # fmt: skip
-    """Gives each sorted row its token."""
-    own = tl.program_id(0) * COPIED_ROWS + tl.arange(0, COPIED_ROWS)[:, None]
-    columns = tl.program_id(1) * COPIED_COLUMNS + tl.arange(0, COPIED_COLUMNS)[None, :]
-    await_inputs(OVERLAP)
-    present = own < end_of(offsets, groups - 1, groups, rows)
-    token = divide(tl.load(order + own, present, other=0), by_top_k)
-    inside = present & (columns < n)
-    values = tl.load(tokens + token.to(tl.int64) * n + columns, inside)
-    tl.store(copy + own.to(tl.int64) * n + columns, values, inside)

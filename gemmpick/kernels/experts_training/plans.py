@@ -15,14 +15,7 @@ from gemmpick.kernels.experts.device.sorting import sorting_launches
 from gemmpick.kernels.experts.device.summing import summing_launch
 from gemmpick.kernels.experts.operands import ExpertsForm
 from gemmpick.kernels.experts.problem import DOWN, GATE_UP, ExpertsGemm
-from gemmpick.kernels.experts_training.device import (
-    COPIED_COLUMNS,
-    COPIED_ROWS,
-    PAIRS_OF_A_BLOCK,
-    copy_tokens,
-    gated_gemm,
-    sum_parts,
-)
+from gemmpick.kernels.experts_training.device import PAIRS_OF_A_BLOCK, gated_gemm, sum_parts
 from gemmpick.kernels.experts_training.operands import TrainingForm, TrainingOperands
 from gemmpick.kernels.experts_training.operation import OPERATION
 from gemmpick.kernels.experts_training.problem import (
@@ -55,7 +48,9 @@ def plan(params: Params, call: tuple[Key, TrainingForm | None], gpu: Gpu) -> Tri
     )
     if gemm.gemm in OF_WEIGHTS:
         outer = OuterProducts(gemm.pairs, gemm.experts, a, b, c.pointer, OFFSETS, top_k=gemm.top_k)
-        return TritonPlan(_of_weights(params, outer, gemm, scratch, gpu), scratch.bytes)
+        is_down = gemm.gemm == DOWN_WEIGHT
+        outer = outer._replace(a_order=_ORDER) if is_down else outer._replace(b_order=_ORDER)
+        return TritonPlan((launch_of(params, outer, gpu),))
     n = gemm.intermediate if gemm.gemm in (GATE_UP, DOWN_INPUT) else gemm.hidden
     is_forward = gemm.gemm in (GATE_UP, DOWN)
     product = GroupedProduct(gemm.pairs, n, a.length, gemm.experts, a, b, c, is_forward)
@@ -75,28 +70,6 @@ def plan(params: Params, call: tuple[Key, TrainingForm | None], gpu: Gpu) -> Tri
             summing_launch(layer, ExpertsForm(), rows, c, gpu),
         ]
     return TritonPlan(tuple(launches), scratch.bytes)
-
-
-def _of_weights(
-    params: Params, outer: OuterProducts, gemm: TrainingGemm, scratch: Scratch, gpu: Gpu
-) -> tuple[Launch, ...]:
-    """For wide experts, copying the tokens once costs less than gathering them in each tile."""
-    is_down = gemm.gemm == DOWN_WEIGHT
-    if "copies" not in params:
-        outer = outer._replace(a_order=_ORDER) if is_down else outer._replace(b_order=_ORDER)
-        return (launch_of(params, outer, gpu),)
-    tokens = outer.a if is_down else outer.b
-    rows = scratch.matrix(gemm.dtype, gemm.pairs, gemm.hidden)
-    outer = outer._replace(a=rows) if is_down else outer._replace(b=rows)
-    main = launch_of(params, outer, gpu)
-    arguments = main.arguments | {
-        "tokens": tokens.pointer,
-        "copy": rows.pointer,
-        "n": Size(gemm.hidden, rows.vector),
-        "order": _ORDER,
-    }
-    grid = ceil_div(gemm.pairs, COPIED_ROWS.value), ceil_div(gemm.hidden, COPIED_COLUMNS.value)
-    return Launch(copy_tokens, grid, arguments, 4), main
 
 
 def _gated_launch(

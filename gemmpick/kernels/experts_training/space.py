@@ -17,7 +17,6 @@ from gemmpick.kernels.space import KernelSpace
 _GATED = [shared.GENERAL, *tiles("64x128x64/4/4 128x128x64/3/4 128x256x64/4/8", tma=1)]
 _SUMMED = [shared.GENERAL, *shared.PERSISTENT]
 _OUTER = [of_gradient.TILED[0], *of_gradient.SHARED, of_gradient.IN_TURNS[1]]
-_COPIED = [each | {"copies": 1} for each in of_gradient.IN_TURNS]
 # For each kernel: its GEMMs, its tiles, and the tiles that its Triton and Gluon digests follow.
 _KERNELS = {
     "gated": (
@@ -30,11 +29,6 @@ _KERNELS = {
         OF_WEIGHTS,
         _OUTER,
         (of_gradient.TILES_OF_DIGESTS, of_gradient.GLUON_TILES_OF_DIGESTS),
-    ),
-    "copied": (
-        OF_WEIGHTS,
-        _COPIED,
-        ([], tiles("128x128x64/4/4", tma=1, persistent=1, buffers=4, copies=1)),
     ),
 }
 _LAYER = {"top_k": 6, "experts": 64, "hidden": 2048, "intermediate": 768}

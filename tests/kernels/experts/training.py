@@ -7,18 +7,14 @@ from tests.runtime.picks import select
 
 GATED, SUMMED = (f"experts_training_{x}_tiled_64x128x64_s3_w4" for x in ("gated", "summed"))
 OUTER = "experts_training_outer_tiled_64x128x32_s3_w4"
-# For a card: the largest tiles, with each way of the Gluon kernel to the weights' gradients.
+# For a card: large tiles, with each way in which the Gluon kernel's warps divide the work.
 LARGE = [
     (
         "experts_training_gated_tma_128x256x64_s4_w8",
         "experts_training_summed_tma_128x256x64_s4_w8_p1_flatten",
-        f"experts_training_{kernel}_warp_specialised_{tile}_w4_p1",
+        f"experts_training_outer_warp_specialised_{tile}_w4_p1",
     )
-    for kernel, tile in (
-        ("outer", "128x256x64_s4"),
-        ("outer", "128x128x64_s5"),
-        ("copied", "128x128x64_s5"),
-    )
+    for tile in ("128x256x64_s4", "128x128x64_s5")
 ]
 
 
