@@ -2,19 +2,16 @@
 
     python benchmarks/moe_training.py [--selector FILE] [--skew S]
     python benchmarks/moe_training.py --step [--selector FILE]
-    python benchmarks/moe_training.py --workload > moe_training.csv
 
 A time is that of the forward and backward of transformers' layer, called eagerly: under `enable()`,
 without it, and without it again as a control. The sides take turns. Memory is what autograd keeps
 for the backward, without the matrices. An error is the largest of the four gradients' distances
-from float32, as a share of the norm. Give the workload to `--exclude`, so that no selector learns
-from these layers. With no GPU, set TRITON_INTERPRET=1: the layers keep their proportions but are
-tiny, and the times mean nothing.
+from float32, as a share of the norm. With no GPU, set TRITON_INTERPRET=1: the layers keep their
+proportions but are tiny, and the times mean nothing.
 """
 
 import random
 import statistics
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -23,9 +20,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import moe_suite
 import torch
 from moe import Weights, difference, transformers_layer
+from moe_training_suite import LAYERS, TOKENS, keys_of
 from program_models import CUDA, DEVICE, decoder
 from program_steps import Program, seconds_of, tokens, training
 from programs import measure as measure_program
@@ -38,40 +35,20 @@ import gemmpick
 from gemmpick.core.key import Key
 from gemmpick.kernels.common.trial import RandomTensors
 from gemmpick.kernels.experts_training.operation import OPERATION
-from gemmpick.kernels.experts_training.problem import GEMMS
 from gemmpick.kernels.grouped.routing import routings
 from gemmpick.kernels.grouped.sampling import Layer
-from gemmpick.kernels.grouped_gradient.operation import OPERATION as GRADIENT
 from gemmpick.runtime import warming
 from gemmpick.runtime.selectors import card_of
-from gemmpick.workloads.listing import Listing
-from gemmpick.workloads.spreadsheet import write_csv
 
-LAYERS = Layer(128, 8, 2048, 768), Layer(64, 6, 2048, 1408), Layer(8, 2, 4096, 7168)
-TOKENS = 1024, 4096, 16384
 DTYPE = "bfloat16" if CUDA else "float16"  # the interpreter has no bfloat16
 ROUNDS, REPEATS = (7, 4) if CUDA else (1, 1)
 LEAST_MEAN, LEAST_WORST, LEAST_OVER_PEER, MOST_MEMORY, LEAST_STEP = 1.7, 1.15, 1.0, 0.6, 1.3
-
-
-def keys_of(layer: Layer, count: int, skew: float, dtype: str = DTYPE) -> list[Key]:
-    named = layer._asdict() | {"tokens": count, "dtype": dtype, "skew": skew}
-    return [OPERATION.problem(**named, gemm=gemm) for gemm in GEMMS]
 
 
 def cases() -> list[tuple[Layer, int]]:
     if CUDA:
         return list(product(LAYERS, TOKENS))
     return [(Layer(8, x.top_k, x.hidden // 16, x.intermediate // 16), 32) for x in LAYERS]
-
-
-def held_out(skew: float = 0) -> Iterator[Key]:
-    """The problems of both operations of training, of these layers and of the moe suite's."""
-    for layer, count in product((*LAYERS, *moe_suite.LAYERS.values()), TOKENS):
-        yield from keys_of(layer, count, skew, "bfloat16")
-        experts, top_k, hidden, inner = layer
-        for m, n in ((2 * inner, hidden), (hidden, inner)):
-            yield GRADIENT.problem(rows=count * top_k, groups=experts, m=m, n=n, skew=skew)
 
 
 def pin_general_instances(keys: list[Key]) -> None:
@@ -147,7 +124,8 @@ def measure(layer: Layer, count: int, skew: float) -> dict[str, Any]:
                     seconds_of(partial(gradients, side), 1)
                 seconds[side].append(seconds_of(partial(gradients, side), REPEATS))
     us = {side: 1e6 * statistics.median(each) for side, each in seconds.items()}
-    us["roofline"] = sum(OPERATION.roofline_us(x, card_of(0)) for x in keys_of(layer, count, skew))
+    keys = keys_of(layer, count, DTYPE, skew)
+    us["roofline"] = sum(OPERATION.roofline_us(each, card_of(0)) for each in keys)
     return {"picks": picks, "us": us, "kept_bytes": kept, "error": errors}
 
 
@@ -156,7 +134,7 @@ def ratios(rows: list[dict[str, Any]], figure: str, over: str, under: str) -> li
 
 
 def run_layers(skew: float, results: Results) -> None:
-    keys, rows = [key for case in cases() for key in keys_of(*case, 0)], []
+    keys, rows = [key for case in cases() for key in keys_of(*case, DTYPE)], []
     if CUDA:
         warming.compile_all(warming.needed(keys, card_of(0)))
     else:
@@ -214,12 +192,7 @@ def main() -> None:
     parser.add_argument("--skew", type=float, default=0, help="0 routes evenly")
     parser.add_argument("--selector", type=Path, metavar="FILE", help="of experts_training")
     parser.add_argument("--step", action="store_true", help="time a model's training step instead")
-    parser.add_argument("--workload", action="store_true", help="only write the layers' problems")
     options = parser.parse_args()
-    if options.workload:
-        listing = Listing.of_counts(dict.fromkeys(held_out(options.skew), 1))
-        write_csv(sys.stdout, listing.columns, listing)
-        return
     gemmpick.configure(selector=options.selector)
     results = Results(options.json)
     run_steps(results) if options.step else run_layers(options.skew, results)

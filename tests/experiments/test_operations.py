@@ -24,7 +24,6 @@ from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
 from tests.collect.replay import NoLibrary
 from tests.models.simulated import SETUP
-from tests.operations import UNTIMED
 from tests.workloads.configs import BLOCK_FP8, MOE
 from tests.workloads.configs import DENSE as DENSE_MODEL
 
@@ -153,8 +152,6 @@ def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     name, card, keys, workload, has_bundled_timings
 ):
     if has_bundled_timings:
-        if name in UNTIMED:
-            pytest.skip("the operation has no bundled timings")
         experiments.collect(f"bundled/{name}/h100.parquet", operation=name, sample=12)
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()
     assert result["promoted"] and result["scored_on"] == "audit"

@@ -19,7 +19,6 @@ from gemmpick.selector import installed
 from gemmpick.selector.cards import H100
 from tests.collect.replay import ReplaySource
 from tests.kinds import thinned
-from tests.operations import SHIPPED, UNTIMED
 from tests.programs import report_of
 
 SOURCE = """
@@ -166,7 +165,7 @@ def test_the_interpreter_gives_the_digests_that_a_card_does():
     assert report_of("tests.kernels.test_digest") == every_digest()
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", OPERATIONS)
 def test_the_shipped_selectors_and_timings_are_of_this_code(name):
     """After a change of kernel or plan, time the family again, and train the selectors again."""
     own, below = operation_named(name).space.digests().items(), "" if name == "dense" else name
@@ -179,12 +178,6 @@ def test_the_shipped_selectors_and_timings_are_of_this_code(name):
     for path in datasets:
         stored = pq.read_table(path, columns=["digest"])["digest"].unique().to_pylist()
         assert set(stored) <= {digest for _, digest in own}, path
-
-
-@pytest.mark.parametrize("name", UNTIMED)
-def test_an_operation_that_is_excused_from_that_ships_nothing(name):
-    assert not Path(installed.SHIPPED_FOLDER, name).exists()
-    assert not (dataset.BUNDLED.parent / name).exists()
 
 
 def test_timings_of_the_kernels_that_truncated_tf32_open_whole_and_are_taken_again(tmp_path):

@@ -82,7 +82,7 @@ def test_record_leaves_out_other_threads(tmp_path):
 
 
 @pytest.mark.shipped
-def test_a_grouped_weight_gradient_is_recorded_and_leaves_no_total_speedup(tmp_path):
+def test_a_grouped_weight_gradient_is_recorded_and_estimated(tmp_path):
     a, b = whole(64, 32, grad=True), whole(4, 32, 48, grad=True)
     ends = torch.tensor([16, 32, 48, 64], dtype=torch.int32, device=DEVICE)
     with gemmpick.record(path := tmp_path / "gemms.csv"):
@@ -95,5 +95,4 @@ def test_a_grouped_weight_gradient_is_recorded_and_leaves_no_total_speedup(tmp_p
         ("rr", 64, 4, 48, 32),
     ]
     (step,) = experiments.estimate(path, gpu="H100").steps
-    (gradient,) = (layer for layer in step.layers if not layer.instance)
-    assert "tune --operation grouped_gradient" in gradient.reason and step.speedup is None
+    assert len(step.layers) == 3 and all(layer.instance for layer in step.layers) and step.speedup

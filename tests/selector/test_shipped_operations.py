@@ -8,13 +8,13 @@ import pytest
 from benchmarks import moe_suite
 from gemmpick import dataset, selector
 from gemmpick.experiments.api.inputs import counts_of
-from gemmpick.kernels import DENSE, operation_named
+from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 from gemmpick.selector import cards, installed
 from tests.conftest import ROOT
-from tests.operations import SHIPPED
+from tests.operations import OF_TRAINING
 
 pytestmark = pytest.mark.parametrize(
-    "operation", [operation_named(x) for x in SHIPPED if x != DENSE], ids=lambda x: x.name
+    "operation", [operation_named(x) for x in OPERATIONS if x != DENSE], ids=lambda x: x.name
 )
 
 
@@ -33,9 +33,12 @@ def suite(operation):
 
 
 def suite_shapes(operation, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    if operation.name in OF_TRAINING:
+        keys = import_module("moe_training_suite").problems()
+        return {operation.shape(each) for each in keys if each.operation == operation.name}
     if operation.vendor_name == "torch":
         return set(map(operation.shape, suite(operation)))
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return import_module("vllm_suite").shapes(operation.name)
 
 

@@ -9,7 +9,7 @@ pytest.importorskip("xgboost")
 
 from gemmpick.core.problem import Problem
 from gemmpick.dataset import bundled_for
-from gemmpick.kernels import DENSE, operation_named
+from gemmpick.kernels import DENSE, OPERATIONS, operation_named
 from gemmpick.kernels.dense.space import SPACE
 from gemmpick.selector import Selector, installed
 from gemmpick.selector.cards import H100, named
@@ -20,7 +20,7 @@ from gemmpick.tune.starting_models import shipped_model
 from gemmpick.tune.sweep_store import InstanceSpace
 from tests.collect.made_up import MadeUpCard
 from tests.models import simulated
-from tests.operations import SHIPPED
+from tests.operations import OF_TRAINING
 
 H200 = named("H200")
 WHOLE = InstanceSpace(SPACE.instances(), SPACE.digests())
@@ -68,13 +68,13 @@ def test_a_run_inherits_the_checks_of_both_cards_and_audits_no_shape_of_either(
     assert user_selectors.install(file).exists()
 
 
-@pytest.mark.parametrize("name", sorted(set(SHIPPED) - {DENSE}))
+@pytest.mark.parametrize("name", sorted(set(OPERATIONS) - {DENSE}))
 def test_another_operation_starts_from_the_model_that_serves_the_h100(name):
     kernels = operation_named(name).space
     space = InstanceSpace(kernels.instances(), kernels.digests(), name)
     known = bundled_for(name)
     prior, card = shipped_model(known, H200, space), known[0].gpu
-    assert card.name == (H200 if name.startswith("vllm") else H100).name
+    assert card.name == (H200 if name.startswith("vllm") or name in OF_TRAINING else H100).name
     assert prior.model.card == card.name and prior.gpu.bandwidth_gbs == card.bandwidth_gbs
 
 
