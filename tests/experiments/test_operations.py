@@ -33,7 +33,7 @@ CONFIGS = {"experts": MOE, "block_scaled_mm": DENSE_MODEL | BLOCK_FP8}
 
 
 class MadeUpCard(NoLibrary):
-    """torch takes twice the roofline. Each instance has a share of its own, from 1 to 2."""
+    """torch takes twice the roofline. The others take from 1 to 2, and each problem's best 1."""
 
     setup = SETUP
 
@@ -44,7 +44,12 @@ class MadeUpCard(NoLibrary):
         for job in jobs:
             self.jobs.append(job)
             least = self._operation.roofline_us(job.problem, GPU) + 3
-            times = {each.name: least * self._share(each) for each in job.instances}
+            space = self._operation.space
+            best = min(map(self._share, space.contenders(job.problem, space.instances())))
+            times = {
+                each.name: least * (2 if each == VENDOR else self._share(each) / best)
+                for each in job.instances
+            }
             rows = tuple(Measurement(name, Outcome.OK, us, us) for name, us in times.items())
             yield Sweep(job.problem, rows, seconds=0.1)
 
@@ -156,7 +161,10 @@ def test_tune_installs_beside_the_dense_selector_and_rolls_back(
     result = experiments.tune(workload, operation=name, minutes=3).as_dict()
     assert result["promoted"] and result["scored_on"] == "audit"
     assert result["speedup"]["geomean"] > 1.5 and result["workload"]["efficiency"]["min"] == 1
-    assert (max(len(job.instances) for job in card.jobs[-10:]) == 6) == has_bundled_timings
+    space, last = operation_named(name).space, card.jobs[-10:]
+    legal = max(len(space.contenders(job.problem, space.instances())) for job in last)
+    timed = max(len(job.instances) for job in last)
+    assert timed == (min(legal, 6) if has_bundled_timings else legal)
     assert result["selector"] == str(user_selectors.path_for(GPU, name))
     assert not user_selectors.path_for(GPU).exists()
     assert Selector(user_selectors.serving(GPU, name)).measured.keys() >= set(keys)

@@ -30,6 +30,8 @@ FLOORS = {
     "block_scaled_mm/h200": Floor(57, 0.994, 0.976, 0),
     "experts/h100": Floor(158, 0.988, 0.965, 0),
     "experts/h200": Floor(77, 0.981, 0.945, 0),
+    "experts_training/h200": Floor(67, 0.992, 0.975, 0),
+    "grouped_gradient/h200": Floor(11, 0.969, 0.85, 0),
     "grouped_mm/h100": Floor(107, 0.988, 0.961, 0.010),
     "grouped_mm/h200": Floor(57, 0.984, 0.964, 0),
     "vllm_block_scaled_mm/h200": Floor(97, 0.994, 0.99, 0.021),

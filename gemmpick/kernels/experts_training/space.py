@@ -17,19 +17,12 @@ from gemmpick.kernels.space import KernelSpace
 _GATED = [shared.GENERAL, *tiles("64x128x64/4/4 128x128x64/3/4 128x256x64/4/8", tma=1)]
 _SUMMED = [shared.GENERAL, *shared.PERSISTENT]
 _OUTER = [of_gradient.TILED[0], *of_gradient.SHARED, of_gradient.IN_TURNS[1]]
-# For each kernel: its GEMMs, its tiles, and the tiles that its Triton and Gluon digests follow.
+_GATED_OF_DIGESTS = tiles("64x128x64/3/4") + tiles("64x128x64/4/4", tma=1)
+# For each kernel: its GEMMs, its tiles, and the tiles that its digest follows.
 _KERNELS = {
-    "gated": (
-        (GATE_UP, DOWN_INPUT),
-        _GATED,
-        (tiles("64x128x64/3/4") + tiles("64x128x64/4/4", tma=1), []),
-    ),
-    "summed": ((DOWN, GATE_UP_INPUT), _SUMMED, (shared.EXAMPLES, [])),
-    "outer": (
-        OF_WEIGHTS,
-        _OUTER,
-        (of_gradient.TILES_OF_DIGESTS, of_gradient.GLUON_TILES_OF_DIGESTS),
-    ),
+    "gated": ((GATE_UP, DOWN_INPUT), _GATED, _GATED_OF_DIGESTS),
+    "summed": ((DOWN, GATE_UP_INPUT), _SUMMED, shared.EXAMPLES),
+    "outer": (OF_WEIGHTS, _OUTER, of_gradient.TILES_OF_DIGESTS),
 }
 _LAYER = {"top_k": 6, "experts": 64, "hidden": 2048, "intermediate": 768}
 _EXAMPLES = [
@@ -45,7 +38,7 @@ def _instance(kernel: str, gemms: tuple[str, ...], params: Params) -> Instance:
 
 
 _FAMILIES = vendor_family(lambda key: BY_TORCH[key.as_dict()["gemm"]])
-for _kernel, (_gemms, _tiles, _of_digests) in _KERNELS.items():
+for _kernel, (_gemms, _tiles, _of_digest) in _KERNELS.items():
     _instances = (_instance(_kernel, _gemms, each) for each in _tiles)
-    _FAMILIES |= families_of(_instances, plan, *_of_digests)
+    _FAMILIES |= families_of(_instances, plan, _of_digest, of_gradient.GLUON_TILES_OF_DIGESTS)
 SPACE = KernelSpace(_FAMILIES, TrainingTrial, _EXAMPLES)

@@ -39,6 +39,7 @@ def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, 
         assert built["spare_bytes"] >= 0 and wide in built["ptx"], name
         assert ("griddepcontrol.wait" in built["ptx"]) == (capability >= 90), name
         assert ("bulk.prefetch" in built["ptx"]) == ("prefetch" in name), name
+        assert "buffers" not in instances[name].params or not built["stack_bytes"], name
         assert not re.search(r"cp\.async\.ca.*0x8,", built["ptx"]), name  # loads of 8 bytes
 
 
