@@ -11,12 +11,14 @@ from matplotlib.ticker import StrMethodFormatter
 
 HERE = Path(__file__).parent
 OUT = HERE.parent / "docs" / "speedup.png"
+SYNTHETIC = "Six BERT MLPs"  # it is no real model, and would count three times
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#dfe2e6"
 
 
 def main() -> None:
     published = json.loads((HERE / "results" / "programs.json").read_text())
     rows = [row for row in published["results"] if "program" in row]
+    rows = [row for row in rows if not row["program"].startswith(SYNTHETIC)]
     rows.sort(key=lambda row: row["enable"]["speedup"])
     gains = [row["enable"]["speedup"] - 1 for row in rows]
     controls = [row["control"]["speedup"] for row in rows]
