@@ -23,7 +23,7 @@ from gemmpick.selector import cards
 from gemmpick.selector.file import SelectorFile
 from gemmpick.selector.model import Model, Network
 
-_LEAST_STEPS, _LEAST_ROUNDS = 0.08, 0.4  # shares of a fresh training's, chosen on validation shapes
+_LEAST_STEPS, _LEAST_ROUNDS = 0.04, 0.25  # of a fresh training's, chosen on validation shapes
 _MOST_DEVIATIONS = 3.0  # an input that now spreads over more of its old ones is learnt anew
 
 
@@ -106,7 +106,8 @@ def shortened(settings: TrainingSettings, steps: int, new: float) -> tuple[Train
     share = max(new, _LEAST_ROUNDS)
     rounds, rate = math.ceil(settings.rounds * share), settings.learning_rate / math.sqrt(share)
     fewer_trees = settings._replace(rounds=rounds, learning_rate=rate)
-    return fewer_trees, math.ceil(steps * max(new, _LEAST_STEPS))
+    # A few new rows need half their share of the steps, and wholly new ones need them all.
+    return fewer_trees, math.ceil(steps * max(new * (1 + new) / 2, _LEAST_STEPS))
 
 
 def learnt_others(file: SelectorFile) -> bool:
