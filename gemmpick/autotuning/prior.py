@@ -9,7 +9,7 @@ from triton import Config
 from gemmpick.autotuning.call import KernelCall
 from gemmpick.autotuning.identity import innermost
 from gemmpick.autotuning.untimed import model
-from gemmpick.autotuning.untimed.launch import Launch, facts_of, outline
+from gemmpick.autotuning.untimed.launch import ConfigLaunch, facts_of, outline
 
 
 def prior_order(call: KernelCall, configs: Mapping[str, Config]) -> dict[str, Config]:
@@ -26,7 +26,7 @@ def prior_order(call: KernelCall, configs: Mapping[str, Config]) -> dict[str, Co
     return {name: configs[name] for name in order}
 
 
-def _launch_of(call: KernelCall, config: Config) -> Launch:
+def _launch_of(call: KernelCall, config: Config) -> ConfigLaunch:
     has_descriptor = any(hasattr(each, "block_shape") for each in call.named().values())
     if config.pre_hook is not None and has_descriptor:  # it may set the block shape
         config.pre_hook(call.hook_arguments(config) | {"warmup": True})
@@ -35,4 +35,4 @@ def _launch_of(call: KernelCall, config: Config) -> Launch:
     given |= call.final_arguments(config)
     grid = given.pop("grid")
     sides = list(map(int, grid(given) if callable(grid) else grid))
-    return Launch({name: outline(value) for name, value in given.items()}, sides)
+    return ConfigLaunch({name: outline(value) for name, value in given.items()}, sides)

@@ -102,7 +102,7 @@ class LayerTimes:
             if refusal := why_not_served(part, self.card, selector):
                 return refusal
         picked = _pick(key, self.card, selector)
-        times = picked and selector.predicted_us(key, [VENDOR, picked])
+        times = picked and selector.predicted_us(key, [VENDOR, picked], selector.file.gpu)
         if not (picked and times and all(map(math.isfinite, times))):
             return uncovered
         (torch_us, picked_us), lender, reasons = times, selector.file.gpu, []

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gemmpick.autotuning.untimed.launch import Launch, facts_of, outline
+from gemmpick.autotuning.untimed.launch import ConfigLaunch, facts_of, outline
 from tests.autotuning.products import by_pointers
 
 M, N, K = 256, 512, 1024
@@ -14,7 +14,7 @@ TWICE = tl.constexpr(2)
 
 
 def facts(kernel, grid=(1,), **arguments):
-    launch = Launch({name: outline(value) for name, value in arguments.items()}, grid)
+    launch = ConfigLaunch({name: outline(value) for name, value in arguments.items()}, grid)
     return facts_of(kernel, [launch])[0]
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import triton
 
 from gemmpick.autotuning.identity import FAMILY
-from gemmpick.autotuning.untimed.launch import Launch, facts_of
+from gemmpick.autotuning.untimed.launch import ConfigLaunch, facts_of
 from gemmpick.core.instance import Instance
 from gemmpick.core.key import Key
 from gemmpick.dataset import Measurement, Outcome, Recorder, Setup, Sweep
@@ -56,7 +56,7 @@ def _is_steady(launch: dict[str, Any]) -> bool:
 
 def sweep_of(raw: dict[str, Any], kernel: triton.JITFunction) -> Sweep:
     """A row's `detail` has the facts of its launch, and its config's place in the kernel's list."""
-    launches = [Launch(raw["arguments"] | x["arguments"], x["grid"]) for x in raw["launches"]]
+    launches = [ConfigLaunch(raw["arguments"] | x["arguments"], x["grid"]) for x in raw["launches"]]
     described, measurements = facts_of(kernel, launches), []
     for launch, facts in zip(raw["launches"], described, strict=True):
         if not _is_steady(launch):

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import triton.language as tl
 
 from gemmpick.autotuning.identity import plain_value, tensors_in
-from gemmpick.autotuning.untimed.tiles import FAR, Element, Tile
+from gemmpick.autotuning.untimed.tiles import FAR, Element, TileValue
 from gemmpick.autotuning.untimed.walking import work_of
 
 _OPTIONS = {"num_warps": 4, "num_stages": 3, "num_ctas": 1, "maxnreg": 255}
 
 
-class Launch(NamedTuple):
+class ConfigLaunch(NamedTuple):
     arguments: Mapping[str, Any]  # from `outline`, with the config's and the heuristics' values
     grid: Sequence[int]
 
@@ -33,7 +33,7 @@ def outline(value: Any) -> Any:
     return plain_value(value)
 
 
-def facts_of(kernel: Any, launches: Sequence[Launch]) -> list[dict[str, float]]:
+def facts_of(kernel: Any, launches: Sequence[ConfigLaunch]) -> list[dict[str, float]]:
     """The source is read once for the launches that differ only in warps or stages."""
     names, read, found = set(kernel.arg_names), {}, []
     for arguments, grid in launches:
@@ -54,7 +54,7 @@ def _seen(argument: Any) -> Any:
         return argument
     block = tuple(argument["block"])
     strides = (*[FAR] * (len(block) - 1), 1) if block else None
-    return Tile(block, Element.named(argument["dtype"]).pointer(), strides)
+    return TileValue(block, Element.named(argument["dtype"]).pointer(), strides)
 
 
 def _bytes(argument: Any) -> float:

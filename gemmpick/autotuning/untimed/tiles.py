@@ -35,7 +35,7 @@ INTEGER, FLOAT, TRUTH = Element(), Element(4, is_float=True), Element(1)
 
 
 @dataclass(eq=False)
-class Tile:
+class TileValue:
     """A value that only the running kernel has. One of no shape is a scalar."""
 
     shape: Shape = ()
@@ -64,15 +64,15 @@ class Tile:
         return run * self.element.size
 
 
-def as_tile(value: Any) -> Tile:
-    if isinstance(value, Tile):
+def as_tile(value: Any) -> TileValue:
+    if isinstance(value, TileValue):
         return value
     # A number takes the type of the tile that it meets.
-    return Tile((), Element(0, isinstance(value, float)), typical=typical(value))
+    return TileValue((), Element(0, isinstance(value, float)), typical=typical(value))
 
 
 def typical(value: Any) -> float | None:
-    if isinstance(value, Tile):
+    if isinstance(value, TileValue):
         return value.typical
     return value if isinstance(value, int | float) else None
 
@@ -86,18 +86,18 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(map(max, zip_longest(*map(reversed, [(), *shapes]), fillvalue=1)))[::-1]
 
 
-def promoted(*tiles: Tile) -> Element:
+def promoted(*tiles: TileValue) -> Element:
     elements = (each.element for each in tiles)
     return max(elements, key=lambda x: (x.is_pointer, x.is_float, x.size), default=INTEGER)
 
 
-def summed_strides(left: Tile, right: Tile) -> Shape | None:
+def summed_strides(left: TileValue, right: TileValue) -> Shape | None:
     """An irregular part, such as a gathered row, is far along the axes that it varies on."""
     own = (x.strides or tuple(FAR * (side > 1) for side in x.shape) for x in (left, right))
     return tuple(map(sum, zip_longest(*map(reversed, own), fillvalue=0)))[::-1]
 
 
-def scaled_strides(left: Tile, right: Tile) -> Shape | None:
+def scaled_strides(left: TileValue, right: TileValue) -> Shape | None:
     tile, factor = (left, right) if left.shape else (right, left)
     if factor.shape or tile.strides is None:
         return None

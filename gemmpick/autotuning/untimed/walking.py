@@ -20,9 +20,9 @@ import triton.language as tl
 from triton.runtime.jit import KernelInterface
 
 from gemmpick.autotuning.identity import innermost
-from gemmpick.autotuning.untimed.language import Language
-from gemmpick.autotuning.untimed.tiles import Element, Tile, as_tile, typical
-from gemmpick.autotuning.untimed.work import Work
+from gemmpick.autotuning.untimed.language import TritonLanguage
+from gemmpick.autotuning.untimed.tiles import Element, TileValue, as_tile, typical
+from gemmpick.autotuning.untimed.work import ProgramWork
 
 _UNKNOWN_TRIPS = 16
 _DEEPEST_CALL = 8
@@ -34,15 +34,15 @@ class _Function(NamedTuple):
     """One of Triton's or Python's, known by its name. A method has its tile in `bound`."""
 
     name: str
-    bound: tuple[Tile, ...] = ()
+    bound: tuple[TileValue, ...] = ()
 
 
 def work_of(kernel: Any, arguments: Mapping[str, Any], grid: Sequence[Any]) -> dict[str, float]:
-    """An argument is a constant or a `Tile`."""
-    work = Work()
+    """An argument is a constant or a `TileValue`."""
+    work = ProgramWork()
     # A worse order is better than an error in a kernel that Triton can compile.
     with suppress(OSError, RecursionError, SyntaxError, *_NOT_UNDERSTOOD):
-        _Walk(innermost(kernel), work, Language(work, grid), []).run([], arguments)
+        _Walk(innermost(kernel), work, TritonLanguage(work, grid), []).run([], arguments)
     return work.counts()
 
 
@@ -56,7 +56,12 @@ class _Walk:
     """Through one call of a jitted function. `calls` has an item for each that the walk made."""
 
     def __init__(
-        self, jitted: Any, work: Work, language: Language, calls: list[int], depth: int = 0
+        self,
+        jitted: Any,
+        work: ProgramWork,
+        language: TritonLanguage,
+        calls: list[int],
+        depth: int = 0,
     ) -> None:
         function = jitted.fn
         self._definition = _definition(function, getattr(jitted, "src", None))
@@ -96,7 +101,7 @@ class _Walk:
                 self._result = returned and self._value(returned)
                 return True
             case ast.If(test, body, orelse):
-                if not isinstance(condition := self._value(test), Tile):
+                if not isinstance(condition := self._value(test), TileValue):
                     return self._block(body if condition else orelse)
                 with self._work.repeated(0.5 if orelse else 1):
                     return all([self._block(body), self._block(orelse)])
@@ -118,9 +123,9 @@ class _Walk:
             start, stop, step = ([0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1])[:3]
             trips = max(math.ceil((stop - start) / (step or 1)), 0)
             middle = start + trips // 2 * step
-        if not trips and not any(isinstance(each, Tile) for each in values):
+        if not trips and not any(isinstance(each, TileValue) for each in values):
             return
-        self._assign(node.target, Tile(typical=middle))
+        self._assign(node.target, TileValue(typical=middle))
         with self._work.loop(max(trips, 1), "static_range" in ast.unparse(node.iter)):
             self._block(node.body)
 
@@ -136,7 +141,7 @@ class _Walk:
         try:
             return self._evaluated(node)
         except _NOT_UNDERSTOOD:
-            return Tile()
+            return TileValue()
 
     def _evaluated(self, node: ast.expr) -> Any:
         match node:
@@ -164,19 +169,19 @@ class _Walk:
             case ast.BoolOp(connective, operands):
                 return self._connected(operands, decisive=isinstance(connective, ast.Or))
             case ast.UnaryOp(ast.Not(), operand):
-                return value if isinstance(value := self._value(operand), Tile) else not value
+                return value if isinstance(value := self._value(operand), TileValue) else not value
             case ast.UnaryOp(ast.USub(), operand):
                 return self._language.binary(ast.Sub, 0, self._value(operand))
             case ast.UnaryOp(_, operand):
                 return self._value(operand)
             case ast.IfExp(test, body, orelse):
                 return self._value(body if self._value(test) else orelse)
-        return Tile()
+        return TileValue()
 
     def _connected(self, operands: Sequence[ast.expr], decisive: bool) -> Any:
         unknown = []
         for value in map(self._value, operands):
-            if isinstance(value, Tile):
+            if isinstance(value, TileValue):
                 unknown.append(value)
             elif bool(value) == decisive:
                 return value
@@ -186,8 +191,8 @@ class _Walk:
         if isinstance(owner, ModuleType):
             return _from_outside(vars(owner)[name], name)
         if isinstance(owner, Element):
-            return owner.pointee() if name in ("element_ty", "scalar") else Tile()
-        if not isinstance(owner, Tile):
+            return owner.pointee() if name in ("element_ty", "scalar") else TileValue()
+        if not isinstance(owner, TileValue):
             return _Function(name, (as_tile(owner),)) if name == "to" else owner
         if name == "T":
             return self._language.tl_trans(owner)

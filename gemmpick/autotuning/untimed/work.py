@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 
-from gemmpick.autotuning.untimed.tiles import Tile
+from gemmpick.autotuning.untimed.tiles import TileValue
 
 _SECTOR_BYTES, _LINE_BYTES = 32, 128
 
@@ -24,11 +24,11 @@ LARGEST = (
 NAMES = (*TOTALS, *LARGEST, "fewest_dot_rows", "live_bytes", "live_computed_bytes", "code_elements")
 
 
-class Work:
+class ProgramWork:
     def __init__(self) -> None:
         self._counts = dict.fromkeys(NAMES, 0.0)
         self._repeats, self._clock = 1.0, 0
-        self._tiles: list[Tile] = []
+        self._tiles: list[TileValue] = []
 
     def counts(self) -> dict[str, float]:
         """What a product takes straight from a load may stay in shared memory."""
@@ -36,7 +36,7 @@ class Work:
         live = {"live_bytes": self._peak(self._tiles), "live_computed_bytes": self._peak(computed)}
         return self._counts | live
 
-    def _peak(self, tiles: list[Tile]) -> float:
+    def _peak(self, tiles: list[TileValue]) -> float:
         changes = [0.0] * (self._clock + 1)
         for tile in tiles:
             changes[tile.born] += tile.bytes
@@ -51,7 +51,7 @@ class Work:
         for name, amount in amounts.items():
             self._counts[name] = max(self._counts[name], amount)
 
-    def made(self, tile: Tile, *operands: Tile) -> Tile:
+    def made(self, tile: TileValue, *operands: TileValue) -> TileValue:
         """Notes how long each tile of numbers must be kept, which is what fills the registers."""
         self._clock += 1
         for operand in operands:
@@ -63,19 +63,19 @@ class Work:
             self._counts["code_elements"] += tile.size
         return tile
 
-    def load(self, pointers: Tile) -> None:
+    def load(self, pointers: TileValue) -> None:
         runs = pointers.bytes / pointers.run_bytes
         self.add(loads=1, loaded_bytes=pointers.bytes)
         self.add(loaded_sectors=max(runs, pointers.bytes / _SECTOR_BYTES))
         self.add(loaded_lines=max(runs, pointers.bytes / _LINE_BYTES))
         self.reach(largest_load=pointers.size)
 
-    def store(self, pointers: Tile) -> None:
+    def store(self, pointers: TileValue) -> None:
         sectors = pointers.bytes / min(pointers.run_bytes, _SECTOR_BYTES)
         self.add(stores=1, stored_bytes=pointers.bytes, stored_sectors=sectors)
         self.reach(largest_store=pointers.size)
 
-    def dot(self, left: Tile, right: Tile) -> None:
+    def dot(self, left: TileValue, right: TileValue) -> None:
         (rows, depth), columns = left.shape[-2:], right.shape[-1]
         flops = 2 * left.size * columns
         self.add(dots=1, dot_flops=flops, wide_dot_flops=flops * (left.element.size > 2))
@@ -103,7 +103,7 @@ class Work:
             self.add(trips=1)
             loaded = (self._counts["loaded_bytes"] - before["loaded_bytes"]) / self._repeats
         carried = [tile for tile in older if tile.last_used > began]
-        self.made(Tile(), *carried)
+        self.made(TileValue(), *carried)
         self.reach(longest_loop=trips, carried_bytes=sum(tile.bytes for tile in carried))
         if self._counts["trips"] - before["trips"] <= 1.001 * trips * self._repeats:  # innermost
             has_dot = self._counts["dots"] > before["dots"]
