@@ -12,7 +12,6 @@ from pathlib import Path
 
 import xgboost
 
-from gemmpick.core.instance import Instance
 from gemmpick.dataset import BUNDLED, BUNDLED_OTHER_CARD, Dataset, load
 from gemmpick.models.fitting import with_model, with_trusted_winners
 from gemmpick.models.regressor import Regressor, features_on
@@ -30,38 +29,38 @@ TRAINING_SMS = 120, 104, 88, 64  # the first is the selector's: it lends to 114 
 
 def for_h200() -> SelectorFile:
     h100, dataset = user_selectors.shipped(H100), load([BUNDLED_OTHER_CARD])
-    [model], instances, gpu = h100.models, list(h100.instances), dataset.gpu
-    timings = Timings.of(dataset).with_columns(instances).usable()
+    [model], gpu, timings = h100.models, dataset.gpu, _on_columns_of(h100, dataset)
     features = features_on(gpu, timings, TrainingSettings(**h100.about["settings"]))
     model = replace(model, card=gpu.name, features=features)
-    regressor = Regressor(model, xgboost.Booster(), instances, gpu)
-    training = _training_part(dataset, h100)
+    regressor = Regressor(model, xgboost.Booster(), timings.instances, gpu)
+    training = _training_part(h100, timings)
     file = with_trusted_winners(with_model(regressor, timings, gpu), regressor, training)
     return file._replace(about=_about(h100, dataset, training, []))
 
 
 def for_fewer_sms() -> SelectorFile:
-    """Training the network further, or all of the model afresh, did worse on validation shapes."""
+    """The network stays as it is, since so few timings would make it worse."""
     whole = load([BUNDLED_OTHER_CARD])
     h200 = user_selectors.shipped(whole.gpu)
     own, *others = (load([BUNDLED.with_name(f"{sms}sm.parquet")]) for sms in TRAINING_SMS)
-    instances, training = _columns(h200), _training_part(own, h200)
-    prior = Regressor(h200.models[0], xgboost.Booster(), instances, own.gpu)
-    other_sms = [CardTimings(_training_part(each, h200), each.gpu) for each in others]
+    (training, gpu), *other_sms = (
+        CardTimings(_training_part(h200, _on_columns_of(h200, x)), x.gpu) for x in (own, *others)
+    )
+    prior = Regressor(h200.models[0], xgboost.Booster(), training.instances, gpu)
     regressor = AdaptedRegressor.of(prior, training, most_steps=0, other_sms=other_sms)
     # The whole card's timings show what can run. Its winners are those of more SMs.
-    file = with_model(regressor, Timings.of(whole).with_columns(instances).usable(), own.gpu)
+    file = with_model(regressor, _on_columns_of(h200, whole), gpu)
     file = with_trusted_winners(file, regressor, training)
     return file._replace(about=_about(h200, own, training, others))
 
 
-def _columns(file: SelectorFile) -> list[Instance]:
-    named = {instance.name: instance for instance in file.instances}
-    return [named[name] for name in file.models[0].instances]
+def _on_columns_of(lender: SelectorFile, dataset: Dataset) -> Timings:
+    named = {instance.name: instance for instance in lender.instances}
+    columns = [named[name] for name in lender.models[0].instances]
+    return Timings.of(dataset).with_columns(columns).usable()
 
 
-def _training_part(dataset: Dataset, lender: SelectorFile) -> Timings:
-    timings = Timings.of(dataset).with_columns(_columns(lender)).usable()
+def _training_part(lender: SelectorFile, timings: Timings) -> Timings:
     return timings.where(~Split(**lender.about["split"]).held_out(timings.problems))
 
 

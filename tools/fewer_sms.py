@@ -108,9 +108,11 @@ def collect(jobs: dict[int, list[Job]], folder: Path, seconds: float) -> None:
     with ThreadPoolExecutor(len(jobs)) as threads:  # a process takes seconds to open the card
         sources = list(threads.map(lambda sms: LiveSource(benchmarker=PartOfCard(sms)), jobs))
     for source, (sms, own) in zip(sources, jobs.items(), strict=True):
-        path, began = folder / f"{sms}sm.parquet", time.monotonic()
+        path, began, done = folder / f"{sms}sm.parquet", time.monotonic(), 0
         with source, Recorder(path, source.setup, INSTANCES, SPACE.digests()) as recorder:
-            done = sum(recorder.add(x) is None for x in source.measure(own, began + seconds))
+            for sweep in source.measure(own, began + seconds):
+                recorder.add(sweep)
+                done += 1
         print(f"{sms} SMs: {done} of {len(own)} in {time.monotonic() - began:.0f} s", flush=True)
 
 
