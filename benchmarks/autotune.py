@@ -101,7 +101,7 @@ def _distinct(drawn: Iterable[dict[str, int]]) -> Iterable[dict[str, int]]:
 
 def _call_times(kernel: Any, call: Callable[..., Any], keys: list[dict[str, int]]) -> dict:
     """Both tuners wrap one kernel, whose configs are compiled beforehand."""
-    clock = {"do_bench": kernel.do_bench} if INTERPRETED else {}
+    clock = {"do_bench": lambda run, quantiles: [_seconds(run, 1)]} if INTERPRETED else {}
     theirs = triton.autotune(kernel.configs, kernel.keys, **clock)(kernel.fn)
     tuners = {"gemmpick": kernel, "triton": theirs}
     first: dict[str, list[float]] = {name: [] for name in tuners}

@@ -2,7 +2,7 @@
 
     python benchmarks/moe_training_suite.py > moe_training.csv
 
-They are those of the layers of moe_training.py and of the moe suite, in both operations.
+They are those of the layers of moe_training.py and of the moe suite, in the three operations.
 """
 
 import sys
@@ -19,6 +19,7 @@ from gemmpick.workloads.listing import Listing
 from gemmpick.workloads.spreadsheet import write_csv
 
 TRAINING, GRADIENT = operation_named("experts_training"), operation_named("grouped_gradient")
+UPDATE, LORA_RANK = operation_named("low_rank_update"), 16
 LAYERS = Layer(128, 8, 2048, 768), Layer(64, 6, 2048, 1408), Layer(8, 2, 4096, 7168)
 TOKENS = 1024, 4096, 16384
 
@@ -34,6 +35,7 @@ def problems() -> Iterator[Key]:
         experts, top_k, hidden, inner = layer
         for m, n in ((2 * inner, hidden), (hidden, inner)):
             yield GRADIENT.problem(rows=tokens * top_k, groups=experts, m=m, n=n)
+            yield UPDATE.problem(m=m, n=n, k=LORA_RANK, batch=experts)
 
 
 if __name__ == "__main__":

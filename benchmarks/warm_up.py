@@ -43,7 +43,7 @@ def timed(name: str) -> tuple[float, int]:
     model = decoder(name.removesuffix(", fp8"))
     model = quantised(model) if name.endswith("fp8") else model
     enable()
-    float(next(model.parameters()).sum())  # waits for the card
+    float(next(model.parameters()).detach().sum())  # waits for the card
     began = time.perf_counter()
     kernels = warm_up(model)
     seconds = time.perf_counter() - began

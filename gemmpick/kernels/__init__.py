@@ -15,6 +15,7 @@ OPERATIONS = {
     "grouped_gradient": "grouped_gradient",
     "experts": "experts",
     "experts_training": "experts_training",
+    "low_rank_update": "low_rank_update",
     "block_scaled_mm": "block_scaled",
     "vllm_scaled_mm": "vllm.scaled",
     "vllm_block_scaled_mm": "vllm.block_scaled",

@@ -13,8 +13,16 @@ from gemmpick.kernels import operation_of
 from gemmpick.kernels.backends.plan import INTERPRETED
 from gemmpick.kernels.block_scaled.device.gemm import BlockForm
 from gemmpick.kernels.dense.operands import DenseForm
+from gemmpick.kernels.low_rank_update.device import UpdateForm
 from gemmpick.runtime import settings
-from gemmpick.runtime.hook.product import FUNCTION, OFFSETS, OFFSETS_OF_K, SHIFTED_BIAS, Product
+from gemmpick.runtime.hook.product import (
+    ADDEND,
+    FUNCTION,
+    OFFSETS,
+    OFFSETS_OF_K,
+    SHIFTED_BIAS,
+    Product,
+)
 
 
 class Request(NamedTuple):
@@ -58,7 +66,7 @@ def dense_obstacle(product: Product, problem: Problem) -> str | None:
 
 
 def key_obstacle(product: Product, key: Key) -> str | None:
-    """Why only torch can run a grouped or block-scaled product."""
+    """Why only torch can run a product of another operation than dense GEMM."""
     if product.obstacle:
         return product.obstacle
     try:
@@ -67,6 +75,8 @@ def key_obstacle(product: Product, key: Key) -> str | None:
         return f"for the kernels, {error}"
     if refusal := operation_of(key).refusal(key):
         return refusal
+    if product.bias == ADDEND:  # whose factors may lie in any way
+        return None
     if product.bias == OFFSETS_OF_K and product.layout != "cr":
         return "the groups divide K, which the kernels need to be neither matrix's contiguous side"
     if product.bias < OFFSETS and product.layout != "rc":
@@ -77,6 +87,8 @@ def key_obstacle(product: Product, key: Key) -> str | None:
 
 
 def _key_form(product: Product) -> Hashable:
+    if product.bias == ADDEND:
+        return UpdateForm(product.layout, product.alignment, product.strides, product.alpha_bits)
     (a_row, _), (b_row, b_group), (c_row, _) = product.strides
     if product.bias == OFFSETS_OF_K:
         return a_row, b_row

@@ -57,6 +57,7 @@ CLASSES = {
     "block_scaled_mm": Members("tiled swapped tma warp_specialised"),
     "grouped_mm": Members("tiled swapped tma persistent"),
     "experts": Members("tiled swapped tma persistent warp_specialised"),
+    "low_rank_update": Members("tiled", _any_tile),
 }
 
 
@@ -92,7 +93,8 @@ def report_left_to_torch(problem: Any, reason: str, has_no_kernel: bool) -> None
     """
     if not all(size for name, size in problem.sizes_by_name.items() if name != "skew"):
         return  # an empty product has no bits
-    is_plain = problem.operation in (DENSE, "grouped_mm") and "float8" not in str(problem.kind)
+    is_torchs = problem.operation in (DENSE, "grouped_mm", "low_rank_update")
+    is_plain = is_torchs and "float8" not in str(problem.kind)
     if has_class(problem) and not (has_no_kernel and is_plain):
         raise InputError(_cannot(problem, reason))
     warn_once(f"a product goes to torch and is not batch-invariant: {reason}")

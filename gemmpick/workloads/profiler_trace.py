@@ -36,6 +36,7 @@ _FIRST_OPERAND = {
     **dict.fromkeys(("aten::addmm", "aten::addmm_", "aten::_addmm_activation"), 1),
     **dict.fromkeys(("aten::addmv", "aten::baddbmm", "aten::baddbmm_"), 1),
 }
+_MOST_RANK = 128  # of a low-rank update
 _OUT_DTYPES = {"5": "float16", "6": "float32", "15": "bfloat16", "24": FP8}
 _SCALE_RECIPES = {"[0]": "tensor", "[1]": "row"}
 _BLOCK, _BLOCK_RECIPES = 128, ("[4]", "[5]")  # 1 by 128 for A, and 128 by 128 for B
@@ -128,8 +129,19 @@ def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
         return _scaled(gemm, name, dims, values)
     if name in ("aten::mm", "aten::bmm") and len(values) > 2:  # the overloads with out_dtype
         return gemm._replace(out_dtype=_OUT_DTYPES.get(values[2]))
+    if name == "aten::baddbmm" and _is_low_rank_update(gemm, dims[0], strides[0], values):
+        sizes = {"m": m, "n": n, "k": k, "batch": gemm.batch}
+        return Key.checked({"operation": "low_rank_update", "dtype": gemm.dtype} | sizes)
     is_bias = first == 1 and list(map(int, dims[0])) in ([n], [1, n]) and name != "aten::addmm_"
     return gemm._replace(bias=is_bias)
+
+
+def _is_low_rank_update(gemm: FileGemm, shape: Any, strides: Any, values: list[str]) -> bool:
+    """As the hook tells one. The shape and the strides are the addend's, and beta follows B."""
+    m, n, k, batch = gemm.sizes
+    is_whole = shape == [batch, m, n] and batch * m > 1 and 0 not in (strides or ())
+    is_added = values[3] in ("", "1", "1.")
+    return is_whole and is_added and k <= _MOST_RANK and gemm.dtype in HALF_DTYPES
 
 
 def _grouped(name: str, dims: list[Any], types: list[str], strides: list[Any]) -> Key:

@@ -97,6 +97,18 @@ def _grouped(key: Any, random: RandomTensors) -> Run:
     return lambda m, instance: gemmpick.grouped_mm(a[:m], b, ends.clamp(max=m), instance=instance)
 
 
+def _updated(key: Any, random: RandomTensors) -> Run:
+    most, n, k, batch = (key.as_dict()[x] for x in ("m", "n", "k", "batch"))
+    addend, a, b = (random.normal((batch, *x), "float16") for x in ((most, n), (most, k), (k, n)))
+
+    def run(m: int, instance: Instance | None) -> Tensor:
+        gemmpick.configure(pins={with_rows(key, m): instance.name} if instance else {})
+        with gemmpick.enable():
+            return torch.baddbmm(addend[:, :m].contiguous(), a[:, :m], b, alpha=0.3).transpose(0, 1)
+
+    return run
+
+
 def _experts(key: Any, random: RandomTensors, activation: str) -> Run:
     """The instance runs the key's GEMM, and the general one runs the other."""
     gemm = ExpertsGemm.of(key)
@@ -132,6 +144,11 @@ def block_scaled(bias: bool = False, n: int = 4096, k: int = 4112) -> Case:
 def grouped(layout: str = "rc", n: int = 4096, k: int = 4104) -> Case:
     named = {"rows": 1, "groups": 4, "n": n, "k": k, "dtype": "float16", "layout": layout}
     return Case(operation_named("grouped_mm").problem(**named), _grouped)
+
+
+def updated() -> Case:
+    named = {"m": 1, "n": 1024, "k": 104, "batch": 4, "dtype": "float16"}
+    return Case(operation_named("low_rank_update").problem(**named), _updated)
 
 
 def experts(gemm: str, dtype: str = "float16", activation: str = "silu", side: int = 2048) -> Case:

@@ -34,11 +34,9 @@ pytestmark = pytest.mark.gpu
 BF16 = torch.bfloat16
 PERSISTENT = "experts_persistent_128x128x64_s3_w4_p2_flatten_packed"
 SANITIZED = {
-    "inference": (
-        "kernels/grouped/test_grouped_mm",
-        "kernels/experts/test_gemms",
-        "runtime/test_experts",
-    ),
+    "grouped_mm": ("kernels/grouped/test_grouped_mm", "runtime/test_low_rank_update"),
+    "gemms": ("kernels/experts/test_gemms",),
+    "inference": ("runtime/test_experts",),
     "training": (
         "kernels/grouped/test_gradient",
         "kernels/experts/test_training",
@@ -52,6 +50,9 @@ def awkward_problems(operation):
     for rows in (2, 50, 400, 4500):  # of 8 experts
         if operation.name == "grouped_gradient":
             yield operation.problem(rows=rows, groups=8, m=1000, n=1544, skew=1)
+            continue
+        if operation.name == "low_rank_update":
+            yield operation.problem(m=rows, n=1544, k=rows % 127, batch=8)
             continue
         if operation.name == "grouped_mm":
             for layout in ("rc", "rr"):

@@ -20,7 +20,7 @@ from gemmpick.runtime.selectors import card_of
 from gemmpick.selector import Selector, cards
 from gemmpick.selector.file import SelectorFile
 from tests.kernels.experts.layers import layer
-from tests.operations import OF_TRAINING
+from tests.operations import OF_GRADIENTS
 from tests.products import DEVICE, matrix
 from tests.runtime import same_bits
 from tests.runtime.picks import LARGE, SMALL, names, ran, same, whole
@@ -60,7 +60,7 @@ def test_torch_is_not_picked_where_it_is_fastest(launches, selector_file):
     assert names(launches) == [SMALL, LARGE, LARGE]
 
 
-@pytest.mark.parametrize("name", [x for x in OPERATIONS if x not in OF_TRAINING])
+@pytest.mark.parametrize("name", [x for x in OPERATIONS if x not in OF_GRADIENTS])
 def test_every_problem_has_a_member_with_no_selector(name, monkeypatch):
     monkeypatch.setattr(ranking, "selector_of", lambda *_: None)
     gemmpick.configure(batch_invariant=True)
@@ -144,6 +144,7 @@ CASES = {
     "fp8 with a bias": lambda: same_bits.fp8("row", bias=True),
     "block_scaled_mm": lambda: same_bits.block_scaled(bias=True),
     "grouped_mm": same_bits.grouped,
+    "low_rank_update": same_bits.updated,
     "experts": lambda: same_bits.experts("gate_up"),
     "experts in fp8": lambda: same_bits.experts("down", FP8),
 }

@@ -14,7 +14,7 @@ from gemmpick.runtime.selectors import card_of
 from tests.conftest import HAS_GPU
 from tests.kernels.block_scaled.cases import OUT, expected, scaled
 from tests.kernels.experts.layers import assert_right, exact_fp8, layer  # noqa: F401
-from tests.operations import OF_TRAINING
+from tests.operations import OF_GRADIENTS
 from tests.products import DEVICE, FP8, matrix, operands
 from tests.runtime import experts_picks
 from tests.runtime.picks import LARGE, SMALL, ran, same, select, whole
@@ -192,4 +192,5 @@ def test_every_family_passes_its_check_on_a_card(name):
         if case not in seen and space.is_available(instance) and instance.legality.fits(gpu):
             seen.add(case)
             assert self_check.family_failure(instance, problem, gpu, 0) is None
-    assert len(self_check.verdicts) == len(seen) > (1 if name in OF_TRAINING else 3)
+    least = 1 if name == "low_rank_update" else 2 if name in OF_GRADIENTS else 4
+    assert len(self_check.verdicts) == len(seen) >= least

@@ -8,7 +8,7 @@ from typing import Any
 
 from gemmpick.core.errors import InputError
 from gemmpick.core.key import Key
-from gemmpick.core.problem import MAX_SIZE
+from gemmpick.kernels.common.keys import checked_values
 
 MOST_GROUPS = 1024  # the kernels pack a group's number into 10 bits
 MOST_ROWS = 2**24
@@ -19,32 +19,11 @@ MOST_SKEW = 4
 def checked_key(
     operation: str, named: Mapping[str, Any], sizes: Collection[str], **choices: Collection[str]
 ) -> Key:
-    """`choices` has the words of each category, the default first. `skew` is 0 by default."""
-    defaults = {name: next(iter(words)) for name, words in choices.items()}
-    given = {"operation": operation, "skew": 0, **defaults, **named}
-    if unknown := given.keys() - {"operation", "skew", *sizes, *choices}:
-        known = ", ".join((*sizes, *choices, "skew"))
-        raise InputError(f"{operation} has no key {min(unknown)!r}: its keys are {known}")
-    for name in sizes:
-        if name not in given:
-            raise InputError(f"{operation} needs the key {name}")
-        if not _is_size(given[name]):
-            raise InputError(f"{name} must be a whole number from 0 to 2**40, not {given[name]!r}")
-    for name, words in {"operation": (operation,), **choices}.items():
-        given[name] = str(given[name]).removeprefix("torch.")
-        if given[name] not in words:
-            raise InputError(f"{name} must be {' or '.join(words)}, not {given[name]!r}")
+    """As `checked_values`, with a `skew` that is 0 by default."""
+    given = checked_values(operation, named, sizes, choices, skew=0)
     if not (isinstance(given["skew"], int | float) and 0 <= given["skew"] <= MOST_SKEW):
         raise InputError(f"skew must be a number from 0 to {MOST_SKEW}, not {given['skew']!r}")
     return Key.checked(given)
-
-
-def _is_size(value: Any) -> bool:
-    try:
-        whole = int(value) if isinstance(value, float) and value.is_integer() else value
-        return 0 <= operator.index(whole) <= MAX_SIZE
-    except TypeError:
-        return False
 
 
 def beyond_kernels(rows: int, groups: int, n: int, k: int, multiple: int) -> str | None:

@@ -167,6 +167,10 @@ struct Hook : c10::OperatorKernel {
     uint64_t addresses[SLOTS] = {};
     for (Slot slot : {A, B, BIAS, SCALE_A, SCALE_B})
       if (tensors[slot]) addresses[slot] = address_of(*tensors[slot]);
+    Tensor copies[C];
+    for (Slot slot : {A, B})
+      if (p.copied >> slot & 1)
+        addresses[slot] = address_of(copies[slot] = tensors[slot]->contiguous());
     addresses[C] = uint64_t(c.mutable_data_ptr());
     addresses[SCRATCH] = uint64_t(scratch.get());
     if (route.start) {

@@ -4,13 +4,14 @@
 #include <ATen/core/ivalue.h>
 #include <ATen/core/function_schema.h>
 #include <bit>
+#include <cfloat>
 
 namespace gemmpick {
 
 using at::Tensor;
 enum Scale { UNSCALED, BY_TENSOR, BY_ROW, BY_BLOCK, OTHER_SCALES };
-// With offsets, which divide M or else K, `batch` counts the groups.
-enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, OFFSETS, OFFSETS_OF_K };
+// An ADDEND has the output's shape. With offsets, which divide M or else K, `batch` counts groups.
+enum Bias { NO_BIAS, ALIGNED_BIAS, SHIFTED_BIAS, ADDEND, OFFSETS, OFFSETS_OF_K };
 enum Activation { LINEAR, RELU, GELU };
 enum Caller { UNSEEN, SWITCH, FUNCTION };  // and above these, a function with a named instance
 enum Slot { A, B, C, BIAS, SCALE_A, SCALE_B, SCRATCH, SLOTS };  // plan.Slot
@@ -21,8 +22,10 @@ struct Product {
   int64_t scale, out_dtype, fast_accum, tf32, preshuffled, activation, device, caller;
   int64_t strides[3][2];  // of A, B and C: from row to row, and from batch entry to batch entry
   const char* obstacle;   // why only torch can run it
+  int64_t alpha_bits;     // with an ADDEND, those of a float
   int64_t block_scale_strides[2][2];
   int64_t has_shifted_scale;  // a tensor's scale that does not start on 16 bytes
+  int64_t copied;             // a bit for each slot that is made contiguous. Python is not told.
 
   bool operator==(const Product&) const = default;
   void refuse_if(bool condition, const char* reason) {
@@ -56,11 +59,13 @@ inline int64_t end_of_range(int64_t size, bool is_contiguous) {
 // The product that is picked for in place of this one. The sizes that follow a program's input go
 // by ranges: M, or K for a weight's gradient, or all of a batch's, as in attention.
 inline Product representative(Product p) {
-  bool is_gradient = !p.a_by_rows && p.b_by_rows, is_batch = p.batch > 1 && p.bias < OFFSETS;
+  bool is_update = p.bias == ADDEND, is_batch = p.batch > 1 && p.bias < ADDEND;
+  bool is_gradient = !p.a_by_rows && p.b_by_rows && !is_update;
   if (is_batch || !is_gradient) p.m = end_of_range(p.m, !p.a_by_rows);
   if (is_batch || is_gradient) p.k = end_of_range(p.k, !is_gradient);
   if (is_batch) p.n = end_of_range(p.n, true), p.batch = end_of_range(p.batch, false);
-  if (p.k == 1) p.m = p.n = p.batch = 1;  // torch runs every outer product
+  if (p.k == 1 && !is_update) p.m = p.n = p.batch = 1;  // torch runs every outer product
+  p.alpha_bits = 0;
   std::memset(p.strides, 0, sizeof p.strides);
   std::memset(p.block_scale_strides, 0, sizeof p.block_scale_strides);
   return p;
@@ -238,6 +243,44 @@ inline void read_bias(const Tensor& added, bool is_read, int dims, Product& p,
     tensors[BIAS] = &added, p.bias = address_of(added) % 16 ? SHIFTED_BIAS : ALIGNED_BIAS;
 }
 
+// Whether it is baddbmm with a short K, a whole addend and a separate output, all in 16 bits.
+inline bool is_low_rank_update(const Signature& at, const c10::IValue* given, const Product& p) {
+  constexpr int64_t MOST_RANK = 128;
+  if (at.added < 0 || at.dims != 3 || at.out == at.added || p.k > MOST_RANK) return false;
+  const Tensor& added = given[at.added].toTensor();
+  auto dtype = added.scalar_type();
+  return (dtype == at::kHalf || dtype == at::kBFloat16) && int64_t(dtype) == p.dtype &&
+         p.out_dtype == p.dtype && given[at.beta].toScalar().equal(1) && p.batch * p.m > 1 &&
+         added.sizes().equals({p.batch, p.m, p.n}) && added.is_contiguous();
+}
+
+// A factor with no contiguous side, as one of peft's is, is copied. torch copies it too.
+inline bool lay_out_factor(Product& p, Slot slot, const Tensor* t, int64_t rows, int64_t columns) {
+  const char* before = std::exchange(p.obstacle, nullptr);
+  bool by_rows = lay_out(p, slot, t, rows, columns, "rc", t->itemsize());
+  if (!std::exchange(p.obstacle, before)) return by_rows;
+  p.copied |= 1 << slot;
+  return lay_out(p, slot, nullptr, rows, columns, "r", t->itemsize());
+}
+
+[[gnu::noinline]] inline void describe_update(const Signature& at, const c10::IValue* given,
+                                              Product& p, const Tensor** tensors) {
+  const Tensor &added = given[at.added].toTensor(), *c = tensors[C];
+  p.bias = ADDEND, tensors[BIAS] = &added;
+  p.a_by_rows = lay_out_factor(p, A, tensors[A], p.m, p.k);
+  p.b_by_rows = lay_out_factor(p, B, tensors[B], p.k, p.n);
+  lay_out(p, C, nullptr, p.m, p.n, "r", added.itemsize());
+  p.refuse_if(c && !c->is_contiguous(), "the output is not contiguous");
+  p.refuse_if((address_of(added) | (c ? address_of(*c) : 0)) % 16,
+              "the kernels need rows that start on 16 bytes");
+  // With an alpha of zero torch reads no factor, and so passes on no NaN.
+  auto alpha = given[at.alpha].toScalar();
+  bool is_real = alpha.isFloatingPoint() || alpha.isIntegral(false);
+  float value = is_real && std::abs(alpha.toDouble()) <= FLT_MAX ? alpha.toDouble() : 0;
+  p.refuse_if(value == 0, "alpha is zero, or is no finite float32");
+  p.alpha_bits = std::bit_cast<int32_t>(value);
+}
+
 inline bool is_in_panels(const Tensor& b) {  // panels.is_preshuffled
   return b.dim() == 4 && b.size(0) == 1 && b.size(3) == 128 && b.is_contiguous() &&
          b.scalar_type() == at::kFloat8_e4m3fn;
@@ -338,6 +381,8 @@ inline Tensor bounded_offsets(const Product& p, const Tensor** tensors) {
   if (c && !c->sizes().equals({shape + 3 - at.dims, shape + 3}))
     p.refuse_if(true, "the output has to be resized"), c = nullptr;
   tensors[A] = &a, tensors[B] = &b, tensors[C] = c;
+  if (is_low_rank_update(at, given, p))
+    return describe_update(at, given, p, tensors), check_memory(p, tensors), true;
   p.a_by_rows = lay_out(p, A, &a, p.m, p.k, "rc", a.itemsize());
   p.b_by_rows = lay_out(p, B, &b, p.k, p.n, "cr", b.itemsize());
   lay_out(p, C, c, p.m, p.n, "r", c10::elementSize(out_dtype));

@@ -12,8 +12,9 @@ from gemmpick.kernels.common.call import Call, Strides
 # Callers. UNSEEN's products go straight to torch, and those above FUNCTION name an instance.
 UNSEEN, SWITCH, FUNCTION = range(3)
 SHIFTED_BIAS = 2  # one that does not start on 16 bytes
-OFFSETS = 3  # in the bias's place, which makes the product a grouped one
-OFFSETS_OF_K = 4  # the same, for the gradient of a grouped product's weights
+ADDEND = 3  # of the output's shape, which makes the product a low-rank update
+OFFSETS = 4  # in the bias's place, which makes the product a grouped one
+OFFSETS_OF_K = 5  # the same, for the gradient of a grouped product's weights
 BY_BLOCK = len(SCALES)
 ALLOWS_TF32 = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"  # with it, cuBLAS never uses TF32
 
@@ -37,6 +38,7 @@ class Product(NamedTuple):
     obstacle: str | None = None
     block_scale_strides: Strides = ((0, 0), (0, 0))
     has_shifted_scale: int = 0  # a tensor's scale that does not start on 16 bytes
+    alpha_bits: int = 0  # with an addend, those of a float32
 
     @classmethod
     def of(cls, problem: Problem, device: int = 0, caller: int = SWITCH) -> "Product":
@@ -68,6 +70,8 @@ class Product(NamedTuple):
         if self.bias == OFFSETS:
             named = {"operation": "grouped_mm", "rows": m, "groups": groups, "skew": 0}
             named |= {"dtype": self.dtype, "layout": self.layout}
+        elif self.bias == ADDEND:
+            named = {"operation": "low_rank_update", "m": m, "batch": groups, "dtype": self.dtype}
         elif self.scale == BY_BLOCK:
             named = {"operation": "block_scaled_mm", "m": m, "out_dtype": self.out_dtype}
         else:

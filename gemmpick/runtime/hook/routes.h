@@ -90,7 +90,7 @@ struct InPython {
   }
 };
 
-constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z((LL)(LL))L";
+constexpr char PRODUCT_FORMAT[] = "(LLLL)LLsL(LLL)LsLLLLLL((LL)(LL)(LL))z((LL)(LL))LL";
 
 inline PyObject* to_python(const Product& p) {
   auto& [a, b, c] = p.strides;
@@ -102,7 +102,7 @@ inline PyObject* to_python(const Product& p) {
                                p.alignment[C], p.scale, out_dtype.c_str(), p.fast_accum, p.tf32,
                                p.preshuffled, p.activation, p.device, p.caller, a[0], a[1], b[0],
                                b[1], c[0], c[1], p.obstacle, of_a[0], of_a[1], of_b[0], of_b[1],
-                               p.has_shifted_scale);
+                               p.has_shifted_scale, p.alpha_bits);
 }
 
 inline Product from_python(PyObject* product) {
@@ -115,7 +115,7 @@ inline Product from_python(PyObject* product) {
                                   &p.alignment[C], &p.scale, &out_dtype, &p.fast_accum, &p.tf32,
                                   &p.preshuffled, &p.activation, &p.device, &p.caller, &a[0], &a[1],
                                   &b[0], &b[1], &c[0], &c[1], &obstacle, &of_a[0], &of_a[1],
-                                  &of_b[0], &of_b[1], &p.has_shifted_scale);
+                                  &of_b[0], &of_b[1], &p.has_shifted_scale, &p.alpha_bits);
   TORCH_CHECK(is_read, "gemmpick: a size or a stride does not fit in 64 bits");
   p.dtype = int64_t(c10::getStringToDtypeMap().at(dtype));
   p.out_dtype = int64_t(c10::getStringToDtypeMap().at(out_dtype));

@@ -9,6 +9,7 @@ from tests.integrations.transformers.test_experts import experts_of, small
 from tests.kernels.experts.training import GATED, gemms_that_ran, select_training
 from tests.products import DEVICE
 from tests.runtime.picks import same, select
+from tests.runtime.test_low_rank_update import TILED as UPDATE
 
 pytestmark = pytest.mark.filterwarnings("ignore:gemmpick.patch")
 
@@ -62,16 +63,19 @@ def test_less_is_kept_for_the_backward_than_transformers_keeps(model):
 
 
 def test_lora_on_the_experts(model):
-    peft = pytest.importorskip("peft")
+    peft = pytest.importorskip("peft", minversion="0.21")
     targets = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
     config = peft.LoraConfig(
         r=2, target_modules=[], target_parameters=targets, init_lora_weights=False
     )
     wanted = gradients(model := peft.get_peft_model(model, config))
     select_training()
+    select("low_rank_update", UPDATE)
     gemmpick.enable()
     for _ in range(2):  # peft gives the layer a new class for each call
         assert_near(gradients(model), wanted)
+        updates = (x for x in gemmpick.coverage() if x.problem.operation == "low_rank_update")
+        assert {str(row.instance) for row in updates} == {UPDATE}
         assert gemms_that_ran().keys() == set(GEMMS) - {"gate_up_input"}  # its input is frozen
 
 

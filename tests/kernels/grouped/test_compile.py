@@ -43,6 +43,18 @@ def test_loads_are_wide_and_within_the_declared_shared_memory(operation, named, 
         assert not re.search(r"cp\.async\.ca.*0x8,", built["ptx"]), name  # loads of 8 bytes
 
 
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_an_update_moves_its_addend_16_bytes_at_a_time(capability):
+    names = [each.name for each in operation_named("low_rank_update").space.instances()[1::3]]
+    arguments = "low_rank_update", '{"m": 1000, "n": 4104, "k": 16, "batch": 8}', capability
+    for name, built in report_of(
+        "tests.kernels.grouped.compile_report", *arguments, *names
+    ).items():
+        assert built["spare_bytes"] >= 0 and not built["stack_bytes"], name
+        assert set(re.findall(r"st\.global\S*", built["ptx"])) == {"st.global.v4.b32"}, name
+        assert "ld.global.b16" not in built["ptx"], name
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
 @pytest.mark.parametrize("top_k", [8, 16])
 def test_a_gemv_is_legal_only_while_its_sums_fit_the_registers(top_k, dtype):
