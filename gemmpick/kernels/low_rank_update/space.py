@@ -25,9 +25,7 @@ from gemmpick.kernels.space import KernelSpace
 _FAMILY = f"{OPERATION.name}_tiled"
 _KINDS = OPERATION.kinds(*({"dtype": each} for each in OPERATION.dtypes))
 _TILES = tiles("""
-    16x64x64/1/2 16x256x16/1/4 32x128x16/1/4 32x256x16/1/4 64x64x16/1/4 64x128x16/1/4 64x256x16/1/8
-    128x128x16/1/8 64x64x32/1/4 64x128x32/1/4 64x64x64/1/4 64x128x64/1/4 128x128x64/1/8
-    64x128x64/2/4 128x64x64/2/4
+    16x256x16/1/4 64x64x16/1/4 64x128x16/1/4 64x64x32/1/4 64x128x32/1/4 64x64x64/1/4 128x64x64/2/4
 """)
 
 
