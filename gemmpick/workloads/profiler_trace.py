@@ -139,9 +139,9 @@ def _problem(name: str, arguments: dict[str, Any]) -> FileGemm | Key:
 def _is_low_rank_update(gemm: FileGemm, shape: Any, strides: Any, values: list[str]) -> bool:
     """As the hook tells one. The shape and the strides are the addend's, and beta follows B."""
     m, n, k, batch = gemm.sizes
-    is_whole = shape == [batch, m, n] and batch * m > 1 and 0 not in (strides or ())
+    is_whole = list(map(int, shape)) == [batch, m, n] and 0 not in map(int, strides or ())
     is_added = values[3] in ("", "1", "1.")
-    return is_whole and is_added and k <= _MOST_RANK and gemm.dtype in HALF_DTYPES
+    return is_whole and is_added and batch * m > 1 and k <= _MOST_RANK and gemm.dtype in HALF_DTYPES
 
 
 def _grouped(name: str, dims: list[Any], types: list[str], strides: list[Any]) -> Key:

@@ -100,6 +100,20 @@ def test_grouped_and_block_scaled_products_are_keys(tmp_path):
     assert workload.notes == []
 
 
+@pytest.mark.parametrize("spell", [int, str])
+@pytest.mark.parametrize(("stride", "operation"), [(128, "low_rank_update"), (0, "dense")])
+def test_only_a_whole_addend_makes_a_low_rank_update(read, spell, stride, operation):
+    sizes = {
+        "Input Dims": [[3, 8, 16], [3, 8, 32], [3, 32, 16], [], []],
+        "Input Strides": [[stride, 16, 1], [256, 32, 1], [512, 16, 1], [], []],
+    }
+    given = {name: [list(map(spell, x)) for x in each] for name, each in sizes.items()}
+    given["Input type"] = ["c10::Half"] * 3 + ["Scalar"] * 2
+    given["Concrete Inputs"] = ["", "", "", "1", "2"]
+    [problem] = read(trace(event("baddbmm", **given))).counts
+    assert problem.operation == operation
+
+
 def test_what_is_no_dense_gemm_is_skipped_and_counted(read):
     blocks = {"Input Dims": [[8, 256], [256, 128], [8, 8], [8, 128], [], [], [], []]}
     workload = read(
