@@ -8,6 +8,7 @@ import pytest
 pytest.importorskip("xgboost")
 
 from gemmpick import dataset, experiments, selector
+from gemmpick.kernels import operation_named
 from gemmpick.kernels.dense.space import SPACE
 from gemmpick.models.evaluation import evaluate, scored_part
 from gemmpick.selector.installed import SHIPPED_FOLDER
@@ -70,6 +71,14 @@ def test_it_picks_well_on_problems_that_it_never_saw(name):
     assert shortfalls(result, FLOORS[name]) == [], result
     # Or else the pick would be scored by the time of the next instance in its ranking.
     assert name == "h100" or result.as_dict()["first_choice_untimed"] == 0
+
+
+def test_no_weight_gradient_of_the_first_seed_is_slower_than_torch():
+    name, operation = "grouped_gradient/h200", operation_named("grouped_gradient")
+    timed, drawn = dataset.load([timings_of(name)]), set(operation.sample(200, 1, operation.dtypes))
+    timed = timed.where(timed.rows["problem"].map(lambda at: timed.problems[at] in drawn))
+    result = experiments.evaluate(timed, Path(SHIPPED_FOLDER, f"{name}.json"), held_out=True)
+    assert shortfalls(result, Floor(11, 0.969, 0.85, 0)) == [], result
 
 
 def test_a_borrowed_selector_is_scored_with_the_sms_of_the_card_that_was_timed():
